@@ -1,0 +1,7 @@
+"""`python -m rollscope`."""
+
+import sys
+
+from rollscope.cli import main
+
+sys.exit(main())

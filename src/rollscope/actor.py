@@ -1,0 +1,105 @@
+"""A trained policy outside training: raw observations in, actions for `env.step` out."""
+
+import os
+import warnings
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from rollscope import checkpoints
+from rollscope.errors import EnvError, RollscopeWarning
+from rollscope.networks.base import Arrays
+from rollscope.policies import NetworkPolicy
+from rollscope.spaces import MASK_KEY, find_mask
+
+
+class Actor:
+    """Normalises, masks and carries recurrent state for each agent."""
+
+    def __init__(self, policy: NetworkPolicy, sample: bool, seed: int | None, masks_in_info: bool) -> None:
+        self._policy, self._expects_info = policy, masks_in_info
+        self._rng = np.random.default_rng(seed) if sample else None
+        self._states: dict[Hashable, np.ndarray] = {}
+
+    def __call__(self, obs: Any, *, agent: Hashable = None, info: Any = None) -> Any:
+        """Return the action for one observation. Give `info` if the env puts its action mask there."""
+        return self.batch([obs], agents=[agent], infos=[info])[0]
+
+    def batch(
+        self, observations: Sequence[Any], *, agents: Sequence[Hashable] | None = None, infos: Any = None
+    ) -> list[Any]:
+        """Return an action for each observation. Unless `agents` names them, entry i is agent i."""
+        policy, count = self._policy, len(observations)
+        if not count:
+            return []
+        agents = range(count) if agents is None else agents
+        obs, mask = policy.observations.encode(observations), self._masks(observations, infos)
+        state = None
+        if policy.initial_state.size:
+            state = np.array([self._states.get(agent, policy.initial_state) for agent in agents])
+        noise = None if self._rng is None else policy.distribution.noise(self._rng, count)
+        choice = policy.choose(obs, mask, state, noise, None)
+        if choice.state is not None:
+            self._states.update(zip(agents, choice.state, strict=True))
+        return policy.actions.split(policy.to_sent(choice.action))
+
+    def _masks(self, observations: Sequence[Any], infos: Any) -> np.ndarray | None:
+        infos = [None] * len(observations) if infos is None else infos
+        found = [find_mask(obs, info) for obs, info in zip(observations, infos, strict=True)]
+        if self._expects_info and any(info is None for info in infos):
+            self._expects_info = False
+            message = f"This policy was trained with info[{MASK_KEY!r}]. Pass info=info, or its actions may be illegal."
+            warnings.warn(message, RollscopeWarning, stacklevel=4)
+        if not self._policy.obeys_masks or all(mask is None for mask in found):
+            return None
+        masks = np.array([self._policy.actions.flatten_mask(mask) for mask in found])
+        if self._policy.actions.stuck_rows(masks).size:
+            raise EnvError(f"{MASK_KEY} allows no action. Do not ask for an action after the episode has ended.")
+        return masks
+
+    def reset(self, agent: Hashable = None) -> None:
+        """Forget one agent's recurrent state, or with no agent, everyone's. Call it between episodes."""
+        if agent is None:
+            self._states.clear()
+        else:
+            self._states.pop(agent, None)
+
+
+class TrainedPolicy:
+    """A policy with its normaliser and spaces. It needs no env, and starts no process."""
+
+    def __init__(self, policy: NetworkPolicy, masks_in_info: bool) -> None:
+        self._policy, self._masks_in_info = policy, masks_in_info
+
+    @property
+    def observation_space(self) -> gymnasium.Space:
+        """What it was trained to observe."""
+        return self._policy.spaces.observation
+
+    @property
+    def action_space(self) -> gymnasium.Space:
+        """What its actions belong to."""
+        return self._policy.spaces.action
+
+    def actor(self, sample: bool = False, *, seed: int | None = None) -> Actor:
+        """Return an actor with state of its own. It takes the likeliest action unless asked to sample."""
+        return Actor(self._policy, sample, seed, self._masks_in_info)
+
+    def get_weights(self) -> Arrays:
+        """Return a copy of the weights, as `Trainer.set_weights` takes them."""
+        return self._policy.weights()
+
+
+def load_policy(
+    path: str | os.PathLike[str], policy: str | None = None, *, module: Any = None, device: str = "cpu"
+) -> TrainedPolicy:
+    """Load a policy from a checkpoint, or from a run's best checkpoint (its latest, if none is ranked).
+
+    `policy` picks one of several. `module` is your torch module, where the checkpoint cannot import it by name.
+    """
+    checkpoint = checkpoints.find(path)
+    name = checkpoint.pick(policy)
+    restored = NetworkPolicy.restore(checkpoint.snapshot(name, module=module), device)
+    return TrainedPolicy(restored, checkpoint.describe(name)["masks_in_info"])

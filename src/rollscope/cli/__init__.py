@@ -1,0 +1,71 @@
+"""The `rollscope` command. Only the chosen command's module is imported, so `--help` answers at once."""
+
+import argparse
+import importlib
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+from rollscope.errors import RollscopeError, RollscopeWarning, printable, suggest
+
+# Each module has `main(parser, arguments) -> int`.
+COMMANDS = {
+    "train": "Train on an env.",
+    "resume": "Go on from a run's latest checkpoint.",
+    "evaluate": "Score a policy, alone or paired with baselines.",
+    "replay": "Render a past episode to a video.",
+    "check": "Say what is wrong with an env before training on it.",
+}
+
+
+def _usage() -> str:
+    commands = "\n".join(f"  {name:<10}{summary}" for name, summary in COMMANDS.items())
+    return (
+        "usage: rollscope COMMAND ...\n\n"
+        "Train RL agents on your own environment, and see what happens in every episode.\n\n"
+        f"commands:\n{commands}\n\n"
+        "`rollscope COMMAND --help` says more. To start: rollscope train CartPole-v1"
+    )
+
+
+def _lines(text: object) -> str:
+    return "\n".join(map(printable, str(text).split("\n")))
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command, and return the exit status."""
+    name, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    if name in ("-h", "--help", "help", "--version"):
+        print(importlib.import_module("rollscope").__version__ if name == "--version" else _usage())
+        return 0
+    if name not in COMMANDS:
+        print(f"error: there is no command {name!r}. {suggest(name, COMMANDS)}", file=sys.stderr)
+        return 2
+    # As with `python -m`, a module in the working folder can be named.
+    sys.path.append(os.getcwd())
+    parser = argparse.ArgumentParser(f"rollscope {name}", description=COMMANDS[name], allow_abbrev=False)
+    with warnings.catch_warnings():
+        _show_warnings_plainly()
+        try:
+            status: int = importlib.import_module(f"rollscope.cli.{name}").main(parser, rest)
+            return status
+        except RollscopeError as error:
+            print(_lines("\n".join([f"error: {error}", *getattr(error, "__notes__", ())])), file=sys.stderr)
+            return 1
+        except KeyboardInterrupt:
+            print("Interrupted.", file=sys.stderr)
+            return 130
+
+
+def _show_warnings_plainly() -> None:
+    show = warnings.showwarning
+
+    def plainly(message: Any, category: type[Warning], *args: Any, **kwargs: Any) -> None:
+        if issubclass(category, RollscopeWarning):
+            print(f"warning: {_lines(message)}", file=sys.stderr)
+        else:
+            show(message, category, *args, **kwargs)
+
+    warnings.showwarning = plainly

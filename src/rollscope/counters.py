@@ -1,0 +1,42 @@
+"""A run's lifetime counts."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+from rollscope.results import EpisodeRecord
+
+RECENT_EPISODES = 100
+
+
+@dataclass
+class Counters:
+    """Checkpoints hold these as they are."""
+
+    iteration: int = 0
+    env_steps: int = 0
+    agent_steps: int = 0
+    episodes: int = 0
+    broken_episodes: int = 0
+    restarts: int = 0
+    seconds: float = 0.0
+    # Above the number of every training episode so far, and so of every seed.
+    next_episode: int = 0
+    recent_returns: list[float] = field(default_factory=list)
+    agent_names: list[str] = field(default_factory=list)
+
+    def advance(self, env_steps: int, agent_steps: int, records: list[EpisodeRecord]) -> None:
+        """Count one iteration."""
+        self.iteration += 1
+        self.env_steps += env_steps
+        self.agent_steps += agent_steps
+        self.episodes += len(records)
+        self.recent_returns = (self.recent_returns + [record.total_reward for record in records])[-RECENT_EPISODES:]
+
+    def keys(self, *, faults: bool) -> dict[str, Any]:
+        """Return the result keys, with those about restarts if `faults`."""
+        names = ("iteration", "env_steps", "agent_steps", "episodes", *(("restarts", "broken_episodes") * faults))
+        keys = {name: getattr(self, name) for name in names}
+        if self.recent_returns:
+            keys["train/return/recent"] = math.fsum(self.recent_returns) / len(self.recent_returns)
+        return keys

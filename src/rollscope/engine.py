@@ -1,0 +1,198 @@
+"""The phases of an iteration: sampling, learning and evaluating."""
+
+import contextlib
+import time
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from threadpoolctl import ThreadpoolController
+
+from rollscope import seeds
+from rollscope.batch import Batch, concatenate
+from rollscope.callbacks import TRAINER_SIDE, Callback, check_hooks, listeners
+from rollscope.config import Config, EvaluationConfig
+from rollscope.config_file import make_plugin
+from rollscope.counters import Counters
+from rollscope.errors import ConfigError, brief
+from rollscope.evaluation.evaluator import Evaluation, Evaluator
+from rollscope.journal import Journal
+from rollscope.learners import build_estimator
+from rollscope.recording.metrics import Metrics
+from rollscope.references import resolve
+from rollscope.results import Result
+from rollscope.rollout.ledger import extremes, finishing_order
+from rollscope.rollout.loop import Sample
+from rollscope.summary import AgentNames, flatten, summarize
+from rollscope.team import Team
+from rollscope.trajectory import Transitions
+from rollscope.workers.group import WorkerGroup, filmed_envs
+
+# Below this width, BLAS threads cost more in waking and spinning than they save.
+_THREADED_WIDTH = 512
+
+
+class Engine:
+    """Holds the policies and the workers. The trainer decides what runs when, and what is saved."""
+
+    journal: Journal
+
+    def __init__(self, config: Config, trainer: object) -> None:
+        self.config, self._trainer = config, trainer
+        self.callbacks: list[Callback] = [make_plugin(spec, Callback, "callbacks") for spec in config.callbacks]
+        for callback in self.callbacks:
+            check_hooks(callback)
+        self.hooks = {event: listeners(self.callbacks, event) for event in TRAINER_SIDE}
+        resolve(config.evaluation.function)
+        self.counters, self.team = Counters(), Team(config)
+        # What trainer-side code logs. It joins the next result.
+        self.metrics = Metrics(config.video)
+        self._filmed = filmed_envs(config)
+        self._blas = ThreadpoolController().select(user_api="blas")
+        self._evaluating = False
+        self.group = WorkerGroup(config, self.callbacks, self.team)
+        try:
+            self.evaluator = Evaluator(self.group, AgentNames(config.metrics.max_agents), config.evaluation)
+        except BaseException:
+            self.group.close()
+            raise
+
+    def fire(self, event: str, *values: Any) -> None:
+        """Run a trainer-side hook of every callback."""
+        try:
+            for hook in self.hooks[event]:
+                hook(self._trainer, *values)
+        except Exception as error:
+            error.add_note(f"Raised in {event}, at iteration {self.counters.iteration}.")
+            raise
+
+    def announce_faults(self) -> None:
+        """Count the restarts since the last call, and tell the callbacks."""
+        while self.group.faults:
+            fault = self.group.faults.pop(0)
+            self.counters.restarts += 1
+            self.counters.broken_episodes += fault.broken_episodes
+            what = f"worker {fault.worker_index}" if fault.env_index is None else f"env {fault.env_index}"
+            self.journal.progress.say(f"Rebuilt {what} after {brief(fault.error, 300)[1:-1]}")
+            self.fire("on_worker_restarted", fault.worker_index, fault.env_index, fault.error)
+
+    def few_threads(self) -> contextlib.AbstractContextManager[Any]:
+        """Return a block in which NumPy's matrix products use one thread, unless the network is wide."""
+        wide = max(self.config.model.hidden, default=0) >= _THREADED_WIDTH
+        return contextlib.nullcontext() if wide else self._blas.limit(limits=1)
+
+    def video_due(self, iteration: int, source: str) -> bool:
+        """Say whether an iteration films episodes from this source."""
+        video = self.config.video
+        return bool(video.every) and iteration % video.every == 0 and video.source == source
+
+    def sample(self) -> Sample:
+        """Gather the next iteration's batch from all workers. Their metrics join `self.metrics`."""
+        iteration, videos = self.counters.iteration + 1, {}
+        if self.video_due(iteration, "training"):
+            each, extra = divmod(self.config.video.episodes, len(self._filmed))
+            videos = {index: each + (place < extra) for place, index in enumerate(self._filmed)}
+        whole, batches = Sample(), dict[str, list[Batch]]()
+        for sample, metrics in self.group.call([("sample", iteration, videos)] * len(self.group)):
+            self.metrics._merge(metrics)
+            whole.records += sample.records
+            whole.recordings |= sample.recordings
+            whole.env_steps += sample.env_steps
+            whole.agent_steps += sample.agent_steps
+            for name, batch in sample.batches.items():
+                batches.setdefault(name, []).append(batch)
+            for fault in sample.faults:
+                self.group.count(fault)
+        whole.records.sort(key=finishing_order)
+        whole.batches = {name: concatenate(batches.pop(name)) for name in sorted(batches)}
+        if self.config.replay.keep == "extremes":
+            whole.recordings = {record.id: whole.recordings[record.id] for record in extremes(whole.records)}
+        return whole
+
+    def learn(self, batches: Mapping[str, Batch], env_steps: int) -> dict[str, float]:
+        """Update each policy that has acted, and return the `learn/` keys."""
+        keys: dict[str, float] = {}
+        for name, batch in batches.items():
+            learner = self.team.learners[name]
+            learner.prepare(batch)
+            if self.hooks["on_learn_start"]:
+                view = Transitions(batch, self.team.policies[name], build_estimator(self.config, name))
+                self.fire("on_learn_start", name, view, self.metrics)
+                view._commit()
+            seed = seeds.derive(self.config.seed, "update", name, self.counters.iteration)
+            # A user's module may draw from the global generators, as dropout does.
+            own_module = self.team.policies[name].config.module is not None
+            with seeds.borrowed_globals(seed) if own_module else contextlib.nullcontext():
+                figures = learner.update(batch, env_steps, seed)
+            keys |= {f"learn/{name}/{figure}": value for figure, value in figures.items()}
+        return keys
+
+    def summarize(self, sample: Sample) -> Result:
+        """Return the counts and the `train/` keys of the iteration that has just been counted."""
+        metrics = self.metrics._drain()
+        result = summarize("train", sample.records, metrics, self.evaluator.agent_names)
+        keys = self.counters.keys(faults=self.config.rollout.max_restarts > 0) | result
+        result.clear()
+        result.update(keys)
+        result.media = self._deliver(metrics, "train")
+        return result
+
+    def _deliver(self, metrics: Any, section: str) -> list[Any]:
+        return self.journal.deliver(metrics, section, self.counters.iteration, self.counters.env_steps)
+
+    def evaluate(self, settings: EvaluationConfig, videos: int) -> tuple[Result, Evaluation]:
+        """Run one evaluation with its hooks and the user's function. A call from inside those runs without them."""
+        outer, self._evaluating = not self._evaluating, True
+        try:
+            if outer:
+                self.fire("on_evaluate_start")
+            evaluation = self.evaluator.run(settings, self.counters.iteration, videos)
+            self.announce_faults()
+            result = evaluation.result
+            result.media = self._deliver(evaluation.metrics, "eval")
+            if outer and settings.function is not None:
+                self._run_function(settings, result)
+            if outer:
+                self.fire("on_evaluate_end", result)
+        finally:
+            self._evaluating = not outer
+        flatten(result)
+        return result, evaluation
+
+    def _run_function(self, settings: EvaluationConfig, result: Result) -> None:
+        training, self.metrics = self.metrics, Metrics(self.config.video)
+        try:
+            with seeds.borrowed_globals(settings.seed):
+                own = resolve(settings.function)(self._trainer)
+        finally:
+            logged, self.metrics = self.metrics, training
+        if not isinstance(own, Mapping | None):
+            raise ConfigError(f"evaluation.function should return a dict of metrics, but returned {brief(own)}.")
+        result.update(logged._figures("eval"))
+        result.update({f"eval/{str(name).removeprefix('eval/')}": value for name, value in (own or {}).items()})
+        result.histograms |= logged._binned("eval")
+        result.media += self._deliver(logged, "eval")
+
+    def film(self) -> list[Any]:
+        """Play evaluation episodes only for their videos, and return the files."""
+        count = self.config.video.episodes
+        evaluation = self.evaluator.run(self.config.evaluation.replace(episodes=count), self.counters.iteration, count)
+        self.announce_faults()
+        return self._deliver(evaluation.metrics, "eval")
+
+
+class Stopwatch:
+    """Where an iteration's time went."""
+
+    def __init__(self) -> None:
+        self._started = time.perf_counter()
+        self.keys: dict[str, float] = {}
+
+    @contextlib.contextmanager
+    def __call__(self, phase: str) -> Iterator[None]:
+        started = time.perf_counter()
+        yield
+        self.keys[f"time/{phase}_s"] = self.keys.get(f"time/{phase}_s", 0.0) + time.perf_counter() - started
+
+    def elapsed(self) -> float:
+        """Return the seconds since the iteration began."""
+        return time.perf_counter() - self._started

@@ -1,0 +1,142 @@
+"""The contract between the loop and one env, whatever its kind."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from rollscope.references import parameters
+from rollscope.spaces import Spaces
+
+# The one agent of a single-agent env.
+SOLE_AGENT = "agent0"
+# The key under which an adapter declares spaces that hold for every agent, whatever its id.
+ANY_AGENT = "*"
+
+# What happened to one agent: (agent, obs, reward, info, end). `obs` and `info` are None if it got none.
+# An agent that gets an observation and is RUNNING must act in the next step.
+Event = tuple[Hashable, Any, Any, Any, int]
+
+
+class Extra(NamedTuple):
+    """What a step says that concerns no one agent."""
+
+    info: Mapping[Any, Any] | None = None
+    # Each is (name, value, how), where `how` is one of the metric reductions or "histogram".
+    statistics: Sequence[tuple[str, float, str]] = ()
+
+
+# The answer to a reset or a step: (events, how the episode stands, extra). Plain tuples keep the loop fast.
+Step = tuple[Sequence[Event], int, Extra | None]
+
+
+@dataclass(frozen=True)
+class Context:
+    """Which copy of the env this is. Read it by attribute or by key."""
+
+    worker_index: int = 0
+    """0 in the trainer's process; workers count from 1."""
+    env_index: int = 0
+    """Unique among the envs that are open in a run, and the same however many workers there are."""
+    evaluation: bool = False
+    restarts: int = 0
+    """How often this copy has been rebuilt after a fault."""
+    seed: int = 0
+    """The seed of the copy's first episode, for simulators that take one only at launch."""
+
+    def __getitem__(self, name: str) -> Any:
+        return vars(self)[name]
+
+
+class Adapter:
+    """Drives one env. An env of a new kind returns its own adapter from a `__rollscope_adapter__` method."""
+
+    kind = "env"
+    multi_agent = True
+    # Report each agent's life as an episode when it ends, for scenes that never end themselves.
+    reports_lives = False
+
+    def __init__(self, env: Any) -> None:
+        self.env = env
+
+    def declared_spaces(self) -> dict[Hashable, Spaces]:
+        """Return the spaces that are known before any reset, by agent or under ANY_AGENT."""
+        raise NotImplementedError
+
+    def spaces(self, agent: Hashable) -> Spaces:
+        """Return the spaces of an agent that has just been observed."""
+        raise NotImplementedError
+
+    def policy_name(self, agent: Hashable) -> str | None:
+        """Return the policy that the env itself assigns to an agent, if it does."""
+        return None
+
+    def reset(self, seed: int | None) -> Step:
+        """Start an episode."""
+        raise NotImplementedError
+
+    def step(self, actions: Mapping[Hashable, Any]) -> Step:
+        """Apply the actions of the agents that were observed last, of which there may be none."""
+        raise NotImplementedError
+
+    def render(self) -> Any:
+        """Return the env's current picture, or None."""
+        from rollscope.envs.headless import prepare_to_render
+
+        prepare_to_render(self.env)
+        inner = unwrapped(self.env)
+        if "mode" in parameters(inner.render) and getattr(inner, "metadata", {}).get("render_modes") is None:
+            return self.env.render(mode="rgb_array")
+        if "mode" in parameters(self.env.render):
+            return self.env.render(mode="rgb_array")
+        return self.env.render()
+
+    def fps(self) -> float | None:
+        """Return the frame rate that the env asks for."""
+        metadata = getattr(self.env, "metadata", None) or {}
+        return metadata.get("render_fps") or metadata.get("video.frames_per_second")
+
+    def apply(self, function: Any) -> Any:
+        """Return `function(env)`, called where the env lives."""
+        return function(self.env)
+
+    def close(self) -> None:
+        """Release the env."""
+        if hasattr(self.env, "close"):
+            self.env.close()
+
+
+class AdapterWrapper(Adapter):
+    """Passes everything on to another adapter."""
+
+    def __init__(self, inner: Adapter) -> None:
+        super().__init__(inner.env)
+        self.inner = inner
+        self.kind, self.multi_agent, self.reports_lives = inner.kind, inner.multi_agent, inner.reports_lives
+
+    def declared_spaces(self) -> dict[Hashable, Spaces]:
+        return self.inner.declared_spaces()
+
+    def spaces(self, agent: Hashable) -> Spaces:
+        return self.inner.spaces(agent)
+
+    def policy_name(self, agent: Hashable) -> str | None:
+        return self.inner.policy_name(agent)
+
+    def reset(self, seed: int | None) -> Step:
+        step = self.inner.reset(seed)
+        self.kind, self.multi_agent = self.inner.kind, self.inner.multi_agent
+        return step
+
+    def step(self, actions: Mapping[Hashable, Any]) -> Step:
+        return self.inner.step(actions)
+
+    def render(self) -> Any:
+        return self.inner.render()
+
+    def close(self) -> None:
+        self.inner.close()
+
+
+def unwrapped(env: Any) -> Any:
+    """Return the env inside any wrappers."""
+    return getattr(env, "unwrapped", env)

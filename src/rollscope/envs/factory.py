@@ -1,0 +1,182 @@
+"""From the `env` setting to a running env, and from that to the adapter of its kind."""
+
+import contextlib
+import importlib
+import inspect
+import sys
+import types
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import gymnasium
+from gymnasium.envs.registration import EnvSpec, load_env_creator
+
+from rollscope.envs import headless
+from rollscope.envs.adapter import Adapter, Context, unwrapped
+from rollscope.envs.groups import Grouped
+from rollscope.envs.stepping import ALL, DictAgents, PettingZooParallel, SingleAgent
+from rollscope.envs.turns import PettingZooTurns
+from rollscope.errors import ConfigError, brief, suggest
+from rollscope.references import parameters, resolve
+
+# A string such as "unity:PATH" is handed, less its scheme, to the function named here.
+SCHEMES = {"unity": "rollscope.unity:from_reference"}
+
+
+@dataclass(frozen=True)
+class EnvFactory:
+    """Makes copies of the user's env, in any process."""
+
+    source: Any
+    arguments: Mapping[str, Any] = field(default_factory=dict)
+    groups: Mapping[str, Sequence[Hashable]] = field(default_factory=dict)
+
+    def make(self, context: Context, *, render: bool = False) -> Any:
+        """Return a new env, set to render to arrays if asked."""
+        if render:
+            headless.set_drivers()
+        source = locate(self.source)
+        if isinstance(source, EnvSpec):
+            env = self._make_registered(source, context, render)
+        else:
+            env = _call(source, self._arguments_for(source, context), render)
+        if not (hasattr(env, "reset") and hasattr(env, "step")):
+            raise ConfigError(f"The env setting gave {brief(env)}, which has no reset() and step(). Return the env.")
+        if render and getattr(unwrapped(env), "render_mode", None) != "rgb_array":
+            with contextlib.suppress(AttributeError):
+                unwrapped(env).render_mode = "rgb_array"
+        return env
+
+    def adapt(self, env: Any) -> Adapter:
+        """Return the adapter for an env that `make` returned, closing the env if it has none."""
+        try:
+            adapter = _detect(env)
+            return Grouped(adapter, self.groups) if self.groups else adapter
+        except BaseException:
+            with contextlib.suppress(Exception):
+                env.close()
+            raise
+
+    def _make_registered(self, spec: EnvSpec, context: Context, render: bool) -> Any:
+        entry = spec.entry_point
+        creator: Any = load_env_creator(entry) if isinstance(entry, str) else entry
+        arguments = self._arguments_for(creator, context, spec.kwargs)
+        if render and "rgb_array" in getattr(creator, "metadata", {}).get("render_modes", ()):
+            arguments["render_mode"] = "rgb_array"
+        if isinstance(creator, type) and not issubclass(creator, gymnasium.Env):
+            return creator(**{**spec.kwargs, **arguments})
+        # The loop checks every step itself, with messages that name the env and step.
+        return gymnasium.make(spec, **{"disable_env_checker": True, **arguments})
+
+    def _arguments_for(self, source: Any, context: Context, preset: Mapping[str, Any] | None = None) -> dict[str, Any]:
+        named, arguments = parameters(source), dict(self.arguments)
+        keys = [name for name in named if name not in ("context", "render_mode")]
+        if keys in (["config"], ["env_config"]) and keys[0] not in {**arguments, **(preset or {})}:
+            if named[keys[0]].kind is not inspect.Parameter.VAR_KEYWORD:
+                arguments = {keys[0]: arguments}
+        elif not any(each.kind is inspect.Parameter.VAR_KEYWORD for each in named.values()):
+            allowed = {*named, "max_episode_steps"} if preset is not None else set(named)
+            for key in sorted(arguments.keys() - allowed) if named or isinstance(source, types.FunctionType) else ():
+                raise ConfigError(f"env_config has {key!r}, which the env does not take. {suggest(key, keys)}")
+        if "context" in named:
+            arguments.setdefault("context", context)
+        return arguments
+
+
+def _call(source: Any, arguments: dict[str, Any], render: bool) -> Any:
+    named = parameters(source)
+    if render and "render_mode" in named:
+        return source(**{**arguments, "render_mode": "rgb_array"})
+    if render and any(each.kind is inspect.Parameter.VAR_KEYWORD for each in named.values()):
+        try:
+            return source(**{**arguments, "render_mode": "rgb_array"})
+        except TypeError as error:
+            if "render_mode" not in str(error):
+                raise
+    return source(**arguments)
+
+
+def portable(source: Any) -> Any:
+    """Check the `env` setting, and return it in a form that other processes can use.
+
+    An id becomes its spec, since the script that registered it does not run in workers.
+    """
+    located = locate(source)
+    return located if not isinstance(source, str) or ":" not in source else source
+
+
+def locate(source: Any) -> Any:
+    """Return the spec, class or factory that the `env` setting names."""
+    if not isinstance(source, str):
+        return source
+    prefix, _, name = source.rpartition(":")
+    scheme, _, rest = source.partition(":")
+    if scheme in SCHEMES and prefix:
+        return resolve(SCHEMES[scheme])(rest)
+    if prefix and all(part.isidentifier() for part in name.split(".")):
+        found = resolve(source)
+        if not callable(found):
+            raise ConfigError(f"{source} is {brief(found)}. Name the env's class, or a function that makes it.")
+        return found
+    if prefix:
+        resolve(f"{prefix}:__name__")
+    if source.endswith(".py"):
+        raise ConfigError(f"Say which class or function in the file makes the env, as in {source}:MyEnv.")
+    return _registered(name)
+
+
+def _registered(name: str) -> Any:
+    if name in gymnasium.registry:
+        return gymnasium.registry[name]
+    if "gym" in sys.modules:
+        with contextlib.suppress(Exception):
+            importlib.import_module("gym").spec(name)
+            return _OldGymId(name)
+    versions = [spec for spec in gymnasium.registry.values() if spec.id.rpartition("-v")[0] == name]
+    if versions:
+        return max(versions, key=lambda spec: spec.version or 0)
+    raise ConfigError(
+        f"No env is registered as {name!r}. {suggest(name, gymnasium.registry, limit=8)} "
+        "For your own env write file.py:name or module:name, and for an id that a package registers, package:id."
+    )
+
+
+@dataclass(frozen=True)
+class _OldGymId:
+    name: str
+
+    def __call__(self, **arguments: Any) -> Any:
+        return importlib.import_module("gym").make(self.name, **arguments)
+
+
+def _detect(env: Any) -> Adapter:
+    if hasattr(type(env), "__rollscope_adapter__"):
+        adapter: Adapter = env.__rollscope_adapter__()
+        return adapter
+    layers = (type(env), type(unwrapped(env)))
+    kinds = {base.__name__ for base in layers[0].__mro__}
+    if "AECEnv" in kinds or (hasattr(layers[0], "agent_iter") and hasattr(layers[0], "observe")):
+        return PettingZooTurns(env)
+    if "ParallelEnv" in kinds:
+        return PettingZooParallel(env)
+    if "MultiAgentEnv" in kinds or _mentions_all(layers[0]):
+        return DictAgents(env)
+    space = getattr(env, "observation_space", None)
+    if callable(space) and hasattr(env, "possible_agents"):
+        return PettingZooParallel(env)
+    if getattr(env, "observation_spaces", None) or (space is None and hasattr(env, "get_observation_space")):
+        return DictAgents(env)
+    return SingleAgent(env)
+
+
+def _mentions_all(kind: type) -> bool:
+    """Say whether a class's own `step` writes `__all__`, the one sure sign of a dict-style env before it has run."""
+    pending = [getattr(getattr(kind, "step", None), "__code__", None)]
+    while pending:
+        constant = pending.pop()
+        if isinstance(constant, types.CodeType | tuple):
+            pending += constant.co_consts if isinstance(constant, types.CodeType) else constant
+        elif isinstance(constant, str) and constant == ALL:
+            return not issubclass(kind, gymnasium.Wrapper)
+    return False

@@ -1,0 +1,256 @@
+"""Adapters for envs in which `step` takes everyone's action: Gymnasium, old gym, dict-style and PettingZoo parallel."""
+
+import inspect
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+from rollscope.batch import RUNNING, TERMINATED, TRUNCATED
+from rollscope.envs.adapter import ANY_AGENT, SOLE_AGENT, Adapter, Event, Extra, Step, unwrapped
+from rollscope.errors import EnvError, brief, listing
+from rollscope.references import parameters
+from rollscope.spaces import Spaces, as_gymnasium
+
+ALL = "__all__"
+
+
+class _Resetting(Adapter):
+    """Resets envs of the old gym and of the new alike."""
+
+    def __init__(self, env: Any) -> None:
+        super().__init__(env)
+        self._takes_seed = all(_takes_seed(each.reset) for each in (env, unwrapped(env)))
+        if not self._takes_seed:
+            self.kind = f"old gym {'multi-agent ' if self.multi_agent else ''}env"
+
+    def _reset(self, seed: int | None) -> tuple[Any, Any]:
+        if self._takes_seed:
+            answer = self.env.reset(seed=seed)
+        else:
+            if seed is not None and callable(getattr(self.env, "seed", None)):
+                self.env.seed(seed)
+            answer = self.env.reset()
+        if isinstance(answer, tuple) and len(answer) == 2 and not self._is_bare_observation(answer[1]):
+            return answer[0], answer[1] or {}
+        return answer, {}
+
+    def _is_bare_observation(self, second: Any) -> bool:
+        """Tell an old env's observation that is a pair from a new env's `(obs, info)`."""
+        if second is not None and not isinstance(second, Mapping):
+            return True
+        parts = getattr(getattr(self.env, "observation_space", None), "spaces", None)
+        if not isinstance(parts, tuple | list) or len(parts) != 2:
+            return False
+        return bool(second) and set(second or ()) == set(_keyed(parts[1]))
+
+
+def _takes_seed(reset: Any) -> bool:
+    named = parameters(reset)
+    return "seed" in named or any(each.kind is inspect.Parameter.VAR_KEYWORD for each in named.values())
+
+
+def _keyed(space: Any) -> Mapping[Any, Any]:
+    """Return the entries of a dict of spaces or of a Dict space, and none for any other space."""
+    entries = getattr(space, "spaces", space)
+    return entries if isinstance(entries, Mapping) else {}
+
+
+def _wrong_answer(answer: Any) -> EnvError:
+    return EnvError(
+        f"step() should return (obs, reward, terminated, truncated, info), or the old gym's four values, "
+        f"but returned {brief(answer)}."
+    )
+
+
+class SingleAgent(_Resetting):
+    """One agent. If its first observation turns out to be keyed by agent, the env is driven as `DictAgents`."""
+
+    kind = "Gymnasium env"
+    multi_agent = False
+
+    def __init__(self, env: Any) -> None:
+        super().__init__(env)
+        for name in ("observation_space", "action_space"):
+            if getattr(env, name, None) is None:
+                raise EnvError(f"{type(env).__name__} has no {name}. Set it in __init__.")
+        self._spaces = Spaces(as_gymnasium(env.observation_space), as_gymnasium(env.action_space))
+        self._many: DictAgents | None = None
+
+    def declared_spaces(self) -> dict[Hashable, Spaces]:
+        return {ANY_AGENT: self._spaces}
+
+    def spaces(self, agent: Hashable) -> Spaces:
+        return self._spaces
+
+    def reset(self, seed: int | None) -> Step:
+        obs, info = self._reset(seed)
+        if self._many is None and isinstance(obs, Mapping) and self._keyed_by_agent(obs):
+            self._many = DictAgents(self.env)
+            self.kind, self.multi_agent = self._many.kind, True
+        if self._many:
+            return self._many.first_step(obs, info)
+        if obs is None:
+            raise EnvError("reset() should return (obs, info), but the observation is None.")
+        return ((SOLE_AGENT, obs, 0.0, info, RUNNING),), RUNNING, None
+
+    def _keyed_by_agent(self, obs: Mapping[Any, Any]) -> bool:
+        fields = _keyed(self._spaces.observation).keys()
+        if not fields:
+            return True
+        return not fields & obs.keys() and all(isinstance(each, Mapping) for each in obs.values())
+
+    def step(self, actions: Mapping[Hashable, Any]) -> Step:
+        if self._many:
+            return self._many.step(actions)
+        answer = self.env.step(actions[SOLE_AGENT])
+        try:
+            obs, reward, terminated, truncated, info = answer
+        except (TypeError, ValueError):
+            if not isinstance(answer, tuple | list) or len(answer) != 4:
+                raise _wrong_answer(answer) from None
+            obs, reward, done, info = answer
+            truncated = done and isinstance(info, Mapping) and info.get("TimeLimit.truncated", False)
+            terminated = done and not truncated
+        end = TERMINATED if terminated else TRUNCATED if truncated else RUNNING
+        if obs is None and not end:
+            raise EnvError("step() returned None as the observation, though the episode goes on.")
+        return ((SOLE_AGENT, obs, reward, info, end),), end, None
+
+
+def known_agents(env: Any) -> list[Hashable]:
+    """Return the agent ids that an env announces, in an order that every process agrees on."""
+    for name in ("possible_agents", "observation_spaces", "_agent_ids", "agents"):
+        agents = getattr(env, name, None)
+        if isinstance(agents, list | tuple | set | frozenset | Mapping) and agents:
+            return sorted(agents, key=repr) if isinstance(agents, set | frozenset) else list(agents)
+    return []
+
+
+def agent_spaces(env: Any, agent: Hashable) -> Spaces:
+    """Return an agent's spaces, from whichever of the usual places the env keeps them in."""
+    return Spaces(_agent_space(env, "observation_space", agent), _agent_space(env, "action_space", agent))
+
+
+def _agent_space(env: Any, name: str, agent: Hashable) -> Any:
+    shared = getattr(env, name, None)
+    if callable(shared):
+        return as_gymnasium(shared(agent))
+    by_agent = _keyed(getattr(env, f"{name}s", None))
+    if agent in by_agent:
+        return as_gymnasium(by_agent[agent])
+    getter = getattr(env, f"get_{name}", None)
+    space = getter(agent) if getter and agent != ANY_AGENT else shared
+    if space is shared and agent in _keyed(shared):
+        space = _keyed(shared)[agent]
+    if space is None:
+        known = f" It has spaces for: {listing(by_agent)}." if by_agent else ""
+        raise EnvError(f"The env has no {name} for agent {agent!r}. Set `{name}`, or `{name}s` by agent.{known}")
+    return as_gymnasium(space)
+
+
+def declared_spaces(env: Any) -> dict[Hashable, Spaces]:
+    """Return the spaces of the announced agents, or those that all agents share."""
+    shared = getattr(env, "observation_space", None)
+    agents = known_agents(env)
+    # Some envs keep their simulator's objects, not ids, in `agents`.
+    if agents and all(isinstance(agent, str | int | tuple) for agent in agents):
+        return {agent: agent_spaces(env, agent) for agent in agents}
+    actions = getattr(env, "action_space", None)
+    maybe_by_agent = _keyed(shared) and _keyed(shared).keys() == _keyed(actions).keys()
+    if shared is None or actions is None or callable(shared) or maybe_by_agent:
+        return {}
+    return {ANY_AGENT: agent_spaces(env, ANY_AGENT)}
+
+
+class DictAgents(_Resetting):
+    """Many agents, in dicts keyed by agent. `__all__` ends the episode."""
+
+    kind = "dict-style multi-agent env"
+
+    def __init__(self, env: Any) -> None:
+        super().__init__(env)
+        self._live: set[Hashable] = set()
+
+    def declared_spaces(self) -> dict[Hashable, Spaces]:
+        return declared_spaces(self.env)
+
+    def spaces(self, agent: Hashable) -> Spaces:
+        return agent_spaces(self.env, agent)
+
+    def reset(self, seed: int | None) -> Step:
+        return self.first_step(*self._reset(seed))
+
+    def first_step(self, obs: Any, infos: Any) -> Step:
+        """Turn a reset's answer into a step."""
+        self._live = set()
+        events, extra = self._events(obs, {}, {}, {}, infos)
+        return events, RUNNING, extra
+
+    def step(self, actions: Mapping[Hashable, Any]) -> Step:
+        # The env gets its own dict, as some empty it.
+        answer = self.env.step(dict(actions))
+        if not isinstance(answer, tuple | list) or len(answer) not in (4, 5):
+            raise _wrong_answer(answer)
+        obs, rewards, terminated, *rest, infos = answer
+        truncated = rest[0] if rest else {}
+        terminated, truncated = (f if isinstance(f, Mapping) else {ALL: bool(f)} for f in (terminated, truncated))
+        if not rest:
+            terminated, truncated = _split_dones(terminated, infos or {})
+        events, extra = self._events(obs, rewards, terminated, truncated, infos or {})
+        return events, self._end(terminated, truncated), extra
+
+    def _end(self, terminated: Mapping[Any, Any], truncated: Mapping[Any, Any]) -> int:
+        if terminated.get(ALL) or truncated.get(ALL):
+            return TERMINATED if terminated.get(ALL) else TRUNCATED
+        if ALL in terminated or ALL in truncated or self._live:
+            return RUNNING
+        return self._natural_end(terminated, truncated) if any((*terminated.values(), *truncated.values())) else RUNNING
+
+    @staticmethod
+    def _natural_end(terminated: Mapping[Any, Any], truncated: Mapping[Any, Any]) -> int:
+        cut = any(flag and not terminated.get(agent) for agent, flag in truncated.items())
+        return TRUNCATED if cut else TERMINATED
+
+    def _events(
+        self, obs: Any, rewards: Any, terminated: Mapping[Any, Any], truncated: Mapping[Any, Any], infos: Any
+    ) -> tuple[list[Event], Extra | None]:
+        for name, value in (("observations", obs), ("rewards", rewards), ("infos", infos)):
+            if not isinstance(value, Mapping):
+                raise EnvError(f"A multi-agent env's {name} should be a dict keyed by agent, but are {brief(value)}.")
+        agents = {**obs, **rewards, **terminated, **truncated}
+        agents.pop(ALL, None)
+        shared: dict[Any, Any] = {}
+        for key, info in infos.items():
+            if key in self._live or key in agents:
+                agents[key] = None
+            else:
+                shared.update(info if key == "__common__" and isinstance(info, Mapping) else {key: info})
+        events = []
+        for agent in agents:
+            end = TERMINATED if terminated.get(agent) else TRUNCATED if truncated.get(agent) else RUNNING
+            if end:
+                self._live.discard(agent)
+            elif agent in obs:
+                self._live.add(agent)
+            events.append((agent, obs.get(agent), rewards.get(agent, 0.0), infos.get(agent), end))
+        return events, Extra(shared) if shared else None
+
+
+def _split_dones(dones: Mapping[Any, Any], infos: Mapping[Any, Any]) -> tuple[dict[Any, bool], dict[Any, bool]]:
+    """Split the old gym's `dones` by its `TimeLimit.truncated` convention."""
+    cut = {key for key, info in infos.items() if isinstance(info, Mapping) and info.get("TimeLimit.truncated")}
+    if infos.get("TimeLimit.truncated"):
+        cut = set(dones)
+    elif cut and dones.get(ALL):
+        cut.add(ALL)
+    return {key: done and key not in cut for key, done in dones.items()}, dict.fromkeys(cut, True)
+
+
+class PettingZooParallel(DictAgents):
+    """PettingZoo's parallel interface, in which the episode ends when `env.agents` is empty."""
+
+    kind = "PettingZoo parallel env"
+
+    def _end(self, terminated: Mapping[Any, Any], truncated: Mapping[Any, Any]) -> int:
+        # Some envs set every flag and leave `agents` as it was.
+        over = not self.env.agents or (not self._live and all(a in terminated for a in self.env.agents))
+        return self._natural_end(terminated, truncated) if over else RUNNING

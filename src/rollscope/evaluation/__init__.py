@@ -1,0 +1,1 @@
+"""Scoring policies on fixed seeds, alone or paired with baselines."""

@@ -1,0 +1,90 @@
+"""Evaluating a saved run, with no trainer."""
+
+import os
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from rollscope import checkpoints
+from rollscope.callbacks import Callback, check_hooks
+from rollscope.config import Config
+from rollscope.config_file import find_missing, make_plugin, merge, require_present
+from rollscope.errors import RollscopeWarning
+from rollscope.evaluation.evaluator import Evaluator
+from rollscope.plain_data import decode
+from rollscope.results import Result
+from rollscope.run_folder import CHECKPOINTS, save_media
+from rollscope.summary import AgentNames
+from rollscope.team import Team
+from rollscope.workers.group import WorkerGroup
+
+
+def evaluate(
+    path: str | os.PathLike[str],
+    *,
+    episodes: int | None = None,
+    baselines: Mapping[str, Any] | None = None,
+    video: bool | int | Mapping[str, Any] = False,
+    **settings: Any,
+) -> Result:
+    """Score a checkpoint, or a run's best, with the run's own env, callbacks and evaluation settings.
+
+    `video` films the first episode, or that many, into the run's `videos/`; a dict gives the `video` settings.
+    `settings` change the run's, as in `env=MyEnv` or `evaluation={"sample": True}`. The run's logs are not touched.
+    """
+    checkpoint = checkpoints.find(path)
+    config = _config(checkpoint, settings, episodes, baselines, video)
+    callbacks = [make_plugin(spec, Callback, "callbacks") for spec in config.callbacks]
+    for callback in callbacks:
+        check_hooks(callback)
+    checkpoint.restore_callbacks(callbacks)
+    team = Team(config)
+    team.restore(checkpoint, learning=False)
+    team.load_frozen()
+    group = WorkerGroup(config, callbacks, team, training=False)
+    try:
+        evaluator = Evaluator(group, AgentNames(config.metrics.max_agents), config.evaluation)
+        evaluation = evaluator.run(config.evaluation, checkpoint.iteration, config.video.episodes if video else 0)
+    finally:
+        group.close()
+    result, env_steps = evaluation.result, checkpoint.state["counters"]["env_steps"]
+    result.update(iteration=checkpoint.iteration, env_steps=env_steps)
+    for media in evaluation.metrics._media:
+        try:
+            result.media.append(save_media(run_of(checkpoint), media, "eval", checkpoint.iteration, env_steps))
+        except OSError as error:
+            evaluation.metrics.warn(f"No video was saved: {error}.", "video")
+    for message in evaluation.metrics._notices.values():
+        warnings.warn(message, RollscopeWarning, stacklevel=2)
+    return result
+
+
+def run_of(checkpoint: checkpoints.Checkpoint) -> Path:
+    """Return the run folder that holds a checkpoint, or the checkpoint's own folder if it stands alone."""
+    return checkpoint.path.parent.parent if checkpoint.path.parent.name == CHECKPOINTS else checkpoint.path
+
+
+def _config(
+    checkpoint: checkpoints.Checkpoint,
+    changes: dict[str, Any],
+    episodes: int | None,
+    baselines: Mapping[str, Any] | None,
+    video: Any,
+) -> Config:
+    unused: dict[str, Any] = {"loggers": [], "rollout": {"workers": 0}, "evaluation": {"function": None}}
+    settings = merge(merge(decode(checkpoint.state["config"]), unused), changes)
+    evaluation = settings["evaluation"] = dict(settings["evaluation"])
+    evaluation["episodes"] = episodes or evaluation["episodes"] or 10
+    if baselines is not None:
+        evaluation["baselines"] = baselines
+    if video and video is not True:
+        settings = merge(settings, {"video": video if isinstance(video, Mapping) else {"episodes": video}})
+    lost = [*find_missing(settings["callbacks"], "callbacks"), *find_missing(evaluation["baselines"], "baselines")]
+    if lost:
+        message = f"Left out, as they cannot be imported by name: {', '.join(lost)}. Pass them again to rs.evaluate."
+        warnings.warn(message, RollscopeWarning, stacklevel=3)
+        settings["callbacks"] = [each for each in settings["callbacks"] if not any(find_missing(each))]
+        evaluation["baselines"] = {k: v for k, v in evaluation["baselines"].items() if not any(find_missing(v))}
+    require_present(settings, "rs.evaluate(run, env=...)")
+    return Config(**settings)

@@ -1,0 +1,91 @@
+"""Where each result is written: the run folder's logs, TensorBoard, the terminal and the user's loggers."""
+
+import math
+import warnings
+from collections.abc import Mapping, Sequence
+
+from rollscope.config import Config
+from rollscope.config_file import encode_section
+from rollscope.errors import RollscopeWarning
+from rollscope.loggers.base import Background, Logger, RunInfo
+from rollscope.loggers.tensorboard import TensorBoard
+from rollscope.loggers.terminal import Progress
+from rollscope.metrics import MetricPool
+from rollscope.replaying import replay_line
+from rollscope.results import EpisodeRecord, MediaFile, Result
+from rollscope.rollout.tapes import Recording
+from rollscope.run_folder import EPISODES, EVALUATIONS, HISTOGRAMS, METRICS, REPLAYS, TENSORBOARD, RunFolder
+
+
+class Journal:
+    """The JSON logs are the record, and an error in writing them is raised. Nothing else here may stop a run."""
+
+    def __init__(self, folder: RunFolder, config: Config) -> None:
+        self._folder, self._config = folder, config
+        self.progress = Progress(config.stop, config.progress)
+        self._tensorboard = TensorBoard(folder.path / TENSORBOARD)
+        self._loggers: list[Background] = []
+        self._warned: set[str] = set()
+
+    def start_loggers(self, loggers: Sequence[Logger], resumed: bool, env_steps: int) -> None:
+        """Start the user's loggers."""
+        if loggers:
+            run = RunInfo(self._folder.path, encode_section(self._config), resumed, env_steps)
+            self._loggers = [Background(logger, run) for logger in loggers]
+
+    def rewind(self, iteration: int, env_steps: int) -> None:
+        """Go back to a checkpoint."""
+        self._folder.rewind(iteration)
+        self._tensorboard.close()
+        self._tensorboard = TensorBoard(self._folder.path / TENSORBOARD, env_steps)
+
+    def warn(self, message: str, once_as: str | None = None) -> None:
+        """Warn, unless this run already has."""
+        if (once_as or message) not in self._warned:
+            self._warned.add(once_as or message)
+            warnings.warn(message, RollscopeWarning, stacklevel=1)
+
+    def deliver(self, metrics: MetricPool, section: str, iteration: int, env_steps: int) -> list[MediaFile]:
+        """Save a pool's videos and images, and show its warnings."""
+        files = []
+        for media in metrics._media:
+            try:
+                files.append(self._folder.add_media(media, section, iteration, env_steps))
+            except OSError as error:
+                self.warn(f"A video or image was not saved: {error}. The run goes on.", "video")
+        for key, message in metrics._notices.items():
+            self.warn(message, key)
+        return files
+
+    def write_episodes(self, records: Sequence[EpisodeRecord], recordings: Mapping[str, Recording]) -> None:
+        """Log finished episodes, and keep the recordings that are given."""
+        for record in records:
+            record.replayable = record.id in recordings
+        self._folder.append(EPISODES, (record.line() for record in records))
+        if recordings:
+            self._folder.append(
+                REPLAYS, (replay_line(each, recordings[each.id]) for each in records if each.replayable)
+            )
+
+    def write_result(self, result: Result, *, on_demand: bool = False) -> None:
+        """Log an iteration, or an evaluation that ran between iterations."""
+        finite = {key: v for key, v in result.items() if not isinstance(v, float) or math.isfinite(v)}
+        if result.histograms:
+            binned = {key: {"edges": each.edges, "counts": each.counts} for key, each in result.histograms.items()}
+            steps = {"iteration": result["iteration"], "env_steps": result["env_steps"]}
+            self._folder.append(HISTOGRAMS, [steps | {"histograms": binned}])
+        self._folder.append(EVALUATIONS if on_demand else METRICS, [finite])
+        try:
+            self._tensorboard.log(result)
+        except Exception as error:
+            self.warn(f"TensorBoard missed a result: {type(error).__name__}: {error}. The run goes on.", "tensorboard")
+        for logger in self._loggers:
+            logger.log(result)
+        if not on_demand:
+            self.progress.show(result)
+
+    def close(self) -> None:
+        """Let the loggers finish."""
+        self._tensorboard.close()
+        while self._loggers:
+            self._loggers.pop().close()

@@ -1,0 +1,83 @@
+"""The logger interface, and the thread that keeps a slow or failing logger away from training."""
+
+import copy
+import queue
+import threading
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from rollscope.errors import RollscopeWarning
+from rollscope.results import Result
+
+MAX_BACKLOG = 1000
+CLOSE_SECONDS = 30.0
+
+
+@dataclass(frozen=True)
+class RunInfo:
+    """The run that a logger is about to see."""
+
+    path: Path
+    settings: Mapping[str, Any]
+    """As `config.toml` holds them."""
+    resumed: bool
+    env_steps: int
+    """Where the step axis starts."""
+
+
+class Logger:
+    """Sends results somewhere else. Its methods run in order, on a thread of its own."""
+
+    def start(self, run: RunInfo) -> None:
+        """Called once, before any result."""
+
+    def log(self, result: Result) -> None:
+        """Take one result. `result["env_steps"]` is its step, and `.histograms` and `.media` come with it."""
+
+    def close(self) -> None:
+        """Called once, at the end."""
+
+
+class Background:
+    """Runs a logger behind a queue. Whatever it does, training goes on and the run folder is complete."""
+
+    def __init__(self, logger: Logger, run: RunInfo) -> None:
+        self._logger, self._name = logger, type(logger).__name__
+        self._calls: queue.SimpleQueue[tuple[str, tuple[Any, ...]]] = queue.SimpleQueue()
+        self._failure: str | None = None
+        self._warned: set[str] = set()
+        self._calls.put(("start", (run,)))
+        self._thread = threading.Thread(target=self._serve, name=f"rollscope {self._name}", daemon=True)
+        self._thread.start()
+
+    def _serve(self) -> None:
+        method = ""
+        while method != "close":
+            method, args = self._calls.get()
+            try:
+                getattr(self._logger, method)(*args)
+            except Exception as error:
+                self._failure = self._failure or f"failed in {method}() with {type(error).__name__}: {error}"
+
+    def _warn(self, problem: str | None) -> None:
+        if problem and problem not in self._warned:
+            self._warned.add(problem)
+            message = f"The logger {self._name} {problem}. The run folder has every result."
+            warnings.warn(message, RollscopeWarning, stacklevel=1)
+
+    def log(self, result: Result) -> None:
+        """Queue a result, or drop it if the logger is far behind."""
+        self._warn(self._failure)
+        if self._calls.qsize() >= MAX_BACKLOG:
+            self._warn(f"is {MAX_BACKLOG} results behind, and misses new ones until it catches up")
+        else:
+            self._calls.put(("log", (copy.copy(result),)))
+
+    def close(self) -> None:
+        """Let the logger finish, for a limited time."""
+        self._calls.put(("close", ()))
+        self._thread.join(CLOSE_SECONDS)
+        self._warn(f"had not finished after {CLOSE_SECONDS:g} s" if self._thread.is_alive() else self._failure)

@@ -1,0 +1,190 @@
+"""Playing one episode in a fresh env, with no learning. Evaluation, replay and `check` all come here."""
+
+import copy
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from rollscope import seeds
+from rollscope.callbacks import Callback, EnvHooks
+from rollscope.config import Config
+from rollscope.envs.adapter import Adapter, AdapterWrapper, Context, Step
+from rollscope.envs.factory import EnvFactory
+from rollscope.envs.opening import open_pool
+from rollscope.envs.pool import EnvOrder, LocalPool, Pool
+from rollscope.envs.timeouts import Guard
+from rollscope.episode import Episode
+from rollscope.metrics import MetricPool
+from rollscope.policies import RandomPolicy
+from rollscope.recording.camera import Camera, Take
+from rollscope.recording.metrics import Metrics
+from rollscope.results import EpisodeRecord
+from rollscope.rollout.casting import Casting, Everyone
+from rollscope.rollout.loop import Fault, Rollout, Rules
+from rollscope.rollout.tapes import Recording
+
+# A long episode is cut this often, so that its rows do not pile up.
+_CUT_STEPS = 1000
+
+
+@dataclass(frozen=True)
+class Game:
+    """One episode to be played."""
+
+    id: str
+    context: Context
+    max_steps: int
+    iteration: int = 0
+    baseline: str | None = None
+    film: bool = False
+    # Warn if `max_steps` is reached. Probes expect to reach it.
+    expect_end: bool = True
+    # For the global generators, if not the episode's own seed.
+    globals_seed: int | None = None
+
+
+@dataclass
+class Outcome:
+    """How it went. `start` is a hash of the first observations."""
+
+    record: EpisodeRecord
+    recording: Recording | None
+    metrics: MetricPool
+    start: str
+    take: Take | None = None
+    faults: list[Fault] = field(default_factory=list)
+
+    def same_as(self, other: "Outcome") -> bool:
+        """Say whether two plays saw and earned exactly the same."""
+        seen = [each.recording and each.recording.checksums for each in (self, other)]
+        return seen[0] == seen[1] and self.record.total_reward == other.record.total_reward
+
+
+def _fingerprint(value: Any) -> bytes:
+    if isinstance(value, Mapping):
+        return b"".join(_fingerprint(value[key]) for key in sorted(value, key=repr))
+    if isinstance(value, tuple | list):
+        return b"".join(map(_fingerprint, value))
+    array = np.asarray(value)
+    return array.tobytes() if array.dtype.kind in "biuf" else b""
+
+
+class _Start(Callback):
+    keep_history = False
+    digest = ""
+
+    def on_episode_start(self, episode: Episode) -> None:
+        # Ids are left out, since some envs never repeat one.
+        self.digest = hashlib.sha1(b"".join(sorted(_fingerprint(event[1]) for event in episode._events))).hexdigest()
+
+
+class Fork(AdapterWrapper):
+    """Deep-copies an env just after its reset, for envs whose seed does not decide the episode."""
+
+    def __init__(self, inner: Adapter, copies: int) -> None:
+        super().__init__(inner)
+        self._copies = copies
+        self.twins: list[Adapter] = []
+
+    def reset(self, seed: int | None) -> Step:
+        step = super().reset(seed)
+        try:
+            self.twins = [_Twin(*copy.deepcopy((self.inner, step))) for _ in range(self._copies)]
+        except Exception:
+            # The caller finds no twins, and reports the comparison as unpaired.
+            self.twins = []
+        return step
+
+
+class _Twin(AdapterWrapper):
+    """A copy that is already at the start of its episode."""
+
+    def __init__(self, inner: Adapter, first: Step) -> None:
+        super().__init__(inner)
+        self._first, self._globals = first, seeds.global_state()
+
+    def reset(self, seed: int | None) -> Step:
+        seeds.set_global_state(self._globals)
+        return self._first
+
+
+@dataclass
+class Stage:
+    """Where single episodes are played. They run one at a time, so the global generators can be seeded for each."""
+
+    config: Config
+    factory: EnvFactory
+    guard: Guard
+    callbacks: Sequence[Callback] = ()
+    restarts_left: int = 0
+    # The copies that the last call to `play` made.
+    twins: list[Adapter] = field(default_factory=list)
+
+    def random_casting(self) -> Casting:
+        """Return a casting in which every agent acts at random."""
+        return Everyone(lambda spaces: RandomPolicy(spaces, self.config.model))
+
+    def without_episode_hooks(self) -> "Stage":
+        """Return a stage whose envs still go through `on_env_created`, for episodes that the user should not see."""
+        hooks = EnvHooks(self.callbacks).env_created
+
+        class Setup(Callback):
+            def on_env_created(self, env: Any, context: Context, metrics: MetricPool) -> None:
+                for hook in hooks:
+                    hook(env, context, metrics)
+
+        return replace(self, callbacks=[Setup()], twins=[])
+
+    def play(self, game: Game, casting: Casting, *, copies: int = 0, twin: Adapter | None = None) -> Outcome:
+        """Play in a fresh env, leaving `copies` of its start in `twins`; or play in one such twin."""
+        camera, start, metrics = Camera(self.config.video, deliver=False), _Start(), Metrics(self.config.video)
+        camera.wanted[game.context.env_index] = int(game.film)
+        hooks = EnvHooks([start, *self.callbacks, *([camera] if game.film else [])])
+        if twin is not None:
+            hooks.env_created = ()
+        with seeds.borrowed_globals(game.context.seed if game.globals_seed is None else game.globals_seed):
+            pool = self._open(EnvOrder(game.context, game.film), copies, twin)
+            fork = pool.adapters[0]
+            try:
+                outcome = self._run(game, Rollout(pool, casting, hooks, metrics, self._rules(game)), metrics)
+            finally:
+                camera.close()
+                pool.close()
+        if copies:
+            self.twins = fork.twins if isinstance(fork, Fork) else []
+        return replace(outcome, start=start.digest, take=camera.finished[0] if camera.finished else None)
+
+    def _open(self, order: EnvOrder, copies: int, twin: Adapter | None) -> Pool:
+        if twin is not None:
+            return LocalPool(self.factory, self.guard, [order], [twin])
+        pool = open_pool(self.factory, self.guard, [order], remote=self.config.rollout.remote_envs and not copies)
+        if copies and isinstance(pool, LocalPool):
+            pool.adapters[0] = Fork(pool.adapters[0], copies)
+        return pool
+
+    def _rules(self, game: Game) -> Rules:
+        return Rules(
+            name_episode=lambda env_index, opened: (game.id, game.context.seed),
+            seed=game.context.seed,
+            evaluation=True,
+            baseline=game.baseline,
+            max_episode_steps=min(game.max_steps, self.config.rollout.max_episode_steps or game.max_steps),
+            max_episodes=1,
+        )
+
+    def _run(self, game: Game, rollout: Rollout, metrics: Metrics) -> Outcome:
+        faults: list[Fault] = []
+        while not rollout.finished:
+            sample = rollout.sample(game.iteration, [_CUT_STEPS], self.restarts_left)
+            faults += sample.faults
+            self.restarts_left -= len(sample.faults)
+        record = sample.records[0]
+        if game.expect_end and record.length >= game.max_steps and not record.terminated:
+            metrics.warn(
+                f"An evaluation episode was cut off at evaluation.max_steps ({game.max_steps:,}), and its return so "
+                "far is counted. Give the env a time limit, or raise that setting."
+            )
+        return Outcome(record, sample.recordings.get(record.id), metrics, "", faults=faults)

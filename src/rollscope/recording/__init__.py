@@ -1,0 +1,1 @@
+"""Videos and images, from frames to bytes that can travel."""

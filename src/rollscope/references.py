@@ -1,0 +1,140 @@
+"""Code named by a string, `module:name` or `file.py:name`: finding it, and naming it for a later process."""
+
+import ast
+import hashlib
+import importlib
+import importlib.util
+import inspect
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from rollscope.errors import ConfigError, suggest
+
+_FILE_MODULES: dict[str, Path] = {}
+
+
+@dataclass(frozen=True)
+class Missing:
+    """Stands for code or data that a run recorded by name only."""
+
+    name: str
+
+
+def resolve(value: Any) -> Any:
+    """Return the object that a string names, or `value` itself if it is no string."""
+    if not isinstance(value, str):
+        return value
+    source, _, name = value.strip().rpartition(":")
+    if not source or not name:
+        raise ConfigError(f"{value!r} does not name code. Write module:name or file.py:name.")
+    found: Any = _load_file(Path(source)) if source.endswith(".py") else _load_module(source)
+    for part in name.split("."):
+        if not hasattr(found, part):
+            known = [each for each in dir(found) if not each.startswith("_")]
+            raise ConfigError(f"{source} has no {part!r}. {suggest(part, known)}")
+        found = getattr(found, part)
+    return found
+
+
+def absolute(reference: str) -> str:
+    """Return the reference with its file's path, if it has one, made independent of the working folder."""
+    source, _, name = reference.rpartition(":")
+    return f"{Path(source).expanduser().resolve()}:{name}" if source.endswith(".py") else reference
+
+
+def reference_to(code: Any) -> str | Missing:
+    """Return a string that `resolve` turns back into `code` in another process, if there is one."""
+    if isinstance(code, str):
+        return absolute(code)
+    if isinstance(code, Missing):
+        return code
+    name = getattr(code, "__qualname__", None)
+    module = sys.modules.get(getattr(code, "__module__", None) or "")
+    if name is None or module is None:
+        return Missing(name or f"{type(code).__qualname__} object")
+    found: Any = module
+    for part in name.split("."):
+        found = getattr(found, part, None)
+    if found is not code:
+        return Missing(name)
+    if module.__name__ in _FILE_MODULES:
+        return f"{_FILE_MODULES[module.__name__]}:{name}"
+    file = Path(getattr(module, "__file__", None) or "")
+    if module.__name__ == "__main__":
+        return f"{file.resolve()}:{name}" if _safe_to_import(file, name) else Missing(name)
+    if file.stem == module.__name__ and "site-packages" not in file.parts:
+        return f"{file.resolve()}:{name}"
+    return f"{module.__name__}:{name}"
+
+
+def named_arguments(function: Callable[..., Any], offered: Mapping[str, Any]) -> dict[str, Any]:
+    """Return those of the offered arguments that the function names."""
+    return {name: offered[name] for name in parameters(function) if name in offered}
+
+
+def parameters(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
+    """Return a callable's parameters, or none if it hides them, as compiled code does."""
+    try:
+        return inspect.signature(function).parameters
+    except (TypeError, ValueError):
+        return {}
+
+
+def _safe_to_import(script: Path, name: str) -> bool:
+    """Say whether a script defines `name` at its top level and keeps its work behind a `__main__` guard."""
+    try:
+        body = ast.parse(script.read_bytes()).body
+    except (OSError, SyntaxError):
+        return False
+    guarded = any(isinstance(node, ast.If) and "__main__" in ast.unparse(node.test) for node in body)
+    return guarded and any(getattr(node, "name", None) == name.partition(".")[0] for node in body)
+
+
+def _load_module(name: str) -> ModuleType:
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        if not f"{name}.".startswith(f"{error.name}."):
+            raise
+        raise ConfigError(
+            f"There is no module {name!r}. Install it, put its folder on PYTHONPATH, or write path/to/file.py:name."
+        ) from None
+
+
+def _load_file(path: Path) -> ModuleType:
+    path = path.expanduser().resolve()
+    if not path.is_file():
+        raise ConfigError(f"There is no file {path}. {suggest(path.name, (p.name for p in path.parent.glob('*.py')))}")
+    # The file may import its neighbours, and worker processes find it by the same route.
+    if str(path.parent) not in sys.path:
+        sys.path.append(str(path.parent))
+    importlib.invalidate_caches()
+    if path.stem.isidentifier() and path.stem != "__main__":
+        found = sys.modules[path.stem].__spec__ if path.stem in sys.modules else importlib.util.find_spec(path.stem)
+        if found and found.origin and Path(found.origin).resolve() == path:
+            _FILE_MODULES[path.stem] = path
+            return importlib.import_module(path.stem)
+    return _load_under_private_name(path)
+
+
+def _load_under_private_name(path: Path) -> ModuleType:
+    """Load a file whose own name is taken or is no identifier. Workers cannot import it, so it travels by value."""
+    import cloudpickle
+
+    name = f"_rollscope_file_{hashlib.sha1(bytes(path)).hexdigest()[:10]}"
+    if name not in sys.modules:
+        spec = importlib.util.spec_from_file_location(name, path)
+        assert spec is not None and spec.loader is not None
+        module = sys.modules[name] = importlib.util.module_from_spec(spec)
+        try:
+            spec.loader.exec_module(module)
+        except BaseException:
+            del sys.modules[name]
+            raise
+        cloudpickle.register_pickle_by_value(module)
+        _FILE_MODULES[name] = path
+    return sys.modules[name]

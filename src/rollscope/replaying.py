@@ -1,0 +1,101 @@
+"""Rendering a past episode from its seed and actions."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from rollscope.config import Config
+from rollscope.config_file import merge, require_present
+from rollscope.envs.adapter import Context
+from rollscope.envs.factory import EnvFactory
+from rollscope.envs.timeouts import Guard
+from rollscope.errors import ConfigError, EnvError, suggest
+from rollscope.playing import Game, Stage
+from rollscope.policies import PlaybackPolicy, TapeEnded
+from rollscope.results import EpisodeRecord
+from rollscope.rollout.casting import Everyone
+from rollscope.rollout.tapes import Recording
+from rollscope.run_folder import EPISODES, REPLAYS, read_lines, run_settings, safe_name, write_atomically
+
+# The settings that decide what an env does.
+_USED = ("env", "env_config", "agent_groups", "rollout", "video")
+
+
+@dataclass(frozen=True)
+class Replay:
+    """An episode that was played again, and saw and earned exactly what it had before."""
+
+    id: str
+    length: int
+    total_reward: float
+    video: Path
+
+
+def replay_line(record: EpisodeRecord, recording: Recording) -> dict[str, Any]:
+    """Return an episode's line in `replays.jsonl`."""
+    line = record.line()
+    kept = ("id", "iteration", "evaluation", "seed", "env_index", "worker_index", "length", "return")
+    return {key: line[key] for key in kept} | {"lives": recording.to_json()}
+
+
+def replay(run: str | os.PathLike[str], episode: str = "best", *, output: Any = None, **settings: Any) -> Replay:
+    """Render `best`, `worst` or an episode id to a video, by default in the run's `videos/`.
+
+    `settings` change the run's, as in `env=MyEnv` or `video={"scale": 0.5}`.
+    """
+    run = Path(run).expanduser()
+    saved = merge(run_settings(run), settings)
+    line = _find(run, episode.strip())
+    used = {name: saved[name] for name in (*_USED, *settings) if name in saved}
+    if line["evaluation"]:
+        used["env_config"] = used["env_config"] | saved["evaluation"]["env_config"]
+    require_present(used, "rs.replay(run, episode, env=...)")
+    config, recording = Config(**used), Recording.from_json(line["lives"])
+    stage = Stage(config, EnvFactory(config.env, config.env_config, config.agent_groups), Guard(None))
+    context = Context(line["worker_index"], line["env_index"], line["evaluation"], seed=line["seed"])
+    game = Game(line["id"], context, line["length"], film=True, expect_end=False)
+    try:
+        outcome = stage.play(game, Everyone(lambda spaces: PlaybackPolicy(spaces, config.model, recording.actions)))
+    except TapeEnded:
+        raise _does_not_repeat(line, "other agents were asked to act") from None
+    assert outcome.take is not None
+    media = outcome.take.video.encode()
+    if outcome.recording is None or outcome.recording.checksums != recording.checksums:
+        raise _does_not_repeat(line, "the observations differ")
+    if outcome.record.total_reward != line["return"]:
+        raise _does_not_repeat(line, f"the return is {outcome.record.total_reward}, not {line['return']}")
+    if media is None:
+        reason = outcome.take.video.failure
+        raise EnvError(f"Episode {line['id']} repeats, with return {line['return']:g}, but has no video: {reason}.")
+    path = Path(output) if output else run / "videos" / f"replay-{safe_name(line['id'])}{media.suffix}"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_atomically(path, media.data)
+    return Replay(line["id"], outcome.record.length, outcome.record.total_reward, path)
+
+
+def _find(run: Path, episode: str) -> dict[str, Any]:
+    if episode.lower() in ("best", "worst"):
+        pick = max if episode.lower() == "best" else min
+        if found := pick(read_lines(run / REPLAYS), key=lambda line: line["return"], default=None):
+            return found
+        raise ConfigError(f"{run} has no episode to replay. One is kept only if it has a seed and replay.keep is on.")
+    ids = []
+    for line in read_lines(run / REPLAYS):
+        if line["id"] in (episode, f"train-{episode}"):
+            return line
+        ids.append(line["id"])
+    if any(line["id"] == episode for line in read_lines(run / EPISODES)):
+        raise ConfigError(
+            f"The actions of episode {episode} were not kept. By default a run keeps each iteration's best and worst "
+            "episode and those of evaluations; replay.keep = 'all' keeps every one."
+        )
+    raise ConfigError(f"{run} has no episode {episode!r}. {suggest(episode, ['best', 'worst', *ids[-2000:]], limit=8)}")
+
+
+def _does_not_repeat(line: dict[str, Any], how: str) -> EnvError:
+    return EnvError(
+        f"Episode {line['id']} cannot be replayed, because the env does not repeat: with the same seed and actions, "
+        f"{how}. The env must draw all its randomness from the seed given to reset(), and must not have been changed "
+        "by a callback or an edit. `rollscope check` tests this; video.source = 'training' films episodes as they run."
+    )

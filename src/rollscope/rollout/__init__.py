@@ -1,0 +1,1 @@
+"""The one loop. It knows no algorithm and no kind of env."""

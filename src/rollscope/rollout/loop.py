@@ -1,0 +1,357 @@
+"""Receive, link, fire hooks, act, send: the same for single-agent, simultaneous, turn-based and remote envs."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NoReturn
+
+from rollscope.batch import TRUNCATED, Batch
+from rollscope.callbacks import EnvHooks, Hook
+from rollscope.envs.pool import Pool
+from rollscope.episode import Episode, Slot, snapshot
+from rollscope.errors import ConfigError, EnvError, EnvTimeoutError
+from rollscope.metrics import MetricPool
+from rollscope.policies import NetworkPolicy
+from rollscope.processes import ProcessDied
+from rollscope.results import EpisodeRecord
+from rollscope.rollout.block import BadRow
+from rollscope.rollout.casting import Casting
+from rollscope.rollout.ledger import Ledger
+from rollscope.rollout.linking import Budget, Lane, Linker
+from rollscope.rollout.tapes import Recording
+from rollscope.trajectory import Estimator, Trajectory, Transitions, WorkerBatch, fill_values
+
+
+@dataclass(frozen=True)
+class Rules:
+    """How a rollout plays."""
+
+    # From an env's index and how many episodes it has opened, to the next episode's id and seed.
+    name_episode: Callable[[int, int], tuple[str, int]]
+    seed: int
+    # The advantage step of a policy that learns, and None for any other.
+    estimator_for: Callable[[str], Estimator | None] = lambda policy: None
+    evaluation: bool = False
+    baseline: str | None = None
+    reseed: bool = True
+    whole_episodes: bool = False
+    max_episode_steps: float = math.inf
+    max_episodes: float = math.inf
+    keep_replays: str = "all"
+
+
+@dataclass(frozen=True)
+class Fault:
+    """An env or a whole worker that failed and was rebuilt."""
+
+    worker_index: int
+    env_index: int | None
+    error: str
+    broken_episodes: int
+
+
+@dataclass
+class Sample:
+    """What one call to `Rollout.sample` produced. Batches are those of policies that learn."""
+
+    batches: dict[str, Batch] = field(default_factory=dict)
+    records: list[EpisodeRecord] = field(default_factory=list)
+    recordings: dict[str, Recording] = field(default_factory=dict)
+    faults: list[Fault] = field(default_factory=list)
+    env_steps: int = 0
+    agent_steps: int = 0
+
+
+class Rollout:
+    """Plays a pool's envs. An episode opens only when it is about to be stepped, and lives on across cuts."""
+
+    def __init__(
+        self, pool: Pool, casting: Casting, hooks: EnvHooks, metrics: MetricPool, rules: Rules, opened: int = 0
+    ) -> None:
+        self.pool, self.lanes = pool, [Lane(i, order.context.env_index, opened) for i, order in enumerate(pool.orders)]
+        self.linker = Linker(casting, rules.estimator_for, metrics, rules.seed, hooks.keep_history)
+        self.finished = 0
+        self._casting, self._hooks, self._metrics, self._rules = casting, hooks, metrics, rules
+        self._ledger = Ledger(metrics, rules.keep_replays)
+        self._sample, self._iteration, self._restarts_left = Sample(), 0, 0
+        for lane in self.lanes:
+            self._announce(lane)
+
+    def sample(self, iteration: int, steps: Sequence[int], restarts_left: int = 0) -> Sample:
+        """Take `steps[i]` env steps in env i, or their sum among all if the pool does not pace each env apart."""
+        self._sample, self._iteration, self._restarts_left = Sample(), iteration, restarts_left
+        shared = Budget(sum(steps))
+        for index, lane in enumerate(self.lanes):
+            lane.budget, lane.steps = Budget(steps[index]) if self.pool.pacing == "each" else shared, 0
+        ready = self.lanes
+        try:
+            while True:
+                self._dispatch(ready)
+                if not self.pool.busy:
+                    return self._cut()
+                ready = self._collect()
+        except BadRow as bad:
+            lane = next(lane for lane in self.lanes if lane.episode is bad.slot.episode)
+            self._blame(bad.error, lane, "In the answer", bad.slot.agent)
+
+    def _dispatch(self, ready: list[Lane]) -> None:
+        """Give each env that has answered its next request, if the batch has room for it."""
+        pool, whole, acting = self.pool, self._rules.whole_episodes, []
+        together = pool.pacing == "lockstep" and (pool.busy or self.lanes[0].budget.left > 0)
+        for lane in ready:
+            budget = lane.budget
+            if lane.episode is None:
+                if (budget.left > 0 or together) and self.finished < self._rules.max_episodes:
+                    self._open(lane)
+            elif budget.left > 0 or together or whole:
+                budget.left -= 1
+                lane.episode._actions = {}
+                acting.append(lane)
+                for slot in lane.due:
+                    slot.block.due.append(slot)
+        for block in self.linker.blocks.values():
+            if block.due:
+                self._sample.agent_steps += len(block.due)
+                block.act()
+        if self._hooks.keep_history:
+            self._remember_actions(acting)
+        for lane in acting:
+            lane.due = []
+            pool.send(lane.index, lane.episode._actions)
+
+    @staticmethod
+    def _remember_actions(lanes: list[Lane]) -> None:
+        for lane in lanes:
+            for slot in lane.due:
+                past: Any = slot.past
+                if type(slot.action) is not int:
+                    slot.action = snapshot(slot.action)
+                past[1].append(slot.action)
+                past[2].append(slot.pending)
+
+    def _open(self, lane: Lane) -> None:
+        rules, pool = self._rules, self.pool
+        id, number = rules.name_episode(lane.env_index, lane.opened)
+        seed = number if rules.reseed or not lane.was_seeded else None
+        worker_index = pool.orders[lane.index].context.worker_index
+        episode = lane.episode = Episode(
+            id,
+            seed if pool.seeds_episodes else None,
+            lane.env_index,
+            worker_index,
+            self._iteration,
+            rules.evaluation,
+            self._casting.choose,
+            pool.adapters[lane.index],
+        )
+        episode.baseline = rules.baseline
+        lane.opened += 1
+        lane.started, lane.was_seeded = False, True
+        self._fire(self._hooks.created, lane, "on_episode_created")
+        pool.reset(lane.index, seed)
+
+    def _collect(self) -> list[Lane]:
+        """Link every answer that is ready, check the new rows together, and then run the hooks."""
+        lanes, link, limit = self.lanes, self.linker.link, self._rules.max_episode_steps
+        answered, failed = [], []
+        for index, step in self.pool.recv():
+            lane = lanes[index]
+            if type(step) is not tuple:
+                failed.append((lane, step))
+                continue
+            episode = lane.episode
+            if lane.started:
+                episode.length += 1
+                lane.steps += 1
+                if episode.length >= limit and not step[1]:
+                    step = step[0], TRUNCATED, step[2]
+            try:
+                link(lane, step)
+            except Exception as error:
+                self._blame(error, lane, "In the answer", self.linker.agent)
+            episode._end = step[1]
+            answered.append(lane)
+        for block in self.linker.blocks.values():
+            block.check()
+        stepping = self._hooks.step
+        for lane in answered:
+            if stepping or lane.departed or not lane.started or lane.episode._end:
+                try:
+                    self._advance(lane)
+                except (ProcessDied, EnvTimeoutError) as error:
+                    # A remote env can fail inside a hook's call to it, which is no fault of the hook.
+                    failed.append((lane, error))
+        for lane, failure in failed:
+            answered += [each for each in self._recover(lane, failure) if each not in answered]
+        return answered
+
+    def _advance(self, lane: Lane) -> None:
+        episode = lane.episode
+        if episode._end:
+            for slot in episode._slots.values():
+                if not slot.end:
+                    self.linker.close(lane, slot, episode._end)
+        if lane.started:
+            try:
+                for hook in self._hooks.step:
+                    hook(episode, episode._adapter.env, self._metrics)
+            except Exception as error:
+                self._blame(error, lane, "Raised in on_episode_step")
+        elif episode._end:
+            self._blame(EnvError("The episode was over as soon as it was reset."), lane, "In the answer")
+        else:
+            lane.started = True
+            self._fire(self._hooks.start, lane, "on_episode_start")
+        if lane.departed:
+            if self._by_life(episode):
+                for slot in lane.departed:
+                    self._ledger.add_life(episode, slot, lane.steps)
+            lane.departed = []
+        if episode._end:
+            self._finish(lane)
+
+    @staticmethod
+    def _by_life(episode: Episode) -> bool:
+        return episode._adapter.reports_lives and not episode.evaluation
+
+    def _finish(self, lane: Lane) -> None:
+        episode = lane.episode
+        self._fire_trajectories(lane)
+        self._fire(self._hooks.end, lane, "on_episode_end")
+        self._ledger.add(episode, lane.steps, by_life=self._by_life(episode))
+        self.finished += 1
+        self._release(lane)
+
+    @staticmethod
+    def _release(lane: Lane) -> None:
+        # Blocks hold slots until the cut. Without this they would hold the episode and its data too.
+        for slot in lane.episode._lives:
+            slot.episode = None
+        lane.episode, lane.due, lane.departed = None, [], []
+
+    def _fire(self, hooks: Iterable[Hook], lane: Lane, event: str, *more: Any) -> None:
+        try:
+            for hook in hooks:
+                hook(lane.episode, lane.episode._adapter.env, self._metrics, *more)
+        except Exception as error:
+            self._blame(error, lane, f"Raised in {event}")
+
+    def _fire_trajectories(self, lane: Lane) -> None:
+        if not self._hooks.trajectory:
+            return
+        slots = [slot for slot in lane.episode._lives if len(slot.earned) > slot.held]
+        trajectories = [_trajectory(slot) for slot in slots]
+        by_agent = {trajectory.agent: trajectory for trajectory in trajectories}
+        for trajectory in trajectories:
+            trajectory._all = by_agent
+        for trajectory in trajectories:
+            self._fire(self._hooks.trajectory, lane, "on_trajectory", trajectory.agent, trajectory)
+        for slot, trajectory in zip(slots, trajectories, strict=True):
+            try:
+                trajectory._commit()
+            except ValueError as error:
+                self._blame(error, lane, "After on_trajectory", slot.agent)
+            batch = trajectory._batch
+            slot.earned[: len(batch)] = batch.reward.tolist()
+            slot.edits = batch.edited_advantage, batch.edited_target
+
+    def _announce(self, lane: Lane) -> None:
+        try:
+            for hook in self._hooks.env_created:
+                hook(self.pool.adapters[lane.index].env, self.pool.orders[lane.index].context, self._metrics)
+        except Exception as error:
+            error.add_note(f"Raised in on_env_created: {self._place(lane)}.")
+            raise
+
+    def _place(self, lane: Lane) -> str:
+        context = self.pool.orders[lane.index].context
+        return f"{f'worker {context.worker_index}, ' if context.worker_index else ''}env {lane.env_index}"
+
+    def _where(self, lane: Lane, step: int, agent: Any = None) -> str:
+        episode = lane.episode
+        seed = "" if episode.seed is None else f" (seed {episode.seed})"
+        who = f", agent {agent!r}" if agent is not None and episode._adapter.multi_agent else ""
+        return f"{self._place(lane)}, episode {episode.id}{seed}, step {step}{'' if step else ' (the reset)'}{who}"
+
+    def _blame(self, error: Exception, lane: Lane, what: str, agent: Any = None, step: int | None = None) -> NoReturn:
+        """Raise an error as itself, with the env, episode and step named."""
+        place = f"{what}: {self._where(lane, lane.episode.length if step is None else step, agent)}."
+        if type(error) is EnvError:
+            error.args = (f"{error} {place}",)
+        else:
+            error.add_note(place)
+        raise error
+
+    def _recover(self, lane: Lane, error: Any) -> list[Lane]:
+        """Rebuild a failed env if the run may, and return the lanes that start anew."""
+        if self._restarts_left <= 0 or isinstance(error, EnvError | ConfigError):
+            if lane.episode is None:
+                raise error
+            self._blame(error, lane, "Raised by the env", step=lane.episode.length + lane.started)
+        while True:
+            self._restarts_left -= 1
+            text, worker_index = f"{type(error).__name__}: {error}", self.pool.orders[lane.index].context.worker_index
+            try:
+                rebuilt = [self.lanes[index] for index in self.pool.rebuild(lane.index)]
+                break
+            except Exception as again:
+                if self._restarts_left <= 0:
+                    raise again from error
+                self._sample.faults.append(Fault(worker_index, lane.env_index, text, 0))
+                error = again
+        broken = [each for each in rebuilt if each.episode is not None]
+        self._sample.faults.append(Fault(worker_index, lane.env_index, text, len(broken)))
+        for each in broken:
+            self._abandon(each)
+        for each in rebuilt:
+            each.was_seeded = False
+            self._announce(each)
+        return rebuilt
+
+    def _abandon(self, lane: Lane) -> None:
+        """Drop a broken episode. Its finished transitions train, and bootstrap: a failed env is not an ending."""
+        lane.budget.left += lane.started
+        self._sample.agent_steps -= len(lane.episode._actions)
+        for slot in lane.episode._lives:
+            slot.end = slot.end or TRUNCATED
+        self._release(lane)
+
+    def _cut(self) -> Sample:
+        sample, running = self._sample, [lane for lane in self.lanes if lane.episode is not None]
+        for lane in running:
+            for slot in lane.episode._lives if lane.pays_late else ():
+                slot.held = int(bool(slot.end and slot.earned))
+            self._fire_trajectories(lane)
+        sample.env_steps = sum(lane.steps for lane in self.lanes)
+        sample.records, sample.recordings = self._ledger.close_batch(lane.episode for lane in running)
+        views = {}
+        for name, block in self.linker.blocks.items():
+            batch = block.cut()
+            for slot in block.slots:
+                slot.held = 0
+            if batch is not None:
+                views[name] = Transitions(batch, block.policy, block.estimator)
+            if batch is not None and block.estimator and isinstance(block.policy, NetworkPolicy):
+                fill_values(batch, block.policy)
+                sample.batches[name] = batch
+        for lane in running:
+            lane.episode.iteration = self._iteration + (not self._rules.evaluation)
+            if self._by_life(lane.episode):
+                lane.episode._forget_departed()
+        if not self._rules.evaluation:
+            self._end_sample(WorkerBatch(sample.env_steps, views))
+        return sample
+
+    def _end_sample(self, batch: WorkerBatch) -> None:
+        for hook in self._hooks.sample_end:
+            hook(batch, self._metrics)
+        for view in batch.policies.values():
+            view._commit()
+
+
+def _trajectory(slot: Slot) -> Trajectory:
+    assert slot.policy is not None
+    trajectory = Trajectory(slot.block.extract(slot), slot.block.policy, slot.block.estimator)
+    trajectory.agent, trajectory.policy, trajectory.start = slot.agent, slot.policy, slot.steps
+    trajectory.infos = slot.past[3][slot.steps : slot.steps + len(trajectory) + 1] if slot.past else None
+    return trajectory

@@ -1,0 +1,95 @@
+"""Python values and exceptions between a run's own processes."""
+
+import pickle
+import socket
+import struct
+import traceback
+from dataclasses import dataclass
+from typing import Any
+
+import cloudpickle
+import numpy as np
+
+# Smaller arrays ride inside the pickle, where they cost no system call of their own.
+_LARGE = 1 << 16
+
+
+def send(connection: socket.socket, value: Any) -> None:
+    """Write one value. Large arrays go from their own memory straight to the socket."""
+    large: list[memoryview] = []
+
+    def keep_inline(buffer: pickle.PickleBuffer) -> bool:
+        if buffer.raw().nbytes < _LARGE:
+            return True
+        large.append(buffer.raw())
+        return False
+
+    body = cloudpickle.dumps(value, protocol=5, buffer_callback=keep_inline)
+    sizes = [each.nbytes for each in large]
+    connection.sendall(struct.pack(f"<{2 + len(sizes)}Q", len(body), len(sizes), *sizes) + body)
+    for each in large:
+        connection.sendall(each)
+
+
+def receive(connection: socket.socket) -> Any:
+    """Read one value, or raise EOFError. Large arrays are read into the memory that they keep."""
+    size, count = struct.unpack("<2Q", _read(connection, 16))
+    rest = _read(connection, 8 * count + size)
+    buffers = [_read(connection, each) for each in struct.unpack_from(f"<{count}Q", rest)]
+    return pickle.loads(rest[8 * count :], buffers=buffers)
+
+
+def _read(connection: socket.socket, size: int) -> memoryview:
+    view, done = np.empty(size, np.uint8).data, 0
+    while done < size:
+        got = connection.recv_into(view[done:])
+        if not got:
+            raise EOFError
+        done += got
+    return view
+
+
+class RemoteTraceback(Exception):
+    """Shows, as an exception's cause, where it was raised in another process."""
+
+
+@dataclass(frozen=True)
+class PackedError:
+    """An exception on its way to another process, where it is raised again as itself."""
+
+    attempts: list[bytes]
+    summary: str
+    notes: list[str]
+    trace: str
+
+    @classmethod
+    def of(cls, error: BaseException) -> "PackedError":
+        """Pack the exception in several ways, since many exception classes cannot be unpickled as they are."""
+        attempts = []
+        kind = type(error)
+        for form in (error, (kind, error.args, vars(error)), (kind, (str(error),), {})):
+            try:
+                attempts.append(cloudpickle.dumps(form))
+            except Exception:
+                continue
+        trace = "".join(traceback.format_exception(error))
+        return cls(attempts, f"{kind.__name__}: {error}", list(getattr(error, "__notes__", [])), trace)
+
+    def unpack(self) -> BaseException:
+        """Return the exception, with its notes, and its traceback as its cause."""
+        error = next(filter(None, map(self._rebuild, self.attempts)), None) or RuntimeError(self.summary)
+        error.__notes__ = list(self.notes)
+        error.__cause__ = RemoteTraceback(f"in another process:\n\n{self.trace}")
+        return error
+
+    def _rebuild(self, attempt: bytes) -> BaseException | None:
+        try:
+            error = pickle.loads(attempt)
+            if isinstance(error, tuple):
+                kind, arguments, attributes = error
+                error = kind.__new__(kind)
+                error.args = arguments
+                vars(error).update(attributes)
+            return error if f"{type(error).__name__}: {error}" == self.summary else None
+        except Exception:
+            return None

@@ -1,0 +1,1 @@
+"""Workers: copies of the whole loop, in this process, in local processes or on Ray."""

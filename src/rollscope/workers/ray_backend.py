@@ -1,0 +1,151 @@
+"""Workers as Ray actors, on a cluster that the user has named or initialised."""
+
+import contextlib
+import os
+import pickle
+import time
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import cloudpickle
+
+from rollscope import processes
+from rollscope.config import RolloutConfig
+from rollscope.envs.timeouts import CallBoard
+from rollscope.errors import ConfigError, RollscopeWarning, import_extra
+from rollscope.transport import PackedError
+from rollscope.workers.backends import unsendable
+from rollscope.workers.worker import Reply, Setup, Worker
+
+ray: Any = import_extra("ray", "ray", "rollout.backend = 'ray'")
+_PLACEMENT_PATIENCE_SECONDS = 30.0
+
+
+class RollscopeWorker:
+    """The actor. Calls come as bytes and errors go as values, so both read as they do with local workers."""
+
+    def __init__(self, setup: bytes, variables: dict[str, str], timed: bool) -> None:
+        from threadpoolctl import threadpool_limits
+
+        os.environ.update(variables)
+        threadpool_limits(int(variables["OMP_NUM_THREADS"]))
+        self._setup, self._board = setup, CallBoard.create() if timed else None
+        self._worker: Worker | None = None
+
+    def place(self) -> tuple[str, str | None]:
+        return ray.get_runtime_context().get_node_id(), self._board
+
+    def call(self, call: bytes) -> Reply | PackedError:
+        try:
+            if self._worker is None:
+                processes.run_setup()
+                self._worker = Worker(pickle.loads(self._setup), self._board)
+            return self._worker.call(*pickle.loads(call))
+        except Exception as error:
+            if isinstance(error, ModuleNotFoundError):
+                error.add_note("Each Ray node needs your code: install it there, or pass Ray a runtime_env.")
+            return PackedError.of(error)
+
+    def close(self) -> None:
+        if self._worker:
+            self._worker.close()
+        if self._board:
+            os.unlink(self._board)
+
+
+@dataclass(eq=False)
+class _Handle:
+    name: str
+    actor: Any
+    place: Any
+    launched: float
+    answer: Any = None
+    submitted: float = 0.0
+
+
+def _dumps(value: Any) -> bytes:
+    try:
+        return cloudpickle.dumps(value)
+    except (TypeError, AttributeError, pickle.PicklingError) as error:
+        raise unsendable(error) from error
+
+
+class Ray:
+    """Ray restarts nothing itself here, since a rebuilt worker needs current weights and callback state."""
+
+    def __init__(self, config: RolloutConfig) -> None:
+        if not ray.is_initialized():
+            address = config.ray_address or os.environ.get("RAY_ADDRESS")
+            if not address:
+                raise ConfigError(
+                    "rollout.backend is 'ray', but there is no cluster to join, and rollscope never starts one. "
+                    "Call ray.init() first, or set rollout.ray_address ('auto' finds a cluster on this machine)."
+                )
+            ray.init(address=address)
+        self._config, self._warned = config, False
+        self._resources = {"CPU": 1.0} | config.resources
+
+    def launch(self, setup: Setup) -> _Handle:
+        custom = dict(self._resources)
+        options = {
+            "num_cpus": custom.pop("CPU"),
+            "num_gpus": custom.pop("GPU", 0),
+            "memory": custom.pop("memory", None),
+        }
+        variables = dict.fromkeys(processes.THREAD_VARIABLES, str(max(int(self._resources["CPU"]), 1)))
+        variables[processes.SETUP_VARIABLE] = os.environ.get(processes.SETUP_VARIABLE, "")
+        kind = ray.remote(RollscopeWorker).options(**options, resources=custom, scheduling_strategy="SPREAD")
+        actor = kind.remote(_dumps(setup), variables, self._config.timeout_s is not None)
+        return _Handle(f"Worker {setup.worker_index}", actor, actor.place.remote(), time.monotonic())
+
+    def submit(self, handle: _Handle, *call: Any) -> None:
+        handle.answer, handle.submitted = handle.actor.call.remote(_dumps(call)), time.monotonic()
+
+    def ready(self, handles: Sequence[_Handle], seconds: float) -> list[_Handle]:
+        done, _ = ray.wait([handle.answer for handle in handles], timeout=seconds)
+        for handle in () if done or self._warned else handles:
+            if time.monotonic() - handle.launched > _PLACEMENT_PATIENCE_SECONDS and not self._placed(handle):
+                self._warned = True
+                warnings.warn(
+                    f"{handle.name} is waiting for Ray to find it {self._resources}; the cluster has "
+                    f"{ray.available_resources()} free. Add nodes, or lower rollout.workers or rollout.resources.",
+                    RollscopeWarning,
+                    stacklevel=1,
+                )
+        return [handle for handle in handles if handle.answer in done]
+
+    @staticmethod
+    def _placed(handle: _Handle) -> bool:
+        return bool(ray.wait([handle.place], timeout=0)[0])
+
+    def result(self, handle: _Handle) -> Reply:
+        reference, handle.answer = handle.answer, None
+        try:
+            answer = ray.get(reference)
+        except (ray.exceptions.RayActorError, ray.exceptions.ObjectLostError) as error:
+            raise processes.ProcessDied(f"{handle.name} died. Ray says: {error}") from None
+        if isinstance(answer, PackedError):
+            raise answer.unpack()
+        return answer
+
+    def overdue(self, handle: _Handle, seconds: float) -> str | None:
+        if time.monotonic() - handle.submitted < seconds or not self._placed(handle):
+            return None
+        # The board is on the worker's node, so a task there reads it.
+        with contextlib.suppress(ray.exceptions.RayError):
+            node, board = ray.get(handle.place)
+            there = ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(node, soft=False)
+            read = ray.remote(CallBoard.overdue).options(num_cpus=0, scheduling_strategy=there)
+            return ray.get(read.remote(board, seconds), timeout=10)
+        return None
+
+    def close(self, handles: Sequence[_Handle], *, kill: bool = False) -> None:
+        # Any call after ray.shutdown() would start a new cluster.
+        if not ray.is_initialized():
+            return
+        closing = [handle.actor.close.remote() for handle in handles if not kill and self._placed(handle)]
+        ray.wait(closing, num_returns=len(closing), timeout=processes.CLOSE_SECONDS) if closing else None
+        for handle in handles:
+            ray.kill(handle.actor)

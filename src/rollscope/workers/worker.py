@@ -1,0 +1,202 @@
+"""The worker: one class, wherever it runs."""
+
+import functools
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from rollscope import seeds
+from rollscope.callbacks import Callback, EnvHooks
+from rollscope.config import Config, EvaluationConfig
+from rollscope.envs.adapter import Context
+from rollscope.envs.factory import EnvFactory
+from rollscope.envs.opening import open_pool
+from rollscope.envs.pool import EnvOrder, Pool
+from rollscope.envs.timeouts import Guard
+from rollscope.info_keys import InfoKeys
+from rollscope.learners import build_estimator
+from rollscope.metrics import MetricPool
+from rollscope.playing import Stage
+from rollscope.policies import Snapshot
+from rollscope.recording.camera import Camera
+from rollscope.recording.metrics import Metrics
+from rollscope.rollout.casting import Roster
+from rollscope.rollout.loop import Rollout, Rules, Sample
+from rollscope.spaces import Spaces
+from rollscope.trajectory import Estimator
+from rollscope.workers.matches import Baseline, Match, MatchResult, Pairing, Referee, find_pairing
+from rollscope.workers.mirror import Copies, Key, Updates
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What a worker is built from. It gets the user's own callbacks in the trainer's process, and classes elsewhere."""
+
+    config: Config
+    worker_index: int
+    env_indices: Sequence[int]
+    callbacks: Sequence[Callback] = ()
+    callback_classes: Sequence[type[Callback]] | None = None
+    # The envs that may be asked for a video.
+    filmed_envs: frozenset[int] = frozenset()
+    # Episodes are numbered from `first_episode`, and each env starts as if it had opened `opened` of them.
+    first_episode: int = 0
+    opened: int = 0
+    restarts: int = 0
+
+
+@dataclass(frozen=True)
+class Sync:
+    """What goes down before every call."""
+
+    snapshots: Mapping[str, Snapshot] = field(default_factory=dict)
+    callback_updates: Updates = field(default_factory=dict)
+    restarts_left: int = 0
+
+
+@dataclass
+class Reply:
+    """What comes up after every call."""
+
+    value: Any
+    # The spaces of policies that this worker has built and the trainer has not sent.
+    new_policies: dict[str, Spaces]
+    masks_in_info: set[str]
+    changed_attributes: set[Key]
+    # The most episodes that any of its envs has opened, and a number above all that they have used.
+    opened: int
+    next_episode: int
+    envs: int
+
+
+def share_of_steps(config: Config, iteration: int, env_index: int) -> int:
+    """Return one env's steps in an iteration. A remainder goes to the envs in turn."""
+    each, extra = divmod(config.rollout.batch_steps, config.rollout.envs)
+    return each + ((env_index - (iteration - 1) * extra) % config.rollout.envs < extra)
+
+
+class Worker:
+    """Owns some training envs, and plays evaluation episodes in fresh ones."""
+
+    def __init__(self, setup: Setup, board: str | None = None) -> None:
+        self.setup, config = setup, setup.config
+        self._copies = None if setup.callback_classes is None else Copies(setup.callback_classes)
+        self.callbacks = self._copies.callbacks if self._copies else list(setup.callbacks)
+        self._built_in = [InfoKeys(config.metrics.info_keys)] if config.metrics.info_keys else []
+        self.roster = Roster(config, "cpu" if self._copies else config.device)
+        self.metrics = Metrics(config.video)
+        self._guard = Guard(config.rollout.timeout_s, board)
+        self._camera = Camera(config.video, deliver=True)
+        self.pool: Pool | None = None
+        self._rollout: Rollout | None = None
+        self._sent: set[str] = set()
+        self._restarts_left, self._stride = 0, config.rollout.envs
+        self._seed_offset = seeds.derive(config.seed, "episodes")
+
+    def call(self, sync: Sync, method: str, *args: Any) -> Reply:
+        """Catch up with the trainer, and run one of the methods below."""
+        self.roster.load(sync.snapshots)
+        self._sent.update(sync.snapshots)
+        self._restarts_left = sync.restarts_left
+        if self._copies:
+            self._copies.apply(sync.callback_updates)
+        value = getattr(self, method)(*args)
+        lanes, blocks = (self._rollout.lanes, self._rollout.linker.blocks) if self._rollout else ([], {})
+        opened = max((lane.opened for lane in lanes), default=0)
+        unsent = {name: each for name, each in self.roster.policies.items() if name not in self._sent}
+        return Reply(
+            value,
+            {name: policy.spaces for name, policy in unsent.items() if self.roster.learns(name)},
+            {name for name, block in blocks.items() if block.masks_come_in_info},
+            self._copies.changed() if self._copies else set(),
+            opened,
+            self.setup.first_episode + opened * self._stride,
+            len(lanes),
+        )
+
+    def start(self) -> None:
+        """Make the training envs."""
+        setup, config = self.setup, self.setup.config
+        if not setup.env_indices:
+            return
+        seeds.seed_globals(seeds.derive(config.seed, "globals", setup.worker_index, setup.first_episode, setup.opened))
+        orders = [
+            EnvOrder(
+                Context(setup.worker_index, index, False, setup.restarts, self._name_episode(index, setup.opened)[1]),
+                render=index in setup.filmed_envs,
+            )
+            for index in setup.env_indices
+        ]
+        factory = EnvFactory(config.env, config.env_config, config.agent_groups)
+        pool = self.pool = open_pool(factory, self._guard, orders, remote=config.rollout.remote_envs)
+        if pool.pacing == "lockstep":
+            self._stride = len(pool.orders) * max(config.rollout.workers, 1)
+        filming = [self._camera] if setup.filmed_envs.intersection(setup.env_indices) else []
+        hooks = EnvHooks([*self._built_in, *self.callbacks, *filming])
+        self._rollout = Rollout(pool, self.roster, hooks, self.metrics, self._rules(), setup.opened)
+        self.roster.declare(pool.adapters[0])
+
+    def _rules(self) -> Rules:
+        config = self.setup.config
+        return Rules(
+            name_episode=self._name_episode,
+            seed=seeds.derive(config.seed, self.setup.first_episode),
+            estimator_for=self._estimator_for,
+            reseed=config.rollout.reseed,
+            whole_episodes=config.rollout.whole_episodes,
+            max_episode_steps=config.rollout.max_episode_steps or math.inf,
+            keep_replays=config.replay.keep,
+        )
+
+    def _name_episode(self, env_index: int, opened: int) -> tuple[str, int]:
+        number = self.setup.first_episode + opened * self._stride + env_index
+        return f"train-{number}", seeds.training_seed(self._seed_offset, number)
+
+    def renumber(self, first_episode: int) -> None:
+        """Number new episodes from here on."""
+        self.setup = replace(self.setup, first_episode=first_episode)
+
+    def _estimator_for(self, policy: str) -> Estimator | None:
+        return build_estimator(self.setup.config, policy) if self.roster.learns(policy) else None
+
+    def sample(self, iteration: int, videos: Mapping[int, int]) -> tuple[Sample, MetricPool]:
+        """Sample this worker's share of a batch. `videos` says how many new episodes to film, by env."""
+        assert self._rollout is not None
+        lanes, config = self._rollout.lanes, self.setup.config
+        for index, lane in zip(self.setup.env_indices, lanes, strict=False):
+            if index in videos:
+                self._camera.wanted[lane.env_index] = videos[index]
+        steps = [share_of_steps(config, iteration, index) for index in self.setup.env_indices]
+        return self._rollout.sample(iteration, steps, self._restarts_left), self.metrics._drain()
+
+    def _stage(self, settings: EvaluationConfig) -> Stage:
+        config = self.setup.config
+        factory = EnvFactory(config.env, config.env_config | settings.env_config, config.agent_groups)
+        return Stage(config, factory, self._guard, [*self._built_in, *self.callbacks], self._restarts_left)
+
+    def probe(self, settings: EvaluationConfig, env_index: int, try_seed: bool = True) -> Pairing:
+        """Find out how evaluation episodes can be paired."""
+        context = Context(self.setup.worker_index, env_index, evaluation=True, seed=settings.seed)
+        return find_pairing(self._stage(settings), context, try_seed)
+
+    def play(
+        self, matches: Sequence[Match], settings: EvaluationConfig, baselines: Mapping[str, Baseline], pairing: Pairing
+    ) -> list[MatchResult]:
+        """Play evaluation matches."""
+        referee = Referee(self._stage(settings), self.roster, settings, baselines, self.setup.worker_index)
+        return list(map(functools.partial(referee.play, pairing=pairing), matches))
+
+    def for_each_env(self, function: Callable[[Any], Any]) -> list[Any]:
+        """Call a function on each training env."""
+        return [adapter.apply(function) for adapter in self.pool.adapters] if self.pool else []
+
+    def apply(self, function: Callable[["Worker"], Any]) -> Any:
+        """Call a function on this worker."""
+        return function(self)
+
+    def close(self) -> None:
+        """Close the envs."""
+        self._camera.close()
+        if self.pool:
+            self.pool.close()
