@@ -18,6 +18,7 @@ if TYPE_CHECKING:
         ReplayConfig,
         RolloutConfig,
         Scripted,
+        StepLogConfig,
         StopConfig,
         VideoConfig,
     )
@@ -37,13 +38,14 @@ if TYPE_CHECKING:
     from rollscope.replaying import replay
     from rollscope.results import Result
     from rollscope.trainer import Trainer
+    from rollscope.unity import Unity
 
 # Each name is imported on first use, so that `rollscope --help` and `load_policy` load only what they need.
 _EXPORTS = {
     "actor": "load_policy",
     "callbacks": "Callback",
     "config": "Config Learned Scripted Frozen RolloutConfig ModelConfig PPOConfig StopConfig MetricsConfig "
-    "EvaluationConfig VideoConfig ReplayConfig CheckpointConfig",
+    "EvaluationConfig VideoConfig ReplayConfig StepLogConfig CheckpointConfig",
     "episode": "Episode",
     "errors": "RollscopeError ConfigError EnvError EnvTimeoutError WorkerError CheckpointError DivergedError "
     "RollscopeWarning",
@@ -52,6 +54,7 @@ _EXPORTS = {
     "replaying": "replay",
     "results": "Result",
     "trainer": "Trainer",
+    "unity": "Unity",
 }
 _MODULES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
 

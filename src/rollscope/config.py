@@ -316,6 +316,15 @@ class ReplayConfig(Section):
     """extremes (each iteration's best and worst, and all evaluation episodes), all or none."""
 
 
+class StepLogConfig(Section):
+    """Every step of some episodes, as JSON lines."""
+
+    every: Count = 0
+    """Log every Nth episode. 0 logs none."""
+    outputs: bool = False
+    """Add the network's outputs to each row."""
+
+
 class CheckpointConfig(Section):
     """Saving."""
 
@@ -412,6 +421,7 @@ class Config(Section):
     evaluation: EvaluationConfig = Field(default_factory=EvaluationConfig)
     video: VideoConfig = Field(default_factory=VideoConfig)
     replay: ReplayConfig = Field(default_factory=ReplayConfig)
+    step_log: StepLogConfig = Field(default_factory=StepLogConfig)
     checkpoint: CheckpointConfig = Field(default_factory=CheckpointConfig)
 
     @model_validator(mode="after")

@@ -16,7 +16,10 @@ COMMANDS = {
     "resume": "Go on from a run's latest checkpoint.",
     "evaluate": "Score a policy, alone or paired with baselines.",
     "replay": "Render a past episode to a video.",
+    "report": "Write one offline HTML page about one or more runs.",
+    "export": "Write a run's metrics or episodes as CSV.",
     "check": "Say what is wrong with an env before training on it.",
+    "rllib": "Run an RLlib program, unchanged, on this engine.",
 }
 
 

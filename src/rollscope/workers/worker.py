@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from rollscope import seeds
+from rollscope import built_ins, seeds
 from rollscope.callbacks import Callback, EnvHooks
 from rollscope.config import Config, EvaluationConfig
 from rollscope.envs.adapter import Context
@@ -14,7 +14,6 @@ from rollscope.envs.factory import EnvFactory
 from rollscope.envs.opening import open_pool
 from rollscope.envs.pool import EnvOrder, Pool
 from rollscope.envs.timeouts import Guard
-from rollscope.info_keys import InfoKeys
 from rollscope.learners import build_estimator
 from rollscope.metrics import MetricPool
 from rollscope.playing import Stage
@@ -83,7 +82,7 @@ class Worker:
         self.setup, config = setup, setup.config
         self._copies = None if setup.callback_classes is None else Copies(setup.callback_classes)
         self.callbacks = self._copies.callbacks if self._copies else list(setup.callbacks)
-        self._built_in = [InfoKeys(config.metrics.info_keys)] if config.metrics.info_keys else []
+        self._all_callbacks = [*built_ins.before_users(config), *self.callbacks, *built_ins.after_users(config)]
         self.roster = Roster(config, "cpu" if self._copies else config.device)
         self.metrics = Metrics(config.video)
         self._guard = Guard(config.rollout.timeout_s, board)
@@ -133,7 +132,7 @@ class Worker:
         if pool.pacing == "lockstep":
             self._stride = len(pool.orders) * max(config.rollout.workers, 1)
         filming = [self._camera] if setup.filmed_envs.intersection(setup.env_indices) else []
-        hooks = EnvHooks([*self._built_in, *self.callbacks, *filming])
+        hooks = EnvHooks([*self._all_callbacks, *filming])
         self._rollout = Rollout(pool, self.roster, hooks, self.metrics, self._rules(), setup.opened)
         self.roster.declare(pool.adapters[0])
 
@@ -173,7 +172,7 @@ class Worker:
     def _stage(self, settings: EvaluationConfig) -> Stage:
         config = self.setup.config
         factory = EnvFactory(config.env, config.env_config | settings.env_config, config.agent_groups)
-        return Stage(config, factory, self._guard, [*self._built_in, *self.callbacks], self._restarts_left)
+        return Stage(config, factory, self._guard, self._all_callbacks, self._restarts_left)
 
     def probe(self, settings: EvaluationConfig, env_index: int, try_seed: bool = True) -> Pairing:
         """Find out how evaluation episodes can be paired."""

@@ -1,0 +1,15 @@
+"""The callbacks that settings switch on. Each worker makes its own."""
+
+from rollscope.callbacks import Callback
+from rollscope.config import Config
+from rollscope.info_keys import InfoKeys
+
+
+def before_users(config: Config) -> list[Callback]:
+    """Return those that run before the user's callbacks."""
+    return [InfoKeys(config.metrics.info_keys)] if config.metrics.info_keys else []
+
+
+def after_users(config: Config) -> list[Callback]:
+    """Return those that run after them, and so see their edits."""
+    return []

@@ -1,0 +1,33 @@
+import os
+import tempfile
+from pathlib import Path
+
+# Before anything imports NumPy or torch: tests run side by side, and threads would only fight.
+for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
+    os.environ[name] = "1"
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    """Keep Ray and W&B on this machine, in the tests and in every process that they start.
+
+    Without these settings a new Ray node reports usage and binds to an outside address, and without the file in
+    its home folder it asks the cloud metadata services where it is.
+    """
+    home = tempfile.TemporaryDirectory(prefix="rollscope-home-")
+    config.add_cleanup(home.cleanup)
+    Path(home.name, "ray_bootstrap_config.yaml").write_text("{}")
+    os.environ.update(HOME=home.name, RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0")
+    os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false")
+    os.environ.pop("RAY_ADDRESS", None)
+    os.environ.pop("DISPLAY", None)
+
+
+@pytest.fixture(autouse=True)
+def in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
