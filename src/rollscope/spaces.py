@@ -258,13 +258,10 @@ class ActionCodec:
         return nest(self.space, (self._decode_field(field, sent) for field in self.fields))
 
     def split(self, sent: np.ndarray) -> list[Any]:
-        """Return one action for `env.step` from each row."""
+        """Return one action for `env.step` from each row, in the space's own types, as its `sample` gives them."""
         if self._plain:
-            return sent[:, 0].astype(np.int64).tolist()
-        columns = []
-        for field in self.fields:
-            values = self._decode_field(field, sent)
-            columns.append(values.tolist() if isinstance(field.space, gym.Discrete) else list(values))
+            return list(sent[:, 0].astype(self.space.dtype, copy=False))
+        columns = [list(self._decode_field(field, sent)) for field in self.fields]
         if not self.fields[0].path:
             return columns[0]
         return [nest(self.space, iter(row)) for row in zip(*columns, strict=True)]

@@ -17,6 +17,8 @@ from rollscope.networks.base import Arrays, Outputs, Sequences
 from rollscope.spaces import VECTOR, Columns
 
 _BETA1, _BETA2 = 0.9, 0.999
+# One tower's weights and biases, layer by layer.
+_Path = list[tuple[np.ndarray, np.ndarray]]
 
 
 def _orthogonal(rng: np.random.Generator, shape: tuple[int, ...], gain: float) -> np.ndarray:
@@ -58,10 +60,7 @@ class MLP:
         self._constant = distribution.log_std_columns[: 0 if config.state_dependent_std else None]
         self._steps = 0
         self._buffers: dict[int, _Buffers] = {}
-        self._paths = [
-            [(matrix[:, :-1].T, matrix[:, -1]) for matrix in (*(layer[tower] for layer in self._hidden), head)]
-            for tower, head in ((0, self._policy_head), (-1, self._value_head))
-        ]
+        self._paths: list[_Path] = []
         self._initialise(np.random.default_rng(seed))
         self._policy_head[distribution.log_std_columns, -1] = config.log_std
 
@@ -77,18 +76,27 @@ class MLP:
         else:
             np.maximum(values, 0.0, out=values)
 
-    def _run(self, values: np.ndarray, path: list[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
-        for weight, bias in path[:-1]:
-            values = values @ weight
+    def _lay_out(self) -> None:
+        """Copy the weights into the contiguous, rows-first layout in which a few rows run fastest."""
+        for tower, head in ((0, self._policy_head), (-1, self._value_head)):
+            matrices = (*(layer[tower] for layer in self._hidden), head)
+            self._paths.append([(matrix[:, :-1].T.copy(), matrix[:, -1].copy()) for matrix in matrices])
+
+    def _run(self, values: np.ndarray, tower: int) -> np.ndarray:
+        if not self._paths:
+            self._lay_out()
+        *hidden, (head, head_bias) = self._paths[tower]
+        for weight, bias in hidden:
+            values = values.dot(weight)
             values += bias
             self._activate(values)
-        return values @ path[-1][0] + path[-1][1]
+        return values.dot(head) + head_bias
 
     def act(self, obs: Columns, state: np.ndarray | None) -> Outputs:
-        return Outputs(self._run(obs[VECTOR], self._paths[0]))
+        return Outputs(self._run(obs[VECTOR], 0))
 
     def predict(self, obs: Columns, state: np.ndarray | None) -> Outputs:
-        return Outputs(self._run(obs[VECTOR], self._paths[0]), self._run(obs[VECTOR], self._paths[1])[:, 0])
+        return Outputs(self._run(obs[VECTOR], 0), self._run(obs[VECTOR], 1)[:, 0])
 
     def forward(self, obs: Columns, sequences: Sequences | None) -> tuple[np.ndarray, np.ndarray]:
         rows = len(obs[VECTOR])
@@ -152,6 +160,7 @@ class MLP:
         np.divide(mean, scratch, out=scratch)
         scratch *= lr * correction / (1 - _BETA1**self._steps)
         self._flat -= scratch
+        self._paths = []
         return norm
 
     def _named(self, flat: np.ndarray) -> Arrays:
@@ -169,6 +178,7 @@ class MLP:
     def load_weights(self, weights: Mapping[str, np.ndarray]) -> None:
         for name, view in self._named(self._flat).items():
             view[...] = weights[name]
+        self._paths = []
 
     def optimizer_state(self) -> Arrays:
         return {"mean": self._mean.copy(), "square": self._square.copy(), "steps": np.array(self._steps)}

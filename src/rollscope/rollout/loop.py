@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
+import numpy as np
+
 from rollscope.batch import TRUNCATED, Batch
 from rollscope.callbacks import EnvHooks, Hook
 from rollscope.envs.pool import Pool
@@ -124,7 +126,7 @@ class Rollout:
         for lane in lanes:
             for slot in lane.due:
                 past: Any = slot.past
-                if type(slot.action) is not int:
+                if type(slot.action) is not np.int64:
                     slot.action = snapshot(slot.action)
                 past[1].append(slot.action)
                 past[2].append(slot.pending)
