@@ -11,6 +11,8 @@ from rollscope.spaces import Spaces
 SOLE_AGENT = "agent0"
 # The key under which an adapter declares spaces that hold for every agent, whatever its id.
 ANY_AGENT = "*"
+# A key in the infos of a life that only keeps a scene going while other lives are evaluated.
+UNSCORED = "unscored"
 
 # What happened to one agent: (agent, obs, reward, info, end). `obs` and `info` are None if it got none.
 # An agent that gets an observation and is RUNNING must act in the next step.

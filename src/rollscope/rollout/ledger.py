@@ -8,6 +8,7 @@ from typing import Any
 import cloudpickle
 
 from rollscope.batch import TERMINATED
+from rollscope.envs.adapter import UNSCORED
 from rollscope.episode import Episode, Slot
 from rollscope.metrics import MetricPool
 from rollscope.results import EpisodeRecord
@@ -26,6 +27,14 @@ def extremes(records: Iterable[EpisodeRecord]) -> list[EpisodeRecord]:
 def finishing_order(record: EpisodeRecord) -> tuple[int, int]:
     """A sort key for one iteration's records that does not depend on how envs are shared among workers."""
     return record._finished_at, record.env_index
+
+
+def _score_by_life(record: EpisodeRecord, lives: list[Slot]) -> None:
+    """Make an evaluated scene's return the mean of its scored lives, which compares with returns in training."""
+    scored = [slot for slot in lives if slot.policy and not slot.info.get(UNSCORED)]
+    record.total_reward = sum(slot.total for slot in scored) / max(len(scored), 1)
+    record.returns = {}
+    record.lives = [(str(slot.policy), slot.total) for slot in scored]
 
 
 class Ledger:
@@ -48,13 +57,17 @@ class Ledger:
         record.replayable = self._tapes(episode)
         if episode._adapter.multi_agent:
             record.returns = episode.returns
+        if episode._adapter.reports_lives:
+            _score_by_life(record, episode._lives)
         self._finished.append((record, episode._lives))
 
     def add_life(self, episode: Episode, slot: Slot, finished_at: int) -> None:
         """Take one agent's life as if it were an episode."""
         steps = slot.steps + len(slot.earned)
-        record = self._record(episode, f"{episode.id}-{slot.life:x}", [slot], steps, slot.end, finished_at)
-        self._finished.append((record, []))
+        # A life that began in the scene's last step never acted.
+        if steps:
+            record = self._record(episode, f"{episode.id}-{slot.life:x}", [slot], steps, slot.end, finished_at)
+            self._finished.append((record, []))
 
     @staticmethod
     def _record(episode: Episode, id: str, lives: list[Slot], length: int, end: int, at: int) -> EpisodeRecord:

@@ -1,0 +1,23 @@
+"""What can go wrong with a player. `rollout.max_restarts` covers a PlayerError, and none of the others."""
+
+from rollscope.errors import ConfigError, EnvError, RollscopeError
+
+
+class PlayerError(RollscopeError, RuntimeError):
+    """The player crashed, quit or went silent."""
+
+
+class PlayerStoppedError(PlayerError):
+    """The player said goodbye, as the Editor does when play mode ends."""
+
+
+class PlayerTimeoutError(PlayerError, TimeoutError):
+    """The player sent nothing for too long."""
+
+
+class PortBusyError(ConfigError):
+    """Another program listens on the port."""
+
+
+class ProtocolError(EnvError):
+    """The player sent something that cannot be read."""
