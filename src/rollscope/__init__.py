@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from rollscope.action_counts import ActionCounts
     from rollscope.actor import load_policy
     from rollscope.callbacks import Callback
     from rollscope.config import (
@@ -35,13 +36,18 @@ if TYPE_CHECKING:
     )
     from rollscope.evaluation.saved import evaluate
     from rollscope.loggers.base import Logger
+    from rollscope.loggers.wandb import WandB
+    from rollscope.memory_tracker import MemoryTracker
     from rollscope.replaying import replay
+    from rollscope.report.page import write_report
     from rollscope.results import Result
+    from rollscope.run_reader import load_run
     from rollscope.trainer import Trainer
     from rollscope.unity import Unity
 
 # Each name is imported on first use, so that `rollscope --help` and `load_policy` load only what they need.
 _EXPORTS = {
+    "action_counts": "ActionCounts",
     "actor": "load_policy",
     "callbacks": "Callback",
     "config": "Config Learned Scripted Frozen RolloutConfig ModelConfig PPOConfig StopConfig MetricsConfig "
@@ -51,8 +57,12 @@ _EXPORTS = {
     "RollscopeWarning",
     "evaluation.saved": "evaluate",
     "loggers.base": "Logger",
+    "loggers.wandb": "WandB",
+    "memory_tracker": "MemoryTracker",
     "replaying": "replay",
+    "report.page": "write_report",
     "results": "Result",
+    "run_reader": "load_run",
     "trainer": "Trainer",
     "unity": "Unity",
 }

@@ -3,6 +3,7 @@
 from rollscope.callbacks import Callback
 from rollscope.config import Config
 from rollscope.info_keys import InfoKeys
+from rollscope.step_log import StepLog
 
 
 def before_users(config: Config) -> list[Callback]:
@@ -12,4 +13,4 @@ def before_users(config: Config) -> list[Callback]:
 
 def after_users(config: Config) -> list[Callback]:
     """Return those that run after them, and so see their edits."""
-    return []
+    return [StepLog(config.step_log)] if config.step_log.every else []

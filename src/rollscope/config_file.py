@@ -9,7 +9,7 @@ from typing import Any
 import tomli_w
 
 from rollscope.config import Config, Section
-from rollscope.errors import ConfigError
+from rollscope.errors import ConfigError, listing, suggest
 from rollscope.plain_data import MAX_DEPTH, decode, encode
 from rollscope.references import Missing, parameters, reference_to, resolve
 
@@ -18,6 +18,11 @@ MAX_BYTES = 16 * 2**20
 ABOUT = "rollscope"
 _CODE_SETTINGS = {"env", "policy_for", "module", "function", "baseline_agents"}
 _DATA_SETTINGS = {"env_config", "module_config"}
+# Built-in callbacks and loggers by their short names, for flags and TOML.
+_SHORT_NAMES = {
+    "callbacks": {"memory": "rollscope:MemoryTracker", "actions": "rollscope:ActionCounts"},
+    "loggers": {"wandb": "rollscope:WandB"},
+}
 
 
 def read_toml(path: Path) -> dict[str, Any]:
@@ -135,14 +140,21 @@ def _encode_baseline(baseline: Any) -> Any:
 
 
 def _encode_plugin(plugin: Any) -> Any:
-    """Name a callback or logger. An instance can be made again only if its class takes no arguments."""
+    """Name a callback or logger. An instance can be made again if it takes no arguments, or has `init_arguments`."""
     if isinstance(plugin, Mapping):
         return {**encode(plugin), "class": _encode_code(plugin.get("class"))}
     if isinstance(plugin, str | type | Missing):
         return _encode_code(plugin)
-    if parameters(type(plugin)):
-        return encode(Missing(f"{type(plugin).__qualname__}(...)"))
-    return _encode_code(type(plugin))
+    # With workers, the object's class is a subclass of the user's that goes by the same name.
+    name = type(plugin).__module__, type(plugin).__qualname__
+    kind = [each for each in type(plugin).__mro__ if (each.__module__, each.__qualname__) == name][-1]
+    owner = next((each for each in kind.__mro__ if vars(each).keys() & {"__init__", "init_arguments"}), object)
+    # An inherited `init_arguments` says nothing about the arguments of a subclass's own `__init__`.
+    if "init_arguments" in vars(owner):
+        return _encode_plugin({"class": kind, **plugin.init_arguments()})
+    if parameters(kind):
+        return encode(Missing(f"{kind.__qualname__}(...)"))
+    return _encode_code(kind)
 
 
 def find_missing(value: Any, path: str = "") -> Iterator[str]:
@@ -160,14 +172,36 @@ def find_missing(value: Any, path: str = "") -> Iterator[str]:
 def make_plugin(spec: Any, base: type, setting: str) -> Any:
     """Return a callback or logger from an instance, a class, a string, or a table with `class` and its arguments."""
     arguments = dict(spec) if isinstance(spec, Mapping) else {"class": spec}
-    plugin = resolve(arguments.pop("class", None))
+    plugin = resolve(_full_name(arguments.pop("class", None), setting))
     if callable(plugin) and not isinstance(plugin, base):
         if not isinstance(plugin, type) and not isinstance(spec, str | Mapping):
             raise ConfigError(f"{setting} holds the function {plugin!r}. Make it a method of a rs.{base.__name__}.")
+        _check_arguments(plugin, arguments, setting)
         plugin = plugin(**arguments)
     if not isinstance(plugin, base):
         raise ConfigError(f"{setting} holds a {type(plugin).__name__}, which must subclass rs.{base.__name__}.")
     return plugin
+
+
+def _full_name(code: Any, setting: str) -> Any:
+    if not isinstance(code, str) or ":" in code:
+        return code
+    names = _SHORT_NAMES.get(setting, {})
+    if code.strip().lower() not in names:
+        raise ConfigError(
+            f"{setting} holds {code!r}, which does not name code. "
+            f"Write module:name or file.py:name, or one of the built-in {setting}: {listing(names)}."
+        )
+    return names[code.strip().lower()]
+
+
+def _check_arguments(code: Any, arguments: Mapping[str, Any], setting: str) -> None:
+    known = parameters(code)
+    if any(each.kind is each.VAR_KEYWORD for each in known.values()):
+        return
+    for name in arguments.keys() - known.keys():
+        owner = getattr(code, "__name__", "it")
+        raise ConfigError(f"In {setting}, {owner} takes no argument {name!r}. {suggest(name, known)}")
 
 
 def require_present(settings: Any, cure: str) -> None:

@@ -14,7 +14,8 @@ from rollscope.metrics import MetricPool
 from rollscope.replaying import replay_line
 from rollscope.results import EpisodeRecord, MediaFile, Result
 from rollscope.rollout.tapes import Recording
-from rollscope.run_folder import EPISODES, EVALUATIONS, HISTOGRAMS, METRICS, REPLAYS, TENSORBOARD, RunFolder
+from rollscope.run_folder import EPISODES, EVALUATIONS, HISTOGRAMS, METRICS, REPLAYS, STEPS, TENSORBOARD, RunFolder
+from rollscope.step_log import STEP_LINES
 
 
 class Journal:
@@ -70,6 +71,9 @@ class Journal:
     def write_result(self, result: Result, *, on_demand: bool = False) -> None:
         """Log an iteration, or an evaluation that ran between iterations."""
         finite = {key: v for key, v in result.items() if not isinstance(v, float) or math.isfinite(v)}
+        for part in (result, result.evaluation):
+            if part is not None and STEP_LINES in part.attachments:
+                self._folder.append_lines(STEPS, part.attachments.pop(STEP_LINES))
         if result.histograms:
             binned = {key: {"edges": each.edges, "counts": each.counts} for key, each in result.histograms.items()}
             steps = {"iteration": result["iteration"], "env_steps": result["env_steps"]}

@@ -16,7 +16,7 @@ from typing import IO, Any
 
 from rollscope.config import Config
 from rollscope.config_file import ABOUT, read_settings, read_toml, to_toml
-from rollscope.errors import ConfigError
+from rollscope.errors import ConfigError, suggest
 from rollscope.metrics import Media
 from rollscope.plain_data import json_line
 from rollscope.results import MediaFile
@@ -25,6 +25,7 @@ FORMAT = 1
 CONFIG, CHECKPOINTS, TENSORBOARD = "config.toml", "checkpoints", "tensorboard"
 METRICS, EPISODES, EVALUATIONS = "metrics.jsonl", "episodes.jsonl", "evaluations.jsonl"
 REPLAYS, MEDIA, HISTOGRAMS = "replays.jsonl", "media.jsonl", "histograms.jsonl"
+STEPS, REPORT = "steps.jsonl", "report.html"
 # What a run did after the checkpoint that it was resumed from.
 DISCARDED = "discarded"
 _LOCK = ".lock"
@@ -53,12 +54,29 @@ def newer_format(path: Path, found: object) -> str | None:
     return f"{path} has format {found}, from a newer release; this one reads format {FORMAT}. Upgrade rollscope."
 
 
+def stored_settings(run: Path) -> dict[str, Any]:
+    """Return a run's `config.toml` as it is written. No code that it names is imported."""
+    if not os.path.isfile(run / CONFIG):
+        raise ConfigError(f"{run} is not a run folder: it has no {CONFIG}.{_runs_near(run)}")
+    document = read_toml(run / CONFIG)
+    if message := newer_format(run / CONFIG, document.get(ABOUT, {}).get("format", FORMAT)):
+        raise ConfigError(message)
+    return document
+
+
+def _runs_near(path: Path) -> str:
+    with contextlib.suppress(OSError):
+        if path.is_file() and (path.parent / CONFIG).is_file():
+            return f" Give the folder, {path.parent}."
+        folder = path if path.is_dir() else path.parent
+        if runs := [each.parent for each in itertools.islice(folder.glob(f"*/{CONFIG}"), 1000)]:
+            return f" {suggest(path, runs, limit=8)}"
+    return ""
+
+
 def run_settings(run: Path) -> dict[str, Any]:
     """Return the settings that a run was made with, with `run_dir` set to where it is now."""
-    if not (run / CONFIG).is_file():
-        raise ConfigError(f"{run} is not a run folder: it has no {CONFIG}.")
-    if message := newer_format(run / CONFIG, read_toml(run / CONFIG).get(ABOUT, {}).get("format", FORMAT)):
-        raise ConfigError(message)
+    stored_settings(run)
     return read_settings(run / CONFIG) | {"run_dir": run}
 
 
@@ -69,10 +87,46 @@ def read_lines(path: Path) -> Iterator[dict[str, Any]]:
     with path.open("rb") as file:
         for number, line in enumerate(file, 1):
             try:
-                yield json.loads(line)
-            except ValueError:
-                if line.endswith(b"\n") and line.strip():
-                    raise ConfigError(f"Line {number} of {path} is not valid JSON. Mend or remove it.") from None
+                record = json.loads(line.decode("utf-8-sig" if number == 1 else "utf-8"))
+            except (ValueError, RecursionError):
+                record = None
+            if isinstance(record, dict):
+                yield record
+            # Reading on would meet the rest of this line, once a running writer has added it.
+            if not line.endswith(b"\n"):
+                return
+            if not isinstance(record, dict) and line.strip():
+                if file.read(1):
+                    raise ConfigError(f"Line {number} of {path} is not valid JSON. Mend or remove it.")
+                return
+
+
+def output_path(given: str | os.PathLike[str] | None, run: Path, name: str) -> Path:
+    """Return where a report or an export goes: `given`, or `name` in the folder `given` or else in the run."""
+    path = run if given is None else Path(given).expanduser()
+    if path.suffix in (".jsonl", ".toml") and not os.path.isdir(path):
+        raise ConfigError(f"{path} is named like a run's own files, and is left as it is. Choose a name like {name}.")
+    return path / name if os.path.isdir(path) else path
+
+
+@contextlib.contextmanager
+def text_output(path: Path) -> Iterator[IO[str]]:
+    """Open a UTF-8 file that takes its place only when it is whole."""
+    # A device or a pipe, such as /dev/stdout, is written to and never replaced.
+    direct = os.path.exists(path) and (path.is_symlink() or not path.is_file())
+    partial = path if direct else path.with_name(f".{path.name}.{os.getpid()}.partial")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with partial.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
+            yield file
+        if not direct:
+            partial.replace(path)
+    except OSError as error:
+        raise ConfigError(f"Cannot write {path}: {error.strerror}. Choose another place with --output.") from None
+    finally:
+        if not direct:
+            with contextlib.suppress(OSError):
+                partial.unlink()
 
 
 def write_atomically(path: Path, data: bytes) -> None:
@@ -153,9 +207,13 @@ class RunFolder:
 
     def append(self, log: str, records: Iterable[Any]) -> None:
         """Add lines to a log, and hand them to the system, so that they outlive this process."""
+        self.append_lines(log, ["".join(map(json_line, records))])
+
+    def append_lines(self, log: str, texts: Iterable[str]) -> None:
+        """Do the same with texts that are whole JSON lines already."""
         if log not in self._files:
             self._files[log] = (self.path / log).open("ab")
-        self._files[log].write("".join(map(json_line, records)).encode())
+        self._files[log].writelines(text.encode() for text in texts)
         self._files[log].flush()
 
     def add_media(self, media: Media, section: str, iteration: int, env_steps: int) -> MediaFile:

@@ -1,8 +1,12 @@
 """`rollscope train`."""
 
 import argparse
+import warnings
 
 from rollscope.cli import flags
+from rollscope.errors import RollscopeWarning, printable
+from rollscope.report.page import write_report
+from rollscope.run_folder import REPORT
 from rollscope.trainer import Trainer
 
 DEFAULT_ENV_STEPS = 100_000
@@ -18,7 +22,22 @@ def main(parser: argparse.ArgumentParser, arguments: list[str]) -> int:
 
 
 def fit(trainer: Trainer) -> int:
-    """Run a trainer to its end."""
-    with trainer:
-        trainer.fit()
+    """Run a trainer to its end. However it ends, what it logged gets a report."""
+    try:
+        with trainer:
+            trainer.fit()
+    finally:
+        _report(trainer)
     return 0
+
+
+def _report(trainer: Trainer) -> None:
+    if not trainer.iteration:
+        return
+    try:
+        write_report(trainer.run_dir)
+    except Exception as error:
+        message = f"The run is saved, but has no new report: {type(error).__name__}: {error}"
+        warnings.warn(message, RollscopeWarning, stacklevel=1)
+    else:
+        trainer._journal.progress.say(f"Report: {printable(trainer._folder.shown / REPORT)}")

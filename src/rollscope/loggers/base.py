@@ -1,16 +1,15 @@
 """The logger interface, and the thread that keeps a slow or failing logger away from training."""
 
-import copy
 import queue
 import threading
 import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from rollscope.errors import RollscopeWarning
-from rollscope.results import Result
+from rollscope.results import EpisodeRecord, Result
 
 MAX_BACKLOG = 1000
 CLOSE_SECONDS = 30.0
@@ -35,10 +34,27 @@ class Logger:
         """Called once, before any result."""
 
     def log(self, result: Result) -> None:
-        """Take one result. `result["env_steps"]` is its step, and `.histograms` and `.media` come with it."""
+        """Take one result. `result["env_steps"]` is its step, and `.histograms` and `.media` come with it.
+
+        `.episodes` come without their `data`, and `.attachments` do not come: those are for callbacks.
+        """
 
     def close(self) -> None:
         """Called once, at the end."""
+
+
+def _without_data(records: list[EpisodeRecord]) -> list[EpisodeRecord]:
+    return [replace(record, _data=None) if record._data else record for record in records]
+
+
+def _for_loggers(result: Result) -> Result:
+    """Return a copy that later edits cannot reach, without the bulk that a backlog would hold on to."""
+    lean = Result(result)
+    lean.histograms, lean.media = dict(result.histograms), list(result.media)
+    lean.episodes = _without_data(result.episodes)
+    lean.baseline_episodes = {name: _without_data(each) for name, each in result.baseline_episodes.items()}
+    lean.evaluation = None if result.evaluation is None else _for_loggers(result.evaluation)
+    return lean
 
 
 class Background:
@@ -59,7 +75,8 @@ class Background:
             method, args = self._calls.get()
             try:
                 getattr(self._logger, method)(*args)
-            except Exception as error:
+            # Even sys.exit() must not end the thread, or results would pile up unread.
+            except BaseException as error:
                 self._failure = self._failure or f"failed in {method}() with {type(error).__name__}: {error}"
 
     def _warn(self, problem: str | None) -> None:
@@ -74,7 +91,7 @@ class Background:
         if self._calls.qsize() >= MAX_BACKLOG:
             self._warn(f"is {MAX_BACKLOG} results behind, and misses new ones until it catches up")
         else:
-            self._calls.put(("log", (copy.copy(result),)))
+            self._calls.put(("log", (_for_loggers(result),)))
 
     def close(self) -> None:
         """Let the logger finish, for a limited time."""

@@ -1,0 +1,19 @@
+"""`rollscope export`."""
+
+import argparse
+from pathlib import Path
+
+from rollscope.errors import printable
+from rollscope.run_reader import TABLES, load_run
+
+
+def main(parser: argparse.ArgumentParser, arguments: list[str]) -> int:
+    """Write one of a run's logs as CSV."""
+    parser.add_argument("run", metavar="RUN", type=Path, help="the run folder")
+    parser.add_argument(
+        "table", metavar="TABLE", nargs="?", default="metrics", help=f"{', '.join(TABLES)}; the default is metrics"
+    )
+    parser.add_argument("--output", type=Path, metavar="FILE", help="the default is TABLE.csv in the run folder")
+    args = parser.parse_intermixed_args(arguments)
+    print(f"Wrote {printable(load_run(args.run).to_csv(args.table, args.output))}")
+    return 0
