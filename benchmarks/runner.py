@@ -91,7 +91,9 @@ def env_alone(work: Workload, folder: str):
 
     env = work.env()
     env.reset(seed=0)
-    drawn = np.random.default_rng(0).integers(env.action_space(env.agents[0]).n, size=(work.batch_steps, len(env.agents)))
+    drawn = np.random.default_rng(0).integers(
+        env.action_space(env.agents[0]).n, size=(work.batch_steps, len(env.agents))
+    )
     actions = [dict(zip(env.agents, row, strict=True)) for row in drawn.tolist()]
 
     def iterate():

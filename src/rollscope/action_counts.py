@@ -36,7 +36,7 @@ class ActionCounts(Callback):
 
     def on_trajectory(self, trajectory: Trajectory, metrics: MetricPool) -> None:
         who = self._names(trajectory[self.by])
-        for path, space in leaves(trajectory._policy.spaces.action):
+        for path, space in leaves(trajectory.action_space):
             actions = trajectory.actions
             for key in path:
                 actions = actions[key]

@@ -87,6 +87,9 @@ class Callback:
     def on_trainer_close(self, *args: Any, **kwargs: Any) -> None:
         """`trainer`. Once, after the envs have closed."""
 
+    def _join(self, worker: Any) -> None:
+        """Meet the worker that runs the env-side hooks, before each of its calls. For layers built on the trainer."""
+
     def state_dict(self) -> Mapping[str, Any]:
         """Return what checkpoints should keep: numbers, text, arrays, and lists, tuples and dicts of these."""
         return {}

@@ -131,6 +131,8 @@ class RolloutConfig(Section):
     """Env copies in all."""
     batch_steps: Size = 2048
     """Env steps an iteration, in all."""
+    fragment_steps: Size | None = None
+    """Cut each env's share of a batch every this many steps, which bounds how far advantages look ahead."""
     whole_episodes: bool = False
     """Sample on until every open episode has ended."""
     max_episode_steps: Size | None = None

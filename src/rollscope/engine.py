@@ -112,6 +112,8 @@ class Engine:
         """Update each policy that has acted, and return the `learn/` keys."""
         keys: dict[str, float] = {}
         for name, batch in batches.items():
+            if name in self.team.paused:
+                continue
             learner = self.team.learners[name]
             learner.prepare(batch)
             if self.hooks["on_learn_start"]:

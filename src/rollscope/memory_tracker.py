@@ -2,6 +2,7 @@
 
 import linecache
 import sysconfig
+import time
 import tracemalloc
 from collections import Counter
 from pathlib import Path
@@ -18,10 +19,12 @@ from rollscope.results import Result
 
 Line = tuple[str, int]
 MB = 1e6
-_LEAST_MB, _WARN_MB, _WARN_ITERATIONS = 0.1, 10.0, 5
+_LEAST_MB, _WARN_MB, _WARN_LOOKS, _SLOW_SECONDS = 0.1, 10.0, 5, 0.25
 # Deep enough to get from np.ones or copy.deepcopy back to their caller. Every frame slows every allocation.
 _FRAMES = 4
 _PYTHON, _NUMPY = sysconfig.get_path("stdlib"), str(Path(np.__file__).parent)
+# What the tracker itself holds, and the code of modules that are imported late.
+_IGNORED = (__file__, tracemalloc.__file__, "<frozen importlib")
 
 
 def _blame(traceback: tracemalloc.Traceback) -> Line:
@@ -38,7 +41,7 @@ def _held() -> Counter[Line]:
     held: Counter[Line] = Counter()
     for each in tracemalloc.take_snapshot().statistics("traceback"):
         held[_blame(each.traceback)] += each.size
-    return Counter({line: size for line, size in held.items() if line[0] not in (__file__, tracemalloc.__file__)})
+    return Counter({line: size for line, size in held.items() if not line[0].startswith(_IGNORED)})
 
 
 class MemoryTracker(Callback):
@@ -53,7 +56,8 @@ class MemoryTracker(Callback):
         self.lines = lines
         self._was_tracing = tracemalloc.is_tracing()
         self._first: Counter[Line] | None = None
-        # For each line that is growing: how much so far, and for how many iterations in a row.
+        self._next_look = 0.0
+        # For each line that is growing: how much so far, and for how many looks in a row.
         self._streaks: dict[Line, tuple[float, int]] = {}
 
     def init_arguments(self) -> dict[str, Any]:
@@ -72,16 +76,20 @@ class MemoryTracker(Callback):
         metrics.attach("memory", {f"memory/worker_{self._worker}/{name}": value for name, value in figures.items()})
 
     def _growth(self, metrics: MetricPool) -> dict[Line, float]:
-        if not self.lines or not tracemalloc.is_tracing():
+        started = time.thread_time()
+        if not self.lines or not tracemalloc.is_tracing() or time.monotonic() < self._next_look:
             return {}
         held = _held()
+        # A look takes longer the more objects there are. When it is slow, looks get a tenth of the time.
+        cost = time.thread_time() - started
+        self._next_look = time.monotonic() + 9 * cost if cost > _SLOW_SECONDS else 0.0
         self._first = held if self._first is None else self._first
         top = {line: size / MB for line, size in (held - self._first).most_common(self.lines) if size >= _LEAST_MB * MB}
         earlier, self._streaks = self._streaks, {}
         for line, grown in top.items():
             before, streak = earlier.get(line, (0.0, 0))
             self._streaks[line] = grown, streak + 1 if grown > before else 0
-            if self._streaks[line][1] >= _WARN_ITERATIONS and grown >= _WARN_MB:
+            if self._streaks[line][1] >= _WARN_LOOKS and grown >= _WARN_MB:
                 source = linecache.getline(*line).strip()
                 message = f"Memory keeps growing at {line[0]}:{line[1]}, by {grown:,.0f} MB so far: {source}"
                 metrics.warn(message, once_as=f"memory {line}")
@@ -94,6 +102,6 @@ class MemoryTracker(Callback):
             result["memory/trainer/rss_mb"] = psutil.Process().memory_info().rss / MB
 
     def on_trainer_close(self) -> None:
-        self._first = None
+        self._first, self._next_look = None, 0.0
         if not self._was_tracing:
             tracemalloc.stop()

@@ -95,17 +95,21 @@ _MARKS: dict[str | None, Any] = {
 
 def for_reading(value: Any, depth: int = 0) -> Any:
     """Return data as strict JSON for people and tools to read: NaN becomes null, and unknown objects their repr."""
-    if isinstance(value, np.ndarray | np.generic) or hasattr(value, "detach"):
+    if isinstance(value, np.ndarray | np.generic) or (hasattr(value, "detach") and hasattr(value, "tolist")):
         value = value.tolist()
     if isinstance(value, float):
         return value if math.isfinite(value) else None
     if value is None or isinstance(value, bool | int | str):
         return value
     if isinstance(value, Mapping) and depth < MAX_DEPTH:
-        return {str(key): for_reading(each, depth + 1) for key, each in value.items()}
+        return {_key_text(key): for_reading(each, depth + 1) for key, each in value.items()}
     if isinstance(value, list | tuple | set | deque) and depth < MAX_DEPTH:
         return [for_reading(each, depth + 1) for each in value]
     return str(value) if isinstance(value, Path) else brief(value, 200)
+
+
+def _key_text(key: Any) -> str:
+    return str(tuple(for_reading(key)) if isinstance(key, tuple) else key)
 
 
 _STRICT = json.JSONEncoder(allow_nan=False, separators=(",", ":"))

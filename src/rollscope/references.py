@@ -123,8 +123,6 @@ def _load_file(path: Path) -> ModuleType:
 
 def _load_under_private_name(path: Path) -> ModuleType:
     """Load a file whose own name is taken or is no identifier. Workers cannot import it, so it travels by value."""
-    import cloudpickle
-
     name = f"_rollscope_file_{hashlib.sha1(bytes(path)).hexdigest()[:10]}"
     if name not in sys.modules:
         spec = importlib.util.spec_from_file_location(name, path)
@@ -135,6 +133,5 @@ def _load_under_private_name(path: Path) -> ModuleType:
         except BaseException:
             del sys.modules[name]
             raise
-        cloudpickle.register_pickle_by_value(module)
         _FILE_MODULES[name] = path
     return sys.modules[name]

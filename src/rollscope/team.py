@@ -16,6 +16,8 @@ class Team:
         self._config = config
         self.policies: dict[str, NetworkPolicy] = {}
         self.learners: dict[str, Learner] = {}
+        # Learned policies that act, but are not updated for now.
+        self.paused: set[str] = set()
 
     def snapshots(self) -> dict[str, Snapshot]:
         """Return every policy as it is now."""

@@ -17,7 +17,7 @@ from rollscope.config_file import encode_section, make_plugin, merge, require_pr
 from rollscope.counters import Counters
 from rollscope.engine import Engine, Stopwatch
 from rollscope.envs.adapter import Context
-from rollscope.envs.factory import EnvFactory
+from rollscope.envs.factory import EnvFactory, settle
 from rollscope.errors import CheckpointError, ConfigError, RollscopeError, brief, listing
 from rollscope.journal import Journal
 from rollscope.loggers import text
@@ -40,7 +40,7 @@ class Trainer:
         if not isinstance(config, Config):
             raise ConfigError(f"Trainer takes an rs.Config, not {brief(config)}. Write rs.Trainer(rs.Config(env=...)).")
         require_present(config, "rs.Trainer.resume(config)")
-        self.config = config
+        config = self.config = settle(config)
         self._signals, self._result = Signals(), Result()
         # Whether the weights and counters belong to one finished iteration, and whether a checkpoint holds them.
         self._consistent, self._saved = True, True

@@ -61,6 +61,11 @@ class Transitions:
         return self._policy.actions.decode(self._policy.to_sent(self.sampled_actions))
 
     @property
+    def action_space(self) -> Any:
+        """The space that `actions` come from."""
+        return self._policy.spaces.action
+
+    @property
     def sampled_actions(self) -> np.ndarray:
         """The actions before scaling and clipping, shape [transitions, action size]."""
         return self._batch.action[self._batch.rows]

@@ -1,9 +1,15 @@
 """Python values and exceptions between a run's own processes."""
 
+import contextlib
+import functools
+import io
+import os
 import pickle
 import socket
 import struct
+import sys
 import traceback
+import types
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +18,36 @@ import numpy as np
 
 # Smaller arrays ride inside the pickle, where they cost no system call of their own.
 _LARGE = 1 << 16
+
+
+@functools.cache
+def _ship_if_unimportable(name: str) -> None:
+    """Have a module's code pickled by value if it was loaded from a path that no import would find."""
+    module, top = sys.modules.get(name), name.partition(".")[0]
+    if module is None or name == "__main__" or not getattr(module, "__file__", None):
+        return
+    with contextlib.suppress(Exception):
+        found = next(filter(None, (finder.find_spec(top, None) for finder in sys.meta_path)), None)
+        if found is None or (
+            name == top and found.has_location and not os.path.samefile(found.origin, module.__file__)
+        ):  # type: ignore[arg-type]
+            cloudpickle.register_pickle_by_value(module)
+
+
+class Pickler(cloudpickle.Pickler):
+    """Also takes code from modules that another process could not import."""
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, type | types.FunctionType) and isinstance(value.__module__, str):
+            _ship_if_unimportable(value.__module__)
+        return super().reducer_override(value)
+
+
+def dumps(value: Any, **options: Any) -> bytes:
+    """Pickle anything that a worker may need: lambdas, closures, and classes from a script or notebook."""
+    buffer = io.BytesIO()
+    Pickler(buffer, protocol=5, **options).dump(value)
+    return buffer.getvalue()
 
 
 def send(connection: socket.socket, value: Any) -> None:
@@ -24,7 +60,7 @@ def send(connection: socket.socket, value: Any) -> None:
         large.append(buffer.raw())
         return False
 
-    body = cloudpickle.dumps(value, protocol=5, buffer_callback=keep_inline)
+    body = dumps(value, buffer_callback=keep_inline)
     sizes = [each.nbytes for each in large]
     connection.sendall(struct.pack(f"<{2 + len(sizes)}Q", len(body), len(sizes), *sizes) + body)
     for each in large:
@@ -69,7 +105,7 @@ class PackedError:
         kind = type(error)
         for form in (error, (kind, error.args, vars(error)), (kind, (str(error),), {})):
             try:
-                attempts.append(cloudpickle.dumps(form))
+                attempts.append(dumps(form))
             except Exception:
                 continue
         trace = "".join(traceback.format_exception(error))

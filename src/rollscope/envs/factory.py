@@ -12,6 +12,7 @@ from typing import Any
 import gymnasium
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
+from rollscope.config import Config
 from rollscope.envs import headless
 from rollscope.envs.adapter import Adapter, Context, unwrapped
 from rollscope.envs.groups import Grouped
@@ -95,6 +96,17 @@ def _call(source: Any, arguments: dict[str, Any], render: bool) -> Any:
             if "render_mode" not in str(error):
                 raise
     return source(**arguments)
+
+
+def settle(config: Config) -> Config:
+    """Let an env whose copies are whole programs, as Unity's are, default to one copy a worker."""
+    by_scheme = isinstance(config.env, str) and config.env.partition(":")[0] in SCHEMES
+    source = locate(config.env) if by_scheme else config.env
+    if getattr(source, "one_per_worker", False) is not True:
+        return config
+    rollout = config.rollout
+    envs = rollout.envs if "envs" in rollout.model_fields_set else max(rollout.workers, 1)
+    return config.replace(env=source, rollout={"envs": envs})
 
 
 def portable(source: Any) -> Any:

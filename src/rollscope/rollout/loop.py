@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from rollscope.batch import TRUNCATED, Batch
+from rollscope.batch import TRUNCATED, Batch, concatenate
 from rollscope.callbacks import EnvHooks, Hook
 from rollscope.envs.pool import Pool
 from rollscope.episode import Episode, Slot, snapshot
@@ -63,6 +63,19 @@ class Sample:
     env_steps: int = 0
     agent_steps: int = 0
 
+    @classmethod
+    def joined(cls, parts: Sequence["Sample"]) -> "Sample":
+        """Return several samples as one, in their order."""
+        names = sorted({name for part in parts for name in part.batches})
+        return cls(
+            {name: concatenate([part.batches[name] for part in parts if name in part.batches]) for name in names},
+            [record for part in parts for record in part.records],
+            {id: recording for part in parts for id, recording in part.recordings.items()},
+            [fault for part in parts for fault in part.faults],
+            sum(part.env_steps for part in parts),
+            sum(part.agent_steps for part in parts),
+        )
+
 
 class Rollout:
     """Plays a pool's envs. An episode opens only when it is about to be stepped, and lives on across cuts."""
@@ -85,6 +98,8 @@ class Rollout:
         shared = Budget(sum(steps))
         for index, lane in enumerate(self.lanes):
             lane.budget, lane.steps = Budget(steps[index]) if self.pool.pacing == "each" else shared, 0
+            if lane.episode is not None:
+                lane.episode.iteration = iteration
         ready = self.lanes
         try:
             while True:

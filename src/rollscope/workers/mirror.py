@@ -9,8 +9,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import cloudpickle
-
+from rollscope import transport
 from rollscope.callbacks import ENV_SIDE, Callback, overrides
 from rollscope.errors import ConfigError, RollscopeWarning
 
@@ -30,7 +29,7 @@ class Withheld:
 Updates = Mapping[Key, bytes | Withheld]
 
 
-class _Pickler(cloudpickle.Pickler):
+class _Pickler(transport.Pickler):
     """Keeps references between callbacks, and refuses live handles that would pickle into something else."""
 
     def __init__(self, file: io.BytesIO, callbacks: Sequence[Callback]) -> None:
@@ -93,8 +92,13 @@ class Mirror:
     The last case covers `self.flags["armed"] = True`, which may leave the trainer's own value as it was.
     """
 
-    def __init__(self, callbacks: Sequence[Callback]) -> None:
-        self.callbacks = [each for each in callbacks if any(overrides(each, event) for event in ENV_SIDE)]
+    def __init__(self, callbacks: Sequence[Any]) -> None:
+        # A callback with no env-side hook has no use for a copy. Any other kind of object is mirrored as it is given.
+        self.callbacks = [
+            each
+            for each in callbacks
+            if not isinstance(each, Callback) or any(overrides(each, event) for event in ENV_SIDE)
+        ]
         self.classes = [type(each) for each in self.callbacks]
         # What the workers report that their own hooks change.
         self.changed_by_workers: set[Key] = set()

@@ -3,15 +3,14 @@
 import contextlib
 import os
 import pickle
+import sys
 import time
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import cloudpickle
-
-from rollscope import processes
+from rollscope import processes, transport
 from rollscope.config import RolloutConfig
 from rollscope.envs.timeouts import CallBoard
 from rollscope.errors import ConfigError, RollscopeWarning, import_extra
@@ -26,10 +25,12 @@ _PLACEMENT_PATIENCE_SECONDS = 30.0
 class RollscopeWorker:
     """The actor. Calls come as bytes and errors go as values, so both read as they do with local workers."""
 
-    def __init__(self, setup: bytes, variables: dict[str, str], timed: bool) -> None:
+    def __init__(self, setup: bytes, variables: dict[str, str], paths: list[str], timed: bool) -> None:
         from threadpoolctl import threadpool_limits
 
         os.environ.update(variables)
+        # Where a node has the trainer's folders, as on one machine or a shared disk, its code is found there.
+        sys.path += [path for path in paths if path not in sys.path and os.path.isdir(path)]
         threadpool_limits(int(variables["OMP_NUM_THREADS"]))
         self._setup, self._board = setup, CallBoard.create() if timed else None
         self._worker: Worker | None = None
@@ -67,7 +68,7 @@ class _Handle:
 
 def _dumps(value: Any) -> bytes:
     try:
-        return cloudpickle.dumps(value)
+        return transport.dumps(value)
     except (TypeError, AttributeError, pickle.PicklingError) as error:
         raise unsendable(error) from error
 
@@ -97,7 +98,7 @@ class Ray:
         variables = dict.fromkeys(processes.THREAD_VARIABLES, str(max(int(self._resources["CPU"]), 1)))
         variables[processes.SETUP_VARIABLE] = os.environ.get(processes.SETUP_VARIABLE, "")
         kind = ray.remote(RollscopeWorker).options(**options, resources=custom, scheduling_strategy="SPREAD")
-        actor = kind.remote(_dumps(setup), variables, self._config.timeout_s is not None)
+        actor = kind.remote(_dumps(setup), variables, list(map(str, sys.path)), self._config.timeout_s is not None)
         return _Handle(f"Worker {setup.worker_index}", actor, actor.place.remote(), time.monotonic())
 
     def submit(self, handle: _Handle, *call: Any) -> None:

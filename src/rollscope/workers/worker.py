@@ -100,6 +100,8 @@ class Worker:
         self._restarts_left = sync.restarts_left
         if self._copies:
             self._copies.apply(sync.callback_updates)
+        for callback in self.callbacks:
+            callback._join(self)
         value = getattr(self, method)(*args)
         lanes, blocks = (self._rollout.lanes, self._rollout.linker.blocks) if self._rollout else ([], {})
         opened = max((lane.opened for lane in lanes), default=0)
@@ -167,7 +169,14 @@ class Worker:
             if index in videos:
                 self._camera.wanted[lane.env_index] = videos[index]
         steps = [share_of_steps(config, iteration, index) for index in self.setup.env_indices]
-        return self._rollout.sample(iteration, steps, self._restarts_left), self.metrics._drain()
+        size, parts = config.rollout.fragment_steps or max(*steps, 1), list[Sample]()
+        for taken in range(0, max(*steps, 1), size):
+            restarts_left = self._restarts_left - sum(len(part.faults) for part in parts)
+            fragment = [min(max(each - taken, 0), size) for each in steps]
+            parts.append(self._rollout.sample(iteration, fragment, restarts_left))
+            for record in parts[-1].records:
+                record._finished_at += taken
+        return Sample.joined(parts), self.metrics._drain()
 
     def _stage(self, settings: EvaluationConfig) -> Stage:
         config = self.setup.config

@@ -1,0 +1,274 @@
+"""Saving, ranking, loading and resuming."""
+
+import json
+import math
+import os
+import random
+import signal
+import subprocess
+import sys
+import time
+from collections import deque
+from pathlib import Path
+
+import numpy as np
+import pytest
+from toys import Counter, Walk, config, lines, same_weights, tensorboard, train, vector
+
+import rollscope as rs
+from rollscope import checkpoints
+
+TESTS = Path(__file__).parent
+
+
+def kept(run="run"):
+    return sorted(int(path.name.partition("-")[0]) for path in Path(run, "checkpoints").iterdir())
+
+
+class Scores(rs.Callback):
+    def on_train_result(self, result):
+        score = [None, 3, 9, math.nan, 5, 6][result["iteration"] - 1]
+        if score is not None:
+            result["eval"] = {"nested": {"score": score}}
+
+
+@pytest.mark.parametrize(("mode", "best"), [("max", 3), ("min", 2)])
+def test_the_best_by_a_nested_metric_is_kept_with_the_latest_also_after_a_resume(mode, best):
+    settings = config(
+        Counter, Scores(), checkpoint={"every": 1, "keep": 1, "best_by": "eval/nested/score", "mode": mode}
+    )
+    train(settings, 5)
+    assert kept() == [best, 5]
+
+    with rs.Trainer.resume(settings) as trainer:
+        trainer.train()
+
+    assert kept() == [best, 6] and checkpoints.find("run").iteration == best
+
+
+def test_without_a_ranking_the_latest_are_kept():
+    train(config(Counter, checkpoint={"every": 2, "keep": 2}), 7)
+
+    assert kept() == [6, 7]
+
+
+@pytest.mark.parametrize("key", ["train/retrun/mean", "train/return", "train/return/avg", "train/Return/mean"])
+def test_a_misspelt_ranking_key_is_reported_with_the_valid_keys_and_nothing_is_lost(key):
+    with pytest.raises(rs.ConfigError, match=r"Did you mean 'train/return/mean'.*train/length/mean"):
+        train(config(Counter, checkpoint={"best_by": key}), 3)
+
+    assert kept() == [1]
+
+
+def test_a_key_that_never_comes_is_reported():
+    with pytest.raises(rs.ConfigError, match=r"Set evaluation\.every"):
+        rs.Trainer(config(Counter, checkpoint={"best_by": "eval/return/mean"}))
+    settings = config(Counter, checkpoint={"best_by": "train/goals/mean"}, stop={"iterations": 2})
+    with pytest.warns(rs.RollscopeWarning, match="no result has held"), rs.Trainer(settings) as trainer:
+        trainer.fit()
+
+
+def test_counters_schedules_and_logs_go_on_after_a_resume():
+    settings = config(Walk, envs=4, steps=2000, ppo={"lr": [[0, 1e-3], [10_000, 0]], "minibatch": 2000})
+    first = train(settings, 2)[-1]
+    with rs.Trainer.resume("run", stop={"env_steps": 8000}) as trainer:
+        last = trainer.fit()
+
+    assert (first["learn/default/lr"], last["learn/default/lr"]) == pytest.approx((6e-4, 2e-4))
+    assert [line["env_steps"] for line in lines("run/metrics.jsonl")] == [2000, 4000, 6000, 8000]
+    assert [event.step for event in tensorboard().Scalars("iteration")] == [2000, 4000, 6000, 8000]
+    episodes = lines("run/episodes.jsonl")
+    assert len({line["seed"] for line in episodes}) == len({line["id"] for line in episodes}) == last["episodes"]
+
+
+@pytest.mark.parametrize("model", [{}, {"recurrent": True, "memory": 4}])
+def test_a_resumed_run_takes_the_same_update_as_one_that_never_stopped(model):
+    class Forced(Counter):
+        """Masks make every action, and so every batch, the same in both runs."""
+
+        def reset(self, **arguments):
+            return super().reset(**arguments)[0], {"action_mask": [1, 0]}
+
+        def step(self, action):
+            return *super().step(action)[:4], {"action_mask": [1, 0]}
+
+    settings = config(Forced, model=model, ppo={"epochs": 3, "minibatch": 4, "kl_penalty": 1, "kl_target": 1})
+    train(settings, 2)
+    with rs.Trainer.resume(settings) as resumed, rs.Trainer(settings.replace(run_dir="straight")) as straight:
+        results = resumed.train(), [straight.train() for _ in range(3)][-1]
+
+        assert same_weights(resumed.get_weights(), straight.get_weights())
+    untimed = [{key: value for key, value in each.items() if not key.startswith("time/")} for each in results]
+    assert untimed[0] == untimed[1]
+
+
+def test_callbacks_get_back_the_state_that_they_chose_to_save():
+    state = {"level": 3, "best": -math.inf, "table": {(1, 2): None}, "window": deque([1.5], 4), "seen": {"a"}}
+
+    class Stateful(rs.Callback):
+        def state_dict(self):
+            return {**state, "array": np.arange(6).reshape(2, 3).T, "lock": object()}
+
+        def on_checkpoint_loaded(self, path):
+            self.loaded = path.name
+
+    callback = Stateful()
+    with pytest.warns(rs.RollscopeWarning, match="'lock'.* is not saved"):
+        train(config(Counter, Stateful()))
+    rs.Trainer.resume(config(Counter, callback)).close()
+
+    assert callback.array.tolist() == [[0, 3], [1, 4], [2, 5]] and callback.loaded == "000001"
+    assert {name: getattr(callback, name) for name in state} == state
+
+
+def test_code_that_cannot_be_imported_is_named_and_asked_for_again():
+    train(config(lambda: Counter()))
+
+    with pytest.raises(rs.ConfigError, match=r"env \(.*<lambda>\).*Pass it again"):
+        rs.Trainer.resume("run")
+    with rs.Trainer.resume("run", env=Counter) as trainer:
+        assert trainer.train()["iteration"] == 2
+
+
+def test_a_loaded_policy_needs_no_env_and_matches_the_evaluator(tmp_path):
+    class Record(rs.Callback):
+        def on_episode_end(self, episode):
+            if episode.evaluation:
+                episode.data["pairs"] = list(zip(episode.history().obs, episode.history().actions, strict=False))
+
+    with rs.Trainer(
+        config(Walk, Record(), steps=300, env_config={"centre": 1000}, ppo={"epochs": 10, "lr": 0.01})
+    ) as t:
+        for _ in range(6):
+            t.train()
+        pairs = [pair for record in t.evaluate(episodes=17).episodes for pair in record.data["pairs"]]
+    np.save("obs.npy", [obs for obs, _ in pairs])
+    program = (
+        "import sys, numpy, psutil, rollscope as rs\n"
+        "policy = rs.load_policy('run'); actor, before = policy.actor(), str(policy.get_weights())\n"
+        "obs = numpy.load('obs.npy'); singly = [int(actor(each)) for each in obs]\n"
+        "assert singly == actor.batch(obs) and before == str(policy.get_weights())\n"
+        "assert not psutil.Process().children() and not {'torch', 'toys', 'ray'} & set(sys.modules)\n"
+        "print(singly)"
+    )
+
+    printed = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout
+
+    assert json.loads(printed) == [action for _, action in pairs]
+    assert np.mean([action == (obs[0] > 1000) for obs, action in pairs]) > 0.85
+
+
+def test_an_actor_is_greedy_unless_asked_to_sample():
+    train(config(Counter))
+    policy = rs.load_policy("run")
+
+    assert len(set(policy.actor().batch([vector(1)] * 100))) == 1
+    assert len(set(policy.actor(sample=True).batch([vector(1)] * 100))) == 2
+    with pytest.raises(rs.EnvError, match=r"shape \(2,\)"):
+        policy.actor()(vector(1, 2))
+
+
+@pytest.mark.parametrize("name", ["state.json", "policies.safetensors", "training.safetensors"])
+def test_a_cut_off_checkpoint_says_so_and_the_run_is_untouched(name):
+    train(config(Counter))
+    file = Path("run/checkpoints/000001", name)
+    file.write_bytes(file.read_bytes()[:-9])
+
+    with pytest.raises(rs.CheckpointError, match=f"{name} is cut off"):
+        rs.Trainer.resume("run")
+    assert len(lines("run/metrics.jsonl")) == 1
+
+
+def test_a_newer_checkpoint_says_so():
+    train(config(Counter))
+    file = Path("run/checkpoints/000001/state.json")
+    file.write_text(json.dumps({"format": 99}))
+
+    with pytest.raises(rs.CheckpointError, match=r"state\.json has format 99, from a newer release"):
+        rs.load_policy("run")
+
+
+def test_other_model_settings_are_refused_on_resume():
+    train(config(Counter))
+
+    with pytest.raises(rs.CheckpointError, match="does not fit the model settings"):
+        rs.Trainer.resume("run", model={"hidden": [9]})
+
+
+def test_a_folder_that_holds_a_run_is_never_overwritten():
+    train(config(Counter))
+    before = {path: path.read_bytes() for path in Path("run").rglob("*") if path.is_file()}
+
+    with pytest.raises(rs.ConfigError, match="already holds a run"):
+        rs.Trainer(config(Walk))
+
+    assert before == {path: path.read_bytes() for path in Path("run").rglob("*") if path.is_file()}
+
+
+def test_a_diverged_update_never_reaches_a_checkpoint():
+    ppo = {"lr": [[10, 1e-3], [20, 1e38]], "epochs": 5}
+    with rs.Trainer(config(Walk, ppo=ppo, checkpoint={"every": 1, "keep": 1}, stop={"iterations": 5})) as trainer:
+        trainer.train()
+        good = trainer.get_weights()
+        with pytest.raises(rs.DivergedError, match=r"Lower ppo\.lr"):
+            trainer.fit()
+
+    assert kept() == [1] and same_weights(rs.load_policy("run").get_weights(), good)
+
+
+def test_loading_an_earlier_checkpoint_moves_later_logs_aside():
+    with rs.Trainer(config(Walk)) as trainer:
+        trainer.train()
+        saved, weights = trainer.save("mine"), trainer.get_weights()
+        trainer.train()
+        trainer.load(saved)
+        assert same_weights(trainer.get_weights(), weights)
+        trainer.train()
+
+    assert [line["iteration"] for line in lines("run/metrics.jsonl")] == [1, 2]
+    assert [line["iteration"] for line in lines(next(Path("run/discarded").glob("*metrics*")))] == [2]
+
+
+def start(*arguments):
+    environment = os.environ | {"PYTHONPATH": str(TESTS)}
+    command = [sys.executable, "-m", "rollscope", *arguments]
+    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, env=environment)
+
+
+def await_iteration(process):
+    assert any(line.startswith("iteration") for line in process.stdout), "it ended without training"
+
+
+ENDLESS = ["train", "toys:Walk", "--run-dir", "run", "--rollout.batch-steps", "64", "--stop.env-steps", "1e9"]
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_saves_and_exits_cleanly(number):
+    process = start(*ENDLESS, "--checkpoint.every", "0")
+    await_iteration(process)
+    with pytest.raises(rs.ConfigError, match="another process is training"):
+        rs.Trainer.resume("run")
+    process.send_signal(number)
+    output = process.communicate(timeout=60)[0]
+
+    assert process.returncode == 0 and "Traceback" not in output and "rollscope resume run" in output
+    assert kept() == [lines("run/metrics.jsonl")[-1]["iteration"]]
+
+
+def test_resume_works_after_kill_9_at_20_random_moments():
+    rng, process = random.Random(0), start(*ENDLESS, "--checkpoint.every", "2", "--checkpoint.keep", "1")
+    while not list(Path("run/checkpoints").glob("[0-9]*")):
+        await_iteration(process)
+    for _ in range(20):
+        time.sleep(rng.uniform(0, 0.05))
+        process.kill()
+        process.communicate()
+        process = start("resume", "run")
+        await_iteration(process)
+    process.terminate()
+    process.communicate()
+
+    iterations, episodes = [line["iteration"] for line in lines("run/metrics.jsonl")], lines("run/episodes.jsonl")
+    assert iterations == list(range(1, len(iterations) + 1))
+    assert [event.value for event in tensorboard().Scalars("iteration")] == iterations
+    assert len({line["seed"] for line in episodes}) == len(episodes) == lines("run/metrics.jsonl")[-1]["episodes"]

@@ -1,0 +1,123 @@
+"""Old gym envs and vector envs."""
+
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
+from toys import BOX, TWO, Collect, Counter, Walk, config, frames, train, vector
+
+import rollscope as rs
+
+
+def old_space(name, **attributes):
+    """A space as the old gym has it: the same name and attributes, and no relation to Gymnasium's class."""
+    return type(name, (), attributes)()
+
+
+class OldEnv:
+    metadata = {"render.modes": ["human", "rgb_array"]}
+    observation_space = old_space(
+        "Dict", spaces={"x": old_space("Box", low=BOX.low, high=BOX.high, shape=(1,), dtype=np.float32)}
+    )
+    action_space = old_space("Discrete", n=2)
+
+    def seed(self, seed):
+        self.rng = np.random.default_rng(seed)
+
+    def reset(self):
+        self.t = 0
+        return {"x": vector(self.rng.normal())}
+
+    def step(self, action):
+        self.t += 1
+        return {"x": vector(self.t)}, 1.0, self.t == 3, {"TimeLimit.truncated": self.t == 3}
+
+    def render(self, mode="human"):
+        assert mode == "rgb_array"
+        return np.zeros((16, 16, 3), np.uint8)
+
+
+class OldAgents(OldEnv):
+    """Nothing but its first observation shows that it has many agents."""
+
+    def reset(self):
+        return dict.fromkeys("ab", super().reset())
+
+    def step(self, actions):
+        return self.by_agent(*super().step(actions))
+
+    def by_agent(self, obs, reward, done, info):
+        return dict.fromkeys("ab", obs), dict.fromkeys("ab", reward), {"__all__": done}, dict.fromkeys("ab", info)
+
+
+@pytest.mark.parametrize(("env", "agents"), [(OldEnv, 1), (OldAgents, 2)])
+def test_an_old_gym_env_trains_is_seeded_and_renders(env, agents):
+    seen = Collect()
+    result = train(config(env, seen, steps=6, video={"every": 1}))[0]
+
+    episode = seen.episodes[0]
+    assert (result["train/return/mean"], episode.truncated, len(episode.agents)) == (3 * agents, True, agents)
+    assert episode.history(episode.agents[0]).obs[0]["x"] == vector(np.random.default_rng(episode.seed).normal())
+    assert len(frames(result.media[0].path)) == 4
+
+
+def test_an_old_envs_pair_of_observations_is_not_taken_for_obs_and_info():
+    class Pair(OldEnv):
+        observation_space = gymnasium.spaces.Tuple([BOX, gymnasium.spaces.Dict(x=TWO)])
+
+        def reset(self):
+            return vector(5), {"x": 1}
+
+        def step(self, action):
+            return self.reset(), 0.0, True, {}
+
+    seen = Collect()
+    train(config(Pair, seen, steps=1))
+
+    assert seen.batches[0].obs[1]["x"].tolist() == [1]
+
+
+def vectorised(kind, mode, lengths, env=Counter):
+    return lambda: kind([lambda length=length: env(length) for length in lengths], autoreset_mode=mode)
+
+
+@pytest.mark.parametrize("mode", AutoresetMode)
+@pytest.mark.parametrize("kind", [SyncVectorEnv, AsyncVectorEnv])
+def test_no_autoreset_mode_gives_a_false_transition(kind, mode):
+    seen = Collect()
+    result = train(config(vectorised(kind, mode, [3, 3]), seen, steps=12))[0]
+
+    (batch,) = seen.batches
+    assert (len(batch), result["episodes"], result["train/length/min"], result["train/return/max"]) == (12, 4, 3, 6)
+    assert (batch.next_obs == batch.obs + 1).all()
+    assert all([info["t"] for info in episode.history().infos] == [0, 1, 2, 3] for episode in seen.episodes)
+
+
+@pytest.mark.parametrize("mode", AutoresetMode)
+@pytest.mark.parametrize("whole", [False, True])
+@pytest.mark.parametrize("steps", [1, 7])
+def test_copies_with_episodes_of_different_lengths_stay_whole(mode, whole, steps):
+    seen = Collect()
+    env = vectorised(SyncVectorEnv, mode, [1, 2, 5])
+    results = train(config(env, seen, steps=steps, rollout={"whole_episodes": whole}), 12)
+
+    assert {episode.env_index for episode in seen.episodes} == {0, 1, 2}
+    for episode in seen.episodes:
+        assert np.asarray(episode.history().obs).ravel().tolist() == list(range([2, 3, 6][episode.env_index]))
+    assert sum(map(len, seen.batches)) == results[-1]["env_steps"]
+    assert len({episode.id for episode in seen.episodes}) == len(seen.episodes)
+
+
+@pytest.mark.parametrize("mode", AutoresetMode)
+def test_a_vector_env_is_evaluated_on_the_same_seeds_as_a_single_one(mode):
+    settings = {"evaluation": {"every": 1, "episodes": 4, "baselines": {"left": lambda obs: 0}}}
+    many = train(config(vectorised(SyncVectorEnv, mode, [6, 2], Walk), **settings))[0]
+    one = train(config(Walk, run_dir="one", **settings))[0]
+
+    assert many["eval/vs/left/paired"] and many["eval/vs/left/return/mean"] == one["eval/vs/left/return/mean"]
+
+
+def test_a_native_vector_env_learns():
+    settings = rs.Config(env=lambda: gymnasium.make_vec("CartPole-v1", 16), stop={"iterations": 8}, progress=False)
+    with rs.Trainer(settings) as trainer:
+        assert trainer.fit()["train/return/recent"] > 80

@@ -1,0 +1,66 @@
+"""The Ray backend, on a real two-node cluster that stays on loopback (see conftest.py)."""
+
+import pytest
+import ray
+import worker_checks
+from ray.cluster_utils import Cluster
+from toys import Counter, config
+
+import rollscope as rs
+
+pytestmark = pytest.mark.xdist_group("ray")
+RAY = {"backend": "ray", "workers": 2}
+NODE = {"num_cpus": 2, "object_store_memory": 100 * 2**20}
+
+
+def test_rollscope_never_starts_a_cluster():
+    with pytest.raises(rs.ConfigError, match="never starts one"):
+        rs.Trainer(config(Counter, envs=2, rollout=RAY))
+    assert not ray.is_initialized()
+
+
+class TestOnACluster:
+    @pytest.fixture(scope="class", autouse=True)
+    def cluster(self):
+        cluster = Cluster(initialize_head=True, head_node_args={**NODE, "include_dashboard": False})
+        try:
+            cluster.add_node(**NODE, resources={"simulator": 2})
+            yield cluster
+        finally:
+            ray.shutdown()
+            cluster.shutdown()
+
+    @pytest.fixture
+    def rollout(self, cluster):
+        return RAY | {"ray_address": cluster.address}
+
+    def test_hooks_metrics_flags_and_videos_are_as_everywhere(self, rollout):
+        worker_checks.check_hooks_metrics_and_flags(**rollout)
+
+        assert {node["NodeManagerAddress"] for node in ray.nodes()} == {"127.0.0.1"}
+
+    def test_resources_place_the_workers(self, rollout):
+        with rs.Trainer(config(Counter, envs=2, rollout=rollout | {"resources": {"simulator": 1}})) as trainer:
+            nodes = trainer.for_each_env(lambda env: ray.get_runtime_context().get_node_id())
+
+        assert set(nodes) == {node["NodeID"] for node in ray.nodes() if "simulator" in node["Resources"]}
+
+    @pytest.mark.parametrize(
+        ("how", "error", "parts"),
+        [
+            ("raise", ValueError, ["bad wheel", "worker 2, env 1", "step 7"]),
+            ("exit", rs.WorkerError, ["Worker 2 died"]),
+            ("hang", rs.EnvTimeoutError, ["step() of env 1"]),
+            ("freeze", rs.EnvTimeoutError, ["step() of env 1 on worker 2"]),
+        ],
+    )
+    def test_a_fault_is_explained(self, rollout, how, error, parts):
+        worker_checks.check_fault_is_explained(error, parts, rollout | {"timeout_s": 2}, how=how)
+
+    def test_cartpole_is_learnt_while_nodes_are_removed(self, cluster, rollout):
+        def replace_node(trainer):
+            (node,) = cluster.worker_nodes
+            cluster.remove_node(node, allow_graceful=trainer.iteration > 8)
+            cluster.add_node(**NODE, resources={"simulator": 2})
+
+        worker_checks.check_cartpole_is_learnt_while_workers_die(replace_node, **rollout, resources={"simulator": 1})
