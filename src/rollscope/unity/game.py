@@ -95,7 +95,7 @@ class Unity:
     one_per_worker = True
 
     def __init__(self, file_name: str | os.PathLike[str] | None = None, **options: Any) -> None:
-        self.settings = UnitySettings(file_name=file_name, **options)
+        self.settings = UnitySettings(**options | {"file_name": file_name})
         # Names the run folder.
         self.__name__ = Path(self.settings.file_name or EDITOR).stem
 

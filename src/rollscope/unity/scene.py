@@ -55,7 +55,8 @@ class Scene:
         # The agents whose lives are open, and by behaviour those that wait for an action, once the scene is reset.
         self._live: set[str] = set()
         self._due: dict[str, list[str]] | None = None
-        self._filmed, self._frame = "", None
+        self._filmed = ""
+        self._frame: np.ndarray | None = None
         self._player = Player(launch, [self._recorded, self.engine, self._parameter_channel, *self.side_channels])
 
     @property
@@ -117,7 +118,8 @@ class Scene:
 
     def _report(self, states: Mapping[str, list[AgentState]]) -> list[Report]:
         self.statistics = self._recorded.drain()
-        endings, decisions = [], {}
+        endings: list[Report] = []
+        decisions: dict[str, Report] = {}
         for name in states.keys() - self._roles.keys():
             self._roles[name] = Role(self._player.behaviours[name])
         named = [(f"{name}_{state.id}", self._roles[name], state) for name, each in states.items() for state in each]

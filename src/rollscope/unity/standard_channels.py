@@ -1,11 +1,11 @@
 """The side channels that every ML-Agents game has: statistics, environment parameters and engine settings."""
 
-import math
-import numbers
 import struct
 from collections import deque
 from collections.abc import Mapping, Sequence
 from typing import Any
+
+import numpy as np
 
 from rollscope.errors import ConfigError, brief
 from rollscope.unity.channels import IncomingMessage, OutgoingMessage, SideChannel
@@ -56,7 +56,7 @@ class Statistics(SideChannel):
 
 
 def _is_number(value: Any) -> bool:
-    return isinstance(value, numbers.Real) and math.fabs(value) <= _FLOAT32_MAX
+    return isinstance(value, int | float | np.integer | np.floating) and bool(abs(value) <= _FLOAT32_MAX)
 
 
 def _is_pair(value: Any) -> bool:

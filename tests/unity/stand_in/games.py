@@ -144,8 +144,8 @@ class Zoo:
 class Script:
     """Plays a JSON list of ticks, from the top after each reset and round again at the end.
 
-    A tick may have `agents` (each with the arguments of `wire.agent`, `obs` as numbers and perhaps `behaviour`),
-    `stats` as [key, value, aggregation], and `side` as raw side-channel bytes in hexadecimal.
+    A tick may have `agents`, `stats` as [key, value, aggregation], and `side` as raw side-channel bytes in hex.
+    An agent has arguments of `wire.agent`, and may have a `behaviour`, its `actions`, and a `camera`'s brightness.
     """
 
     def __init__(self, academy):
@@ -161,7 +161,10 @@ class Script:
         for agent in map(dict, tick.get("agents", [{"id": 0}])):
             name = agent.pop("behaviour", "Actor?team=0")
             self.academy.subscribe(name, **agent.pop("actions", {"branches": [2]}))
-            self.academy.put(name, agent.pop("id"), [wire.floats(agent.pop("obs", [0.0]))], **agent)
+            seen = [wire.floats([0.0])]
+            if "camera" in agent:
+                seen.append(wire.picture([wire.png([[[agent.pop("camera")] * 3] * 6] * 4)], [3, 4, 6]))
+            self.academy.put(name, agent.pop("id"), seen, **agent)
         for statistic in tick.get("stats", ()):
             self.academy.record(*statistic)
         self.academy.outbox += bytes.fromhex(tick.get("side", ""))

@@ -1,0 +1,64 @@
+"""The spaces of the example games that come with ML-Agents, under the policy ids that RLlib programs expect."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium import spaces as gym
+
+from rollscope.errors import ConfigError, suggest
+from rollscope.spaces import Spaces
+from rollscope.unity.roles import action_space, one_or_tuple
+
+
+class _Layout(NamedTuple):
+    sensors: list[Any]
+    continuous: int = 0
+    branches: tuple[int, ...] = ()
+    bound: float = np.inf
+
+    def spaces(self) -> Spaces:
+        boxes: list[gym.Space] = [gym.Box(-self.bound, self.bound, tuple(np.ravel(each))) for each in self.sensors]
+        return Spaces(one_or_tuple(boxes), action_space(self.continuous, self.branches))
+
+
+_MOVES = (3, 3, 3)
+_FOOTBALLER = _Layout([264, 72], branches=_MOVES, bound=1.0)
+# By policy id.
+_LAYOUTS = {
+    "3DBall": _Layout([8], continuous=2),
+    "3DBallHard": _Layout([45], continuous=2),
+    "BluePlayer": _FOOTBALLER,
+    "FoodCollector": _Layout([49, 4], branches=(*_MOVES, 2)),
+    "Goalie": _Layout([738], branches=_MOVES),
+    "GridFoodCollector": _Layout([(40, 40, 6)], branches=(*_MOVES, 2)),
+    "PurplePlayer": _FOOTBALLER,
+    "Pyramids": _Layout([56, 56, 56, 4], branches=(5,)),
+    "SoccerPlayer": _FOOTBALLER,
+    "Sorter": _Layout([(20, 23), 10, 8], branches=_MOVES),
+    "Striker": _Layout([231, 63], branches=_MOVES),
+    "Tennis": _Layout([27], continuous=3),
+    "VisualHallway": _Layout([(84, 84, 3)], branches=(5,)),
+    "Walker": _Layout([212], continuous=39),
+}
+# Games with two policies: the usual one, the other, and the text that marks the other's agents.
+_TWO_SIDED = {
+    "SoccerStrikersVsGoalie": ("Goalie", "Striker", "Striker"),
+    "SoccerTwos": ("PurplePlayer", "BluePlayer", "?team=1_"),
+}
+
+
+def cast(game: str) -> tuple[dict[str, Spaces], Callable[..., str]]:
+    """Return the spaces of a game's policies by id, and a function from an agent's id to its policy's."""
+    if game not in _TWO_SIDED and game not in _LAYOUTS:
+        raise ConfigError(
+            f"{game!r} is none of ML-Agents' example games. {suggest(game, [*_LAYOUTS, *_TWO_SIDED])} "
+            "For your own game, give each policy a PolicySpec."
+        )
+    usual, other, mark = _TWO_SIDED.get(game, (game, game, ""))
+    return {name: _LAYOUTS[name].spaces() for name in (usual, other)}, functools.partial(_pick, usual, other, mark)
+
+
+def _pick(usual: str, other: str, mark: str, agent_id: str, *_: Any, **__: Any) -> str:
+    return other if mark in agent_id else usual
