@@ -113,7 +113,7 @@ def output_path(given: str | os.PathLike[str] | None, run: Path, name: str) -> P
 def text_output(path: Path) -> Iterator[IO[str]]:
     """Open a UTF-8 file that takes its place only when it is whole."""
     # A device or a pipe, such as /dev/stdout, is written to and never replaced.
-    direct = os.path.exists(path) and (path.is_symlink() or not path.is_file())
+    direct = os.path.exists(path) and (path.is_relative_to("/dev") or not path.is_file())
     partial = path if direct else path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -95,12 +95,12 @@ function hoverText({ curve, label }, at) {
 function traces(series) {
   const { curve, colour, dash = "solid", plain = false } = series;
   const [x, y, limits] = [curve.env_steps, curve.mean, plain ? null : bounds(curve)];
-  const sparse = x.length <= 20;
+  const sparse = x.length <= (curve.key.startsWith("eval/") ? 20 : 8);
   const line = {
     x,
     y,
     mode: curve.on_demand ? "markers" : sparse ? "lines+markers" : "lines",
-    line: { color: colour, width: x.length > 200 ? 1.4 : 1.9, dash: { dot: "2px,3px", dash: "6px,4px" }[dash] ?? dash },
+    line: { color: colour, width: x.length > 200 ? 1.4 : 1.9, dash: { dot: "2px,3px", dash: "6px,4px" }[dash] ?? "solid" },
     marker: { color: colour, size: curve.on_demand ? 9 : 6, symbol: curve.on_demand ? "diamond" : "circle" },
     hovertext: x.map((_, at) => hoverText(series, at)),
     hoverinfo: "text",
@@ -119,7 +119,10 @@ function traces(series) {
 
 function curveCard(title, note, allSeries, yAxis) {
   const labelled = allSeries.length > 1 || SEVERAL || /^eval\/(?!vs\/)/.test(allSeries[0].curve.key);
-  const legend = labelled && allSeries.map(({ label, colour, dash }) => el("span", swatch(colour, dash), label));
+  const entries = allSeries.flatMap((series) => series.legend ?? [series]);
+  const unique = [...groupBy(entries, ({ label, dash }) => `${dash} ${label}`).values()].map(([entry]) => entry);
+  unique.sort((one, other) => (one.colour === "inherit") - (other.colour === "inherit"));
+  const legend = labelled && unique.map(({ label, colour, dash }) => el("span", swatch(colour, dash), label));
   return chartCard(title, note, legend, () => allSeries.flatMap(traces), yAxis);
 }
 

@@ -2,8 +2,9 @@
 
 const signed = (value) => (value > 0 ? "+" : "") + number(value);
 
-/** Only an interval that leaves out zero gives a verdict. */
+/** Only an interval that leaves out zero gives a verdict, and taking an action more often is neither good nor bad. */
 function verdict(row) {
+  if (row.metric.startsWith("actions/")) return "";
   if (row.ci_low == null || (row.ci_low <= 0 && row.ci_high >= 0)) return "";
   return row.diff < 0 === row.lower_is_better ? "good" : "bad";
 }
@@ -21,7 +22,7 @@ function whisker(row) {
 }
 
 function comparisonRow(row, choose) {
-  const meaning = { good: "Better than the baseline", bad: "Worse than the baseline", "": "No clear difference" };
+  const meaning = { good: "Better than the baseline", bad: "Worse than the baseline", "": "" };
   const interval = row.ci_low == null ? "–" : `${number(row.ci_low)} to ${number(row.ci_high)}`;
   return el(
     "tr",

@@ -1,7 +1,7 @@
 // The return, every other curve, and the histograms.
 
 const GROUPS = ["Episodes and your metrics", "Agents and policies", "Actions", "Learner", "Memory"];
-// These come last in their groups.
+// These come last in their groups. In Memory, the lines that grew most come first.
 const ROUTINE = /^(length|return\/recent|restarts|broken_episodes|learn\/.*\/(lr|clip|entropy_weight|epochs|rows|reward_scale|grad_norm))$/;
 const BASELINE_COLOURS = ["#7b8798", "#8b5cf6", "#16a173", "#d6409f"];
 
@@ -9,9 +9,16 @@ const BASELINE_COLOURS = ["#7b8798", "#8b5cf6", "#16a173", "#d6409f"];
 function seriesOf(run, curve) {
   const source = curve.on_demand ? "evaluate()" : curve.key.match(/^(train|eval)\//)?.[1];
   const evaluated = Boolean(source) && source !== "train";
-  if (!SEVERAL) return { curve, label: source ?? "value", colour: PALETTE[Number(evaluated)] };
-  const label = evaluated ? `${run.name} (${source})` : run.name;
-  return { curve, label, colour: run.colour, dash: evaluated ? "dot" : run.dash };
+  // An action's share is a mean of ones and zeros, whose spread adds nothing.
+  const plain = /^(train|eval)\/actions\//.test(curve.key);
+  if (!SEVERAL) {
+    const [colour, dash] = curve.on_demand ? [PALETTE[3], "diamond"] : [PALETTE[Number(evaluated)], "solid"];
+    return { curve, plain, label: source ?? "value", colour, dash };
+  }
+  const own = { label: run.name, colour: run.colour, dash: run.dash };
+  if (!evaluated || (curve.kind === "interval" && !curve.on_demand)) return { curve, plain, ...own };
+  const key = { label: source, colour: "inherit", dash: curve.on_demand ? "diamond" : "dot" };
+  return { curve, plain, ...own, label: `${run.name} (${source})`, dash: key.dash, legend: [own, key] };
 }
 
 const seriesWhere = (test) => RUNS.flatMap((run) => run.curves.filter(test).map((curve) => seriesOf(run, curve)));
@@ -49,7 +56,8 @@ function metricItems() {
     const [name, { kind }] = [nameOf(members[0]), members[0].curve];
     const note = name === "return/recent" ? "mean of the last 100 episodes" : kind === "spread" ? "mean" : "";
     const text = members.map(({ curve }) => curve.key + (kind === "spread" ? "/mean" : "")).join(" ");
-    const rank = Number(ROUTINE.test(name));
+    const grown = name.includes("/growth_mb/") && Math.max(...members.map(({ curve }) => curve.mean.at(-1)));
+    const rank = grown ? 1 / grown : Number(ROUTINE.test(name));
     return { name, text, rank, group: groupOf(name), make: () => curveCard(name, note, members) };
   });
 }

@@ -1,0 +1,47 @@
+import json
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+
+
+@pytest.fixture(scope="package")
+def browser():
+    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
+    if chromium is None:
+        pytest.skip("needs Chromium on PATH: apt-get install chromium")
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium)
+
+
+@pytest.fixture
+def visit(browser):
+    """Open reports. Any console message or request beyond local files fails the test."""
+    pages, complaints = [], []
+
+    def note_request(request):
+        if not request.url.startswith(("file:", "blob:", "data:")):
+            complaints.append(request.url)
+
+    def open_page(path, width=1280):
+        page = browser.new_page(viewport={"width": width, "height": 900}, offline=True)
+        pages.append(page)
+        page.on("console", lambda message: complaints.append(message.text))
+        page.on("pageerror", lambda error: complaints.append(str(error)))
+        page.on("request", note_request)
+        page.goto(Path(path).resolve().as_uri())
+        return page
+
+    yield open_page
+    for page in pages:
+        page.close()
+    assert complaints == []
+
+
+@pytest.fixture
+def page_data():
+    """Read the data of a report without a browser."""
+    return lambda path: json.loads(re.search('id="data">(.*?)</script>', Path(path).read_text("utf-8"))[1])

@@ -1,0 +1,144 @@
+import csv
+import json
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from toys import Counter, config, train
+
+import rollscope as rs
+from rollscope.cli import main
+
+
+class Score(rs.Callback):
+    def on_episode_end(self, episode, metrics):
+        episode.log("score", 7)
+        metrics.histogram("spread", [1, 2, 2])
+
+
+def table(path):
+    with open(path, newline="", encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
+def append(path, text):
+    with open(path, "a") as file:
+        file.write(text)
+
+
+def test_a_metric_that_first_appears_late_is_in_the_csv(capsys):
+    train(config(Counter, Score(), steps=10, env_config={"length": 25}), 3)
+
+    assert main(["export", "run"]) == 0
+
+    assert capsys.readouterr().out == "Wrote run/metrics.csv\n"
+    seen = [(row["episodes"], row["train/score/mean"], row["train/score/count"]) for row in table("run/metrics.csv")]
+    assert seen == [("0", "", ""), ("0", "", ""), ("1", "7.0", "1")]
+
+
+def test_all_110_raw_episodes_can_be_read_back():
+    class Phase(rs.Callback):
+        def on_episode_end(self, episode):
+            episode.log("score", episode.iteration - 1)
+
+    with rs.Trainer(config(Counter, Phase(), steps=100, env_config={"length": 1})) as trainer:
+        trainer.train()
+        trainer.for_each_env(lambda env: setattr(env, "length", 10))
+        trainer.train()
+    run = rs.load_run("run")
+
+    for episodes in (pd.DataFrame(run.episodes), pd.read_csv(run.to_csv("episodes"))):
+        assert episodes["metrics/score"].tolist() == [0] * 100 + [1] * 10
+        assert episodes["id"].is_unique
+    last = run.metrics[-1]
+    assert [last[f"train/score/{each}"] for each in ("mean", "min", "max", "count")] == [1, 1, 1, 10]
+
+
+def test_pandas_takes_every_table_as_it_is_and_the_csv_holds_the_same():
+    with rs.Trainer(config(Counter, Score(), step_log={"every": 1})) as trainer:
+        trainer.train()
+        trainer.train()
+        trainer.evaluate(episodes=2)
+    run = rs.load_run("run")
+
+    metrics, steps = pd.DataFrame(run.metrics), pd.DataFrame(run.steps)
+
+    assert metrics["train/return/mean"].tolist() == [15, 15]
+    assert steps.groupby("episode")["reward"].sum().tolist() == [15] * 6
+    assert pd.DataFrame(run.evaluations)["eval/return/count"].tolist() == [2]
+    assert pd.DataFrame(run.read("histograms"))["key"].tolist() == ["train/spread", "train/spread", "eval/spread"]
+    pd.testing.assert_frame_equal(pd.read_csv(run.to_csv()), metrics, rtol=1e-12)
+    assert [json.loads(row["info"]) for row in table(run.to_csv("steps"))] == steps["info"].tolist()
+    assert run.settings["rollout"]["batch_steps"] == 10
+
+
+@pytest.mark.parametrize("tail", ['{"iteration": 3, "env_st', '{"iteration": 3, "env_st\n', "\0\0\0", "12"])
+def test_a_torn_last_line_is_skipped(tail):
+    train(config(Counter), 2)
+    append("run/metrics.jsonl", tail)
+
+    run = rs.load_run("run")
+
+    assert [row["iteration"] for row in run.metrics] == [1, 2]
+    assert len(table(run.to_csv())) == 2
+
+
+def test_a_line_that_is_finished_while_it_is_read_is_no_error():
+    train(config(Counter))
+    # The first part ends in a whole record, so the reader hands it over and is resumed after the rest is written.
+    append("run/metrics.jsonl", '{"iteration": 2}')
+    records = rs.load_run("run").read("metrics")
+    first = [next(records), next(records)]
+
+    append("run/metrics.jsonl", '\n{"iteration": 3, "env')
+
+    assert [row["iteration"] for row in [*first, *records]] == [1, 2]
+
+
+def test_damage_before_the_last_line_is_named():
+    train(config(Counter))
+    append("run/metrics.jsonl", '{"iteration": 2, "env\n{"iteration": 3}\n')
+
+    with pytest.raises(rs.ConfigError, match=r"Line 2 of run/metrics\.jsonl"):
+        rs.load_run("run").to_csv()
+    assert not list(Path("run").glob("*.csv*"))
+
+
+def test_reading_a_run_imports_none_of_its_code():
+    train(config(Counter))
+    Path("planted.py").write_text("open('imported', 'w').close()\nname = 1\n")
+    append("run/config.toml", '\n[env_config.maker]\n"$code" = "planted.py:name"\n')
+
+    assert rs.load_run("run").settings["env_config"] == {"maker": {"$code": "planted.py:name"}}
+    assert rs.write_report("run").is_file()
+    assert not Path("imported").exists()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "said"),
+    [
+        (["runs"], "The choices are: runs/first."),
+        (["runs/frist"], "Did you mean 'runs/first'?"),
+        (["runs/first/metrics.jsonl"], "Give the folder, runs/first."),
+        (["runs/first", "episode"], "Did you mean 'episodes'?"),
+        (["runs/first", "steps"], "Train with step_log.every set."),
+        (["runs/first", "--output", "runs/first/metrics.jsonl"], "is left as it is"),
+        (["runs/first", "--output", "runs/first/config.toml/x.csv"], "Cannot write"),
+    ],
+)
+def test_a_wrong_export_says_what_to_do(arguments, said, capsys):
+    train(config(Counter, run_dir="runs/first"))
+
+    assert main(["export", *arguments]) == 1
+
+    assert said in capsys.readouterr().err
+    assert len(rs.load_run("runs/first").metrics) == 1
+
+
+def test_an_export_goes_to_a_new_folder_or_into_one_that_exists():
+    train(config(Counter))
+
+    main(["export", "run", "--output", "out/all.csv", "episodes"])
+    main(["export", "run", "--output", "out"])
+
+    assert (len(table("out/all.csv")), len(table("out/metrics.csv"))) == (2, 1)
