@@ -21,7 +21,8 @@ def test_rollscope_never_starts_a_cluster():
 
 class TestOnACluster:
     @pytest.fixture(scope="class", autouse=True)
-    def cluster(self):
+    @classmethod
+    def cluster(cls):
         cluster = Cluster(initialize_head=True, head_node_args={**NODE, "include_dashboard": False})
         try:
             cluster.add_node(**NODE, resources={"simulator": 2})

@@ -62,6 +62,7 @@ def test_merging_is_never_a_mean_of_means():
     assert (result["train/x/mean"], result["train/x/std"], result["train/total"]) == (1, 3, 5)
 
 
+@pytest.mark.filterwarnings("error::rollscope.RollscopeWarning")
 def test_a_flag_inside_a_dict_is_rearmed_although_the_trainers_copy_never_changes():
     class Inner(rs.Callback):
         flags = {"armed": True}
@@ -247,7 +248,7 @@ def test_a_broken_episode_bootstraps_and_each_env_is_closed_once():
 
 @pytest.mark.parametrize(("how", "error"), [("raise", ValueError), ("exit", rs.WorkerError)])
 def test_endless_failures_stop_at_the_cap(how, error):
-    check_fault_is_explained(error, ["max_restarts (2)"], {"workers": 2, "max_restarts": 2}, how=how, always=True)
+    check_fault_is_explained(error, ["allows no more restarts"], {"workers": 2, "max_restarts": 2}, how=how, always=True)
 
 
 def test_cartpole_is_learnt_while_a_worker_is_killed_every_few_iterations():

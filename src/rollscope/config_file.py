@@ -1,6 +1,7 @@
 """Settings as TOML: reading what people write, and writing what a later process can resume from."""
 
 import codecs
+import re
 import tomllib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import Any
 import tomli_w
 
 from rollscope.config import Config, Section
-from rollscope.errors import ConfigError, listing, suggest
+from rollscope.errors import ConfigError, brief, listing, suggest
 from rollscope.plain_data import MAX_DEPTH, decode, encode
 from rollscope.references import Missing, parameters, reference_to, resolve
 
@@ -35,16 +36,30 @@ def read_toml(path: Path) -> dict[str, Any]:
     if len(data) > MAX_BYTES:
         raise ConfigError(f"{path} is over {MAX_BYTES >> 20} MB, so it is not a settings file.")
     try:
-        return tomllib.loads(_text(data).replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a"))
+        text = _text(data).replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
+        return tomllib.loads(text)
     except UnicodeError:
         raise ConfigError(f"{path} is not text in a known encoding. Save it as UTF-8.") from None
     except RecursionError:
         raise ConfigError(f"{path} nests more than {MAX_DEPTH} levels deep.") from None
     except tomllib.TOMLDecodeError as error:
-        raise ConfigError(
-            f"{path} is not valid TOML: {error}. Text needs straight quotes, a Windows path needs 'single' quotes, "
-            "true and false are lower case, and decimals take a point."
-        ) from None
+        raise ConfigError(f"{path} is not valid TOML: {error}. {_advice(text, str(error))}") from None
+
+
+def _advice(text: str, error: str) -> str:
+    number = re.search(r"at line (\d+)", error)
+    line = text.split("\n")[int(number[1]) - 1] if number else ""
+    causes = {
+        r"[\u00a0\u2000-\u200b\u202f\ufeff]": "It holds a no-break or invisible space; type the line again.",
+        r"[\u2018\u2019\u201c\u201d]": "Use straight quotes.",
+        r"^\s*```": "Remove the Markdown fence.",
+        r'"[^"]*\\': "A Windows path needs 'single' quotes.",
+        r"=\s*(True|False|TRUE|FALSE)": "Write true and false in lower case.",
+        r"=\s*-?\d+,\d": "Write decimals with a point, and thousands as 100_000.",
+        r"=\s*[A-Za-z]": "Put text in quotes.",
+    }
+    cause = next((advice for pattern, advice in causes.items() if re.search(pattern, line)), "")
+    return f"The line is {brief(line)}. {cause}".strip() if line else ""
 
 
 def _text(data: bytes) -> str:

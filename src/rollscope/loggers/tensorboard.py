@@ -1,28 +1,76 @@
 """TensorBoard event files, on the env-step axis.
 
-tensorboardX supplies the message classes. Its own writer is not used: it starts a thread, rewrites tags, and
-computes checksums in Python, which together cost more than a tenth of a small iteration.
+The few protobuf messages are encoded here. tensorboardX imports torch wherever that is installed, which takes longer
+than solving CartPole, and TensorBoard's own writer brings gRPC and a web server. Field numbers are those of
+TensorBoard's event.proto, summary.proto and histogram.proto, and the tests read the files back with its reader.
 """
 
-import math
 import os
 import struct
 import time
 from collections import Counter
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import google_crc32c
-from tensorboardX.proto import event_pb2
 
+from rollscope.metrics import Histogram
 from rollscope.results import MediaFile, Result
 
-_protos: Any = event_pb2
+_LARGEST_FLOAT32 = 3.4e38
+
+
+def _varint(number: int) -> bytes:
+    return bytes([number]) if number < 0x80 else bytes([number & 0x7F | 0x80]) + _varint(number >> 7)
+
+
+def _integer(field: int, number: int) -> bytes:
+    return bytes([field << 3]) + _varint(number)
+
+
+def _double(field: int, number: float) -> bytes:
+    return struct.pack("<Bd", field << 3 | 1, number)
+
+
+def _block(field: int, data: bytes) -> bytes:
+    return bytes([field << 3 | 2]) + _varint(len(data)) + data
+
+
+def _tagged(tag: object, content: bytes) -> bytes:
+    return _block(1, _block(1, str(tag).encode(errors="replace")) + content)
+
+
+def _scalar(value: float) -> bytes:
+    return struct.pack("<Bf", 2 << 3 | 5, value)
+
+
+def _histogram(histogram: Histogram) -> bytes:
+    edges, counts = histogram.edges, histogram.counts
+    totals = (edges[0], edges[-1], sum(counts), histogram.total, histogram.total_of_squares)
+    limits, buckets = (struct.pack(f"<{len(counts)}d", *each) for each in (edges[1:], counts))
+    return _block(5, b"".join(map(_double, range(1, 6), totals)) + _block(6, limits) + _block(7, buckets))
+
+
+def _image(file: MediaFile) -> bytes:
+    if file.is_video:
+        from rollscope.recording.video import preview_gif
+
+        data, height, width = preview_gif(file.path)
+    else:
+        data = file.path.read_bytes()
+        width, height = struct.unpack(">II", data[16:24])
+    return _block(4, _integer(1, height) + _integer(2, width) + _integer(3, 3) + _block(4, data))
 
 
 def _checksum(data: bytes) -> bytes:
     crc = google_crc32c.value(data)
     return struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)
+
+
+def _event(step: int, content: bytes) -> bytes:
+    data = _double(1, time.time()) + _integer(2, step) + content
+    size = struct.pack("<Q", len(data))
+    return size + _checksum(size) + data + _checksum(data)
 
 
 class TensorBoard:
@@ -32,59 +80,32 @@ class TensorBoard:
         self._folder, self._resumed_at = folder, resumed_at
         self._file: IO[bytes] | None = None
 
-    def _write(self, event: Any) -> None:
-        assert self._file is not None
-        data = event.SerializeToString()
-        size = struct.pack("<Q", len(data))
-        self._file.write(size + _checksum(size) + data + _checksum(data))
-
-    def _open(self) -> None:
+    def _open(self) -> IO[bytes]:
         self._folder.mkdir(exist_ok=True)
-        now = time.time()
-        self._file = (self._folder / f"events.out.tfevents.{now:.6f}.{os.getpid()}").open("wb")
-        self._write(_protos.Event(wall_time=now, file_version="brain.Event:2"))
-        # A start makes TensorBoard drop what earlier files logged from its step on. Readers ignore the first one.
-        start = _protos.SessionLog(status=_protos.SessionLog.START)
-        step = 0 if self._resumed_at is None else self._resumed_at + 1
-        self._write(_protos.Event(wall_time=now, step=step, session_log=start))
+        file = (self._folder / f"events.out.tfevents.{time.time():.6f}.{os.getpid()}").open("wb")
+        file.write(_event(0, _block(3, b"brain.Event:2")))
+        # A session's start makes TensorBoard drop what earlier files logged from its step on.
+        file.write(_event(0 if self._resumed_at is None else self._resumed_at + 1, _block(7, _integer(1, 1))))
+        return file
 
     def log(self, result: Result) -> None:
         """Write scalars, histograms, images and videos."""
-        if self._file is None:
-            self._open()
-        event = _protos.Event(wall_time=time.time(), step=result["env_steps"])
-        add = event.summary.value.add
-        for key, value in result.items():
-            if isinstance(value, int | float) and math.isfinite(value):
-                add(tag=str(key), simple_value=value)
-        for key, each in result.histograms.items():
-            # A tag cannot be both a scalar and a histogram.
-            histogram = add(tag=f"{key}_hist" if key in result else key).histo
-            histogram.min, histogram.max, histogram.num = each.edges[0], each.edges[-1], sum(each.counts)
-            histogram.sum, histogram.sum_squares = each.total, each.total_of_squares
-            histogram.bucket_limit.extend(each.edges[1:])
-            histogram.bucket.extend(each.counts)
+        values = [
+            _tagged(key, _scalar(value))
+            for key, value in result.items()
+            if isinstance(value, int | float) and abs(value) < _LARGEST_FLOAT32
+        ]
+        # A tag cannot be both a scalar and a histogram.
+        values += [_tagged(f"{k}_hist" if k in result else k, _histogram(h)) for k, h in result.histograms.items()]
         seen: Counter[str] = Counter()
         for file in result.media:
             seen[file.key] += 1
-            image = add(tag=file.key if seen[file.key] == 1 else f"{file.key}/{seen[file.key]}").image
-            image.encoded_image_string, image.height, image.width = _picture(file)
-            image.colorspace = 3
-        self._write(event)
-        assert self._file is not None
+            values.append(_tagged(file.key if seen[file.key] == 1 else f"{file.key}/{seen[file.key]}", _image(file)))
+        self._file = self._file or self._open()
+        self._file.write(_event(result["env_steps"], _block(5, b"".join(values))))
         self._file.flush()
 
     def close(self) -> None:
         """Close the file."""
         if self._file:
             self._file.close()
-
-
-def _picture(file: MediaFile) -> tuple[bytes, int, int]:
-    if file.is_video:
-        from rollscope.recording.video import preview_gif
-
-        return preview_gif(file.path)
-    data = file.path.read_bytes()
-    width, height = struct.unpack(">II", data[16:24])
-    return data, height, width

@@ -92,6 +92,7 @@ class Linker:
             slot.total += reward
             slot.pending += reward
             if obs is not None and slot.block is None:
+                slot.obs, slot.info = obs, info or {}
                 self._seat(lane, slot, end or over)
             past = slot.past
             if past is not None:

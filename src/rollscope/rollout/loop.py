@@ -11,7 +11,7 @@ from rollscope.batch import TRUNCATED, Batch, concatenate
 from rollscope.callbacks import EnvHooks, Hook
 from rollscope.envs.pool import Pool
 from rollscope.episode import Episode, Slot, snapshot
-from rollscope.errors import ConfigError, EnvError, EnvTimeoutError
+from rollscope.errors import ConfigError, EnvError, EnvTimeoutError, RollscopeError
 from rollscope.metrics import MetricPool
 from rollscope.policies import NetworkPolicy
 from rollscope.processes import ProcessDied
@@ -22,6 +22,8 @@ from rollscope.rollout.ledger import Ledger
 from rollscope.rollout.linking import Budget, Lane, Linker
 from rollscope.rollout.tapes import Recording
 from rollscope.trajectory import Estimator, Trajectory, Transitions, WorkerBatch, fill_values
+
+NO_RESTARTS_LEFT = "It is not rebuilt, as rollout.max_restarts allows no more restarts."
 
 
 @dataclass(frozen=True)
@@ -290,13 +292,15 @@ class Rollout:
         who = f", agent {agent!r}" if agent is not None and episode._adapter.multi_agent else ""
         return f"{self._place(lane)}, episode {episode.id}{seed}, step {step}{'' if step else ' (the reset)'}{who}"
 
-    def _blame(self, error: Exception, lane: Lane, what: str, agent: Any = None, step: int | None = None) -> NoReturn:
+    def _blame(
+        self, error: Exception, lane: Lane, what: str, agent: Any = None, step: int | None = None, hint: str = ""
+    ) -> NoReturn:
         """Raise an error as itself, with the env, episode and step named."""
         place = f"{what}: {self._where(lane, lane.episode.length if step is None else step, agent)}."
         if type(error) is EnvError:
             error.args = (f"{error} {place}",)
         else:
-            error.add_note(place)
+            error.add_note(f"{place} {hint}".strip())
         raise error
 
     def _recover(self, lane: Lane, error: Any) -> list[Lane]:
@@ -304,7 +308,11 @@ class Rollout:
         if self._restarts_left <= 0 or isinstance(error, EnvError | ConfigError):
             if lane.episode is None:
                 raise error
-            self._blame(error, lane, "Raised by the env", step=lane.episode.length + lane.started)
+            step, hint = (
+                lane.episode.length + lane.started,
+                "" if isinstance(error, RollscopeError) else NO_RESTARTS_LEFT,
+            )
+            self._blame(error, lane, "Raised by the env", step=step, hint=hint)
         while True:
             self._restarts_left -= 1
             text, worker_index = f"{type(error).__name__}: {error}", self.pool.orders[lane.index].context.worker_index

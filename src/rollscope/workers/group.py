@@ -11,7 +11,7 @@ from rollscope.envs.timeouts import timeout_error
 from rollscope.errors import ConfigError, WorkerError
 from rollscope.policies import Snapshot
 from rollscope.processes import ProcessDied
-from rollscope.rollout.loop import Fault
+from rollscope.rollout.loop import NO_RESTARTS_LEFT, Fault
 from rollscope.spaces import Spaces
 from rollscope.workers.backends import open_backend
 from rollscope.workers.mirror import Mirror
@@ -111,10 +111,7 @@ class WorkerGroup:
         members = dict(zip(self._members, calls, strict=False))
         try:
             answers = self._gather(members, harmless)
-        except BaseException as error:
-            if self.restarts:
-                limit = self._config.rollout.max_restarts
-                error.add_note(f"This run has used {self.restarts} of its rollout.max_restarts ({limit}).")
+        except BaseException:
             self.stop()
             raise
         for answer in answers.values():
@@ -194,7 +191,7 @@ class WorkerGroup:
         self._kill(member)
         if self.restarts >= self._config.rollout.max_restarts:
             envs = f"envs {setup.env_indices[0]} to {setup.env_indices[-1]}" if setup.env_indices else "no envs"
-            error.add_note(f"Worker {setup.worker_index} ran {envs}. rollout.max_restarts lets a run rebuild workers.")
+            error.add_note(f"Worker {setup.worker_index} ran {envs}. {NO_RESTARTS_LEFT}")
             raise error
         self.count(Fault(setup.worker_index, None, f"{type(error).__name__}: {error}", member.envs))
         # Skip every seed that the lost batch can have used, since one of them may be what kills the env.

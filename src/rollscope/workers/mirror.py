@@ -1,8 +1,10 @@
 """Callback state, from the trainer's objects to the workers' copies."""
 
 import copyreg
+import dis
 import io
 import pickle
+import sys
 import types
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
@@ -86,6 +88,16 @@ def _subclass(callback: Callback, members: dict[str, Any]) -> None:
     object.__setattr__(callback, "__class__", type(kind)(kind.__name__, (kind,), identity | members))
 
 
+def _only_writes(frame: types.FrameType) -> bool:
+    """Say whether the attribute that a frame is loading is only written into, as in `self.flags["on"] = True`."""
+    after = (each for each in dis.get_instructions(frame.f_code) if each.offset > frame.f_lasti)
+    first, second = next(after, None), next(after, None)
+    if first is None or second is None:
+        return False
+    keyed = first.opname.startswith("LOAD_") and first.opname != "LOAD_ATTR" and second.opname == "STORE_SUBSCR"
+    return keyed or first.opname == "STORE_ATTR" or first.argval in ("clear", "update", "append", "add", "extend")
+
+
 class Mirror:
     """The trainer's side. It sends an attribute that was assigned, that differs, or that is mutable and was read.
 
@@ -119,7 +131,7 @@ class Mirror:
         kind: Any = type(callback)
 
         def read(this: Callback, name: str) -> Any:
-            if (place, name) in self.changed_by_workers:
+            if (place, name) in self.changed_by_workers and not _only_writes(sys._getframe(1)):
                 self._warn(place, name)
             value = kind.__getattribute__(this, name)
             if not isinstance(value, _IMMUTABLE) and not name.startswith("__"):
