@@ -138,17 +138,17 @@ def test_the_programs_stats_channel_keeps_everything_until_the_program_resets_it
     assert stats.stats == {"A": [(1, method.AVERAGE)]}
 
 
-def test_channels_that_a_script_makes_once_reach_every_player():
+def test_channels_that_a_script_makes_once_reach_every_player_in_any_process():
     parameters, engine = channels.EnvironmentParametersChannel(), channels.EngineConfigurationChannel()
     parameters.set_float_parameter("prize", 2)
     parameters.set_gaussian_sampler_parameters("drag", 3, 0.5, seed=9)
     engine.set_configuration_parameters(time_scale=4, width=64, height=32)
 
-    for _ in range(2):
-        with launch(side_channels=[parameters, engine]) as env:
+    for copy in (list, list, lambda given: pickle.loads(pickle.dumps(given))):
+        with launch(side_channels=copy([parameters, engine])) as env:
             env.reset()
 
-    assert len(traces()) == 2
+    assert len(traces()) == 3
     for trace in traces().values():
         assert (traced("parameter", trace), traced("sampler", trace)) == ([["prize", 2]], [["drag", 1, [3, 0.5]]])
         assert traced("engine", trace) == [["resolution", 64, 32], ["time_scale", 4]]

@@ -144,6 +144,15 @@ def test_the_horizon_truncates_open_lives_resets_the_scene_and_ends_the_episode_
     assert len(traced("reset")) == 2
 
 
+def test_logging_to_an_episode_that_never_ends_gives_a_warning():
+    class Waiting(rs.Callback):
+        def on_episode_step(self, episode):
+            episode.log("height", 1)
+
+    with trainer(rs.Unity(build()), callbacks=[Waiting()]) as run, pytest.warns(match=r"Use metrics\.log"):
+        assert "train/height/mean" not in run.train()
+
+
 def test_evaluation_scores_each_agents_first_life_and_ends_with_the_last_of_them():
     script = [*LIVES, {"agents": [{"id": 1, "reward": 0.25, "done": True}], "stats": [["Speed", 7, AVERAGE]]}]
 
@@ -261,6 +270,15 @@ def test_the_editor_is_waited_for_and_told_to_stop(capfd):
     assert result["agent_steps"] == 20 * 8
     assert editor.wait() == 0
     assert f"Listening on port {port}. Press Play" in capfd.readouterr().err
+
+
+def test_while_the_editor_trains_evaluation_needs_a_build():
+    with trainer(rs.Unity(base_port=free_ports())) as run:
+        on_build = run.evaluate(episodes=1, env_config={"file_name": build(), "base_port": None})
+        with pytest.raises(rs.ConfigError, match=r"set evaluation\.env_config\.file_name to a build"):
+            run.evaluate(episodes=1)
+
+    assert on_build["eval/policy/Seeker/return/count"] == 8
 
 
 def test_the_editor_cannot_be_several_copies():

@@ -72,6 +72,10 @@ class Adapter:
         """Return the policy that the env itself assigns to an agent, if it does."""
         return None
 
+    def never_ends(self) -> bool:
+        """Say whether it is known that the env will not end its episode."""
+        return False
+
     def reset(self, seed: int | None) -> Step:
         """Start an episode."""
         raise NotImplementedError

@@ -109,6 +109,11 @@ class Ledger:
     def close_batch(self, running: Iterable[Episode]) -> tuple[list[EpisodeRecord], dict[str, Recording]]:
         """Return the records and the recordings that are kept. Call it before the blocks are cut."""
         for episode in running:
+            if episode._logged and episode._adapter.never_ends():
+                self._metrics.warn(
+                    "episode.log reports when the episode ends, and this scene never ends by itself. "
+                    "Use metrics.log, or give it an episode_horizon."
+                )
             for slot in episode._lives:
                 if self._tapes(episode):
                     Tape.extend(slot)

@@ -150,21 +150,20 @@ def unframe(data: bytes) -> Iterator[tuple[uuid.UUID, bytes]]:
 class _Audience:
     """The players that share one channel object. Its queue can be emptied only once, yet each must get it all."""
 
-    def __init__(self, channel: Any) -> None:
-        # What was queued before any player existed is set-up, which later players need as well.
-        self.opening = _dequeue(channel)
+    def __init__(self, opening: bytes) -> None:
+        # What was queued before any player existed is set-up, which later players need too, in any process.
+        self.opening = opening
         self.routers: weakref.WeakSet[Router] = weakref.WeakSet()
 
-
-# By the id of the channel, which need not be hashable.
-_AUDIENCES: dict[int, _Audience] = {}
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Audience, (self.opening,)
 
 
 def _audience(channel: Any) -> _Audience:
-    if id(channel) not in _AUDIENCES:
-        _AUDIENCES[id(channel)] = _Audience(channel)
-        weakref.finalize(channel, _AUDIENCES.pop, id(channel))
-    return _AUDIENCES[id(channel)]
+    # Set from outside, since the channel may derive from ML-Agents' own class.
+    if not hasattr(channel, "_rollscope_audience"):
+        channel._rollscope_audience = _Audience(_dequeue(channel))
+    return channel._rollscope_audience
 
 
 def _dequeue(channel: Any) -> bytes:

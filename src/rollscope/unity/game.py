@@ -7,18 +7,23 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from rollscope.config import Code, Count, Positive, Section, Size
+from rollscope.config import Config, Count, Positive, Section, Size
 from rollscope.envs.adapter import Context
 from rollscope.errors import ConfigError, brief
 from rollscope.references import Missing, reference_to, resolve
 from rollscope.seeds import derive
+from rollscope.unity.errors import PortBusyError
 from rollscope.unity.player import EDITOR_PORT, MAX_MESSAGE_MB, Launch
 from rollscope.unity.scene import Scene
+from rollscope.unity.server import MAX_PORT
 from rollscope.unity.standard_channels import checked_parameter
 
 EDITOR = "editor"
 _BUILD_SECONDS, _EDITOR_SECONDS = 60.0, 600.0
-_MAX_PORT = 65535
+_EDITOR_IS_BUSY = (
+    "An evaluation or its video needs a player of its own, and the Editor's port is taken. While the Editor trains, "
+    "set evaluation.env_config.file_name to a build, or evaluate afterwards."
+)
 
 
 def _build_path(value: Any) -> Any:
@@ -65,7 +70,7 @@ class UnitySettings(Section):
     """Your own channels. A class or factory is called for each copy."""
     additional_args: Annotated[tuple[str, ...], BeforeValidator(_words)] = ()
     """More words for the build's command line."""
-    base_port: Annotated[Size, Field(le=_MAX_PORT)] | None = None
+    base_port: Annotated[Size, Field(le=MAX_PORT)] | None = None
     """Copy i listens on this plus i. By default a build takes any free port, and the Editor 5004."""
     timeout_s: Positive | None = None
     """How long the player may be silent. The default is 60 for a build and 600 for the Editor."""
@@ -95,7 +100,8 @@ class Unity:
     one_per_worker = True
 
     def __init__(self, file_name: str | os.PathLike[str] | None = None, **options: Any) -> None:
-        self.settings = UnitySettings(**options | {"file_name": file_name})
+        options["file_name"] = file_name
+        self.settings = UnitySettings(**options)
         # Names the run folder.
         self.__name__ = Path(self.settings.file_name or EDITOR).stem
 
@@ -117,12 +123,28 @@ class Unity:
                 return None
         return f"unity:{self.settings.file_name or EDITOR}{'?' + json.dumps(options) if options else ''}"
 
+    def check_config(self, config: Config) -> None:
+        """Refuse a run's settings that would hang, or fail only after a long time, with this game."""
+        settings, video = self.settings.replace(**config.env_config), config.video
+        evaluated = settings.replace(**config.evaluation.env_config)
+        if not (settings.episode_horizon or config.rollout.max_episode_steps):
+            films = video.every and video.source == "training"
+            if config.rollout.whole_episodes or films:
+                raise ConfigError(
+                    f"{'A video of training' if films else 'rollout.whole_episodes'} waits for an episode to end, "
+                    "and a Unity scene never ends by itself. Give it an episode_horizon."
+                )
+        one_editor = not (settings.file_name or evaluated.file_name) and settings.base_port == evaluated.base_port
+        evaluates = config.evaluation.every and config.evaluation.episodes
+        if one_editor and (evaluates or (video.every and video.source == "evaluation")):
+            raise ConfigError(_EDITOR_IS_BUSY)
+
     def __call__(self, context: Context | None = None, render_mode: str | None = None, **changes: Any) -> Scene:
         """Launch one copy, which the caller closes."""
         context = context or Context()
         settings = self.settings.replace(**changes)
         channels = [_make_channel(each) for each in settings.side_channels]
-        scene = Scene(_launch(settings, context), channels, settings.episode_horizon, context.evaluation)
+        scene = _open(settings, context, channels)
         try:
             scene.engine.send(
                 settings.resolution,
@@ -138,10 +160,19 @@ class Unity:
         return scene
 
 
-def _make_channel(spec: Code) -> Any:
+def _make_channel(spec: Any) -> Any:
     found = resolve(spec)
     is_instance = hasattr(found, "on_message_received") and not isinstance(found, type)
     return found() if callable(found) and not is_instance else found
+
+
+def _open(settings: UnitySettings, context: Context, channels: list[Any]) -> Scene:
+    try:
+        return Scene(_launch(settings, context), channels, settings.episode_horizon, context.evaluation)
+    except PortBusyError:
+        if settings.file_name or not context.evaluation:
+            raise
+        raise PortBusyError(_EDITOR_IS_BUSY) from None
 
 
 def _launch(settings: UnitySettings, context: Context) -> Launch:
@@ -154,10 +185,6 @@ def _launch(settings: UnitySettings, context: Context) -> Launch:
         port = settings.base_port or EDITOR_PORT
     else:
         port = settings.base_port + context.env_index if settings.base_port else 0
-    if port > _MAX_PORT:
-        raise ConfigError(
-            f"Env {context.env_index} would need port {port}, and the last is {_MAX_PORT}. Lower base_port."
-        )
     # A rebuilt player must not replay the game that crashed it, nor overwrite the log that says why.
     again = f"-restart{context.restarts}" if context.restarts else ""
     return Launch(

@@ -157,7 +157,7 @@ class Player:
 
     def _exited(self, code: int) -> str:
         if self._hello is not None:
-            return f"{self._name} {describe_exit(code)} rollout.max_restarts lets a run launch it again."
+            return f"{self._name} {describe_exit(code)} rollout.max_restarts says how often a run may launch it again."
         cure = "" if self._launch.no_graphics else " With no display it needs no_graphics."
         log = "" if self._launch.log_file else " log_dir keeps Unity's whole log."
         return f"{self._name} {describe_exit(code)} It had not connected yet.{cure}{log}"

@@ -198,6 +198,9 @@ class SceneAdapter(Adapter):
     def policy_name(self, agent: Hashable) -> str | None:
         return self.env._role(agent).policy
 
+    def never_ends(self) -> bool:
+        return not (self.env.episode_horizon or self.env.evaluation)
+
     def reset(self, seed: int | None) -> Step:
         self._steps, self._any_ended, self._scored = 0, False, set()
         return self._answer(self.env.reset())

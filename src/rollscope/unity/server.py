@@ -8,12 +8,13 @@ from collections.abc import Callable
 from concurrent import futures
 from typing import Any
 
-from rollscope.errors import import_extra
+from rollscope.errors import ConfigError, import_extra
 from rollscope.unity.errors import PortBusyError
 from rollscope.unity.schema import GOODBYE, METHOD, SERVICE, envelope_class
 
 # The protocol has no authentication, and Unity only ever dials localhost.
 HOST = "127.0.0.1"
+MAX_PORT = 65535
 
 
 class _DaemonThreads(futures.Executor):
@@ -36,6 +37,8 @@ class Server:
     """Listens on loopback, and serves the first client that calls. With port 0 the system picks a free one."""
 
     def __init__(self, port: int) -> None:
+        if not 0 <= port <= MAX_PORT:
+            raise ConfigError(f"This Unity player would need port {port}, and the last is {MAX_PORT}. Lower base_port.")
         grpc = import_extra("grpc", "unity", "Unity")
         self._goodbye = envelope_class()(header={"status": GOODBYE}).SerializeToString()
         self._calls: queue.SimpleQueue[bytes] = queue.SimpleQueue()

@@ -16,8 +16,6 @@ STATISTICS_ID = "a1d8f7b7-cec8-50f9-b78b-d3e165a78520"
 AGGREGATIONS = ("mean", "last", "sum", "histogram")
 # By the number that C# knows each by.
 SAMPLERS = ("uniform", "gaussian", "ranges")
-# How many statistics wait for a reader, at most. Training reads them after every step.
-MAX_UNREAD = 1_000_000
 _FLOAT32_MAX = 3.4e38
 
 
@@ -36,11 +34,11 @@ def read_statistic(message: IncomingMessage) -> tuple[str, float, int]:
 
 
 class Statistics(SideChannel):
-    """Gathers what the game gives to its `StatsRecorder`."""
+    """Gathers what the game gives to its `StatsRecorder`. With a limit, only so many of the latest wait to be read."""
 
-    def __init__(self) -> None:
+    def __init__(self, limit: int | None = None) -> None:
         super().__init__(STATISTICS_ID)
-        self._unread: deque[tuple[str, float, str]] = deque(maxlen=MAX_UNREAD)
+        self._unread: deque[tuple[str, float, str]] = deque(maxlen=limit)
 
     def on_message_received(self, msg: IncomingMessage) -> None:
         key, value, method = read_statistic(msg)
@@ -56,7 +54,8 @@ class Statistics(SideChannel):
 
 
 def _is_number(value: Any) -> bool:
-    return isinstance(value, int | float | np.integer | np.floating) and bool(abs(value) <= _FLOAT32_MAX)
+    plain = value.item() if isinstance(value, np.generic) else value
+    return isinstance(plain, int | float) and abs(plain) <= _FLOAT32_MAX
 
 
 def _is_pair(value: Any) -> bool:

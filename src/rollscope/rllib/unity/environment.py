@@ -16,6 +16,9 @@ from rollscope.unity.messages import AgentState
 from rollscope.unity.player import EDITOR_PORT, Launch, Player
 from rollscope.unity.standard_channels import Statistics
 
+# Outside training, nothing reads rollscope's copy of the statistics.
+_MAX_UNREAD = 100_000
+
 
 class UnityEnvironment(BaseEnv):
     """A player on the loopback port `base_port + worker_id`, connected by the time that the constructor returns."""
@@ -52,7 +55,7 @@ class UnityEnvironment(BaseEnv):
             num_areas,
         )
         # rollscope's own copy of the statistics, which it logs. The program's channel is left to the program.
-        self._recorded = Statistics()
+        self._recorded = Statistics(_MAX_UNREAD)
         self._specs: dict[str, BehaviorSpec] = {}
         self._steps: dict[str, tuple[DecisionSteps, TerminalSteps]] = {}
         self._actions: dict[str, ActionTuple] = {}
@@ -113,7 +116,7 @@ class UnityEnvironment(BaseEnv):
         self.get_steps(name)
         targets = {part: getattr(self._actions[name], part)[rows] for part in ("continuous", "discrete")}
         for part, target in targets.items():
-            if (shape := np.shape(getattr(action, part, None))) != target.shape:
+            if (shape := np.shape(getattr(action, part, 0))) != target.shape:
                 raise UnityActionException(
                     f"{name!r} takes an ActionTuple whose {part} part has shape {target.shape}, a row for each "
                     f"agent, but got {shape if hasattr(action, part) else type(action).__name__}."

@@ -10,7 +10,8 @@ import numpy as np
 from rollscope.unity.messages import AgentState, Behaviour
 from rollscope.unity.sensors import Sensor
 
-AgentId = GroupId = int
+AgentId = int
+GroupId = int
 BehaviorName = str
 
 

@@ -86,7 +86,8 @@ class Unity3DEnv(MultiAgentEnv):
 
     def _get_step_results(self) -> tuple[dict[Any, Any], ...]:
         """Return the latest step. An agent that has ended and restarted shows its last reward and its new start."""
-        obs, rewards = {}, {}
+        obs: dict[str, Any] = {}
+        rewards = {}
         for behaviour in self.unity_env.behavior_specs:
             for steps in self.unity_env.get_steps(behaviour):
                 for row, id in enumerate(steps.agent_id):
