@@ -1,6 +1,6 @@
 """A turn-based game with action masks, learnt against a random opponent: python examples/tic_tac_toe.py
 
-It needs: pip install pettingzoo pygame-ce
+It needs: pip install pettingzoo
 """
 
 import random

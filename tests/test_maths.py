@@ -113,7 +113,8 @@ def test_the_mlp_takes_the_same_steps_as_autograd_with_adam(settings):
     for rows in (9, 9, 4, 1):
         x, d_inputs, d_values = (rng.normal(size=shape).astype("f") for shape in ((rows, 3), (rows, 4), rows))
         inputs, values = run(torch.tensor(x), "policy"), run(torch.tensor(x), "value")[:, 0]
-        for outputs in (network.predict({"vector": x}, None), network.forward({"vector": x}, None)):
+        obs = {"vector": x}
+        for outputs in ((network.act(obs, None)[0], network.predict(obs, None)[0]), network.forward(obs, None)):
             np.testing.assert_allclose(outputs[0], inputs.detach(), atol=1e-5)
             np.testing.assert_allclose(outputs[1], values.detach(), atol=1e-5)
         optimizer.zero_grad()
@@ -136,7 +137,7 @@ def test_an_lstm_gives_the_same_outputs_step_by_step_as_in_padded_sequences():
     stepped = []
     for state, rows in zip(start[:, None], ([0, 1, 2], [3], [4, 5]), strict=True):
         for row in rows:
-            _, value, state, _ = network.act({"vector": x[[row]]}, state)
+            _, value, state = network.act({"vector": x[[row]]}, state)
             stepped.append(value[0])
 
     _, values = network.forward({"vector": x}, Sequences(start, filled))

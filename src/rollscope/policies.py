@@ -14,7 +14,7 @@ from rollscope.episode import Slot
 from rollscope.errors import ConfigError, EnvError, suggest
 from rollscope.moments import Moments
 from rollscope.networks import build_network
-from rollscope.networks.base import Arrays, Outputs
+from rollscope.networks.base import Arrays
 from rollscope.references import parameters
 from rollscope.spaces import VECTOR, ActionCodec, Columns, ObservationCodec, Spaces
 
@@ -139,24 +139,20 @@ class NetworkPolicy(Policy):
     def choose(
         self, obs: Columns, mask: np.ndarray | None, state: np.ndarray | None, noise: np.ndarray | None, slots: Any
     ) -> Choice:
-        dist_inputs, value, after, _ = self.network.act(self.prepare(obs), state)
+        dist_inputs, value, after = self.network.act(self.prepare(obs), state)
         if mask is not None:
             dist_inputs = self.distribution.mask(dist_inputs, mask)
         return Choice(self.distribution.sample(dist_inputs, noise), dist_inputs, value, after)
 
-    def predict(self, obs: Columns, state: np.ndarray, rows: np.ndarray) -> Outputs:
+    def predict(self, obs: Columns, state: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, Arrays]:
         """Return the values and activations of some stored rows, a bounded number at a time."""
         recurrent = self.initial_state.size > 0
         parts = [
             self.network.predict(self.prepare(take(obs, some)), state[some] if recurrent else None)
             for some in np.array_split(rows, math.ceil(len(rows) / _PREDICT_ROWS))
         ]
-        named = [part.activations or {} for part in parts]
-        return Outputs(
-            np.concatenate([part.dist_inputs for part in parts]),
-            np.concatenate([np.asarray(part.value) for part in parts]),
-            activations={name: np.concatenate([each[name] for each in named]) for name in named[0]},
-        )
+        values, named = zip(*parts, strict=True)
+        return np.concatenate(values), {name: np.concatenate([each[name] for each in named]) for name in named[0]}
 
     def to_sent(self, action: np.ndarray) -> np.ndarray:
         return self.actions.to_sent(action)

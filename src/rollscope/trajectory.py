@@ -17,7 +17,7 @@ def fill_values(batch: Batch, policy: NetworkPolicy) -> None:
     """Compute the values that acting did not leave behind."""
     missing = np.flatnonzero(np.isnan(batch.value))
     if missing.size:
-        batch.value[missing] = policy.predict(batch.obs, batch.state, missing).value
+        batch.value[missing] = policy.predict(batch.obs, batch.state, missing)[0]
 
 
 class Transitions:
@@ -113,7 +113,7 @@ class Transitions:
         """What a user's module exposes in its `activations` dict."""
         if self._network is None or not len(self):
             return {}
-        return self._network.predict(self._batch.obs, self._batch.state, self._batch.rows).activations or {}
+        return self._network.predict(self._batch.obs, self._batch.state, self._batch.rows)[1]
 
     def _estimate(self) -> np.ndarray:
         if self._network is None or self._estimator is None:

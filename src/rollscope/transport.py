@@ -34,10 +34,18 @@ def _ship_if_unimportable(name: str) -> None:
             cloudpickle.register_pickle_by_value(module)
 
 
+def _code_in(file: str, make: Any, arguments: tuple[Any, ...]) -> types.CodeType:
+    code: types.CodeType = make(*arguments)
+    return code.replace(co_filename=file)
+
+
 class Pickler(cloudpickle.Pickler):
     """Also takes code from modules that another process could not import."""
 
     def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, types.CodeType):
+            # cloudpickle drops the file's name, which tracebacks and the memory tracker need.
+            return _code_in, (value.co_filename, *self.dispatch_table[types.CodeType](value))
         if isinstance(value, type | types.FunctionType) and isinstance(value.__module__, str):
             _ship_if_unimportable(value.__module__)
         return super().reducer_override(value)

@@ -6,7 +6,7 @@ import inspect
 import sys
 import types
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import gymnasium
@@ -67,8 +67,8 @@ class EnvFactory:
             arguments["render_mode"] = "rgb_array"
         if isinstance(creator, type) and not issubclass(creator, gymnasium.Env):
             return creator(**{**spec.kwargs, **arguments})
-        # The loop checks every step itself, with messages that name the env and step.
-        return gymnasium.make(spec, **{"disable_env_checker": True, **arguments})
+        # The loop keeps the order of calls, and checks every step itself, with messages that name the env and step.
+        return gymnasium.make(replace(spec, order_enforce=False), **{"disable_env_checker": True, **arguments})
 
     def _arguments_for(self, source: Any, context: Context, preset: Mapping[str, Any] | None = None) -> dict[str, Any]:
         named, arguments = parameters(source), dict(self.arguments)

@@ -16,7 +16,6 @@ class Outputs(NamedTuple):
     dist_inputs: np.ndarray
     value: np.ndarray | None = None
     state: np.ndarray | None = None
-    activations: Mapping[str, np.ndarray] | None = None
 
 
 class Sequences(NamedTuple):
@@ -37,8 +36,8 @@ class Network(Protocol):
     def act(self, obs: Columns, state: np.ndarray | None) -> Outputs:
         """Run one step for each row. The value may be left out where it would cost more."""
 
-    def predict(self, obs: Columns, state: np.ndarray | None) -> Outputs:
-        """Run one step for each row, with the value and any named activations."""
+    def predict(self, obs: Columns, state: np.ndarray | None) -> tuple[np.ndarray, Arrays]:
+        """Return the value of each row, and any named activations."""
 
     def forward(self, obs: Columns, sequences: Sequences | None) -> tuple[np.ndarray, np.ndarray]:
         """Return distribution inputs and values for training. They are valid until the next call."""

@@ -95,8 +95,8 @@ class MLP:
     def act(self, obs: Columns, state: np.ndarray | None) -> Outputs:
         return Outputs(self._run(obs[VECTOR], 0))
 
-    def predict(self, obs: Columns, state: np.ndarray | None) -> Outputs:
-        return Outputs(self._run(obs[VECTOR], 0), self._run(obs[VECTOR], 1)[:, 0])
+    def predict(self, obs: Columns, state: np.ndarray | None) -> tuple[np.ndarray, Arrays]:
+        return self._run(obs[VECTOR], 1)[:, 0], {}
 
     def forward(self, obs: Columns, sequences: Sequences | None) -> tuple[np.ndarray, np.ndarray]:
         rows = len(obs[VECTOR])

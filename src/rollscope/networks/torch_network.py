@@ -82,6 +82,8 @@ class TorchNetwork:
         columns = {name: self._tensor(column) for name, column in obs.items()}
         if self._built_in:
             return columns
+        # These may be the stored rows themselves, and a user's module may work in place.
+        columns[VECTOR] = columns[VECTOR].clone()
         return nest(self._observations.space, (self._field(field, columns) for field in self._observations.fields))
 
     @staticmethod
@@ -96,7 +98,7 @@ class TorchNetwork:
         """Run the module on rows of shape [batch, ...], or [batch, time, ...] if it has state."""
         leading, arguments = obs[VECTOR].shape[:-1], [self._inputs(obs)]
         if state is not None:
-            parts = self._tensor(state).split([math.prod(shape) for shape in self._state_shapes], dim=1)
+            parts = self._tensor(state.copy()).split([math.prod(shape) for shape in self._state_shapes], dim=1)
             shaped = [p.reshape(-1, *shape).contiguous() for p, shape in zip(parts, self._state_shapes, strict=True)]
             arguments.append(shaped[0] if self._state_is_one_tensor else tuple(shaped))
         answer = self.module(*arguments)
@@ -130,13 +132,13 @@ class TorchNetwork:
             flat = torch.cat([part.reshape(len(part), -1) for part in after], dim=1) if after else None
         return Outputs(_numpy(dist_inputs.float()), _numpy(value.float()), None if flat is None else _numpy(flat))
 
-    def predict(self, obs: Columns, state: np.ndarray | None) -> Outputs:
-        outputs = self.act(obs, state)
+    def predict(self, obs: Columns, state: np.ndarray | None) -> tuple[np.ndarray, Arrays]:
+        value = np.asarray(self.act(obs, state).value)
         exposed = getattr(self.module, "activations", None)
         named = {name: _numpy(each) for name, each in exposed.items()} if isinstance(exposed, Mapping) else {}
         if state is not None:
             named = {name: each[:, 0] if each.shape[1:2] == (1,) else each for name, each in named.items()}
-        return outputs._replace(activations=named)
+        return value, named
 
     def forward(self, obs: Columns, sequences: Sequences | None) -> tuple[np.ndarray, np.ndarray]:
         self._set_training(True)

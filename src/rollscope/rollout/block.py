@@ -24,6 +24,12 @@ class BadRow(Exception):
         self.slot, self.error = slot, error
 
 
+def _index(rows: list[int]) -> np.ndarray | slice:
+    """Return an index for rows. They are usually a run, and a slice needs no copying."""
+    first, stop = rows[0], rows[0] + len(rows)
+    return slice(first, stop) if rows == list(range(first, stop)) else np.array(rows)
+
+
 class Block:
     """Preallocated columns with one row per observation. Each slot lists its own rows, and so links them.
 
@@ -110,10 +116,12 @@ class Block:
     def act(self) -> None:
         """Choose for all due slots in one pass, and leave each action in its episode, ready to send."""
         slots, self.due, policy = self.due, [], self.policy
-        rows = np.array([slot.rows[-1] for slot in slots])
+        rows = _index([slot.rows[-1] for slot in slots])
         mask = None if self._mask is None else self._legal(rows, slots)
-        noise = np.array([next(slot.noise) for slot in slots]) if self.samples else None
-        state = self._state.take(rows, axis=0) if self.recurrent else None
+        noise = None
+        if self.samples:
+            noise = np.frombuffer(b"".join([next(slot.noise) for slot in slots]), np.float32).reshape(len(slots), -1)
+        state = self._state[rows] if self.recurrent else None
         action, dist_inputs, value, after = policy.choose(take(self.obs, rows), mask, state, noise, slots)
         self.action[rows] = action
         if dist_inputs is not None:
@@ -127,9 +135,9 @@ class Block:
             slot.action = slot.episode._actions[slot.agent] = chosen
             slot.acted = True
 
-    def _legal(self, rows: np.ndarray, slots: list[Slot]) -> np.ndarray:
+    def _legal(self, rows: np.ndarray | slice, slots: list[Slot]) -> np.ndarray:
         assert self._mask is not None
-        mask = self._mask.take(rows, axis=0)
+        mask = self._mask[rows]
         for stuck in self.policy.actions.stuck_rows(mask):
             message = f"{MASK_KEY} allows no action, yet the agent must act. Allow one, or end the agent's episode."
             raise BadRow(slots[stuck], EnvError(message))

@@ -45,7 +45,7 @@ class Lane:
         self.was_seeded = False
         self.pays_late = False
         self.blocks: dict[str, Block] = {}
-        self.noise: dict[str, Iterator[np.ndarray]] = {}
+        self.noise: dict[str, Iterator[bytes]] = {}
 
 
 def _as_reward(reward: Any) -> float:
@@ -178,13 +178,18 @@ class Linker:
         slot.state = block.policy.initial_state
         block.slots.append(slot)
 
-    def _noise(self, lane: Lane, name: str, block: Block) -> Iterator[np.ndarray]:
+    def _noise(self, lane: Lane, name: str, block: Block) -> Iterator[bytes]:
         """Each env draws from its own stream, so its actions do not depend on which envs share its worker."""
         # Seeded by the policy's place, not its name, so that a baseline draws what the trained policy drew.
         key = (len(lane.noise),) if lane.episode.evaluation else (lane.env_index, lane.opened, name)
         rng = np.random.default_rng(derive(self._seed, "actions", *key))
-        draw = block.policy.distribution.noise
-        return itertools.chain.from_iterable(draw(rng, _NOISE_ROWS) for _ in itertools.count())
+
+        def draw(_: int) -> list[bytes]:
+            # One row's noise is kept as bytes, which join several times faster than small arrays stack.
+            noise = block.policy.distribution.noise(rng, _NOISE_ROWS)
+            return noise.view(f"V{noise[0].nbytes}").ravel().tolist()
+
+        return itertools.chain.from_iterable(map(draw, itertools.count()))
 
     def close(self, lane: Lane, slot: Slot, end: int) -> None:
         """End a life. With no final observation it gets a placeholder successor, so that its last reward trains."""
