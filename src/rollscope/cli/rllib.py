@@ -1,0 +1,44 @@
+"""`rollscope rllib SCRIPT [ARG...]`."""
+
+import argparse
+import runpy
+import sys
+import traceback
+from collections.abc import Sequence
+from pathlib import Path
+
+from rollscope.errors import ConfigError, RollscopeError, suggest
+from rollscope.rllib.launcher import install
+
+
+def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> int:
+    """Run a script as `python SCRIPT` would, with `ray.rllib` leading to this engine."""
+    parser.add_argument("-m", dest="module", action="store_true", help="SCRIPT names a module, as with python -m")
+    parser.add_argument("script", metavar="SCRIPT", help="the RLlib program")
+    parser.add_argument("arguments", metavar="ARG", nargs="*", default=[], help="its own arguments")
+    # Everything after the script's name is the script's, whatever it looks like.
+    own = next((place + 1 for place, word in enumerate(arguments) if not word.startswith("-")), len(arguments))
+    options = parser.parse_args(arguments[:own])
+    script = Path(options.script)
+    if not (options.module or script.is_file()):
+        near = suggest(script.name, (path.name for path in script.parent.glob("*.py")), otherwise="")
+        raise ConfigError(f"There is no file {script}. {near}".strip())
+    install()
+    sys.argv = [options.script, *arguments[own:]]
+    sys.path.insert(0, str(Path.cwd() if options.module else script.resolve().parent))
+    try:
+        if options.module:
+            runpy.run_module(options.script, run_name="__main__", alter_sys=True)
+        else:
+            runpy.run_path(str(script.resolve()), run_name="__main__")
+    except RollscopeError as error:
+        _note_line(error, script.resolve())
+        raise
+    return 0
+
+
+def _note_line(error: BaseException, script: Path) -> None:
+    """Say where in the program an error arose, since it is shown without a traceback."""
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(script)]
+    if frames:
+        error.add_note(f"At {script.name}, line {frames[-1].lineno}: {frames[-1].line}")

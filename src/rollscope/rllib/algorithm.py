@@ -1,0 +1,326 @@
+"""`Algorithm` and `PPO`: RLlib's interface to training, evaluating, acting and saving."""
+
+import os
+import platform
+import sys
+import tempfile
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from rollscope import checkpoints
+from rollscope.errors import CheckpointError, ConfigError, brief, listing
+from rollscope.rllib import saving
+from rollscope.rllib.config import AlgorithmConfig, PPOConfig
+from rollscope.rllib.hooks import Stack
+from rollscope.rllib.lacking import refuse
+from rollscope.rllib.policy import LearnedPolicy, Policy, flat_actions
+from rollscope.rllib.reporting import Log
+from rollscope.rllib.rl_module import RLModule
+from rollscope.rllib.runner import Runner
+from rollscope.rllib.runner_group import RunnerGroup, refuse_new_policies
+from rollscope.rllib.session import Session
+from rollscope.rllib.settings import DEFAULT_POLICY_ID
+from rollscope.run_folder import safe_name
+
+
+def as_config(config: Any, default: AlgorithmConfig) -> AlgorithmConfig:
+    """Return a config of one's own, from a builder or a dict."""
+    if isinstance(config, AlgorithmConfig):
+        return config.copy(copy_frozen=False)
+    if not isinstance(config, Mapping | None):
+        raise ConfigError(f"config should be a PPOConfig or a dict, but is {brief(config)}.")
+    own = default.copy(copy_frozen=False) if isinstance(default, AlgorithmConfig) else PPOConfig.from_dict(default)
+    own._style = "" if "_style" in (config or {}) else "dict"
+    return own.update_from_dict(config or {})
+
+
+class Algorithm:
+    """PPO on rollscope's engine. It needs no Ray; `rollscope.rllib.as_trainable` hands it to Tune."""
+
+    def __init__(
+        self,
+        config: Any = None,
+        env: Any = None,
+        logger_creator: Any = None,
+        *,
+        _trial: Any = None,
+        _stack: Stack | None = None,
+        _no_env: str = "",
+    ) -> None:
+        for name in ("training_step", "get_default_policy_class", "get_policy_class", "execution_plan"):
+            if getattr(type(self), name, None) is not getattr(Algorithm, name, None):
+                refuse(f"overriding {name} (in {type(self).__name__})", "Use callbacks, which can edit every batch.")
+        self.config = as_config(config, self.get_default_config())
+        self.config.env = self.config.env if env is None else env
+        self._trial, self._how = _trial, (_stack, _no_env)
+        creator = logger_creator or self.config.logger_creator
+        self._logger = creator(self.config.to_dict()) if creator and not _trial else None
+        self._logdir = Path(_trial.logdir if _trial else self._own_logdir()).expanduser().resolve()
+        self._iteration, self._time_total = 0, 0.0
+        self._last_result: dict[str, Any] = {}
+        self.evaluation_metrics: dict[str, Any] = {}
+        self.setup(self.config)
+
+    def _own_logdir(self) -> str:
+        if given := getattr(self._logger, "logdir", None) or (self.config.logger_config or {}).get("logdir"):
+            return given
+        root, env = Path("~/ray_results").expanduser(), self.config.env
+        root.mkdir(parents=True, exist_ok=True)
+        stem = f"PPO_{safe_name(getattr(env, '__name__', env))}_{time.strftime('%Y-%m-%d_%H-%M-%S')}"
+        return tempfile.mkdtemp(prefix=stem, dir=root)
+
+    def setup(self, config: AlgorithmConfig) -> None:
+        """Make the envs, the policies and the workers."""
+        self.config.freeze()
+        session = self._session = Session(self, self.config, self._logdir, *self._how)
+        self.metrics = session.metrics
+        self._log = Log(self._logdir, session.trainer._journal, figures=self._trial is None)
+        try:
+            session.fire("on_algorithm_init")
+            session.fire("on_trainer_init")
+        except BaseException:
+            self.cleanup()
+            raise
+
+    @classmethod
+    def get_default_config(cls) -> AlgorithmConfig:
+        """Return PPO's defaults."""
+        return PPOConfig(cls)
+
+    @classmethod
+    def default_resource_request(cls, config: Any) -> Any:
+        """Return what one trial asks of Ray."""
+        from rollscope.rllib.tuning import resources_for
+
+        return resources_for(as_config(config, cls.get_default_config()))
+
+    iteration = training_iteration = property(lambda self: self._iteration, doc="How many iterations have finished.")
+    logdir = property(lambda self: str(self._logdir), doc="The folder of the logs, images and videos.")
+    trial_id = property(lambda self: self._trial.trial_id if self._trial else "default")
+    trial_name = property(lambda self: self._trial.trial_name if self._trial else "default")
+
+    @property
+    def env_runner_group(self) -> RunnerGroup:
+        """The workers that sample for training."""
+        return self._session.workers
+
+    @property
+    def eval_env_runner_group(self) -> RunnerGroup | None:
+        """The workers that evaluate, or None if there are none yet."""
+        return self._session.evaluation_workers(start=False)
+
+    @property
+    def env_runner(self) -> Runner:
+        """The training worker in this process."""
+        return self.env_runner_group.local_worker()
+
+    workers, evaluation_workers = env_runner_group, eval_env_runner_group
+    eval_env_runner = property(lambda self: self.evaluation_workers and self.evaluation_workers.local_worker())
+    callbacks = property(lambda self: self.env_runner.callbacks, doc="The callback object, or a list of several.")
+    env_creator = property(lambda self: self._session.plan.maker.create, doc="Makes an env from an `env_config`.")
+    evaluation_config = property(lambda self: self.config.get_evaluation_config_object())
+    learner_group = property(lambda self: _LearnerGroup(self), doc="The weights, under the new stack's name.")
+
+    def get_config(self) -> AlgorithmConfig:
+        """Return the config."""
+        return self.config
+
+    def train(self) -> dict[str, Any]:
+        """Run one iteration, and return its result once `on_train_result` has seen it."""
+        started = time.time()
+        result = self.step()
+        self._iteration += 1
+        self._time_total += (seconds := time.time() - started)
+        result |= {"training_iteration": self._iteration, "time_this_iter_s": seconds, "time_total_s": self._time_total}
+        result |= {"trial_id": self.trial_id, "date": time.strftime("%Y-%m-%d_%H-%M-%S"), "timestamp": int(time.time())}
+        result |= {"pid": os.getpid(), "hostname": platform.node(), "config": self.config.to_dict()}
+        result.setdefault("done", False)
+        self.log_result(result)
+        self._last_result = result
+        return result
+
+    def step(self) -> dict[str, Any]:
+        """Sample, learn, and evaluate if that is due."""
+        result, interval = self._session.train(), self.config.evaluation_interval
+        if interval and (self._iteration + 1) % interval == 0:
+            result["evaluation"] = self.evaluation_metrics = self._session.evaluate()
+        elif self.config.always_attach_evaluation_results and self.evaluation_metrics:
+            result["evaluation"] = self.evaluation_metrics
+        self._session.logged(result)
+        if self.config.env_task_fn:
+            self._set_tasks(result)
+        return result
+
+    def _set_tasks(self, result: dict[str, Any]) -> None:
+        choose = self.config.env_task_fn
+
+        def advance(env: Any, context: Any) -> None:
+            if (task := choose(result, env, context)) != env.get_task():
+                env.set_task(task)
+
+        self.workers.foreach_env_with_context(advance)
+
+    def log_result(self, result: dict[str, Any]) -> None:
+        """Run `on_train_result`, and write the logs."""
+        self._session.fire("on_train_result", result=result)
+        self._log.write(result, self._session.trainer.iteration, self._session.trainer.env_steps)
+        if self._logger is not None:
+            self._logger.on_result(result)
+
+    def evaluate(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
+        """Evaluate now. Unless the program chose its API stack, the result also stands under "evaluation"."""
+        result = self.evaluation_metrics = self._session.evaluate()
+        return result if self._session.plan.stack.pinned else result | {"evaluation": result}
+
+    def get_policy(self, policy_id: str = DEFAULT_POLICY_ID) -> Any:
+        """Return a policy, or None if there is none with that id."""
+        return self.env_runner.get_policy(policy_id)
+
+    def get_module(self, module_id: str = DEFAULT_POLICY_ID) -> RLModule | None:
+        """Return a policy's network as an RLModule, or None."""
+        policies = self.env_runner.policy_map
+        return RLModule(policies, module_id) if module_id in policies else None
+
+    def get_weights(self, policies: Sequence[str] | None = None) -> dict[str, Any]:
+        """Return a copy of the weights of some or all policies, by id."""
+        return self.env_runner.get_weights(policies)
+
+    def set_weights(self, weights: Mapping[str, Any]) -> None:
+        """Set weights by policy id. Workers get them before they sample again."""
+        self.env_runner.set_weights(weights)
+
+    def compute_single_action(
+        self,
+        observation: Any = None,
+        state: Any = None,
+        *,
+        policy_id: str = DEFAULT_POLICY_ID,
+        full_fetch: bool = False,
+        explore: bool | None = None,
+        unsquash_action: bool | None = None,
+        **others: Any,
+    ) -> Any:
+        """Return an action for `env.step`; with `state` or `full_fetch`, also the next state and extra outputs."""
+        policies = self.env_runner.policy_map
+        if policy_id not in policies:
+            raise ConfigError(f"There is no policy {policy_id!r}. Pass policy_id, one of: {listing(policies)}.")
+        policy: Policy = policies[policy_id]
+        observation = others.pop("input_dict")["obs"] if observation is None else observation
+        if not isinstance(policy, LearnedPolicy):
+            observation = self.env_runner._preprocessor(policy_id).transform(observation)
+        action, after, extra = policy.compute_single_action(observation, state, explore=explore, **others)
+        core = self.env_runner._cores[policy_id]
+        scales = isinstance(policy, LearnedPolicy) or core._scales
+        if scales and unsquash_action is not False and not np.isscalar(action):
+            action = core.actions.split(core.actions.to_sent(flat_actions(core, [action])))[0]
+        return (action, after, extra) if full_fetch or (state is not None and len(state)) else action
+
+    compute_action = compute_single_action
+
+    def compute_actions(self, observations: Mapping[Any, Any], state: Any = None, **options: Any) -> Any:
+        """Return an action for each agent's observation; with `state` or `full_fetch`, states and extras too."""
+        answers = {
+            a: self.compute_single_action(obs, (state or {}).get(a), **options) for a, obs in observations.items()
+        }
+        if not (state or options.get("full_fetch")):
+            return answers
+        return tuple({agent: answer[place] for agent, answer in answers.items()} for place in range(3))
+
+    def save_to_path(self, path: str | os.PathLike[str] | None = None, **_: Any) -> str:
+        """Write a checkpoint into a folder, replacing any that it holds, and return the folder."""
+        folder = Path(path).expanduser().resolve() if path else self._logdir / f"checkpoint_{self._iteration:06d}"
+        state = {"iteration": self._iteration, "time_total_s": self._time_total, "metrics": self.metrics.get_state()}
+        saving.write(self._session.trainer, folder, self.config, self._session.plan.stack, state)
+        return str(folder)
+
+    def save_checkpoint(self, checkpoint_dir: str) -> Any:
+        """Write a checkpoint for Tune."""
+        return self.save_to_path(checkpoint_dir)
+
+    def save(self, checkpoint_dir: str | os.PathLike[str] | None = None, **_: Any) -> saving.Saved:
+        """Write a checkpoint. For a program of the old style, each goes into a numbered folder of its own."""
+        stack, numbered = self._session.plan.stack, f"checkpoint_{self._iteration:06d}"
+        folder = Path(checkpoint_dir or self._logdir).expanduser().resolve()
+        folder = folder if checkpoint_dir and (stack.new or stack.pinned) else folder / numbered
+        folder.mkdir(parents=True, exist_ok=True)
+        self.save_checkpoint(str(folder))
+        saved = saving.Saved(folder)
+        kind = getattr(sys.modules.get("ray.tune"), "Checkpoint", saving.Checkpoint)
+        saved.checkpoint, saved.metrics = kind.from_directory(str(folder)), self._last_result
+        return saved
+
+    def load_checkpoint(self, checkpoint_dir: Any) -> None:
+        """Take over a checkpoint's weights, optimisers and counters."""
+        with saving.opened(checkpoint_dir) as found:
+            self._session.trainer.load(found.folder)
+        state = found.state
+        self._iteration, self._time_total = state["iteration"], state["time_total_s"]
+        self.metrics.set_state(state["metrics"])
+        self._session.fire("on_checkpoint_loaded")
+
+    def restore(self, checkpoint_path: Any) -> None:
+        """Go on from a checkpoint, given as a path or as what `save` or Tune returned."""
+        with saving.opened(checkpoint_path) as found:
+            self.load_checkpoint(str(found.folder))
+
+    def restore_from_path(self, path: Any, *, component: str | None = None, **_: Any) -> None:
+        """Go on from a checkpoint. With a `component` that ends in a module's id, load only that module's weights."""
+        if component is None:
+            return self.restore(path)
+        target, policies = component.rpartition("/")[2], self.env_runner.policy_map
+        with saving.opened(path) as found:
+            saved = checkpoints.Checkpoint(found.folder)
+            for name in [target] if target in policies else saved.policy_ids:
+                source = saved.pick((found.policy or name) if name == target else name)
+                policies[name].set_weights(saved.snapshot(source, model=self.env_runner._cores[name].config).weights)
+
+    @classmethod
+    def from_checkpoint(cls, path: Any = None, *, checkpoint: Any = None, **changes: Any) -> Self:
+        """Build an algorithm from a checkpoint. Keywords, such as `policy_mapping_fn`, replace saved settings."""
+        if changes.pop("policy_ids", None) is not None:
+            refuse("from_checkpoint(policy_ids=...)", "Load them all, or use Policy.from_checkpoint.")
+        if path is None and checkpoint is None:
+            raise CheckpointError("from_checkpoint was given None. Has the run saved a checkpoint?")
+        with saving.opened(checkpoint if path is None else path) as found:
+            config, no_env = saving.recall_config(found, {k: v for k, v in changes.items() if v is not None})
+            kind: Any = PPO if cls is Algorithm else cls
+            algorithm = kind(config, _stack=Stack(**found.described["stack"]), _no_env=no_env)
+            try:
+                algorithm.load_checkpoint(str(found.folder))
+            except BaseException:
+                algorithm.stop()
+                raise
+        return algorithm
+
+    add_policy = add_module = remove_policy = remove_module = refuse_new_policies
+
+    def export_policy_model(self, *args: Any, **kwargs: Any) -> None:
+        """Refuse: there is no TorchScript or ONNX export."""
+        refuse("exporting a model", "Save a checkpoint, and load it with rollscope.load_policy.")
+
+    export_model = export_policy_model
+
+    def cleanup(self) -> None:
+        """Close the envs and the logs, and end the workers."""
+        self._session.close()
+        self._log.close()
+
+    def stop(self) -> None:
+        """End the algorithm. It is safe to call twice, and its policies can still compute actions."""
+        self.cleanup()
+
+
+class _LearnerGroup:
+    def __init__(self, algorithm: Algorithm) -> None:
+        self.get_weights, self.set_weights = algorithm.get_weights, algorithm.set_weights
+
+    def __getattr__(self, name: str) -> Any:
+        refuse(f"learner_group.{name}", "It offers get_weights and set_weights; schedules are set in the config.")
+
+
+class PPO(Algorithm):
+    """Proximal policy optimisation, with RLlib's defaults and the meaning of its settings."""

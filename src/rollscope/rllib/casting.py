@@ -1,0 +1,174 @@
+"""Which policy plays which agent, by RLlib's rules, and hand-written policies as the engine's."""
+
+import contextlib
+from collections.abc import Callable, Hashable, Mapping
+from typing import TYPE_CHECKING, Any
+
+import gymnasium
+import numpy as np
+
+from rollscope.config import ModelConfig
+from rollscope.envs.adapter import ANY_AGENT, Adapter
+from rollscope.episode import Episode
+from rollscope.errors import ConfigError, EnvError, brief, listing, suggest
+from rollscope.policies import Choice, Policy, Snapshot
+from rollscope.references import parameters
+from rollscope.rllib.episodes import VIEW
+from rollscope.rllib.policy import flat_actions
+from rollscope.rllib.preprocessing import Preprocessor, to_numpy, unbatch
+from rollscope.rllib.settings import DEFAULT_POLICY_ID
+from rollscope.rollout.casting import Roster
+from rollscope.spaces import Columns, Spaces, as_gymnasium
+
+if TYPE_CHECKING:
+    from rollscope.rllib.plan import Role
+    from rollscope.rllib.runner import Runner
+    from rollscope.team import Team
+
+
+def bind_mapping(function: Any, policies: Mapping[str, Any], worker: Any) -> Callable[[Hashable, Any], Any]:
+    """Return `policy_mapping_fn`, in whichever era's form, as a function of the agent and the episode."""
+    if function is None:
+        only = next(iter(policies)) if len(policies) == 1 else DEFAULT_POLICY_ID
+        return lambda agent, episode: agent if only not in policies and agent in policies else only
+    named = parameters(function)
+    kinds = [each.kind for each in named.values()]
+    positional = [name for name, each in named.items() if each.kind <= each.POSITIONAL_OR_KEYWORD]
+    takes_any = any(kind == kind.VAR_KEYWORD for kind in kinds)
+    extra = {"worker": worker} if "worker" in named or takes_any else {}
+    if len(positional) >= 3 and not extra and named[positional[2]].default is named[positional[2]].empty:
+        return lambda agent, episode: function(agent, episode, worker)
+    if len(positional) >= 2 or any(kind == kind.VAR_POSITIONAL for kind in kinds):
+        return lambda agent, episode: function(agent, episode, **extra)
+    if "episode" in named or takes_any:
+        return lambda agent, episode: function(agent, episode=episode, **extra)
+    return lambda agent, episode: function(agent, **extra)
+
+
+class FixedPlayer(Policy):
+    """Asks a hand-written policy for the actions of all its agents at once, and carries its state."""
+
+    def __init__(self, spaces: Spaces, model: ModelConfig, role: "Role") -> None:
+        super().__init__(spaces, model)
+        self._preprocessor = Preprocessor(spaces.observation)
+        self.user = role.fixed(self._preprocessor.observation_space, spaces.action, role.config.to_dict())
+        self._scales = self.actions.bounded_box.any() and getattr(self.user, "_normalizes_actions", True)
+        self._explore = role.config.explore
+
+    def choose(self, obs: Columns, mask: Any, state: Any, noise: Any, slots: Any) -> Choice:
+        blank = self.actions.split(np.zeros((1, self.actions.size)))[0]
+        previous = [blank if slot.action is None else slot.action for slot in slots]
+        batch = {
+            "obs": self._preprocessor.from_columns(obs),
+            "infos": [slot.info for slot in slots],
+            "prev_actions": previous if self.actions.fields[0].path else np.array(previous),
+            "prev_rewards": np.array([slot.reward for slot in slots], np.float32),
+        }
+        memories = [self.user.get_initial_state() if s.state is self.initial_state else s.state for s in slots]
+        for index, parts in enumerate(zip(*memories, strict=True)):
+            batch[f"state_in_{index}"] = np.array([to_numpy(part) for part in parts])
+        episodes = [slot.episode.data[VIEW] for slot in slots]
+        answer = self.user.compute_actions_from_input_dict(batch, episodes=episodes, explore=self._explore, timestep=0)
+        if not isinstance(answer, tuple | list) or len(answer) != 3 or len(unbatch(answer[0])) != len(slots):
+            raise ConfigError(
+                f"{type(self.user).__name__}.compute_actions should return (actions, state, extra) with one action "
+                f"for each of {len(slots)} observations, but returned {brief(answer)}."
+            )
+        for row, slot in enumerate(slots if len(answer[1] or ()) else ()):
+            slot.state = [part[row] for part in answer[1]]
+        actions = unbatch(answer[0])
+        if self._scales:
+            return Choice(self.actions.to_sent(flat_actions(self, actions)))
+        return Choice(np.array([self.actions.flatten(action) for action in actions]))
+
+
+class Casting(Roster):
+    """A policy's own spaces win over the env's. In the algorithm's process, the networks are the trainer's own."""
+
+    def __init__(self, plain: Roster, runner: "Runner", team: "Team | None") -> None:
+        super().__init__(plain._config, plain._device)
+        self.runner, self._team, self._roles = runner, team, runner._plan.roles
+        self.policies.update(team.policies if team else plain.policies)
+        self._agents: set[Hashable] = set()
+
+    def load(self, snapshots: Mapping[str, Snapshot]) -> None:
+        if self._team:
+            self.policies.update(self._team.policies)
+        else:
+            super().load(snapshots)
+
+    def greedy(self, name: str) -> bool:
+        asked = self.runner._explore
+        return not (self._roles[name].config.explore if asked is None else asked)
+
+    def choose(self, agent: Hashable, episode: Episode) -> str:
+        name = self.runner._map(agent, episode.data[VIEW])
+        if isinstance(name, str) and name in self._roles:
+            return str(name)
+        if self.runner.policy_mapping_fn is None:
+            raise ConfigError(f"Set policy_mapping_fn, to say which of {listing(self._roles)} plays {agent!r}.")
+        raise ConfigError(f"policy_mapping_fn gave {brief(name)} for agent {agent!r}. {suggest(name, self._roles)}")
+
+    def _given(self, name: str) -> list[Any]:
+        """Return a policy's own spaces. One that is keyed by agent is the whole env's, and says nothing."""
+        role = self._roles[name]
+        spaces = [getattr(each, "original_space", each) for each in (role.observation_space, role.action_space)]
+        given = [None if each is None else as_gymnasium(each) for each in spaces]
+        return [None if isinstance(s, gymnasium.spaces.Dict) and s.keys() <= self._agents else s for s in given]
+
+    def _build_for(self, name: str, env_spaces: Callable[[], Spaces]) -> Policy:
+        if name not in self.policies:
+            given = self._given(name)
+            both = [env_spaces()[place] if space is None else space for place, space in enumerate(given)]
+            self._build(name, Spaces(*both))
+        return self.policies[name]
+
+    def policy(self, name: str, agent: Hashable, adapter: Adapter) -> Policy:
+        role = self._roles[name]
+        if role.observation_space is None and role.action_space is None:
+            return super().policy(name, agent, adapter)
+        return self._build_for(name, lambda: adapter.spaces(agent))
+
+    def _build(self, name: str, spaces: Spaces) -> Policy:
+        if name in self.policies:
+            return self.policies[name]
+        if self._roles[name].fixed:
+            self.policies[name] = FixedPlayer(spaces, self._config.model_for(name), self._roles[name])
+        elif self._team:
+            self._team.adopt(name, spaces)
+            self.policies[name] = self._team.policies[name]
+        return super()._build(name, spaces)
+
+    def declare(self, adapter: Adapter) -> None:
+        declared = _declared(adapter, self._roles)
+        self._agents = set(declared)
+        alike = len(self._kinds(declared)) == 1
+        players = {} if alike else self._first_players(declared)
+        for name in self._roles:
+            agent = next(iter(declared)) if alike else players.get(name, name)
+            if agent in declared or all(space is not None for space in self._given(name)):
+                self._build_for(name, lambda agent=agent: declared[agent])  # type: ignore[misc]
+        self.runner._announce_policies()
+
+    def _first_players(self, declared: Mapping[Hashable, Spaces]) -> dict[Any, Hashable]:
+        """Ask the mapping with no episode. If it needs one, the policy is built when an agent first plays it."""
+        players: dict[Any, Hashable] = {}
+        unknown = any(space is None for name in self._roles for space in self._given(name))
+        for agent in declared if unknown else ():
+            with contextlib.suppress(Exception):
+                players.setdefault(self.runner._map(agent, None), agent)
+        return players
+
+
+def _declared(adapter: Adapter, roles: Mapping[str, "Role"]) -> dict[Hashable, Spaces]:
+    try:
+        declared = adapter.declared_spaces()
+    except EnvError:
+        if any(role.observation_space is None or role.action_space is None for role in roles.values()):
+            raise
+        return {}
+    # Dict spaces with the same keys for observations and actions are taken to be keyed by agent.
+    keys = getattr(getattr(adapter.env, "action_space", None), "spaces", None)
+    if not declared and adapter.multi_agent and isinstance(keys, Mapping) and ANY_AGENT not in keys:
+        return {agent: adapter.spaces(agent) for agent in keys}
+    return declared

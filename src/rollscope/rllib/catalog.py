@@ -1,0 +1,105 @@
+"""`ModelCatalog`, and the choice between the engine's own networks and a torch ModelV2."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from rollscope.errors import ConfigError, import_extra, suggest
+from rollscope.rllib import registry
+from rollscope.rllib.hooks import Stack
+from rollscope.rllib.lacking import Lacking, describe, refuse, warn
+from rollscope.rllib.preprocessing import Preprocessor
+from rollscope.rllib.settings import MODEL_DEFAULTS, MODEL_INERT, MODEL_REFUSED, MODEL_RENAMED
+
+
+class ModelCatalog:
+    """Custom models by name."""
+
+    @staticmethod
+    def register_custom_model(model_name: str, model_class: type) -> None:
+        """Name a TorchModelV2 subclass, for the `custom_model` setting."""
+        registry.register(registry.MODELS, model_name, model_class)
+
+    @staticmethod
+    def get_preprocessor_for_space(observation_space: Any, options: Any = None, **_: Any) -> Preprocessor:
+        """Return what flattens observations of a space."""
+        return Preprocessor(observation_space)
+
+    @staticmethod
+    def get_preprocessor(env: Any, options: Any = None) -> Preprocessor:
+        """Return what flattens an env's observations."""
+        return Preprocessor(env.observation_space)
+
+    @staticmethod
+    def get_model_v2(
+        obs_space: Any, action_space: Any, num_outputs: int, model_config: Any, framework: str = "torch", **options: Any
+    ) -> Any:
+        """Return the torch model that some model settings describe."""
+        from rollscope.rllib.torch_bridge import build_model
+
+        settings = _checked(model_config)
+        return build_model(obs_space, action_space, num_outputs, settings, options.get("name", "default_model"))
+
+    @staticmethod
+    def register_custom_action_dist(name: str, action_dist_class: type) -> None:
+        """Refuse."""
+        refuse("custom action distributions", MODEL_REFUSED["custom_action_dist"])
+
+    @staticmethod
+    def register_custom_preprocessor(name: str, preprocessor_class: type) -> None:
+        """Refuse."""
+        refuse("custom preprocessors", MODEL_REFUSED["custom_preprocessor"])
+
+
+@dataclass(frozen=True)
+class ModelMaker:
+    """The engine's `model.module` setting for a ModelV2."""
+
+    settings: dict[str, Any]
+
+    def __call__(self, observation_space: Any, action_space: Any, outputs: int) -> Any:
+        from rollscope.rllib.torch_bridge import ModelModule
+
+        return ModelModule(observation_space, action_space, outputs, self.settings)
+
+
+def _checked(given: dict[str, Any]) -> dict[str, Any]:
+    """Return all model settings under the old stack's names, with `custom_model` as a class."""
+    settings = MODEL_DEFAULTS | {MODEL_RENAMED.get(key, key): value for key, value in given.items()}
+    for key, value in settings.items():
+        if key in MODEL_REFUSED and value:
+            refuse(f"the model setting {key}", MODEL_REFUSED[key])
+        if "initializer" in key and value:
+            warn(f"The model setting {key} is not followed: layers start orthogonal, or as a custom model sets them.")
+        elif not (
+            key in MODEL_DEFAULTS or "initializer" in key or key.startswith(MODEL_INERT) or settings["custom_model"]
+        ):
+            raise ConfigError(f"There is no model setting {key!r}. {suggest(key, MODEL_DEFAULTS)}")
+    model = settings["custom_model"]
+    if isinstance(model, str):
+        settings["custom_model"] = registry.find(registry.MODELS, model)
+        if settings["custom_model"] is None:
+            known = suggest(model, registry.names(registry.MODELS))
+            raise ConfigError(f"No custom_model is registered as {model!r}. {known} See register_custom_model.")
+    if isinstance(model := settings["custom_model"], type) and issubclass(model, Lacking):
+        refuse(describe(model))
+    return settings
+
+
+def model_settings(config: Any, stack: Stack) -> dict[str, Any]:
+    """Return the engine's `model` section. Only what its own networks cannot be goes through a torch ModelV2."""
+    model = _checked({**config.model, **config.model_config})
+    model["_disable_preprocessor_api"] |= bool(config._disable_preprocessor_api)
+    common = {"sequence_length": model["max_seq_len"]}
+    special = ("custom_model", "conv_filters", "post_fcnet_hiddens", "no_final_linear")
+    if any(model[key] for key in special) or model["fcnet_activation"] not in ("tanh", "relu"):
+        import_extra("torch", "torch", "This model")
+        return common | {"module": ModelMaker(model)}
+    return common | {
+        "hidden": list(model["fcnet_hiddens"] or ()),
+        "activation": model["fcnet_activation"],
+        # The old stack's LSTM feeds both heads, so its state is one pair of vectors.
+        "share_layers": bool(model["vf_share_layers"] or (model["use_lstm"] and not stack.new)),
+        "recurrent": bool(model["use_lstm"]),
+        "memory": model["lstm_cell_size"],
+        "state_dependent_std": not model["free_log_std"],
+    }

@@ -1,0 +1,266 @@
+"""The env classes that RLlib programs derive from, or wrap their envs in."""
+
+import copy
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any
+
+import gymnasium
+
+from rollscope.batch import TERMINATED, TRUNCATED
+from rollscope.envs.adapter import SOLE_AGENT, Adapter, Step
+from rollscope.envs.groups import Grouped
+from rollscope.envs.stepping import ALL, DictAgents, PettingZooParallel, SingleAgent
+from rollscope.envs.turns import PettingZooTurns
+from rollscope.spaces import MASK_KEY, Spaces, as_gymnasium
+
+GROUP_INFO, GROUP_REWARDS = "_group_info", "_group_rewards"
+
+
+class EnvContext(dict[str, Any]):
+    """The `env_config`, and which copy of the env it is for."""
+
+    def __init__(
+        self,
+        env_config: Mapping[str, Any] | None = None,
+        worker_index: int = 0,
+        vector_index: int = 0,
+        remote: bool = False,
+        num_workers: int | None = None,
+        recreated_worker: bool = False,
+    ) -> None:
+        super().__init__(env_config or {})
+        self.worker_index, self.vector_index, self.remote = worker_index, vector_index, remote
+        self.num_workers, self.recreated_worker = num_workers, recreated_worker
+
+    def copy_with_overrides(self, env_config: Mapping[str, Any] | None = None, **changes: Any) -> "EnvContext":
+        """Return a copy with other settings or indices."""
+        given = {name: value for name, value in changes.items() if value is not None}
+        return EnvContext(copy.deepcopy(dict(self)) if env_config is None else env_config, **vars(self) | given)
+
+    def set_defaults(self, defaults: Mapping[str, Any]) -> None:
+        """Add the settings that are not set yet."""
+        self.update({key: value for key, value in defaults.items() if key not in self})
+
+
+class MultiAgentEnv(gymnasium.Env):
+    """An env whose observations, actions, rewards and flags are dicts by agent. `__all__` ends the episode."""
+
+    observation_space: Any = None
+    action_space: Any = None
+    observation_spaces: Any = None
+    action_spaces: Any = None
+    agents: Any = ()
+    possible_agents: Any = ()
+
+    def __init__(self) -> None:
+        if not hasattr(self, "_agent_ids"):
+            self._agent_ids: Any = set()
+        # A subclass may have set these already, or made them properties.
+        if type(self).agents == () and "agents" not in vars(self):
+            self.agents = sorted(self._agent_ids, key=repr)
+        if type(self).possible_agents == () and "possible_agents" not in vars(self):
+            self.possible_agents = sorted(self._agent_ids, key=repr)
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        """Seed `np_random`. A subclass returns the first observations and infos."""
+        super().reset(seed=seed)
+
+    def render(self, *args: Any, **kwargs: Any) -> Any:
+        """Return a picture, if the env has one."""
+
+    def get_observation_space(self, agent_id: Hashable) -> Any:
+        """Return one agent's observation space."""
+        return _space_of(self.observation_spaces or self.observation_space, agent_id)
+
+    def get_action_space(self, agent_id: Hashable) -> Any:
+        """Return one agent's action space."""
+        return _space_of(self.action_spaces or self.action_space, agent_id)
+
+    def get_agent_ids(self) -> set[Hashable]:
+        """Return the agents that the env announces."""
+        return set(getattr(self, "_agent_ids", None) or self.possible_agents or self.agents)
+
+    def action_space_sample(self, agent_ids: Sequence[Hashable] | None = None) -> dict[Hashable, Any]:
+        """Return a random action for each agent."""
+        return {agent: self.get_action_space(agent).sample() for agent in agent_ids or self.get_agent_ids()}
+
+    def observation_space_sample(self, agent_ids: Sequence[Hashable] | None = None) -> dict[Hashable, Any]:
+        """Return a random observation for each agent."""
+        return {agent: self.get_observation_space(agent).sample() for agent in agent_ids or self.get_agent_ids()}
+
+    def __getattr__(self, name: str) -> Any:
+        # These are not properties, since envs older than them assign attributes of the same names.
+        if name in ("num_agents", "max_num_agents"):
+            return len(self.agents if name == "num_agents" else self.possible_agents or self.agents)
+        return object.__getattribute__(self, name)
+
+    def with_agent_groups(
+        self, groups: Mapping[str, Sequence[Hashable]], obs_space: Any = None, act_space: Any = None
+    ) -> "MultiAgentEnv":
+        """Return this env with each group as one agent, which sees and does tuples and earns its members' sum."""
+        return GroupAgentsWrapper(self, groups, obs_space, act_space)
+
+
+def _space_of(spaces: Any, agent: Hashable) -> Any:
+    by_agent = getattr(spaces, "spaces", spaces)
+    if isinstance(by_agent, Mapping) and agent in by_agent:
+        return by_agent[agent]
+    return None if type(spaces) is dict else spaces
+
+
+class _Adapted(MultiAgentEnv):
+    """RLlib's interface over one of the engine's adapters."""
+
+    def __init__(self, adapter: Adapter) -> None:
+        self._adapter, self.env = adapter, adapter.env
+        declared = adapter.declared_spaces()
+        self._agent_ids, self.agents, self.possible_agents = set(declared), list(declared), list(declared)
+        self.observation_spaces = {agent: spaces.observation for agent, spaces in declared.items()}
+        self.action_spaces = {agent: spaces.action for agent, spaces in declared.items()}
+        self.observation_space = gymnasium.spaces.Dict(self.observation_spaces)
+        self.action_space = gymnasium.spaces.Dict(self.action_spaces)
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        obs, *_, infos = _as_dicts(self._adapter.reset(seed))
+        return obs, infos
+
+    def step(self, action_dict: Any) -> Any:
+        return _as_dicts(self._adapter.step(action_dict))
+
+    def render(self, *args: Any, **kwargs: Any) -> Any:
+        return self._adapter.render()
+
+    def close(self) -> None:
+        self._adapter.close()
+
+
+def _as_dicts(step: Step) -> tuple[dict[Any, Any], ...]:
+    events, over, extra = step
+    infos = {agent: info for agent, _, _, info, _ in events if info is not None}
+    return (
+        {agent: obs for agent, obs, _, _, _ in events if obs is not None},
+        {agent: reward for agent, _, reward, _, _ in events},
+        {event[0]: event[4] == TERMINATED for event in events} | {ALL: over == TERMINATED},
+        {event[0]: event[4] == TRUNCATED for event in events} | {ALL: over == TRUNCATED},
+        infos | {"__common__": extra.info} if extra and extra.info else infos,
+    )
+
+
+class PettingZooEnv(_Adapted):
+    """A turn-based PettingZoo env."""
+
+    def __init__(self, env: Any) -> None:
+        env.reset()
+        super().__init__(PettingZooTurns(env))
+
+    @property
+    def get_sub_environments(self) -> Any:
+        """The game inside its wrappers."""
+        return self.env.unwrapped
+
+
+class ParallelPettingZooEnv(PettingZooEnv):
+    """A PettingZoo env in which all agents act at once."""
+
+    def __init__(self, env: Any) -> None:
+        env.reset()
+        self.par_env = env
+        _Adapted.__init__(self, PettingZooParallel(env))
+
+
+class _Members(DictAgents):
+    """Takes the members' spaces from those given for their group, as such envs often declare none."""
+
+    given: Mapping[Hashable, Any]
+
+    def declared_spaces(self) -> dict[Hashable, Any]:
+        return dict(self.given) or super().declared_spaces()
+
+    def spaces(self, agent: Hashable) -> Any:
+        return self.given.get(agent) or super().spaces(agent)
+
+
+class GroupAgentsWrapper(_Adapted):
+    """A group's info lists its members' infos under `_group_info`, and their rewards under `_group_rewards`."""
+
+    def __init__(
+        self, env: Any, groups: Mapping[str, Sequence[Hashable]], obs_space: Any = None, act_space: Any = None
+    ) -> None:
+        members, self.groups = _Members(env), groups
+        members.given = {}
+        for group, agents in groups.items() if obs_space is not None and act_space is not None else ():
+            seen, done = (as_gymnasium(_space_of(space, group)) for space in (obs_space, act_space))
+            members.given |= {agent: Spaces(seen[i], done[i]) for i, agent in enumerate(agents)}  # type: ignore[index]
+        super().__init__(Grouped(members, groups))
+        self.observation_space = self.observation_space if obs_space is None else obs_space
+        self.action_space = self.action_space if act_space is None else act_space
+
+    def get_observation_space(self, agent_id: Hashable) -> Any:
+        return self._adapter.spaces(agent_id).observation
+
+    def get_action_space(self, agent_id: Hashable) -> Any:
+        return self._adapter.spaces(agent_id).action
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        obs, infos = super().reset(seed=seed)
+        return obs, self._listed(infos)
+
+    def step(self, action_dict: Any) -> Any:
+        *rest, infos = super().step(action_dict)
+        return (*rest, self._listed(infos))
+
+    def _listed(self, infos: dict[Any, Any]) -> dict[Any, Any]:
+        for group in self.groups.keys() & infos.keys():
+            info = infos[group]
+            info.pop(MASK_KEY, None)
+            info[GROUP_INFO], info[GROUP_REWARDS] = (list(info.pop(key).values()) for key in ("infos", "rewards"))
+        return infos
+
+
+def make_multi_agent(env_name_or_creator: str | Callable[[Any], Any]) -> type[MultiAgentEnv]:
+    """Return an env class that runs `num_agents` copies of a single-agent env, as agents 0, 1, ..."""
+
+    class MultiEnv(_Copies):
+        source = staticmethod(env_name_or_creator) if callable(env_name_or_creator) else env_name_or_creator
+
+    return MultiEnv
+
+
+class _Copies(MultiAgentEnv):
+    source: Any
+
+    def __init__(self, config: Mapping[str, Any] | None = None) -> None:
+        from rollscope.rllib.env_making import find_creator
+
+        settings = copy.copy(config) if isinstance(config, EnvContext) else EnvContext(config)
+        count, create = settings.pop("num_agents", 1), find_creator(self.source)
+        self.envs = [create(settings) for _ in range(count)]
+        self._adapters = [SingleAgent(env) for env in self.envs]
+        self._agent_ids, self.agents, self.possible_agents = set(range(count)), list(range(count)), list(range(count))
+        self.observation_spaces = {index: env.observation_space for index, env in enumerate(self.envs)}
+        self.action_spaces = {index: env.action_space for index, env in enumerate(self.envs)}
+        self.observation_space, self.action_space = self.observation_spaces[0], self.action_spaces[0]
+        self._ends: dict[int, int] = {}
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        self._ends = {}
+        steps = [each.reset(None if seed is None else seed + index) for index, each in enumerate(self._adapters)]
+        obs, *_, infos = _as_dicts(([(index, *step[0][0][1:]) for index, step in enumerate(steps)], 0, None))
+        return obs, infos
+
+    def step(self, action_dict: Any) -> Any:
+        events = [(i, *self._adapters[i].step({SOLE_AGENT: action})[0][0][1:]) for i, action in action_dict.items()]
+        self._ends |= {event[0]: event[4] for event in events if event[4]}
+        over = min(self._ends.values()) if len(self._ends) == len(self.envs) else 0
+        return _as_dicts((events, over, None))
+
+    def render(self, *args: Any, **kwargs: Any) -> Any:
+        return self._adapters[0].render()
+
+    def close(self) -> None:
+        for adapter in self._adapters:
+            adapter.close()
+
+
+class TaskSettableEnv(gymnasium.Env):
+    """An env with `get_task` and `set_task`, which `env_task_fn` drives."""

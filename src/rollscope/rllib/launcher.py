@@ -1,0 +1,60 @@
+"""Making `ray.rllib`, the old `gym` and `mlagents_envs` importable, in this process and in all that it starts."""
+
+import os
+import sys
+from typing import Any
+
+from rollscope.processes import SETUP_VARIABLE
+from rollscope.rllib import aliases, ray_patches, unity
+from rollscope.rllib.importing import FINDER, exists, load, when_imported
+
+
+def _from(module: str, names: str) -> dict[str, str]:
+    return {name: f"{module}:{name}" for name in names.split()}
+
+
+_GYM_CORE = _from(".old_gym", "Env Wrapper ObservationWrapper RewardWrapper ActionWrapper")
+_GYM_REGISTRY = _from(".old_gym", "make register spec registry EnvSpec")
+_MONITOR = _from(".monitor", "Monitor capped_cubic_video_schedule")
+_GYM = {
+    "gym": {**_GYM_CORE, **_GYM_REGISTRY, "Space": "gymnasium:Space"},
+    "gym.core": {**_GYM_CORE, "*": "gymnasium.core"},
+    "gym.envs": _GYM_REGISTRY,
+    "gym.envs.registration": _GYM_REGISTRY,
+    "gym.wrappers": _MONITOR | _from(".old_gym", "TimeLimit"),
+    "gym.wrappers.monitor": _MONITOR,
+    "gym.wrappers.time_limit": _from(".old_gym", "TimeLimit"),
+    "gym.utils": {"*": "gymnasium.utils"},
+    "gym.utils.seeding": _from(".old_gym", "np_random"),
+    "gym.error": {"*": "gymnasium.error"},
+    "gym.logger": {"*": "gymnasium.logger", "set_level": ".utilities:mark"},
+    "gym.spaces": {"*": "gymnasium.spaces"},
+    **{
+        f"gym.spaces.{name}": {"*": f"gymnasium.spaces.{name}"}
+        for name in ("box", "dict", "discrete", "multi_binary", "multi_discrete", "space", "tuple", "utils")
+    },
+}
+
+
+def _add_monitor(wrappers: Any) -> None:
+    if not hasattr(wrappers, "Monitor"):
+        wrappers.Monitor = load(_MONITOR["Monitor"])
+
+
+def install() -> None:
+    """Make RLlib's import paths lead to this package. Call it before importing `ray.rllib`; twice does no harm."""
+    if FINDER in sys.meta_path:
+        return
+    if "ray.rllib" in sys.modules:
+        raise ImportError("RLlib itself has been imported. Call rollscope.rllib.install() before `import ray.rllib`.")
+    has_gym, has_ray = exists("gym"), exists("ray")
+    sys.meta_path.insert(0, FINDER)
+    FINDER.claim = aliases.claim
+    if has_gym:
+        when_imported("gym.wrappers", _add_monitor)
+    else:
+        FINDER.tables |= _GYM
+    ray_patches.install() if has_ray else ray_patches.supply_ray()
+    unity.install()
+    calls = dict.fromkeys([*os.environ.get(SETUP_VARIABLE, "").split(","), f"{__name__}:install"])
+    os.environ[SETUP_VARIABLE] = ",".join(filter(None, calls))

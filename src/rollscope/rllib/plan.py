@@ -1,0 +1,275 @@
+"""From RLlib's settings to the engine's. Whatever would change learning is translated, refused, or warned about."""
+
+import math
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rollscope.config import Config, Learned, Scripted
+from rollscope.errors import ConfigError, brief, listing, suggest
+from rollscope.references import parameters
+from rollscope.rllib.catalog import model_settings
+from rollscope.rllib.config import AlgorithmConfig
+from rollscope.rllib.connectors import normalizes_observations
+from rollscope.rllib.env_making import EnvMaker, NoEnv, find_creator
+from rollscope.rllib.hooks import Stack
+from rollscope.rllib.lacking import Lacking, describe, refuse, stands_for, warn
+from rollscope.rllib.policy import Policy, PolicySpec, RandomPolicy
+from rollscope.rllib.rl_module import spec_for
+from rollscope.rllib.settings import DEFAULT_POLICY_ID, REFUSED
+from rollscope.spaces import Spaces, as_gymnasium
+
+_CHOICES = {
+    "batch_mode": ("truncate_episodes", "complete_episodes"),
+    "evaluation_duration_unit": ("episodes", "timesteps"),
+    "count_steps_by": ("env_steps", "agent_steps"),
+    "observation_filter": ("NoFilter", "MeanStdFilter", "ConcurrentMeanStdFilter", None),
+    "framework_str": ("torch", "tf", "tf2", "tfe"),
+}
+# RLlib's name for each of the engine's settings, for messages.
+_NAMES = {
+    "rollout.workers": "num_env_runners",
+    "rollout.batch_steps": "train_batch_size",
+    "rollout.max_episode_steps": "horizon",
+    "minibatch": "minibatch_size",
+    "epochs": "num_epochs",
+    "gae_lambda": "lambda_",
+    "clip ": "clip_param ",
+    "entropy": "entropy_coeff",
+    "value_weight": "vf_loss_coeff",
+    "value_loss_cap": "vf_clip_param",
+    "kl_penalty": "kl_coeff",
+    "max_grad_norm": "grad_clip",
+    "hidden": "fcnet_hiddens",
+}
+
+
+@dataclass(frozen=True)
+class Role:
+    """One policy: its settings, any spaces that it was given, and its class if it is hand-written."""
+
+    config: AlgorithmConfig
+    observation_space: Any
+    action_space: Any
+    fixed: Any
+    masks: bool = False
+
+
+@dataclass(frozen=True)
+class Plan:
+    """All that a group of workers needs, for training or for evaluation."""
+
+    config: AlgorithmConfig
+    stack: Stack
+    roles: dict[str, Role]
+    maker: EnvMaker
+    core: Config
+
+    def trains(self, policy: str) -> bool:
+        """Say whether a policy is updated now."""
+        chosen = self.config.policies_to_train
+        if callable(chosen):
+            chosen = [policy] if chosen(*(policy, None)[: max(len(parameters(chosen)), 1)]) else []
+        return not self.roles[policy].fixed and (chosen is None or policy in chosen)
+
+
+def make_plan(config: AlgorithmConfig, stack: Stack | None = None, logdir: Path = Path(), no_env: str = "") -> Plan:
+    """Check a config and translate it. With `no_env`, a config without an env can still compute actions."""
+    stack = stack or Stack(new=True, pinned=False)
+    _check(config)
+    roles, maker = _roles(config), _maker(config, logdir, no_env)
+    try:
+        policies = {name: _policy(role, stack) for name, role in roles.items()}
+        core = Config(
+            env=maker,
+            policies=policies,
+            rollout=_rollout(config),
+            # Drawn from NumPy's global generator, so that a program that seeds that one still repeats.
+            seed=np.random.randint(2**30) if config.seed is None else config.seed + config.in_evaluation,
+            model={"scale_actions": bool(config.normalize_actions), "action_masks": False},
+            device="auto" if config.num_gpus or config.num_gpus_per_learner else "cpu",
+            checkpoint={"every": 0, "at_end": False},
+            replay={"keep": "none"},
+            progress=False,
+        )
+    except ConfigError as error:
+        message = str(error)
+        for ours, theirs in _NAMES.items():
+            message = message.replace(ours, theirs, 1) if ours in message.partition(" should")[0] + " " else message
+        raise ConfigError(message) from None
+    return Plan(config, stack, roles, maker, core)
+
+
+def _check(config: AlgorithmConfig) -> None:
+    for name, value in config.to_dict().items():
+        if (isinstance(value, dict) and "grid_search" in value) or type(value).__module__.startswith("ray.tune.search"):
+            raise ConfigError(
+                f"{name} is a search space. Pass this config to Tuner or tune.run, which pick its values."
+            )
+    for name, (allowed, cure) in REFUSED.items():
+        if (value := getattr(config, name)) != allowed and (value or allowed):
+            refuse(f"{name.rstrip('_')}={brief(value)}", cure)
+    for name, choices in _CHOICES.items():
+        if (value := getattr(config, name)) not in choices:
+            raise ConfigError(f"{name} cannot be {brief(value)}. {suggest(value, filter(None, choices))}")
+    kind = (config.exploration_config or {}).get("type", "StochasticSampling")
+    if getattr(kind, "__name__", kind) != "StochasticSampling" or config.exploration_config.get("random_timesteps"):
+        refuse(f"exploration_config={brief(config.exploration_config)}", "PPO samples its policy; see entropy_coeff.")
+    if config.grad_clip and config.grad_clip_by != "global_norm":
+        refuse(f"grad_clip_by={config.grad_clip_by!r}", "Clip by 'global_norm'.")
+    for name in ("num_env_runners", "num_envs_per_env_runner", "total_train_batch_size", "evaluation_num_env_runners"):
+        value, least = getattr(config, name), int("num_env_runners" not in name)
+        if isinstance(value, bool) or not isinstance(value, int | float | np.integer) or value < least or value % 1:
+            raise ConfigError(f"{name.removeprefix('total_')} should be a whole number from {least}; it is {value!r}.")
+    if not config.in_evaluation:
+        _warn_of_differences(config)
+
+
+def _warn_of_differences(config: AlgorithmConfig) -> None:
+    if config.framework_str != "torch":
+        warn(f"framework={config.framework_str!r}: TensorFlow is not used here. The same network runs without it.")
+    if config.count_steps_by == "agent_steps":
+        warn(
+            "count_steps_by='agent_steps' is not followed: train_batch_size counts env steps. Divide it by the agents."
+        )
+    if not config.shuffle_batch_per_epoch:
+        warn("shuffle_batch_per_epoch=False is not followed: each epoch shuffles its minibatches.")
+    if not (config.normalize_actions or config.clip_actions):
+        warn("clip_actions=False is not followed: a Box action that is not normalised is clipped to its bounds.")
+    if (config.num_learners or 0) > 1:
+        warn(f"num_learners={config.num_learners}: one learner trains here, on the batch and minibatches of them all.")
+
+
+def _rollout(config: AlgorithmConfig) -> dict[str, Any]:
+    envs = max(config.num_env_runners, 1) * config.num_envs_per_env_runner
+    steps, fragment = config.total_train_batch_size, config.rollout_fragment_length
+    whole = config.batch_mode == "complete_episodes"
+    if fragment == "auto" or whole:
+        fragment = None
+    elif not isinstance(fragment, int | np.integer) or fragment < 1:
+        raise ConfigError(f"rollout_fragment_length should be 'auto' or a whole number from 1; it is {fragment!r}.")
+    else:
+        steps = math.ceil(steps / (fragment * envs)) * fragment * envs
+    restarts = config.restart_failed_env_runners or config.ignore_env_runner_failures
+    return {
+        "envs": envs,
+        "batch_steps": steps,
+        "fragment_steps": fragment,
+        "whole_episodes": whole,
+        "max_episode_steps": None if config.horizon == math.inf else config.horizon,
+        "reseed": False,
+        "workers": config.num_env_runners,
+        "remote_envs": bool(config.remote_worker_envs) and not config.in_evaluation,
+        "max_restarts": config.max_num_env_runner_restarts if restarts or config.restart_failed_sub_environments else 0,
+        **_placement(config),
+    }
+
+
+def _placement(config: AlgorithmConfig) -> dict[str, Any]:
+    """Workers are Ray actors where that gains something: for a driver that has joined a cluster of several nodes."""
+    ray: Any = sys.modules.get("ray")
+    if not (config.num_env_runners and ray and ray.is_initialized()):
+        return {}
+    if ray.get_runtime_context().worker.mode != ray.SCRIPT_MODE or sum(node["Alive"] for node in ray.nodes()) < 2:
+        return {}
+    resources = {"CPU": config.num_cpus_per_env_runner, "GPU": config.num_gpus_per_env_runner}
+    return {"backend": "ray", "resources": resources | config.custom_resources_per_env_runner}
+
+
+def _maker(config: AlgorithmConfig, logdir: Path, no_env: str) -> EnvMaker:
+    if config.env is not None:
+        create = find_creator(config.env)
+    elif no_env or config.observation_space is not None or config.policies:
+        given = config.observation_space, config.action_space
+        spaces = None if any(each is None for each in given) else Spaces(*map(as_gymnasium, given))
+        create = partial(NoEnv, spaces, no_env or "This algorithm has no env to sample from. Set config.environment().")
+    else:
+        raise ConfigError("The config has no env. Call .environment('CartPole-v1'), or set the key 'env'.")
+    folder = "videos" if config.record_env is True else config.record_env
+    return EnvMaker(
+        create,
+        config.env_config,
+        config.num_env_runners,
+        config.num_envs_per_env_runner,
+        remote=bool(config.remote_worker_envs) and not config.in_evaluation,
+        clip_rewards=config.clip_rewards,
+        render=bool(config.render_env),
+        videos=logdir / Path(folder).expanduser() if folder else None,
+        evaluation=config.in_evaluation,
+    )
+
+
+def _roles(config: AlgorithmConfig) -> dict[str, Role]:
+    listed = config.policies or [DEFAULT_POLICY_ID]
+    specs = listed if isinstance(listed, Mapping) else dict.fromkeys(sorted(listed, key=str))
+    roles = {name: _role(config, name, spec) for name, spec in specs.items()}
+    chosen = config.policies_to_train
+    if not callable(chosen) and (unknown := set(chosen or ()) - roles.keys()):
+        raise ConfigError(f"policies_to_train has {listing(unknown)}, but the policies are: {listing(roles)}.")
+    for name, role in roles.items():
+        learns = getattr(role.fixed, "learn_on_batch", Policy.learn_on_batch)
+        if learns is not Policy.learn_on_batch and learns.__code__.co_names and name in (chosen or roles):
+            warn(f"{role.fixed.__name__}.learn_on_batch is never called: a hand-written policy is fixed here.")
+    return roles
+
+
+def _role(config: AlgorithmConfig, name: Any, spec: Any) -> Role:
+    if not isinstance(name, str):
+        raise ConfigError(f"A policy's id should be text, but one is {brief(name)}.")
+    if not isinstance(spec, PolicySpec):
+        if spec is not None and not (isinstance(spec, tuple | list) and len(spec) == 4):
+            raise ConfigError(
+                f"policies[{name!r}] should be a PolicySpec, or (class, obs space, action space, config)."
+            )
+        spec = PolicySpec(*(spec or ()))
+    own = config.copy(copy_frozen=False)
+    for changes in (spec.config, config.algorithm_config_overrides_per_module.get(name)):
+        own._update("multiagent", changes.to_dict() if isinstance(changes, AlgorithmConfig) else changes or {})
+    module = spec_for(config.rl_module_spec, name)
+    own.model_config = {**(own.model_config or {}), **module.settings()}
+    spaces = [
+        next((each for each in (getattr(source, kind) for source in (spec, module, config)) if each is not None), None)
+        for kind in ("observation_space", "action_space")
+    ]
+    fixed = RandomPolicy if stands_for(module.module_class, "RandomRLModule") else _fixed_class(spec.policy_class)
+    role = Role(own, spaces[0], spaces[1], fixed)
+    return replace(role, masks=stands_for(module.module_class, "ActionMaskingTorchRLModule"))
+
+
+def _fixed_class(kind: Any) -> Any:
+    if kind is None or stands_for(kind, "PPOTorchPolicy", "PPOTFPolicy", "PPOTF1Policy", "PPOTF2Policy"):
+        return None
+    if not isinstance(kind, type) or issubclass(kind, Lacking) or not issubclass(kind, Policy):
+        refuse(f"the policy class {describe(kind)}")
+    return kind
+
+
+def _policy(role: Role, stack: Stack) -> Learned | Scripted:
+    if role.fixed:
+        return Scripted(role.fixed)
+    config = role.config
+    filtered = config.observation_filter not in ("NoFilter", None)
+    model = model_settings(config, stack) | {"action_masks": role.masks}
+    model["normalize_obs"] = normalizes_observations(config.env_to_module_connector) or filtered
+    kl_penalty = config.kl_coeff if config.use_kl_loss else 0.0
+    minibatch = config.minibatch_size and config.minibatch_size * (config.num_learners or 1)
+    ppo = {
+        "lr": config.lr_schedule or config.lr,
+        "epochs": config.num_epochs,
+        "minibatch": 2**62 if minibatch is None else minibatch,
+        "gamma": config.gamma,
+        "gae_lambda": config.lambda_ if config.use_gae else 1.0,
+        "clip": config.clip_param,
+        "entropy": config.entropy_coeff_schedule or config.entropy_coeff,
+        "value_weight": config.vf_loss_coeff,
+        "value_loss_cap": None if config.vf_clip_param == math.inf else config.vf_clip_param,
+        "kl_penalty": kl_penalty,
+        "kl_target": config.kl_target if kl_penalty else None,
+        "max_grad_norm": config.grad_clip,
+    }
+    return Learned(model=model, ppo=ppo | {"scale_rewards": False, "normalize_advantages": "batch", "adam_eps": 1e-8})

@@ -1,0 +1,131 @@
+"""Today's Ray for yesterday's programs: dropped arguments are translated, and the aliases reach its workers."""
+
+import functools
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from rollscope.rllib.importing import FINDER, load, when_imported
+from rollscope.rllib.lacking import warn
+
+_SETUP_HOOK = "rollscope.rllib.launcher.install"
+_INIT_RENAMED = {"redis_address": "address", "include_webui": "include_dashboard", "temp_dir": "_temp_dir"}
+_INIT_DROPPED = ("webui_host", "memory", "redis_max_memory", "_redis_max_memory", "lru_evict", "_lru_evict", "storage")
+_MOVED = {
+    "ray.tune.suggest": "ray.tune.search",
+    "ray.tune.trial": "ray.tune.experiment.trial",
+    "ray.tune.sample": "ray.tune.search.sample",
+    "ray.tune.integration.wandb": "ray.air.integrations.wandb",
+    "ray.tune.integration.mlflow": "ray.air.integrations.mlflow",
+    "ray.air.callbacks": "ray.air.integrations",
+    "ray.air.callbacks.wandb": "ray.air.integrations.wandb",
+    "ray.air.callbacks.mlflow": "ray.air.integrations.mlflow",
+    "ray.air.checkpoint": "ray.tune",
+    **{
+        f"ray.tune.suggest.{name}": f"ray.tune.search.{name}"
+        for name in ("basic_variant", "bayesopt", "hyperopt", "optuna")
+    },
+}
+
+
+def install() -> None:
+    """Arrange for Ray's modules to be patched as they are imported."""
+    # Programs pass `ray.train.RunConfig(stop=...)` to Tune, which the second version of Ray Train refuses.
+    os.environ.setdefault("RAY_TRAIN_V2_ENABLED", "0")
+    FINDER.tables |= {old: {"*": new} for old, new in _MOVED.items()}
+    when_imported("ray", _patch_ray)
+    when_imported("ray.air.config", _patch_run_config)
+    when_imported("ray.tune", _patch_tune)
+
+
+def supply_ray() -> None:
+    """Without Ray, offer the few calls that a program makes around an algorithm."""
+    tune = {"register_env": ".registry:register_env", "*": ".without_ray"}
+    FINDER.tables |= {"ray": {"*": ".without_ray", "rllib": "ray.rllib"}, "ray.air": tune, "ray.train": tune}
+    FINDER.tables |= {f"ray.tune{inner}": tune for inner in ("", ".registry", ".logger", ".utils", ".result")}
+
+
+def _chained(own_hook: Any) -> Callable[[], None]:
+    def set_up_worker() -> None:
+        load(".launcher:install")()
+        (own_hook if callable(own_hook) else load(":".join(own_hook.rsplit(".", 1))))()
+
+    return set_up_worker
+
+
+def _patch_ray(ray: Any) -> None:
+    init, get = ray.init, ray.get
+
+    @functools.wraps(init)
+    def init_with_aliases(*args: Any, **options: Any) -> Any:
+        options = {_INIT_RENAMED.get(key, key): value for key, value in options.items() if key not in _INIT_DROPPED}
+        if options.pop("local_mode", False):
+            warn(
+                "Ray has dropped local_mode. With no workers, an algorithm that is built directly runs in this process."
+            )
+        environment = dict(options.get("runtime_env") or {})
+        own_hook = environment.get("worker_process_setup_hook")
+        environment["worker_process_setup_hook"] = _chained(own_hook) if own_hook else _SETUP_HOOK
+        return init(*args, **options | {"runtime_env": environment})
+
+    @functools.wraps(get)
+    def get_with_workers(object_refs: Any, **options: Any) -> Any:
+        done = getattr(sys.modules.get("rollscope.rllib.runner_group"), "Done", ())
+        if isinstance(object_refs, done):
+            return object_refs.value
+        if isinstance(object_refs, list) and any(isinstance(each, done) for each in object_refs):
+            return [get_with_workers(each, **options) for each in object_refs]
+        return get(object_refs, **options)
+
+    ray.init, ray.get = init_with_aliases, get_with_workers
+
+
+def storage_folder(path: Any) -> Any:
+    """Return a folder as Tune now needs it: absolute, unless it is a URI."""
+    return path if path is None or "://" in str(path) else str(Path(path).expanduser().resolve())
+
+
+def _patch_run_config(config: Any) -> None:
+    finish = config.RunConfig.__post_init__
+
+    def translate(self: Any) -> None:
+        path, self.local_dir = self.storage_path or getattr(self, "local_dir", None), None
+        self.storage_path = path if self.storage_filesystem else storage_folder(path)
+        finish(self)
+
+    config.RunConfig.__post_init__ = translate
+
+
+def _replace_everywhere(original: Any, replacement: Any) -> None:
+    """Rebind a function in each of Tune's modules that has imported it."""
+    for name, module in list(sys.modules.items()):
+        if name.startswith("ray.tune") and vars(module).get(original.__name__) is original:
+            setattr(module, original.__name__, replacement)
+
+
+def _patch_tune(tune: Any) -> None:
+    register, validate = tune.register_trainable, tune.registry.validate_trainable
+
+    @functools.wraps(register)
+    def register_algorithms_too(name: str, trainable: Any, *args: Any, **kwargs: Any) -> None:
+        algorithm = getattr(sys.modules.get("rollscope.rllib.algorithm"), "Algorithm", ())
+        if isinstance(trainable, type) and issubclass(trainable, algorithm):
+            trainable = load(".tuning:as_trainable")(trainable)
+        register(name, trainable, *args, **kwargs)
+
+    @functools.wraps(validate)
+    def name_the_missing_algorithm(trainable_name: str) -> None:
+        try:
+            validate(trainable_name)
+        except tune.TuneError:
+            if trainable_name.replace("_", "").isupper():
+                load(".utilities:get_algorithm_class")(trainable_name)
+            raise
+
+    _replace_everywhere(register, register_algorithms_too)
+    _replace_everywhere(validate, name_the_missing_algorithm)
+    tune.register_env = tune.registry.register_env = load(".registry:register_env")
+    load(".registry:share_with_tune")()
+    load(".tune_translation:apply")(tune)

@@ -1,0 +1,194 @@
+"""The running parts behind an `Algorithm`: the engine's trainer, the groups of workers, and the user's callbacks."""
+
+import contextlib
+import itertools
+import os
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from rollscope.callbacks import Callback
+from rollscope.errors import ConfigError, brief
+from rollscope.references import parameters
+from rollscope.results import Result
+from rollscope.rllib.bridge import HARVEST, LABELS, Bridge
+from rollscope.rllib.callbacks import make_callbacks
+from rollscope.rllib.config import AlgorithmConfig
+from rollscope.rllib.hooks import Hooks, Stack, check_hooks, choose_stack
+from rollscope.rllib.metrics_logger import MetricsLogger
+from rollscope.rllib.plan import Plan, make_plan
+from rollscope.rllib.reporting import Reporter
+from rollscope.rllib.results import merge_into
+from rollscope.rllib.runner_group import RunnerGroup
+from rollscope.rllib.sample_batch import EditableBatch, concat_samples
+from rollscope.rllib.settings import DEFAULTS
+from rollscope.rllib.shared_state import Sender
+from rollscope.team import Team
+from rollscope.trainer import Trainer
+from rollscope.workers.group import WorkerGroup
+
+
+class _TrainerSide(Callback):
+    """Passes on the engine's events that happen in the middle of an iteration."""
+
+    def __init__(self, session: "Session") -> None:
+        self._session = session
+
+    def on_learn_start(self, policy: str, batch: Any, metrics: Any) -> None:
+        session = self._session
+        if session.hooks.any("on_learn_on_batch"):
+            labels = concat_samples([each[policy] for each in metrics._attachments.get(LABELS, ()) if policy in each])
+            editable = EditableBatch(batch, labels, with_action_prob=not session.plan.stack.pinned)
+            own = session.learner_extras[policy] = {"custom_metrics": {}}
+            values = {"policy": session.workers.local_worker().policy_map[policy], "train_batch": editable.batch}
+            session.hooks.fire("on_learn_on_batch", values | {"result": own["custom_metrics"]})
+            editable.commit()
+
+    def on_worker_restarted(self, worker_index: int, env_index: int | None) -> None:
+        if env_index is None:
+            self._session.announce_restart(self._session.workers, worker_index)
+
+
+class Session:
+    """Samples, learns and evaluates. The algorithm adds RLlib's public interface."""
+
+    def __init__(
+        self, algorithm: Any, config: AlgorithmConfig, logdir: Path, stack: Stack | None = None, no_env: str = ""
+    ) -> None:
+        os.environ.update({name: str(value) for name, value in config.extra_python_environs_for_driver.items()})
+        self._algorithm, self._logdir = algorithm, logdir
+        self.callbacks = make_callbacks(config)
+        stack = stack or choose_stack(config, self.callbacks)
+        check_hooks(self.callbacks, stack)
+        self.plan = make_plan(config, stack, logdir, no_env)
+        self._evaluation_plan = self._plan_evaluation() if config.evaluation_interval else None
+        self.metrics = MetricsLogger()
+        self._reporter = Reporter(self.plan, self.metrics)
+        self.learner_extras: dict[str, dict[str, Any]] = {}
+        self._evaluation: RunnerGroup | None = None
+        with contextlib.ExitStack() as cleanup:
+            self._sender = None
+            if config.num_env_runners or config.evaluation_num_env_runners:
+                self._sender = Sender(self.callbacks)
+                cleanup.callback(self._sender.mirror.release)
+            self.hooks = Hooks(self.callbacks, stack)
+            self._start_training(cleanup)
+            cleanup.callback(lambda: self._evaluation and self._evaluation.stop())
+            if config.evaluation_interval or config.evaluation_num_env_runners:
+                self.evaluation_workers(start=True)
+            self._cleanup = cleanup.pop_all()
+
+    def _start_training(self, cleanup: contextlib.ExitStack) -> None:
+        plan = self.plan
+        bridge = Bridge.for_workers(plan, self.hooks, self._team, self.callbacks)
+        names = (f"rollscope-{number}" if number > 1 else "rollscope" for number in itertools.count(1))
+        run_dir = next(self._logdir / name for name in names if not (self._logdir / name).exists())
+        # The worker in this process asks for the team while the trainer is still starting.
+        self.trainer = Trainer.__new__(Trainer)
+        Trainer.__init__(self.trainer, plan.core.replace(run_dir=run_dir, callbacks=[bridge, _TrainerSide(self)]))
+        cleanup.callback(self.trainer.close)
+        self.workers = RunnerGroup(plan, bridge, self.trainer._engine.group, self._team(), self.callbacks, self._sender)
+        cleanup.callback(self.workers.local_worker().stop)
+
+    def _team(self) -> Team:
+        return self.trainer._engine.team
+
+    def _plan_evaluation(self) -> Plan:
+        config = self.plan.config.get_evaluation_config_object()
+        if config.evaluation_duration != "auto" and not isinstance(config.evaluation_duration, int | float):
+            raise ConfigError(
+                f"evaluation_duration should be a number or 'auto'; it is {config.evaluation_duration!r}."
+            )
+        config.freeze()
+        return make_plan(config, self.plan.stack, self._logdir, "" if config.env else "There is no env to evaluate in.")
+
+    def evaluation_workers(self, *, start: bool) -> RunnerGroup | None:
+        """Return the evaluation group. Its envs are made once, and kept between rounds."""
+        if self._evaluation is None and start:
+            plan = self._evaluation_plan or self._plan_evaluation()
+            same = plan.config.callbacks_class == self.plan.config.callbacks_class
+            callbacks = self.callbacks if same else make_callbacks(plan.config)
+            # With remote workers, episode hooks must not run on the objects whose changes are sent to them.
+            shared = callbacks if not (same and self.plan.config.num_env_runners) else None
+            bridge = Bridge.for_workers(plan, Hooks(callbacks, plan.stack), self._team, shared)
+            core = WorkerGroup(plan.core, [bridge], self._team())
+            try:
+                core.start()
+                self._evaluation = RunnerGroup(
+                    plan, bridge, core, self._team(), callbacks, self._sender if same else None
+                )
+            except BaseException:
+                core.close()
+                raise
+        return self._evaluation
+
+    def fire(self, event: str, **values: Any) -> None:
+        """Run one of the algorithm's own hooks."""
+        shared = {"algorithm": self._algorithm, "trainer": self._algorithm, "metrics_logger": self.metrics}
+        self.hooks.fire(event, shared | values)
+
+    def announce_restart(self, group: RunnerGroup, index: int) -> None:
+        """Tell the callbacks of both eras that a worker was rebuilt."""
+        evaluation = group is not self.workers
+        self.fire("on_workers_recreated", worker_set=group, worker_ids=[index], is_evaluation=evaluation)
+        self.fire(
+            "on_env_runners_recreated", env_runner_group=group, env_runner_indices=[index], is_evaluation=evaluation
+        )
+
+    def train(self) -> dict[str, Any]:
+        """Update until the iteration's minimum time and steps are met, and return the result so far."""
+        config, started, first = self.plan.config, time.perf_counter(), self.trainer.env_steps
+        least = max(config.min_sample_timesteps_per_iteration or 0, config.min_train_timesteps_per_iteration or 0, 1)
+        updates: list[Result] = []
+        while self.trainer.env_steps - first < least or time.perf_counter() - started < (
+            config.min_time_s_per_iteration or 0
+        ):
+            self._team().paused = {name for name in self.plan.roles if not self.plan.trains(name)}
+            self.workers._share_state()
+            updates.append(self.trainer.train())
+        for harvest in (each for update in updates for each in update.attachments[HARVEST] if self._sender):
+            self._sender.mirror.changed_by_workers |= harvest.changed_attributes  # type: ignore[union-attr]
+        extras, self.learner_extras = self.learner_extras, {}
+        for name, policy in self._team().policies.items():
+            if model := getattr(getattr(policy.network, "module", None), "model", None):
+                extras.setdefault(name, {})["model"] = model.metrics()
+        return self._reporter.training(updates, extras)
+
+    def logged(self, result: dict[str, Any]) -> dict[str, Any]:
+        """Add what was logged through `metrics_logger` to a result, and end the iteration for those keys."""
+        return merge_into(result, self.metrics.compile())
+
+    def evaluate(self) -> dict[str, Any]:
+        """Run one round, with its hooks."""
+        group, config = self.evaluation_workers(start=True), self.plan.config
+        assert group is not None
+        self.fire("on_evaluate_start")
+        own = None
+        if config.custom_evaluation_function:
+            own = self._call_function(config.custom_evaluation_function, group)
+        elif config.evaluation_duration == "auto":
+            group._play(DEFAULTS["evaluation_duration"], "episodes")
+        else:
+            group._play(int(config.evaluation_duration), config.evaluation_duration_unit)
+        result = self._reporter.evaluation(group._harvest(), own)
+        while group._core.faults:
+            self.announce_restart(group, group._core.faults.pop(0).worker_index)
+        self.fire("on_evaluate_end", evaluation_metrics=result)
+        return result
+
+    def _call_function(self, function: Any, group: RunnerGroup) -> Mapping[str, Any]:
+        named = parameters(function).values()
+        count = 2 if any(each.kind is each.VAR_POSITIONAL for each in named) else len(named)
+        answer = function(*(self._algorithm, group)[:count])
+        own = answer[0] if isinstance(answer, tuple) and len(answer) == 3 else answer
+        if not isinstance(own, Mapping | None):
+            raise ConfigError(
+                f"The custom evaluation function returned {brief(answer)}. "
+                "It should return a dict, or (dict, env_steps, agent_steps)."
+            )
+        return own or {}
+
+    def close(self) -> None:
+        """Close the envs and end the workers. It is safe to call twice."""
+        self._cleanup.close()

@@ -1,0 +1,189 @@
+"""A ModelV2 as the engine's torch module, and the engine's networks as a ModelV2."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import gymnasium
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from rollscope.errors import ConfigError
+from rollscope.references import parameters
+from rollscope.rllib.lacking import refuse
+from rollscope.rllib.policy import LearnedPolicy, flat_actions, nested_actions
+from rollscope.rllib.preprocessing import Preprocessor, map_leaves, to_numpy, unbatch
+from rollscope.rllib.torch_models import (
+    FullyConnectedNetwork,
+    InputDict,
+    LSTMWrapper,
+    ModelV2,
+    RecurrentNetwork,
+    TorchModelV2,
+    VisionNetwork,
+    leaves_of,
+)
+from rollscope.spaces import choices, leaves, nest
+
+
+def build_model(obs_space: Any, action_space: Any, num_outputs: int, settings: dict[str, Any], name: str) -> Any:
+    """Return the user's model, or the stock one for the space, inside an LSTM if the settings ask for one."""
+    pictures = any(len(leaf.shape) == 3 for _, leaf in leaves(Preprocessor(obs_space).original))
+    kind = settings["custom_model"] or (VisionNetwork if pictures else FullyConnectedNetwork)
+    if not (isinstance(kind, type) and issubclass(kind, ModelV2)):
+        raise ConfigError(f"custom_model is {kind!r}, which should be a subclass of TorchModelV2 and nn.Module.")
+    named = parameters(kind.__init__)
+    takes_all = any(each.kind is each.VAR_KEYWORD for each in named.values())
+    own = {key: value for key, value in settings["custom_model_config"].items() if takes_all or key in named}
+    wraps = settings["use_lstm"] and kind.get_initial_state is ModelV2.get_initial_state
+    model = kind(obs_space, action_space, None if wraps else num_outputs, settings, name, **own)
+    return LSTMWrapper(model, num_outputs) if wraps else model
+
+
+class ModelModule(nn.Module):
+    """Gives a ModelV2 its observations as RLlib does: flat rows, with pictures from 0 to 255."""
+
+    def __init__(self, observation_space: Any, action_space: Any, outputs: int, settings: dict[str, Any]) -> None:
+        super().__init__()
+        self._preprocessor, self._raw = Preprocessor(observation_space), settings["_disable_preprocessor_api"]
+        space = observation_space if self._raw else self._preprocessor.observation_space
+        self.model = build_model(space, action_space, outputs, settings, "default_model")
+        self._loss_checked = False
+
+    def initial_state(self) -> list[Tensor]:
+        return [torch.as_tensor(part, dtype=torch.float32) for part in self.model.get_initial_state()]
+
+    def state_dict(self, *args: Any, **kwargs: Any) -> Any:
+        return self.model.state_dict()
+
+    def load_state_dict(self, state_dict: Mapping[str, Any], *args: Any, **kwargs: Any) -> Any:
+        return self.model.load_state_dict(state_dict)
+
+    def _rows(self, obs: Any, leading: int) -> Any:
+        fields = self._preprocessor.codec.fields
+        parts = [part.flatten(0, leading - 1) for part in leaves_of(obs)]
+        parts = [(part * 255.0).round() if field.image else part for part, field in zip(parts, fields, strict=True)]
+        if self._raw:
+            return nest(self._preprocessor.original, map(_undo_one_hot, parts, (field.space for field in fields)))
+        return parts[0] if self._preprocessor.is_box else torch.cat([part.flatten(1) for part in parts], dim=1)
+
+    def forward(self, obs: Any, state: Sequence[Tensor] | None = None) -> tuple[Any, ...]:
+        shape = leaves_of(obs)[0].shape[: 1 if state is None else 2]
+        self._inputs = InputDict(obs=self._rows(obs, len(shape)), is_training=self.training)
+        seq_lens = None if state is None else torch.full(shape[:1], shape[1])
+        outputs, after = self.model(self._inputs, list(state or ()), seq_lens)
+        answer = outputs.reshape(*shape, -1), self.model.value_function()
+        return answer if state is None else (*answer, after)
+
+    def auxiliary_loss(self) -> Tensor | None:
+        if type(self.model).custom_loss is ModelV2.custom_loss:
+            return None
+        # PPO's own loss is worked out in NumPy, so a zero stands for it here.
+        stand_in = torch.zeros((), requires_grad=True)
+        total = sum(each.mean() for each in leaves_of(self.model.custom_loss([stand_in], self._inputs)))
+        if not self._loss_checked:
+            (slope,) = torch.autograd.grad(total, stand_in, retain_graph=True, allow_unused=True)  # type: ignore[arg-type]
+            if slope is None or float(slope) != 1.0:
+                refuse("a custom_loss that scales or drops the policy loss", "Return policy_loss plus your own terms.")
+            self._loss_checked = True
+        return total  # type: ignore[return-value]
+
+
+def _undo_one_hot(part: Tensor, space: Any) -> Tensor:
+    if not isinstance(space, gymnasium.spaces.Discrete | gymnasium.spaces.MultiDiscrete):
+        return part
+    counts, starts = choices(space)
+    picked = [
+        each.argmax(1) + start for each, start in zip(part.split(counts.tolist(), 1), starts.tolist(), strict=True)
+    ]
+    return torch.stack(picked, dim=1).reshape(-1, *space.shape)
+
+
+class BuiltInModel(RecurrentNetwork, nn.Module):
+    """One of the engine's own networks. Its parameters share their memory with it; no gradients flow through it."""
+
+    def __init__(self, policy: LearnedPolicy) -> None:
+        nn.Module.__init__(self)
+        outputs, network = policy.core.distribution.input_size, policy.core.network
+        super().__init__(
+            policy.observation_space, policy.action_space, outputs, policy.config["model"], "default_model"
+        )
+        self._policy = policy
+        if hasattr(network, "module"):
+            self.network = network.module
+            return
+        for name, array in network._named(network._flat).items():  # type: ignore[attr-defined]
+            layer, _, part = name.rpartition(".")
+            if not hasattr(self, layer := layer.replace(".", "_")):
+                self.add_module(layer, nn.Linear(*array.shape[::-1]))
+            setattr(getattr(self, layer), part, nn.Parameter(torch.from_numpy(array)))
+
+    def get_initial_state(self) -> list[Any]:
+        return [torch.from_numpy(part) for part in self._policy.get_initial_state()]
+
+    def forward(self, input_dict: Any, state: list[Tensor], seq_lens: Any) -> tuple[Tensor, list[Tensor]]:
+        if self._policy.is_recurrent():
+            return super().forward(input_dict, state, seq_lens)
+        inputs, self._values, _ = self._policy.forward(self._shaped(input_dict["obs_flat"]), None)
+        return torch.from_numpy(inputs), []
+
+    def _shaped(self, rows: Any) -> np.ndarray:
+        return to_numpy(rows).reshape(-1, *self.obs_space.shape)
+
+    def forward_rnn(self, inputs: Any, state: list[Tensor], seq_lens: Any) -> tuple[Tensor, list[Tensor]]:
+        steps, memory = [], list(map(to_numpy, state))
+        for step in range(inputs.shape[1]):
+            *outputs, memory = self._policy.forward(self._shaped(inputs[:, step]), memory)
+            steps.append(outputs)
+        logits, self._values = (np.stack(each, axis=1) for each in zip(*steps, strict=True))
+        return torch.from_numpy(logits), [torch.from_numpy(part) for part in memory]
+
+    def value_function(self) -> Tensor:
+        return torch.from_numpy(self._values.reshape(-1))
+
+
+def model_of(policy: LearnedPolicy) -> TorchModelV2:
+    """Return a policy's `model`."""
+    module = getattr(policy.core.network, "module", None)
+    return module.model if isinstance(module, ModelModule) else BuiltInModel(policy)
+
+
+class _Distribution:
+    """A policy's action distribution, with tensors in and out."""
+
+    _core: Any
+
+    def __init__(self, inputs: Any, model: Any = None, *, greedy: bool = False) -> None:
+        self.inputs, self._greedy = inputs, greedy
+        self._rows = to_numpy(inputs).reshape(-1, self._core.distribution.input_size)
+
+    @classmethod
+    def from_logits(cls, logits: Any) -> "_Distribution":
+        return cls(logits)
+
+    def to_deterministic(self) -> "_Distribution":
+        return type(self)(self.inputs, greedy=True)
+
+    def deterministic_sample(self) -> Any:
+        return self.to_deterministic().sample()
+
+    def _tensor(self, rows: np.ndarray) -> Tensor:
+        return torch.from_numpy(rows.reshape((*self.inputs.shape[:-1], *rows.shape[1:])))
+
+    def sample(self) -> Any:
+        distribution, rng = self._core.distribution, np.random.default_rng(int(torch.randint(2**31, ())))
+        sampled = distribution.sample(self._rows, None if self._greedy else distribution.noise(rng, len(self._rows)))
+        return map_leaves(self._tensor, nested_actions(self._core, sampled))
+
+    def logp(self, actions: Any) -> Tensor:
+        flat = flat_actions(self._core, unbatch(actions) if self.inputs.ndim > 1 else [actions])
+        return self._tensor(self._core.distribution.terms(self._rows, flat).log_prob)
+
+    def entropy(self) -> Tensor:
+        distribution = self._core.distribution
+        return self._tensor(distribution.terms(self._rows, distribution.sample(self._rows, None)).entropy)
+
+
+def distribution_class(core: Any) -> type:
+    """Return the distribution class of one policy."""
+    return type("ActionDistribution", (_Distribution,), {"_core": core})

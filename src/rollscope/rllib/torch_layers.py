@@ -1,0 +1,113 @@
+"""The layers and tensor helpers that custom models import."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from rollscope.errors import ConfigError, suggest
+
+_ACTIVATIONS = {"tanh": nn.Tanh, "relu": nn.ReLU, "elu": nn.ELU, "swish": nn.SiLU, "silu": nn.SiLU, "linear": None}
+
+
+def get_activation_fn(name: Any = None, framework: str = "torch") -> Any:
+    """Return the layer class for an activation's name, or None for "linear"."""
+    if not isinstance(name, str):
+        return name
+    known = {each.lower(): getattr(nn, each) for each in nn.modules.activation.__all__} | _ACTIVATIONS
+    if (key := name.lower().replace("_", "")) not in known:
+        raise ConfigError(f"There is no activation {name!r}. {suggest(name, known)}")
+    return known[key]
+
+
+def normc_initializer(std: float = 1.0) -> Callable[[Tensor], None]:
+    """Return an initialiser that gives each unit's weights a random direction and the length `std`."""
+
+    def initialize(weight: Tensor) -> None:
+        with torch.no_grad():
+            weight.copy_(std * nn.functional.normalize(torch.randn_like(weight), dim=1))
+
+    return initialize
+
+
+class _Slim(nn.Module):
+    def __init__(self, before: list[nn.Module], layer: Any, initializer: Any, bias: float, activation: Any) -> None:
+        super().__init__()
+        (initializer if callable(initializer) else nn.init.xavier_uniform_)(layer.weight)
+        if layer.bias is not None:
+            nn.init.constant_(layer.bias, bias)
+        kind = get_activation_fn(activation)
+        self._model = nn.Sequential(*before, layer, *([kind()] if kind else []))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self._model(x)
+
+
+class SlimFC(_Slim):
+    """A linear layer and its activation."""
+
+    def __init__(
+        self,
+        in_size: int,
+        out_size: int,
+        initializer: Any = None,
+        activation_fn: Any = None,
+        use_bias: bool = True,
+        bias_init: float = 0.0,
+    ) -> None:
+        super().__init__([], nn.Linear(in_size, out_size, bias=use_bias), initializer, bias_init, activation_fn)
+
+
+class SlimConv2d(_Slim):
+    """Zero padding, a convolution and its activation."""
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel: Any,
+        stride: Any,
+        padding: Any,
+        initializer: Any = "default",
+        activation_fn: Any = "default",
+        bias_init: float = 0.0,
+    ) -> None:
+        layer, activation = nn.Conv2d(in_channels, out_channels, kernel, stride), activation_fn
+        before: list[nn.Module] = [nn.ZeroPad2d(padding)] if padding else []
+        super().__init__(before, layer, initializer, bias_init, "relu" if activation == "default" else activation)
+
+
+def same_padding(in_size: Sequence[int], filter_size: Any, stride_size: Any) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """Return the padding (left, right, top, bottom) that makes the output the input over the stride, and that size."""
+    axes = list(
+        zip(in_size, np.broadcast_to(filter_size, 2).tolist(), np.broadcast_to(stride_size, 2).tolist(), strict=True)
+    )
+    out = tuple(math.ceil(size / stride) for size, _, stride in axes)
+    rows, columns = (
+        max((n - 1) * stride + kernel - size, 0) for n, (size, kernel, stride) in zip(out, axes, strict=True)
+    )
+    return (columns // 2, columns - columns // 2, rows // 2, rows - rows // 2), out
+
+
+def add_time_dimension(
+    padded_inputs: Tensor, *, seq_lens: Any = None, max_seq_len: int | None = None, time_major: bool = False, **_: Any
+) -> Tensor:
+    """Turn rows of shape [sequences * steps, ...] into [sequences, steps, ...]."""
+    leading = (-1, int(max_seq_len or 1)) if seq_lens is None else (len(seq_lens), -1)
+    shaped = padded_inputs.reshape(*leading, *padded_inputs.shape[1:])
+    return shaped.transpose(0, 1) if time_major else shaped
+
+
+def convert_to_torch_tensor(x: Any, device: Any = None) -> Any:
+    """Turn every array in nested dicts, lists and tuples into a tensor. Doubles become float32."""
+    if isinstance(x, Mapping):
+        return {key: convert_to_torch_tensor(each, device) for key, each in x.items()}
+    if type(x) in (list, tuple):
+        return type(x)(convert_to_torch_tensor(each, device) for each in x)
+    if x is None or getattr(x, "dtype", None) == np.dtype(object):
+        return x
+    tensor = torch.as_tensor(x, device=device)
+    return tensor.float() if tensor.dtype == torch.float64 else tensor

@@ -1,0 +1,125 @@
+"""The arguments and helpers that Tune has dropped, in terms of those that it has."""
+
+import functools
+import os
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from rollscope.rllib import remembered
+from rollscope.rllib.config import AlgorithmConfig
+from rollscope.rllib.lacking import warn
+from rollscope.rllib.ray_patches import storage_folder
+
+# These steered machinery that Tune no longer has.
+_DROPPED = (
+    *("queue_trials", "global_checkpoint_period", "server_port", "with_server", "sync_to_driver", "sync_on_checkpoint"),
+    *("ray_auto_init", "return_trials", "trial_executor"),
+)
+
+
+class Logger:
+    """The base of what a `logger_creator` returns. Its `logdir` becomes the algorithm's."""
+
+    def __init__(self, config: Any, logdir: str, trial: Any = None, loggers: Any = None) -> None:
+        self.config, self.logdir, self.trial = config, logdir, trial
+        self._init()
+
+    def _init(self) -> None:
+        """Open whatever a subclass needs."""
+
+    def on_result(self, result: Mapping[str, Any]) -> None:
+        """Take one result. The algorithm itself writes `result.json` and TensorBoard events into `logdir`."""
+
+    def flush(self) -> None:
+        """Write whatever a subclass has buffered."""
+
+    close = flush
+
+
+def _settings(config: Any) -> Any:
+    if isinstance(config, Mapping):
+        remembered.remember(config)
+    return config.to_dict() if isinstance(config, AlgorithmConfig) else config
+
+
+def _checkpoint_folder(path: Any) -> Any:
+    """Early checkpoints were named by a file inside their folder."""
+    path = getattr(path, "path", path)
+    return str(Path(path).parent) if path and Path(path).name.startswith("checkpoint-") else path
+
+
+def _translated_run(run: Any) -> Any:
+    @functools.wraps(run)
+    def translated(run_or_experiment: Any, name: str | None = None, **options: Any) -> Any:
+        options = {key: value for key, value in options.items() if key not in _DROPPED}
+        if options.pop("loggers", None):
+            warn(
+                "Tune has dropped loggers=. Its JSON, CSV and TensorBoard logs are written; pass others as callbacks=."
+            )
+        if not options.pop("chdir_to_trial_dir", True):
+            os.environ["RAY_CHDIR_TO_TRIAL_DIR"] = "0"
+        path = [options.pop(key, None) for key in ("storage_path", "upload_dir", "local_dir")]
+        chosen = next(filter(None, path), None)
+        options["storage_path"] = chosen if options.get("storage_filesystem") else storage_folder(chosen)
+        options["config"], options["restore"] = (
+            _settings(options.get("config")),
+            _checkpoint_folder(options.get("restore")),
+        )
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "(keep_checkpoints_num|checkpoint_|using min-)", DeprecationWarning)
+            return run(run_or_experiment, name=name, **options)
+
+    return translated
+
+
+def _patch_tuner(tuner: Any) -> None:
+    init = tuner.__init__
+
+    @functools.wraps(init)
+    def remembering(self: Any, *args: Any, **options: Any) -> None:
+        _settings(options.get("param_space"))
+        init(self, *args, **options)
+
+    tuner.__init__ = remembering
+
+
+def _translated_report(report: Any) -> Any:
+    @functools.wraps(report)
+    def translated(metrics: Any = None, *, checkpoint: Any = None, **named: Any) -> None:
+        report({**(metrics or {}), **named}, checkpoint=checkpoint)
+
+    return translated
+
+
+def _checkpoint_paths(analysis: Any, trial: Any, metric: str | None = None) -> list[tuple[str, Any]]:
+    pairs = analysis._get_trial_checkpoints_with_metric(trial, metric or "training_iteration")
+    return [(checkpoint.path, value) for checkpoint, value in pairs]
+
+
+def _best_logdir(analysis: Any, metric: str | None = None, mode: str | None = None, scope: str = "last") -> str:
+    return analysis.get_best_trial(metric, mode, scope).path
+
+
+def apply(tune: Any) -> None:
+    """Patch the imported `ray.tune`."""
+    tune.tune._Config.register(AlgorithmConfig)
+    tune.run, tune.report = _translated_run(tune.run), _translated_report(tune.report)
+    _patch_tuner(tune.Tuner)
+    # Checkpoints were paths once, and programs still open them and join names to them.
+    tune.Checkpoint.__mro__[-2].__fspath__ = lambda checkpoint: checkpoint.path
+    missing = {
+        tune: {"function": lambda function: function},
+        tune.logger: dict.fromkeys(("Logger", "UnifiedLogger", "NoopLogger"), Logger) | {"DEFAULT_LOGGERS": ()},
+        tune.ExperimentAnalysis: {
+            "get_trial_checkpoints_paths": _checkpoint_paths,
+            "get_best_logdir": _best_logdir,
+            "best_logdir": property(_best_logdir),
+        },
+        tune.Result: {"log_dir": property(lambda result: Path(result.path))},
+    }
+    for owner, members in missing.items():
+        for name, value in members.items():
+            if not hasattr(owner, name):
+                setattr(owner, name, value)

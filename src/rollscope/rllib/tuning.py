@@ -1,0 +1,91 @@
+"""An algorithm as a Ray Tune trainable."""
+
+import os
+from typing import Any
+
+from rollscope.errors import import_extra
+from rollscope.rllib import registry
+from rollscope.rllib.algorithm import PPO, Algorithm
+from rollscope.rllib.config import AlgorithmConfig
+
+tune: Any = import_extra("ray.tune", "ray", "Tuning")
+
+
+def resources_for(config: AlgorithmConfig) -> Any:
+    """Return one bundle for a trial and its workers, which share a node. It never asks for more than a node has."""
+    import ray
+
+    workers = config.num_env_runners + (config.evaluation_num_env_runners if config.evaluation_interval else 0)
+    wanted = {
+        "CPU": config.num_cpus_for_main_process + workers * config.num_cpus_per_env_runner,
+        "GPU": config.num_gpus or config.num_gpus_per_learner,
+    }
+    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]] if ray.is_initialized() else [wanted]
+    bundle = {name: min(count, max(node.get(name, 0) for node in nodes)) for name, count in wanted.items()}
+    return tune.PlacementGroupFactory([bundle if any(bundle.values()) else {"CPU": 1}])
+
+
+class _Trial(tune.Trainable):
+    """Runs an algorithm for Tune. Programs get this class from `get_trainable_cls`, and use it as the algorithm's."""
+
+    algorithm_class: type[Algorithm]
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+        return (
+            super().__new__(cls)
+            if kwargs.get("storage") or not (args or kwargs)
+            else cls.algorithm_class(*args, **kwargs)
+        )
+
+    @classmethod
+    def get_default_config(cls) -> AlgorithmConfig:
+        return cls.algorithm_class.get_default_config()
+
+    @classmethod
+    def from_checkpoint(cls, *args: Any, **kwargs: Any) -> Algorithm:
+        return cls.algorithm_class.from_checkpoint(*args, **kwargs)
+
+    @classmethod
+    def default_resource_request(cls, config: dict[str, Any]) -> Any:
+        return cls.algorithm_class.default_resource_request(config)
+
+    @property
+    def logdir(self) -> str:
+        """The trial's own folder where that is on disk, since Tune discards what stays in the working folder."""
+        storage = self._storage
+        return storage.trial_fs_path if storage and storage.storage_filesystem.type_name == "local" else self._logdir
+
+    def setup(self, config: dict[str, Any]) -> None:
+        os.makedirs(self.logdir, exist_ok=True)
+        if self._storage and os.getcwd() == os.path.realpath(self._logdir):
+            os.chdir(self.logdir)
+        self.algorithm = self.algorithm_class(config, _trial=self)
+
+    def step(self) -> dict[str, Any]:
+        return self.algorithm.train()
+
+    def save_checkpoint(self, checkpoint_dir: str) -> None:
+        self.algorithm.save_checkpoint(checkpoint_dir)
+
+    def load_checkpoint(self, checkpoint_dir: str) -> None:
+        self.algorithm.load_checkpoint(checkpoint_dir)
+
+    def reset_config(self, new_config: dict[str, Any]) -> bool:
+        self.cleanup()
+        self.setup(new_config)
+        return True
+
+    def cleanup(self) -> None:
+        if hasattr(self, "algorithm"):
+            self.algorithm.stop()
+
+
+def as_trainable(algorithm_class: type[Algorithm] = PPO) -> Any:
+    """Return the class that `Tuner` and `tune.run` take for an algorithm. Under `rollscope rllib` this is automatic."""
+    registry.share_with_tune()
+    return type(algorithm_class.__name__, (_Trial,), {"algorithm_class": algorithm_class})
+
+
+def _register_all() -> None:
+    """Give Tune the trainable "PPO". It calls this when it meets a name that it does not know."""
+    tune.register_trainable("PPO", as_trainable())
