@@ -4,7 +4,7 @@ import pickle
 from pathlib import Path
 
 import pytest
-from unity.support import MIRROR, build, trainer
+from unity.support import MIRROR, build, free_ports, trainer
 
 import rollscope as rs
 from rollscope.envs.adapter import Context
@@ -50,12 +50,28 @@ def test_a_bad_reference_is_refused(text, message):
         locate(text)
 
 
+@pytest.mark.parametrize(
+    ("env", "settings", "message"),
+    [
+        ("unity:Game", {"rollout": {"whole_episodes": True}}, "whole_episodes waits for an episode to end"),
+        ("unity:Game", {"video": {"every": 1, "source": "training"}}, "video of training waits.*episode_horizon"),
+        ("unity:editor", {"evaluation": {"every": 50}}, "needs a player of its own"),
+        ("unity:editor", {"video": {"every": 50}}, "needs a player of its own"),
+    ],
+)
+def test_settings_that_would_wait_for_ever_or_fail_late_are_refused_at_the_start(env, settings, message):
+    build()
+
+    with pytest.raises(rs.ConfigError, match=message):
+        trainer(env, env_config={"base_port": free_ports()}, **settings).close()
+
+
 def test_a_port_beyond_the_last_and_a_channel_that_was_never_set_up_are_refused():
     class Forgetful(SideChannel):
         def __init__(self):
             pass
 
-    with pytest.raises(rs.ConfigError, match="Env 3 would need port 65537"):
+    with pytest.raises(rs.ConfigError, match="would need port 65537"):
         rs.Unity(build(), base_port=65534)(Context(env_index=3))
     with pytest.raises(rs.ConfigError, match=r"super\(\).__init__\(channel_id\)"):
         rs.Unity(build(), side_channels=[Forgetful])()

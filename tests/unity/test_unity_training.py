@@ -179,6 +179,20 @@ def test_each_behaviour_trains_its_own_policy_even_one_that_appears_mid_run():
     assert [space.shape for space in watcher.observation_space] == [(8, 10, 3), (8, 10, 2), (8, 10, 5), (3,)]
 
 
+def test_a_scene_that_never_ends_forgets_agents_whose_ids_never_return():
+    script = [{"agents": [{"id": tick - 1, "done": True, "reward": 1.0}, {"id": tick}]} for tick in range(101)]
+
+    class Census(rs.Callback):
+        def on_episode_step(self, episode, metrics):
+            metrics.log("known", len(episode.agents))
+
+    with trainer(rs.Unity(build(script=script)), steps=10, callbacks=[Census()]) as run:
+        results = [run.train() for _ in range(10)]
+
+    assert {(result["train/known/max"], result["train/return/sum"]) for result in results} == {(11, 10)}
+    assert len({record.id for result in results for record in result.episodes}) == 100
+
+
 def test_a_video_follows_one_agents_camera():
     script = [{"agents": [{"id": 0, "camera": 40 * tick}, {"id": 1, "camera": 255}]} for tick in range(4)]
 

@@ -1,12 +1,12 @@
 """The adapter for an RLlib env that holds a UnityEnvironment as `unity_env`."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 from rollscope.envs.adapter import Extra, Step, unwrapped
 from rollscope.envs.stepping import DictAgents
 
-# Programs put the same keys in `custom_metrics` themselves, and the two must not be pooled.
+# Programs put the game's keys in `custom_metrics` themselves, so ours stand apart from them.
 PREFIX = "unity/"
 
 
@@ -26,5 +26,17 @@ class UnityAgents(DictAgents):
         recorded = getattr(getattr(unwrapped(self.env), "unity_env", None), "_recorded", None)
         if not (unread := recorded.drain() if recorded else ()):
             return step
-        statistics = [(PREFIX + name.removeprefix(PREFIX), value, how) for name, value, how in unread]
+        # The name carries the reduction, which `game_statistics` needs and a result does not keep.
+        statistics = [(f"{PREFIX}{how}/{name.removeprefix(PREFIX)}", value, how) for name, value, how in unread]
         return step[0], step[1], Extra(step[2].info if step[2] else None, statistics)
+
+
+def game_statistics(updates: Sequence[Mapping[str, Any]]) -> dict[str, float]:
+    """Return `unity/<key>` for each statistic in the engine's results of one RLlib iteration."""
+    stem, figures = f"train/{PREFIX}", {}
+    for key in sorted({key for each in updates for key in each if key.startswith(stem) and f"{key}/count" in each}):
+        how, _, name = key.removeprefix(stem).partition("/")
+        having = [update for update in updates if key in update]
+        total, count = (sum(update[f"{key}/{part}"] for update in having) for part in ("sum", "count"))
+        figures[PREFIX + name] = having[-1][key] if how == "last" else total if how == "sum" else total / count
+    return figures
