@@ -19,7 +19,7 @@ from rollscope.results import Result
 
 Line = tuple[str, int]
 MB = 1e6
-_LEAST_MB, _WARN_MB, _WARN_LOOKS, _SLOW_SECONDS = 0.1, 10.0, 5, 0.25
+_LEAST_MB, _WARN_MB, _WARN_LOOKS, _SLOW_SECONDS = 0.1, 10.0, 5, 2.0
 # Deep enough to get from np.ones or copy.deepcopy back to their caller. Every frame slows every allocation.
 _FRAMES = 4
 _PYTHON, _NUMPY = sysconfig.get_path("stdlib"), str(Path(np.__file__).parent)
@@ -80,9 +80,9 @@ class MemoryTracker(Callback):
         if not self.lines or not tracemalloc.is_tracing() or time.monotonic() < self._next_look:
             return {}
         held = _held()
-        # A look takes longer the more objects there are. When it is slow, looks get a tenth of the time.
+        # A look takes longer the more objects there are. When it is slow, looks get a quarter of the time.
         cost = time.thread_time() - started
-        self._next_look = time.monotonic() + 9 * cost if cost > _SLOW_SECONDS else 0.0
+        self._next_look = time.monotonic() + 3 * cost if cost > _SLOW_SECONDS else 0.0
         self._first = held if self._first is None else self._first
         top = {line: size / MB for line, size in (held - self._first).most_common(self.lines) if size >= _LEAST_MB * MB}
         earlier, self._streaks = self._streaks, {}

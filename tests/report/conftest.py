@@ -14,7 +14,7 @@ def browser():
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium)
+        yield playwright.chromium.launch(executable_path=chromium, args=["--disable-gpu"])
 
 
 @pytest.fixture
@@ -27,7 +27,9 @@ def visit(browser):
             complaints.append(request.url)
 
     def open_page(path, width=1280):
-        page = browser.new_page(viewport={"width": width, "height": 900}, offline=True)
+        # With reduced motion a video waits to be played, and takes no CPU from tests that are about something else.
+        page = browser.new_page(viewport={"width": width, "height": 900}, offline=True, reduced_motion="reduce")
+        page.set_default_timeout(120_000)
         pages.append(page)
         page.on("console", lambda message: complaints.append(message.text))
         page.on("pageerror", lambda error: complaints.append(str(error)))

@@ -34,9 +34,9 @@ def drawn(card):
 
 
 def plays(page):
-    page.locator("video").scroll_into_view_if_needed()
+    page.locator("video").evaluate("video => video.play()")
     page.wait_for_function("() => document.querySelector('video').currentTime > 0")
-    return page.locator("video").evaluate("video => video.videoWidth > 0 && !video.error")
+    return page.locator("video").evaluate("video => (video.pause(), video.videoWidth > 0 && !video.error)")
 
 
 def column(page, name):
@@ -103,6 +103,8 @@ def test_episodes_sort_and_the_command_beside_the_worst_replays_it(air, visit, c
 
     assert most == sorted((each["metrics/conflicts"] for each in episodes), reverse=True)[:30]
     assert sorted(column(page, "episode")) == [each["id"] for each in episodes if each["evaluation"]]
+    page.get_by_label("Last tenth of the run").check()
+    assert column(page, "iteration") == ["4"] * 3
     assert (program, main(arguments)) == ("rollscope", 0)
     assert f"Episode {worst['id']} repeated exactly" in capsys.readouterr().out
     again = visit(rs.write_report(air, output="again.html", embed_mb=0))
@@ -134,7 +136,7 @@ def test_several_runs_overlay_and_show_the_settings_that_differ(visit):
 
 
 def test_a_run_with_no_result_or_no_finished_episode_still_has_a_page(visit):
-    with rs.Trainer(config(Counter, env_config={"length": 99})) as trainer:
+    with rs.Trainer(config(Counter, env_config={"length": 99}, stop={"iterations": 5})) as trainer:
         empty = visit(rs.write_report("run", output="empty.html"))
         trainer.train()
         early = visit(rs.write_report("run"))

@@ -68,18 +68,19 @@ def test_a_long_table_keeps_the_true_extremes_of_every_column_and_a_sample_of_th
         | {"return": a, "length": b, "metrics": {"late": c} if n > 12_000 else {}}
         for n, (a, b, c) in enumerate(scores.tolist())
     ]
-    table = EpisodeTable(len(episodes), 300, agents=(), wanted={"e4321"})
+    table = EpisodeTable(len(episodes), 25_000, 400, agents=(), wanted={"e4321"})
 
     table.read(episodes)
 
     shown = table.for_page()
     kept = {int(row[0][1:]) for row in shown["rows"]}
     assert (shown["total"], shown["columns"]) == (25_000, ["return", "length", "late"])
-    assert len(kept) <= 301
+    assert len(kept) <= 401
     everyone, replayable, late = np.arange(25_000), np.arange(0, 25_000, 50), np.arange(12_001, 25_000)
     for among, column in ((everyone, 0), (replayable, 0), (everyone, 1), (late, 2)):
-        order = among[np.argsort(scores[among, column])]
-        assert {*order[:10], *order[-10:]} <= kept
+        for period in (among, among[among > 22_500]):
+            order = period[np.argsort(scores[period, column])]
+            assert {*order[:10], *order[-10:]} <= kept
     assert {4321, 24_999} <= kept
     assert np.diff(sorted(kept)).max() < 300
 

@@ -18,7 +18,7 @@ from rollscope.stopping import reached
 from rollscope.summary import OTHER_AGENTS
 
 _PHASES = ("sample", "learn", "evaluate", "video")
-_TOTALS = ("iteration", "env_steps", "agent_steps", "episodes", "restarts", "time/total_s", "train/return/recent")
+_TOTALS = ("iteration", "env_steps", "episodes", "restarts", "time/total_s", "train/return/recent")
 _FIGURES = ("trained_mean", "mean", "diff", "ci_low", "ci_high", "win_rate", "count")
 _MAX_AGENT_COLUMNS, _MAX_COMPARED = 8, 100
 
@@ -40,7 +40,8 @@ class Digest:
         self.clips: list[Clip]
         self.clips, self._clips_in_all = find_clips(run, allowance.media)
         filmed = {clip.episode for clip in self.clips if clip.episode}
-        self._episodes = EpisodeTable(count_lines(run.file("episodes")), allowance.episodes, self._agents(), filmed)
+        lines, iterations = count_lines(run.file("episodes")), self._latest.get("iteration", 0)
+        self._episodes = EpisodeTable(lines, iterations, allowance.episodes, self._agents(), filmed)
         self._episodes.read(read_lines(run.file("episodes")))
 
     def _read_results(self) -> None:
@@ -85,12 +86,13 @@ class Digest:
         settings, latest = self.run.settings, self._latest
         seconds = dict(self._seconds)
         seconds["other"] = max(latest.get("time/total_s", 0.0) - sum(seconds.values()), 0.0)
-        evaluated = {name: self._evaluated.get(f"eval/return/{name}") for name in ("mean", "std", "count")}
-        lower = settings.get("evaluation", {}).get("lower_is_better", ())
+        evaluated = {name: self._evaluated.get(f"eval/return/{name}") for name in ("mean", "count")}
+        stop, lower = settings.get("stop", {}), settings.get("evaluation", {}).get("lower_is_better", ())
         return {
             "argument": _as_argument(self.run.path),
             "env": _env_name(settings.get("env")),
-            "reached": reached(StopConfig.model_construct(**settings.get("stop", {})), latest),
+            "has_limit": bool(stop.keys() - {"mode"}),
+            "reached": reached(StopConfig.model_construct(**stop), latest),
             "logged_at": self.run.file("metrics").stat().st_mtime if latest else None,
             "totals": _numbers({key: latest.get(key) for key in _TOTALS}),
             "evaluated": _numbers(evaluated | {"iteration": self._evaluated.get("iteration")}),

@@ -29,12 +29,14 @@ class EpisodeTable:
     """Reads episodes a chunk at a time, and carries only those that are still in the running.
 
     Of `most` rows, two fifths go to the ends of the return, one to the ends of the other columns, and the rest to an
-    even sample and to the latest. So sorting the page's table by any column shows the run's true extremes.
+    even sample and to the latest. So sorting the page's table by any column shows the true extremes, both of the whole
+    run and of its last tenth.
     """
 
-    def __init__(self, lines: int, most: int, agents: Sequence[str], wanted: Collection[str]) -> None:
+    def __init__(self, lines: int, iterations: int, most: int, agents: Sequence[str], wanted: Collection[str]) -> None:
         """`agents` get a column for their return, and the episodes in `wanted` are listed whatever they scored."""
         self._lines, self._most, self._agents, self._wanted = lines, most, agents, wanted
+        self._late_after = iterations * 9 // 10
         self._columns: dict[str, None] = {"return": None, "length": None}
         self._rows: list[Row] = []
         self._total = 0
@@ -68,10 +70,12 @@ class EpisodeTable:
         kept = [*sample, *rows[-max(self._most // 10, 1) :]]
         training = [row for row in rows if not row.evaluation]
         groups = (training, [row for row in training if row.replayable], [row for row in rows if row.evaluation])
-        for group in groups:
-            kept += _ends(group, "return", self._most // 15)
-        for name in list(self._columns)[1:]:
-            kept += _ends(rows, name, self._most // 10 // (len(self._columns) - 1))
+        for after in (-1, self._late_after):
+            for group in groups:
+                kept += _ends([row for row in group if row.iteration > after], "return", self._most // 30)
+            period = [row for row in rows if row.iteration > after]
+            for name in list(self._columns)[1:]:
+                kept += _ends(period, name, self._most // 20 // (len(self._columns) - 1))
         return sorted({row.place: row for row in kept}.values())
 
     def for_page(self) -> dict[str, Any]:
@@ -83,7 +87,8 @@ class EpisodeTable:
             return [row.id, row.iteration, int(row.evaluation), seed, int(row.terminated), int(row.replayable), values]
 
         columns = [shortened(name) for name in self._columns]
-        return {"total": self._total, "columns": columns, "rows": [cells(row) for row in self._rows]}
+        rows = [cells(row) for row in self._rows]
+        return {"total": self._total, "late_after": self._late_after, "columns": columns, "rows": rows}
 
 
 def _ends(rows: Sequence[Row], column: str, count: int) -> list[Row]:

@@ -11,7 +11,7 @@ const asLabel = (text) => text.replaceAll("&", "&amp;").replaceAll("<", "&lt;").
 const faded = (hex, alpha) => `rgba(${[1, 3, 5].map((at) => parseInt(hex.slice(at, at + 2), 16))},${alpha})`;
 
 function layout(changes = {}) {
-  const axis = { gridcolor: theme("grid"), zeroline: false, automargin: true, fixedrange: TOUCH, ticklabelstandoff: 4 };
+  const axis = { gridcolor: theme("grid"), zeroline: false, automargin: true, fixedrange: TOUCH, ticks: "", ticklabelstandoff: 4 };
   return {
     margin: { l: 36, r: 8, t: 6, b: 30 },
     paper_bgcolor: "rgba(0,0,0,0)",

@@ -62,7 +62,8 @@ function episodeTable(episodes, columns, view, change) {
   const found = episodes.filter((each) => {
     const source = each.evaluation ? "evaluation" : "training";
     const wanted = [source, "all"].includes(view.source) && (each.replayable || !view.replayable);
-    return wanted && view.matches(SEVERAL ? `${each.id} ${each.run.name}` : each.id);
+    const inPeriod = !view.late || each.iteration > each.run.episodes.late_after;
+    return wanted && inPeriod && view.matches(SEVERAL ? `${each.id} ${each.run.name}` : each.id);
   });
   const first = view.page * PAGE_ROWS;
   const shown = sorted(found, view.column, view.sign).slice(first, first + PAGE_ROWS);
@@ -85,7 +86,7 @@ function showEpisodes() {
   if (!episodes.length) return;
   const [columns, card] = [episodeColumns(), el(".card")];
   const column = columns.find(({ name }) => name === "return");
-  const view = { column, sign: 1, source: "all", replayable: false, matches: () => true };
+  const view = { column, sign: 1, source: "all", replayable: false, late: false, matches: () => true };
   function change(changes) {
     const scrolled = card.firstChild?.scrollLeft;
     fill(card, episodeTable(episodes, columns, Object.assign(view, { page: 0 }, changes), change));
@@ -98,6 +99,7 @@ function showEpisodes() {
     "the latest, and an even sample. rs.load_run and rollscope export give them all.";
   const sources = [["all", "Training and evaluation"], ["training", "Training"], ["evaluation", "Evaluation"]];
   const controls = [
+    checkbox("Last tenth of the run", (late) => change({ late })),
     checkbox("Can be replayed", (replayable) => change({ replayable })),
     select("Source", sources, (source) => change({ source })),
     search("Search episodes", (matches) => change({ matches })),

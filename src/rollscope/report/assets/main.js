@@ -10,13 +10,14 @@ const PHASES = {
 
 function badge(run) {
   if (run.reached) return el("span.badge.good", { title: `Reached ${run.reached}` }, "finished");
-  return el("span.badge.open", run.logged_at ? "still running, or stopped early" : "no results yet");
+  if (!run.logged_at) return el("span.badge.open", "no results yet");
+  return run.has_limit && el("span.badge.open", "still running, or stopped early");
 }
 
 /** The headline figures, each as its name, its value and a note. */
 function figures({ totals, evaluated }) {
   const [seconds, episodes] = [totals["time/total_s"], totals.episodes ?? 0];
-  const scored = evaluated.count ? `std ${number(evaluated.std)}, ${counted(evaluated.count, "episode")}` : "not evaluated";
+  const scored = evaluated.count ? `mean of ${whole(evaluated.count)}, iteration ${whole(evaluated.iteration)}` : "not evaluated";
   return [
     ["Training return", number(totals["train/return/recent"]), episodes ? `mean of the last ${Math.min(episodes, 100)}` : "none has ended"],
     ["Evaluation return", number(evaluated.mean), scored],
