@@ -216,11 +216,8 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--venv", type=Path, required=True, help="where the real library is, or is to be, installed")
     parser.add_argument("--isolated", action="store_true", help=argparse.SUPPRESS)
-    parser.add_argument("--play", type=json.loads, help=argparse.SUPPRESS)
     args = parser.parse_args()
-    if args.play:
-        play(*args.play)
-    elif args.isolated:
+    if args.isolated:
         check(args.venv / "bin/python")
     else:
         if not args.venv.exists():
@@ -230,4 +227,4 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    play(*json.loads(sys.argv[2])) if sys.argv[1:2] == ["--play"] else main()
