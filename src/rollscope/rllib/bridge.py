@@ -6,9 +6,9 @@ import time
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-import cloudpickle
 import numpy as np
 
+from rollscope import transport
 from rollscope.callbacks import Callback
 from rollscope.envs.adapter import Context
 from rollscope.episode import Episode
@@ -60,7 +60,7 @@ class Bridge(Callback):
             bridge._plan, bridge._team, bridge._callbacks = plan, team, callbacks
             return bridge
         try:
-            bridge._plan = cloudpickle.dumps(plan)
+            bridge._plan = transport.dumps(plan)
         except (TypeError, AttributeError, pickle.PicklingError) as error:
             raise unsendable(error) from error
         return bridge

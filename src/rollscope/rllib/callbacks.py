@@ -49,7 +49,7 @@ class MemoryTrackingCallbacks(RLlibCallback):
         super().__init__()
         tracemalloc.start(10)
 
-    def on_episode_end(self, *, episode: Any, metrics_logger: Any = None, **kwargs: Any) -> None:  # type: ignore[override]
+    def on_episode_end(self, *, episode: Any, metrics_logger: Any = None, **kwargs: Any) -> None:
         import psutil
 
         memory = psutil.Process(os.getpid()).memory_info()

@@ -80,12 +80,11 @@ def _getter(column: int) -> Any:
         slot = self._core._slots.get(self._agent)
         items = ((slot and slot.past) or _NO_PAST)[column]
         stop = min(self.t + _EXTRA[column], len(items))
+        # Step hooks mostly ask for the latest item.
         if type(indices) is int and indices == -1 and stop > self.t_started and not neg_index_as_lookback:
-            picked = items[stop - 1]
-        else:
-            first = max(self.t_started - self._lookback, 0)
-            picked = _pick(items, self.t_started, stop, first, indices, neg_index_as_lookback, fill)
-        return np.int64(picked) if column == _ACTIONS and type(picked) is int else picked
+            return items[stop - 1]
+        first = max(self.t_started - self._lookback, 0)
+        return _pick(items, self.t_started, stop, first, indices, neg_index_as_lookback, fill)
 
     return get
 

@@ -21,6 +21,7 @@ from rollscope.rllib.config import copied
 from rollscope.rllib.envs import EnvContext, MultiAgentEnv
 from rollscope.rllib.lacking import warn
 from rollscope.rllib.monitor import Recorder, capped_cubic_video_schedule
+from rollscope.rllib.unity.adapter import UnityAgents
 from rollscope.spaces import Spaces
 
 Creator = Callable[[Any], Any]
@@ -122,7 +123,8 @@ class _Made:
     def __rollscope_adapter__(self) -> Adapter:
         env, maker = self._env, self._maker
         by_agent = isinstance(unwrapped(env), MultiAgentEnv) and not hasattr(type(env), "__rollscope_adapter__")
-        adapter = DictAgents(env) if by_agent else EnvFactory(None).adapt(env)
+        kind = UnityAgents if hasattr(unwrapped(env), "unity_env") else DictAgents
+        adapter = kind(env) if by_agent else EnvFactory(None).adapt(env)
         if maker.clip_rewards:
             adapter = _ClippedRewards(adapter, maker.clip_rewards)
         return _Shown(adapter, maker, self._context) if maker.videos or maker.render else adapter

@@ -49,6 +49,8 @@ class BaseEnv:
 class SubEnv:
     """One env of a vector. `unwrapped` is the user's env, and other attributes are passed on to it."""
 
+    render: Callable[[], Any]
+
     def __init__(self, adapter: Adapter) -> None:
         vars(self).update(env=adapter.env, unwrapped=unwrapped(adapter.env), render=adapter.render)
 

@@ -52,7 +52,7 @@ def model_outputs(slot: Slot, rows: Sequence[int]) -> dict[str, np.ndarray]:
         return {}
     inputs = block._dist_inputs[rows]
     log_prob = block.policy.distribution.terms(inputs, block.action[rows]).log_prob
-    values = block.policy.predict(block.obs, block._state, np.array(rows)).value
+    values = block.policy.predict(block.obs, block._state, np.array(rows))[0]
     return {"action_dist_inputs": inputs, "action_logp": log_prob, "action_prob": np.exp(log_prob), "vf_preds": values}
 
 
@@ -148,8 +148,8 @@ class EpisodeV2(EpisodeView):
     def last_action_for(self, agent_id: Hashable = SOLE_AGENT) -> Any:
         """Return the latest action as it was sampled, before scaling and clipping. Zeros before the first."""
         slot = self._core._slots.get(agent_id)
-        if slot is not None and type(slot.action) is int:
-            return np.int64(slot.action)
+        if slot is not None and type(slot.action) is np.int64:
+            return slot.action
         policy = self._runner._cores[self.policy_for(agent_id)]
         if slot is None or slot.action is None:
             return np.zeros_like(shape_actions(policy, np.zeros((1, policy.actions.size))))[0]

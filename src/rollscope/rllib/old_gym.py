@@ -158,7 +158,7 @@ class EnvSpec:
         if isinstance(create, str):
             module, _, name = create.partition(":")
             create = getattr(importlib.import_module(module), name)
-        env = create(**self.kwargs | kwargs)  # type: ignore[operator]
+        env = create(**self.kwargs | kwargs)
         return TimeLimit(env, self.max_episode_steps) if self.max_episode_steps else env
 
 

@@ -1,6 +1,7 @@
 """From RLlib's settings to the engine's. Whatever would change learning is translated, refused, or warned about."""
 
 import math
+import re
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -33,13 +34,11 @@ _CHOICES = {
 }
 # RLlib's name for each of the engine's settings, for messages.
 _NAMES = {
-    "rollout.workers": "num_env_runners",
-    "rollout.batch_steps": "train_batch_size",
-    "rollout.max_episode_steps": "horizon",
+    "max_episode_steps": "horizon",
     "minibatch": "minibatch_size",
     "epochs": "num_epochs",
     "gae_lambda": "lambda_",
-    "clip ": "clip_param ",
+    "clip": "clip_param",
     "entropy": "entropy_coeff",
     "value_weight": "vf_loss_coeff",
     "value_loss_cap": "vf_clip_param",
@@ -85,24 +84,28 @@ def make_plan(config: AlgorithmConfig, stack: Stack | None = None, logdir: Path 
     roles, maker = _roles(config), _maker(config, logdir, no_env)
     try:
         policies = {name: _policy(role, stack) for name, role in roles.items()}
-        core = Config(
-            env=maker,
-            policies=policies,
-            rollout=_rollout(config),
-            # Drawn from NumPy's global generator, so that a program that seeds that one still repeats.
-            seed=np.random.randint(2**30) if config.seed is None else config.seed + config.in_evaluation,
-            model={"scale_actions": bool(config.normalize_actions), "action_masks": False},
-            device="auto" if config.num_gpus or config.num_gpus_per_learner else "cpu",
-            checkpoint={"every": 0, "at_end": False},
-            replay={"keep": "none"},
-            progress=False,
-        )
+        core = Config(env=maker, policies=policies, **_run_settings(config))
     except ConfigError as error:
-        message = str(error)
-        for ours, theirs in _NAMES.items():
-            message = message.replace(ours, theirs, 1) if ours in message.partition(" should")[0] + " " else message
-        raise ConfigError(message) from None
+        raise ConfigError(re.sub(r"(?m)^[\w.]+(?= should)", _rllib_name, str(error))) from None
     return Plan(config, stack, roles, maker, core)
+
+
+def _rllib_name(match: re.Match[str]) -> str:
+    name = match[0].removeprefix("rollout.").partition(".")[0]
+    return _NAMES.get(name, name)
+
+
+def _run_settings(config: AlgorithmConfig) -> dict[str, Any]:
+    return {
+        "rollout": _rollout(config),
+        # Drawn from NumPy's global generator, so that a program that seeds that one still repeats.
+        "seed": np.random.randint(2**30) if config.seed is None else config.seed + config.in_evaluation,
+        "model": {"scale_actions": bool(config.normalize_actions), "action_masks": False},
+        "device": "auto" if config.num_gpus or config.num_gpus_per_learner else "cpu",
+        "checkpoint": {"every": 0, "at_end": False},
+        "replay": {"keep": "none"},
+        "progress": False,
+    }
 
 
 def _check(config: AlgorithmConfig) -> None:

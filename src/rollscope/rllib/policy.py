@@ -59,7 +59,9 @@ class Policy:
         """Return the action, the state and extra outputs for one observation."""
         obs = input_dict["obs"] if obs is None else obs
         given = {"prev_actions": "prev_action", "prev_rewards": "prev_reward", "infos": "info"}
-        batch = {column: [kwargs[name]] for column, name in given.items() if kwargs.get(name) is not None}
+        batch: dict[str, Any] = {
+            column: [kwargs[name]] for column, name in given.items() if kwargs.get(name) is not None
+        }
         batch |= {
             f"state_in_{index}": to_numpy(part)[None] for index, part in enumerate(() if state is None else state)
         }
@@ -127,7 +129,7 @@ class LearnedPolicy(Policy):
         self.device = getattr(core.network, "device", "cpu")
 
     @functools.cached_property
-    def model(self) -> Any:  # type: ignore[override]
+    def model(self) -> Any:
         """The user's ModelV2, or a torch model over the weights of the built-in network."""
         from rollscope.rllib.torch_bridge import model_of
 

@@ -100,9 +100,10 @@ def _patch_run_config(config: Any) -> None:
 
 def _replace_everywhere(original: Any, replacement: Any) -> None:
     """Rebind a function in each of Tune's modules that has imported it."""
+    own_name = original.__name__
     for name, module in list(sys.modules.items()):
-        if name.startswith("ray.tune") and vars(module).get(original.__name__) is original:
-            setattr(module, original.__name__, replacement)
+        if name.startswith("ray.tune") and vars(module).get(own_name) is original:
+            setattr(module, own_name, replacement)
 
 
 def _patch_tune(tune: Any) -> None:

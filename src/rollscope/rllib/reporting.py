@@ -19,6 +19,7 @@ from rollscope.rllib.lacking import warn
 from rollscope.rllib.metrics_logger import MetricsLogger
 from rollscope.rllib.plan import Plan
 from rollscope.rllib.results import Harvest, RolloutMetrics, learner_figures, merge_into, sampling_section
+from rollscope.rllib.unity.adapter import game_statistics
 
 _VIDEO_FPS = 20
 
@@ -53,6 +54,8 @@ class Reporter:
         result |= lifetime | {"num_env_steps_trained_lifetime": last["env_steps"]}
         result |= {"num_agent_steps_sampled_lifetime": last["agent_steps"]}
         result["timers"] = _timers(updates)
+        if recorded := game_statistics(updates):
+            result.setdefault("custom_metrics", {}).update(recorded)
         result |= self._learning(last, custom)
         if not (stack.new and stack.pinned):
             counts = {f"num_{unit}_steps_{verb}": last[f"{unit}_steps"] for unit in ("env", "agent") for verb in _VERBS}
@@ -173,6 +176,6 @@ def _add_figure(record: Result, tag: str, value: Any) -> None:
     if isinstance(value, int | float | np.number):
         record[tag] = float(value)
     elif isinstance(value, list):
-        finite = [float(each) for each in value if isinstance(each, int | float | np.number) and abs(each) < 1e150]
-        if finite:
+        numbers = [float(each) for each in value if isinstance(each, int | float | np.number)]
+        if finite := [number for number in numbers if abs(number) < 1e150]:
             record.histograms[tag] = Histogram.of(finite)

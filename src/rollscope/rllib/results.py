@@ -26,7 +26,7 @@ def _numbers(name: Any, value: Any, depth: int = 0) -> Iterator[tuple[str, Any]]
             yield from _numbers((name, *key) if isinstance(key, tuple) else (name, key), each, depth + 1)
     elif (array := _numeric(value)) is not None:
         yield name, array.astype(float).tolist()
-    elif isinstance(value, Iterable) and not isinstance(value, str | bytes) and getattr(value, "ndim", 1):
+    elif isinstance(value, Iterable) and not isinstance(value, str | bytes) and getattr(value, "shape", None) != ():
         pooled: dict[str, Any] = {}
         for leaf, numbers in (pair for each in value for pair in _numbers(name, each, depth + 1)):
             if numbers is None:

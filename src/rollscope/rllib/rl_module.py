@@ -23,7 +23,7 @@ class DefaultModelConfig(dict[str, Any]):
             raise AttributeError(name)
         return self.get(name, MODEL_DEFAULTS.get(name))
 
-    __setattr__ = dict.__setitem__  # type: ignore[assignment]
+    __setattr__ = dict.__setitem__
 
 
 class RLModuleSpec(Described):

@@ -150,7 +150,8 @@ def _drop_env(config: AlgorithmConfig, saved: checkpoints.Checkpoint) -> None:
     config.policies = {
         name: PolicySpec(
             None,
-            *(from_json(saved.describe(name)[kind]) for kind in ("observation_space", "action_space")),
+            from_json(saved.describe(name)["observation_space"]),
+            from_json(saved.describe(name)["action_space"]),
             listed[name][3] if listed.get(name) else None,
         )
         for name in saved.policy_ids

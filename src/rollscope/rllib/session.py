@@ -74,7 +74,7 @@ class Session:
                 cleanup.callback(self._sender.mirror.release)
             self.hooks = Hooks(self.callbacks, stack)
             self._start_training(cleanup)
-            cleanup.callback(lambda: self._evaluation and self._evaluation.stop())
+            cleanup.callback(lambda: self._evaluation.stop() if self._evaluation else None)
             if config.evaluation_interval or config.evaluation_num_env_runners:
                 self.evaluation_workers(start=True)
             self._cleanup = cleanup.pop_all()

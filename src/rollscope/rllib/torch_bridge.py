@@ -80,13 +80,13 @@ class ModelModule(nn.Module):
             return None
         # PPO's own loss is worked out in NumPy, so a zero stands for it here.
         stand_in = torch.zeros((), requires_grad=True)
-        total = sum(each.mean() for each in leaves_of(self.model.custom_loss([stand_in], self._inputs)))
+        total = torch.stack([each.mean() for each in leaves_of(self.model.custom_loss([stand_in], self._inputs))]).sum()
         if not self._loss_checked:
-            (slope,) = torch.autograd.grad(total, stand_in, retain_graph=True, allow_unused=True)  # type: ignore[arg-type]
+            (slope,) = torch.autograd.grad(total, stand_in, retain_graph=True, allow_unused=True)
             if slope is None or float(slope) != 1.0:
                 refuse("a custom_loss that scales or drops the policy loss", "Return policy_loss plus your own terms.")
             self._loss_checked = True
-        return total  # type: ignore[return-value]
+        return total
 
 
 def _undo_one_hot(part: Tensor, space: Any) -> Tensor:
@@ -96,7 +96,7 @@ def _undo_one_hot(part: Tensor, space: Any) -> Tensor:
     picked = [
         each.argmax(1) + start for each, start in zip(part.split(counts.tolist(), 1), starts.tolist(), strict=True)
     ]
-    return torch.stack(picked, dim=1).reshape(-1, *space.shape)
+    return torch.stack(picked, dim=1).reshape(-1, *(space.shape or ()))
 
 
 class BuiltInModel(RecurrentNetwork, nn.Module):

@@ -218,7 +218,7 @@ class _Pictures(nn.Module):
     @staticmethod
     def _stack(shape: tuple[int, ...], settings: Mapping[str, Any]) -> tuple[nn.Module, int]:
         size, channels, layers = shape[:2], shape[2], []
-        filters = settings["conv_filters"] or _DEFAULT_FILTERS
+        filters: Any = settings["conv_filters"] or _DEFAULT_FILTERS
         for place, (out, kernel, stride, *mode) in enumerate(filters, 1):
             padding: Any
             padding, after = same_padding(size, kernel, stride)

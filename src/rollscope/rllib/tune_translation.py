@@ -109,7 +109,7 @@ def apply(tune: Any) -> None:
     _patch_tuner(tune.Tuner)
     # Checkpoints were paths once, and programs still open them and join names to them.
     tune.Checkpoint.__mro__[-2].__fspath__ = lambda checkpoint: checkpoint.path
-    missing = {
+    missing: dict[Any, dict[str, Any]] = {
         tune: {"function": lambda function: function},
         tune.logger: dict.fromkeys(("Logger", "UnifiedLogger", "NoopLogger"), Logger) | {"DEFAULT_LOGGERS": ()},
         tune.ExperimentAnalysis: {

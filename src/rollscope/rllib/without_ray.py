@@ -42,7 +42,7 @@ def pretty_print(result: Mapping[str, Any]) -> str:
 
 def flatten_dict(tree: Mapping[str, Any], delimiter: str = "/") -> dict[str, Any]:
     """Turn nested dicts into `a/b` keys."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in tree.items():
         inner = flatten_dict(value, delimiter) if isinstance(value, Mapping) else None
         flat |= {key: value} if inner is None else {f"{key}{delimiter}{name}": each for name, each in inner.items()}

@@ -1,0 +1,141 @@
+"""`rollscope rllib`: import paths, the old gym, and real Ray Tune."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from rllib.kit import HERE, launch, output_of
+from toys import frames
+
+IMPORTS = {
+    "": "MultiAgentEnv BaseEnv Policy SampleBatch RolloutWorker",
+    ".algorithms.callbacks": "DefaultCallbacks MultiCallbacks make_multi_callbacks MemoryTrackingCallbacks",
+    ".agents.callbacks": "DefaultCallbacks",
+    ".callbacks.callbacks": "RLlibCallback",
+    ".algorithms.ppo": "PPOConfig PPO",
+    ".agents.ppo": "PPOTrainer DEFAULT_CONFIG",
+    ".algorithms.algorithm": "Algorithm",
+    ".algorithms.algorithm_config": "AlgorithmConfig",
+    ".env": "MultiAgentEnv BaseEnv EnvContext",
+    ".env.multi_agent_env": "MultiAgentEnv make_multi_agent",
+    ".env.wrappers.pettingzoo_env": "PettingZooEnv ParallelPettingZooEnv",
+    ".env.wrappers.unity3d_env": "Unity3DEnv",
+    ".env.unity3d_env": "Unity3DEnv",
+    ".evaluation": "MultiAgentEpisode RolloutWorker Episode",
+    ".evaluation.episode_v2": "EpisodeV2",
+    ".evaluation.worker_set": "WorkerSet",
+    ".evaluation.metrics": "collect_metrics collect_episodes summarize_episodes",
+    ".policy.policy": "Policy PolicySpec",
+    ".policy.sample_batch": "SampleBatch DEFAULT_POLICY_ID",
+    ".models": "ModelCatalog",
+    ".models.torch.torch_modelv2": "TorchModelV2",
+    ".models.torch.recurrent_net": "RecurrentNetwork",
+    ".models.torch.fcnet": "FullyConnectedNetwork",
+    ".core.rl_module.rl_module": "RLModuleSpec",
+    ".core.rl_module.multi_rl_module": "MultiRLModuleSpec",
+    ".core.rl_module.default_model_config": "DefaultModelConfig",
+    ".utils.metrics.metrics_logger": "MetricsLogger",
+    ".utils.typing": "AgentID PolicyID ModelConfigDict",
+    ".utils.annotations": "override",
+    ".utils.framework": "try_import_torch",
+    ".utils.metrics": "ENV_RUNNER_RESULTS NUM_ENV_STEPS_SAMPLED_LIFETIME",
+    ".utils.images": "resize",
+}
+
+
+def program(text):
+    Path("program.py").write_text(text)
+    return "program.py"
+
+
+def test_every_import_path_leads_to_a_working_part():
+    lines = [f"from ray.rllib{module} import {', '.join(names.split())}" for module, names in IMPORTS.items()]
+    report = """
+import json, types
+from ray.rllib.agents import ppo
+from rollscope.rllib.lacking import Lacking
+hollow = [name for name, each in list(globals().items()) if name not in ("Lacking", "json", "types", "ppo", "__builtins__")
+          and (isinstance(each, types.ModuleType) or (isinstance(each, type) and issubclass(each, Lacking)))]
+print(json.dumps({"hollow": hollow, "same": [ppo.PPOTrainer is PPO, MultiAgentEpisode is EpisodeV2],
+                  "key": NUM_ENV_STEPS_SAMPLED_LIFETIME}))
+"""
+
+    output = output_of(program("\n".join(lines) + report))
+
+    assert output == {"hollow": [], "same": [True, True], "key": "num_env_steps_sampled_lifetime"}
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("from ray.rllib.algorithms.dqn import DQNConfig\nDQNConfig()", "dqn.DQNConfig. PPO is the only algorithm"),
+        ("from ray.rllib.models.tf.tf_modelv2 import TFModelV2\nclass M(TFModelV2): ...\nM()", "Port the model"),
+        ("from ray.rllib.connectors.connector_v2 import ConnectorV2\nConnectorV2()", "ConnectorV2. Do that work in"),
+    ],
+)
+def test_lacking_part_fails_where_it_is_used_by_name(text, message):
+    run = launch(program(text))
+
+    assert run.returncode == 1 and message in run.stderr and "Traceback" not in run.stderr
+    assert f"At program.py, line {len(text.splitlines())}" in run.stderr
+
+
+def test_script_gets_its_arguments_and_sets_the_exit_status():
+    run = launch(program("import sys\nprint(__name__, sys.argv)\nsys.exit(3)"), "--help", "-m", "x")
+
+    assert (run.returncode, run.stdout) == (3, "__main__ ['program.py', '--help', '-m', 'x']\n")
+    assert "Did you mean 'program.py'?" in launch("programme.py").stderr
+
+
+TRAIN = """
+config = PPOConfig().environment("CartPole-v1").env_runners(num_env_runners=0).training(train_batch_size=20, num_epochs=1)
+print(config.build().train()["timesteps_total"], "torch" in sys.modules, hasattr(sys.modules.get("ray"), "nodes"))
+"""
+HIDE_RAY = """
+import importlib.machinery as machinery
+find = machinery.PathFinder.find_spec
+machinery.PathFinder.find_spec = lambda name, *rest: None if name == "ray" else find(name, *rest)
+import rollscope.rllib
+rollscope.rllib.install()
+import ray
+from ray.tune.registry import register_env
+from ray.rllib.algorithms.ppo import PPOConfig
+ray.init()
+"""
+
+
+@pytest.mark.parametrize("start", ["from rollscope.rllib import PPOConfig", HIDE_RAY], ids=["own imports", "no Ray"])
+def test_training_needs_neither_ray_nor_torch(start):
+    run = subprocess.run([sys.executable, "-c", f"import sys\n{start}\n{TRAIN}"], capture_output=True, text=True)
+
+    assert run.stdout == "20 False False\n", run.stderr
+
+
+def test_old_gym_program_films_both_players_under_tune():
+    output = output_of(HERE / "programs" / "old_gym_story.py")
+
+    films = sorted(Path(output.pop("films")).glob("*.mp4"))
+    assert output == {
+        "evaluation": {"fixed": 4.0, "trained": 8.0, "same_wind": True},
+        "steps": 4.0,
+        "restored": [4, 1],
+        "old_interface": [4, 4],
+    }
+    assert [[frame.mean() for frame in frames(film)] for film in films] == [pytest.approx(range(0, 250, 50), abs=4)] * 2
+    assert films[0].is_relative_to(Path("results").resolve())
+
+
+def test_grid_search_from_checkpoint_and_function_trainable():
+    output = output_of(HERE / "programs" / "tune_search.py")
+
+    assert "the algorithm 'DQN'" in output.pop("refusal")
+    assert output == {"best": [{"price": 5.0}, 3, {"seller": 10.0}], "printed": True, "function_trial": 4}
+
+
+def test_examples_run():
+    examples = HERE.parents[1] / "examples"
+
+    assert "The checkpoint is" in launch(examples / "rllib_program.py", 1).stdout
+    tuned = subprocess.run([sys.executable, examples / "tune_native.py", "10000"], capture_output=True, text=True)
+    assert "The best learning rate is 0.001" in tuned.stdout, tuned.stderr
