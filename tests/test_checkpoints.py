@@ -8,7 +8,7 @@ import signal
 import subprocess
 import sys
 import time
-from collections import deque
+from collections import defaultdict, deque
 from pathlib import Path
 
 import numpy as np
@@ -104,6 +104,7 @@ def test_a_resumed_run_takes_the_same_update_as_one_that_never_stopped(model):
 
 def test_callbacks_get_back_the_state_that_they_chose_to_save():
     state = {"level": 3, "best": -math.inf, "table": {(1, 2): None}, "window": deque([1.5], 4), "seen": {"a"}}
+    state["tally"] = defaultdict(list, a=[1])
 
     class Stateful(rs.Callback):
         def state_dict(self):
@@ -118,7 +119,7 @@ def test_callbacks_get_back_the_state_that_they_chose_to_save():
     rs.Trainer.resume(config(Counter, callback)).close()
 
     assert callback.array.tolist() == [[0, 3], [1, 4], [2, 5]] and callback.loaded == "000001"
-    assert {name: getattr(callback, name) for name in state} == state
+    assert {name: getattr(callback, name) for name in state} == state and callback.tally["new"] == []
 
 
 def test_code_that_cannot_be_imported_is_named_and_asked_for_again():
@@ -272,3 +273,107 @@ def test_resume_works_after_kill_9_at_20_random_moments():
     assert iterations == list(range(1, len(iterations) + 1))
     assert [event.value for event in tensorboard().Scalars("iteration")] == iterations
     assert len({line["seed"] for line in episodes}) == len(episodes) == lines("run/metrics.jsonl")[-1]["episodes"]
+
+
+class Given(rs.Callback):
+    def on_train_result(self, result):
+        result["score"] = [5, 9, 1, 1, 1][result["iteration"] - 1]
+
+
+def test_saving_again_or_setting_weights_never_costs_a_ranked_checkpoint():
+    with rs.Trainer(config(Walk, Given(), checkpoint={"best_by": "score", "keep": 2})) as trainer:
+        trainer.train()
+        trainer.train()
+        trainer.save()
+        best = trainer.get_weights()
+        trainer.set_weights("default", {"policy_head.bias": [5.0, 0.0]})
+        with pytest.raises(rs.ConfigError, match="NaN"):
+            trainer.set_weights("default", {"policy_head.bias": [math.nan, 0.0]})
+
+    assert kept() == [1, 2, 2] and same_weights(rs.load_policy("run").get_weights(), best)
+
+
+def test_a_misspelt_key_on_resume_keeps_the_best():
+    train(config(Walk, Given(), checkpoint={"best_by": "score", "keep": 1}), 3)
+    with rs.Trainer.resume(config(Walk, Given(), checkpoint={"best_by": "scroe", "keep": 1, "every": 1})) as trainer:
+        trainer.train()
+        trainer.train()
+
+    assert kept() == [2, 5] and checkpoints.find("run").iteration == 2
+
+
+@pytest.mark.parametrize(("hook", "saved"), [("on_learn_start", 2), ("on_evaluate_end", 3), ("on_train_result", 3)])
+def test_an_error_in_a_hook_loses_no_finished_iteration(hook, saved):
+    def fail(self, trainer):
+        assert trainer.iteration < saved
+
+    with pytest.raises(AssertionError):
+        train(config(Counter, type("Bug", (rs.Callback,), {hook: fail}), evaluation={"every": 1}), 5)
+
+    assert kept() == [saved] and [line["iteration"] for line in lines("run/metrics.jsonl")] == [1, 2, 3][:saved]
+
+
+def test_a_signal_does_not_wait_for_an_evaluation():
+    class Endless(Counter):
+        def step(self, action):
+            if self.context.evaluation:
+                os.kill(os.getpid(), signal.SIGINT)
+                time.sleep(1000)
+            return super().step(action)
+
+    with rs.Trainer(config(Endless, evaluation={"every": 2})) as trainer:
+        result = trainer.fit()
+
+    assert trainer.interrupted and result["iteration"] == 2 and kept() == [2]
+
+
+def test_a_trainer_that_resumes_a_run_takes_it_from_one_left_open():
+    first = rs.Trainer(config(Counter, checkpoint={"every": 1}))
+    first.train()
+    with rs.Trainer.resume("run") as second:
+        second.train()
+        with pytest.raises(rs.RollscopeError, match="Another trainer"):
+            first.train()
+        first.close()
+
+    assert [line["iteration"] for line in lines("run/metrics.jsonl")] == [1, 2]
+
+
+PACKAGE = """
+import os, rollscope as rs
+from toys import Counter
+
+class Mine(Counter):
+    pass
+
+class Bonus(rs.Callback):
+    def __init__(self):
+        self.offset = 0
+        self.token = os.environ["HOME"].upper()
+
+    def on_episode_end(self, episode):
+        episode.log("bonus", self.offset)
+"""
+SCRIPT = """
+import gymnasium, rollscope as rs, toys
+from package.mine import Bonus
+
+gymnasium.register("Mine-v0", "package.mine:Mine", max_episode_steps=3)
+bonus = Bonus()
+bonus.offset = 7
+toys.train(toys.config("Mine-v0", bonus))
+"""
+
+
+def test_a_scripts_own_id_package_and_callback_are_found_again_from_another_folder():
+    Path("project/package").mkdir(parents=True)
+    Path("project/package/mine.py").write_text(PACKAGE)
+    Path("project/script.py").write_text(SCRIPT)
+    subprocess.run(
+        [sys.executable, "script.py"], cwd="project", env=os.environ | {"PYTHONPATH": str(TESTS)}, check=True
+    )
+
+    scores = json.loads(start("evaluate", "project/run", "--json").communicate()[0])
+
+    assert (scores["eval/length/mean"], scores["eval/bonus/mean"]) == (3, 7)
+    assert "token" not in Path("project/run/config.toml").read_text()

@@ -6,11 +6,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import tomli_w
 import toys
 
 import rollscope as rs
 from rollscope.cli import flags
-from rollscope.config_file import read_settings, to_toml
+from rollscope.config_file import encode_section, read_settings
 
 TOML = '# caf\u00e9\nenv = "CartPole-v1"\n[ppo]\nlr = 3e-4\n[stop]\nenv_steps = 100_000\n'
 CLEAN = rs.Config(env="CartPole-v1", ppo=rs.PPOConfig(lr=3e-4), stop={"env_steps": 100_000})
@@ -85,7 +86,7 @@ def test_settings_come_back_from_a_runs_own_file(tmp_path):
         ppo={"max_grad_norm": None, "lr": [[0, 1], [9, 0]]},
     )
 
-    again = load(to_toml(config, {}).encode())
+    again = load(tomli_w.dumps(encode_section(config)).encode())
 
     assert again.replace(policies={}) == config.replace(policies={})
     assert again.ppo_for("a") == config.ppo_for("a") and again.policies["b"] == config.policies["b"]
@@ -95,9 +96,9 @@ def test_flags_have_the_settings_own_names():
     parser = argparse.ArgumentParser()
     flags.add_env_arguments(parser)
     typed = (
-        "--seed=3 CartPole-v1 --run-dir 007 --stop.env-steps 1e5 --ppo.lr [[0,1],[5,0]] --ppo.clip .1 --model.recurrent "
-        "--model.hidden 32 16 --no-progress --env-config.max-speed -2.5 --env-config.mode hard --ppo.max-grad-norm none "
-        "--evaluation.baselines.do-nothing random --metrics.info-keys a,b"
+        "--seed=3 CartPole-v1 --run-dir 007 --stop.env-steps 1e5 --ppo.lr [[0,1],[5,0]] --ppo.clip .1 "
+        "--model.recurrent --model.hidden 32 16 --no-progress --env-config.max-speed -2.5 --env-config.mode hard "
+        "--ppo.max-grad-norm none --evaluation.baselines.do-nothing random --metrics.info-keys a,b"
     )
 
     assert flags.env_config(parser, *flags.parse(parser, typed.split())) == rs.Config(

@@ -1,5 +1,6 @@
 """Spaces, masks, the ways to name an env, and what a wrong env is told."""
 
+import json
 import math
 import sys
 
@@ -42,7 +43,8 @@ def test_nested_observations_are_stored_and_given_back_whole():
 
 
 def test_spaces_survive_json():
-    assert from_json(to_json(NESTED)) == NESTED
+    for space in (NESTED, spaces.Dict([(np.int64(3), BOX), (("a", 1), BOX)])):
+        assert from_json(json.loads(json.dumps(to_json(space), allow_nan=False))) == space
 
 
 def answering(space=BOX, first=None, **third_step):

@@ -121,3 +121,54 @@ def test_a_native_vector_env_learns():
     settings = rs.Config(env=lambda: gymnasium.make_vec("CartPole-v1", 16), stop={"iterations": 8}, progress=False)
     with rs.Trainer(settings) as trainer:
         assert trainer.fit()["train/return/recent"] > 80
+
+
+def test_an_old_env_that_takes_any_keyword_or_hides_behind_a_wrapper_is_seeded():
+    class Lenient(OldEnv):
+        def reset(self, **ignored):
+            return super().reset()
+
+    class Wrapper:
+        def __init__(self):
+            self.inner = inner = OldEnv()
+            self.observation_space, self.action_space = inner.observation_space, inner.action_space
+            self.seed, self.step = inner.seed, inner.step
+
+        def reset(self, **arguments):
+            return self.inner.reset(**arguments)
+
+    for env in (Lenient, Wrapper):
+        seen = Collect()
+        train(config(env, seen, run_dir=env.__name__))
+
+        assert seen.episodes[0].history().obs[0]["x"] == vector(np.random.default_rng(seen.episodes[0].seed).normal())
+
+
+class ByAgent(gymnasium.Env):
+    observation_space, action_space = gymnasium.spaces.Dict(a=BOX, b=BOX), gymnasium.spaces.Dict(a=TWO, b=TWO)
+
+    def reset(self, *, seed=None, options=None):
+        return {"a": vector(0), "b": vector(1)}, {}
+
+    def step(self, actions):
+        return {}, {"a": 1, "b": 2}, {"__all__": True}, {}, {}
+
+
+class Subclassed(ByAgent):
+    def step(self, actions):
+        return super().step(actions)
+
+
+class AsOne(Counter):
+    """A single-agent env that drives a dict-style one."""
+
+    def step(self, action):
+        _, rewards, terminated, _, _ = ByAgent().step({"a": action, "b": action})
+        return vector(0), sum(rewards.values()), terminated["__all__"], False, {}
+
+
+@pytest.mark.parametrize(("env", "agents"), [(Subclassed, 2), (lambda: gymnasium.Wrapper(ByAgent()), 2), (AsOne, 1)])
+def test_dicts_keyed_by_agent_are_told_from_one_agents_dicts(env, agents):
+    result = train(config(env))[0]
+
+    assert (result["train/return/mean"], result["agent_steps"]) == (3, 10 * agents)

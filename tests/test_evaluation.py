@@ -201,3 +201,38 @@ def test_a_wrong_baseline_is_refused():
         rs.Trainer(config(Walk, evaluation={"baselines": {"x": "rnadom"}}))
     with pytest.raises(rs.ConfigError, match="The baseline observes"):
         train(config(Walk, evaluation={"every": 1, "baselines": {"x": "other"}}))
+
+
+def test_a_baseline_that_draws_from_the_global_generator_does_not_shift_the_env():
+    class Noise(GlobalRandom):
+        def step(self, action):
+            return super().step(1)
+
+    class Mine(rs.Callback):
+        def on_episode_end(self, episode):
+            episode.log("mine", episode.policy_for() == "default")
+
+    evaluation = {"every": 1, "baselines": {"coin": lambda obs: np.random.randint(2)}}
+    result = train(config(Noise, Mine(), evaluation=evaluation))[0]
+
+    assert (result["eval/vs/coin/return/ci_high"], result["eval/vs/coin/mine/mean"]) == (0, 1)
+
+
+def test_episodes_that_are_all_the_same_are_reported():
+    class Fixed(OwnEntropy):
+        def __init__(self):
+            super().__init__()
+            self.rng = np.random.default_rng(42)
+
+    with pytest.warns(rs.RollscopeWarning, match="All 10 evaluation episodes were the same"):
+        train(config(Fixed, evaluation={"every": 1, "baselines": {"random": "random"}}))
+
+
+def test_the_evaluations_env_config_is_merged_table_by_table_and_replays_remember_it():
+    def make(sim):
+        return Walk(**sim)
+
+    with rs.Trainer(config(make, env_config={"sim": {"length": 3, "centre": 0}})) as trainer:
+        (record,) = trainer.evaluate(episodes=1, env_config={"sim": {"centre": 9}}).episodes
+
+    assert record.length == 3 and rs.replay("run", record.id, env=make).total_reward == record.total_reward

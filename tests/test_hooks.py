@@ -1,5 +1,6 @@
 """Hook order, the episode object, and what hooks may change."""
 
+import collections
 import gc
 import weakref
 
@@ -222,3 +223,21 @@ def test_an_error_in_a_hook_surfaces_as_itself_and_says_where(hook, step):
         train(config(Counter, type("Bug", (rs.Callback,), {hook: fail}), envs=2, rollout={"max_restarts": 5}))
 
     assert all(part in told(caught.value) for part in (hook, "env 1", "episode train-1", f"step {step}"))
+
+
+def test_counters_and_named_tuples_in_an_info_are_copied_as_they_are():
+    pair = collections.namedtuple("pair", "array")
+
+    class Tallying(Counter):
+        tally, array = collections.Counter(), vector(0)
+
+        def step(self, action):
+            self.tally["steps"] += 1
+            self.array += 1
+            return *super().step(action)[:4], {"tally": self.tally, "pair": pair(self.array)}
+
+    seen = Collect()
+    train(config(Tallying, seen, steps=5))
+
+    infos = seen.episodes[0].history().infos[1:]
+    assert [info["tally"]["steps"] for info in infos] == [info["pair"].array for info in infos] == [1, 2, 3, 4, 5]

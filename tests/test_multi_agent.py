@@ -66,6 +66,7 @@ def plainly(script, steps):
     return transitions
 
 
+@pytest.mark.filterwarnings("ignore:No agent acted")
 @settings(max_examples=150)
 @given(scripts(), st.integers(1, 15))
 def test_returns_transitions_and_advantages_equal_a_plain_calculation(tmp_path_factory, script, steps):

@@ -146,3 +146,29 @@ def test_a_missing_extra_gives_the_command_that_installs_it(monkeypatch):
 
     with pytest.raises(rs.ConfigError, match=r'model\.recurrent needs torch.*pip install ".\[torch\]"'):
         train(config(Walk, model={"recurrent": True}))
+
+
+class Reservoir(nn.Module):
+    """It has a random constant that is not among its weights, and an initial state that is."""
+
+    def __init__(self, outputs):
+        super().__init__()
+        self.mix, self.start = torch.randn(1, 8), nn.Parameter(torch.zeros(8))
+        self.policy, self.value = nn.Linear(8, outputs), nn.Linear(8, 1)
+
+    def initial_state(self):
+        return self.start
+
+    def forward(self, obs, state):
+        features = torch.sin(obs @ self.mix + state[:, None])
+        return self.policy(features), self.value(features), state
+
+
+def test_a_loaded_module_has_its_random_constants_and_its_initial_state():
+    observations = list(np.linspace(-9, 9, 100)[:, None])
+    with rs.Trainer(config(Walk, model={"module": Reservoir}, seed=5)) as trainer:
+        untouched = trainer.actor().batch(observations)
+        trainer.set_weights("default", {"start": np.arange(8)})
+        expected = trainer.actor().batch(observations)
+
+    assert rs.load_policy("run", module=Reservoir).actor().batch(observations) == expected != untouched

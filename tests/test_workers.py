@@ -6,8 +6,10 @@ import subprocess
 import sys
 import threading
 import time
+from collections import UserList, deque
 from pathlib import Path
 
+import gymnasium
 import numpy as np
 import psutil
 import pytest
@@ -248,7 +250,9 @@ def test_a_broken_episode_bootstraps_and_each_env_is_closed_once():
 
 @pytest.mark.parametrize(("how", "error"), [("raise", ValueError), ("exit", rs.WorkerError)])
 def test_endless_failures_stop_at_the_cap(how, error):
-    check_fault_is_explained(error, ["allows no more restarts"], {"workers": 2, "max_restarts": 2}, how=how, always=True)
+    check_fault_is_explained(
+        error, ["allows no more restarts"], {"workers": 2, "max_restarts": 2}, how=how, always=True
+    )
 
 
 def test_cartpole_is_learnt_while_a_worker_is_killed_every_few_iterations():
@@ -314,3 +318,108 @@ def test_workers_and_their_simulators_do_not_outlive_a_killed_trainer(remote):
     while living(children) and time.monotonic() < deadline:
         time.sleep(0.05)
     assert len(children) >= 3 and not living(children)
+
+
+def test_an_id_registered_in_the_trainer_can_be_made_inside_a_workers_factory(monkeypatch):
+    monkeypatch.setitem(gymnasium.registry, "Mine-v0", gymnasium.envs.registration.EnvSpec("Mine-v0", Counter))
+
+    result = train(config(lambda: gymnasium.make("Mine-v0"), rollout={"workers": 1, "remote_envs": True}))[0]
+
+    assert result["train/return/mean"] == 15
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_settings_and_callbacks_share_objects_in_a_worker_as_they_do_without(workers):
+    class League(rs.Callback):
+        current = "a"
+
+        def pick(self, agent, episode):
+            return self.current
+
+        def on_train_result(self):
+            self.current = "b"
+
+    class Writer(rs.Callback):
+        weights = np.zeros(1)
+
+        def on_episode_step(self, episode):
+            self.shared["t"] = episode.length + self.weights[0]
+
+        def on_train_result(self):
+            self.weights[0] = 100
+
+    class Reader(rs.Callback):
+        def on_episode_end(self, episode):
+            episode.log("t", self.shared["t"])
+
+    league, writer, reader = League(), Writer(), Reader()
+    writer.shared = reader.shared = {"t": -1}
+    policies = {"policies": {"a": rs.Learned(), "b": rs.Learned()}, "policy_for": league.pick}
+    first, second = train(config(Counter, league, writer, reader, rollout={"workers": workers}, **policies), 2)
+
+    assert "learn/b/lr" not in first and "learn/a/lr" not in second
+    assert (first["train/t/mean"], second["train/t/mean"]) == (5, 105)
+
+
+def test_reading_an_attribute_in_the_trainer_leaves_the_workers_own_alone():
+    class Keeper(rs.Callback):
+        def __init__(self):
+            self.kept = []
+
+        def on_episode_end(self, episode):
+            self.kept.append(episode.id)
+            episode.log("kept", len(self.kept))
+
+        def on_train_result(self, result):
+            result["kept"] = len(self.kept)
+
+    with pytest.warns(rs.RollscopeWarning, match="never come back"):
+        assert train(config(Counter, Keeper(), rollout={"workers": 1}), 3)[-1]["train/kept/max"] == 6
+
+
+def test_a_proxy_answers_as_the_env_would():
+    class Rich(Counter):
+        def __init__(self):
+            super().__init__()
+            self.signal, self.queue, self.sim = signal.SIGINT, deque(), UserList([4])
+
+    class Ask(rs.Callback):
+        def on_env_created(self, env):
+            env.sim.append(5)
+            env.sim[0] = 3
+            self.seen = env.signal is signal.SIGINT, bool(env.queue), list(env.sim), len(env.sim), 5 in env.sim
+
+    ask = Ask()
+    train(config(Rich, ask, rollout=REMOTE))
+
+    assert ask.seen == (True, False, [3, 5], 2, True)
+
+
+def test_a_failing_close_does_not_hide_the_error_before_it():
+    class Wreck(Faulty):
+        def close(self):
+            raise BrokenPipeError
+
+    with pytest.raises(ValueError, match="bad wheel"):
+        train(config(Wreck, envs=2, steps=20, env_config={"how": "raise"}))
+
+
+def test_a_frozen_renderer_costs_the_video():
+    class Frozen(Counter):
+        def render(self):
+            time.sleep(1000)
+
+    with pytest.warns(rs.RollscopeWarning, match=r"render\(\) of env 1 did not return"):
+        train(config(Frozen, video={"every": 1}, rollout={"timeout_s": 1}))
+
+
+def test_an_evaluation_seed_that_always_fails_is_left_out():
+    class Cursed(Walk):
+        def reset(self, *, seed=None, options=None):
+            assert seed != 2
+            return super().reset(seed=seed)
+
+    with pytest.warns(rs.RollscopeWarning, match="failed twice"):
+        result = train(config(Cursed, evaluation={"every": 1}, rollout={"max_restarts": 9}), 2)[-1]
+
+    assert (result["eval/return/count"], result["restarts"]) == (9, 2)

@@ -111,6 +111,8 @@ def _episodes(seen: _Inspector, outcomes: list[Outcome]) -> Iterator[Finding]:
     if any(record.length >= MAX_STEPS and not record.terminated for record in records):
         text = f"An episode had not ended after {MAX_STEPS:,} steps. If they never end, set rollout.max_episode_steps."
         yield Finding("warning", text)
+    if len({outcome.start for outcome in outcomes}) == 1:
+        yield Finding("ok", "Fresh envs start alike under every seed. If starts should vary, use the seed of reset().")
     if not seen.rewarded:
         yield Finding("warning", "Every reward was 0. An agent learns nothing until it meets one that is not.")
     if not seen.moved:

@@ -24,7 +24,7 @@ from rollscope.errors import CheckpointError, RollscopeWarning, listing, suggest
 from rollscope.networks.base import Arrays
 from rollscope.plain_data import decode, encode
 from rollscope.policies import Snapshot
-from rollscope.references import Missing
+from rollscope.references import Missing, add_roots, roots
 from rollscope.run_folder import CHECKPOINTS, CONFIG, FORMAT, newer_format, versions
 
 STATE, POLICIES, TRAINING = "state.json", "policies.safetensors", "training.safetensors"
@@ -66,12 +66,13 @@ def write(path: Path, contents: Contents) -> None:
             "observation_space": spaces.to_json(snapshot.spaces.observation),
             "action_space": spaces.to_json(snapshot.spaces.action),
             "model": encode_section(snapshot.config),
+            "seed": snapshot.seed,
             "learns": name in contents.learners,
             "masks_in_info": name in contents.masks_in_info,
         }
         for name, snapshot in contents.policies.items()
     ]
-    state = {"format": FORMAT, "versions": versions(), "policies": described, **contents.state}
+    state = {"format": FORMAT, "versions": versions(), "roots": roots(), "policies": described, **contents.state}
     learners = {places[name]: each for name, each in contents.learners.items()}
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = Path(tempfile.mkdtemp(prefix=_PARTIAL, dir=path.parent))
@@ -95,6 +96,7 @@ class Checkpoint:
             if message := newer_format(path / STATE, self.state["format"]):
                 raise CheckpointError(message)
             self._described = {each["id"]: (str(place), each) for place, each in enumerate(self.state["policies"])}
+            add_roots(self.state["roots"])
             self.iteration: int = self.state["counters"]["iteration"]
         except CheckpointError:
             raise
@@ -144,7 +146,7 @@ class Checkpoint:
                 "by name. Pass it again, as in rs.load_policy(path, module=...), or define it in a file of its own."
             )
         both = spaces.Spaces(*(spaces.from_json(described[name]) for name in ("observation_space", "action_space")))
-        return Snapshot(both, model, self._arrays(POLICIES, place))
+        return Snapshot(both, model, self._arrays(POLICIES, place), described["seed"])
 
     def learner_state(self, policy: str) -> Arrays:
         """Return a learned policy's optimiser and the like."""
@@ -202,10 +204,15 @@ class Store:
         self._folder = folder
         # Oldest first. One that cannot be read has no result, and is never ranked or removed.
         self._results: dict[Path, Mapping[str, Any] | None] = {}
+        self._rules: dict[Path, CheckpointConfig] = {}
         named = [(match, path) for path in folder.glob("*") if (match := _NAME.fullmatch(path.name))]
         for _, path in sorted(named, key=lambda pair: (int(pair[0][1]), int(pair[0][2] or 0))):
             try:
-                self._results[path] = Checkpoint(path).state["result"]
+                state = Checkpoint(path).state
+                self._results[path], self._rules[path] = (
+                    state["result"],
+                    CheckpointConfig(**state["config"]["checkpoint"]),
+                )
             except CheckpointError:
                 self._results[path] = None
 
@@ -220,13 +227,18 @@ class Store:
         latest = self.latest()
         if unread := [path.name for path, result in self._results.items() if result is None]:
             warnings.warn(f"Cannot read {listing(unread)} in {self._folder}.", RollscopeWarning, stacklevel=2)
-        ranked = self._ranked(CheckpointConfig(**latest.state["config"]["checkpoint"]))
+        ranked = self._best_first(self._rules[latest.path])
         return Checkpoint(ranked[0][1]) if ranked else latest
 
     def _ranked(self, config: CheckpointConfig) -> list[tuple[float, Path]]:
         scores = [(score(result or {}, config), path) for path, result in self._results.items()]
         # Of equal scores the later wins, as it has trained for longer.
         return sorted(((s, path) for s, path in reversed(scores) if s is not None), key=lambda pair: -pair[0])
+
+    def _best_first(self, config: CheckpointConfig) -> list[tuple[float, Path]]:
+        """Rank by a rule. While it ranks nothing, as when it is new or misspelt, the rule before it holds."""
+        earlier = [self._rules[path] for path in reversed(self._results) if path in self._rules]
+        return next(filter(None, map(self._ranked, [config, *earlier] if config.best_by else [])), [])
 
     def improves(self, result: Mapping[str, Any], config: CheckpointConfig) -> bool:
         """Say whether a checkpoint with this result would join the best."""
@@ -240,16 +252,22 @@ class Store:
         serial = 1 + int(twins[-1].name.partition("-")[2] or 1) if twins else 1
         path = self._folder / (stem if serial == 1 else f"{stem}-{serial}")
         write(path, contents)
-        self._results[path] = contents.state["result"]
+        self._results[path], self._rules[path] = contents.state["result"], config
+        for twin in twins:
+            if self._results[twin] == self._results[path]:
+                self._remove(twin)
         readable = [each for each, result in self._results.items() if result is not None]
-        kept = [each for _, each in self._ranked(config)[: config.keep]] if config.best_by else readable[-config.keep :]
-        for old in set(readable) - {*kept, path}:
-            del self._results[old]
-            if old.exists():
-                old.rename(old.with_name(_PARTIAL + old.name))
+        best = [each for _, each in self._best_first(config)[: config.keep]]
+        for old in set(readable) - {*(best if config.best_by else readable[-config.keep :]), path}:
+            self._remove(old)
         for leftover in self._folder.glob(f"{_PARTIAL}*"):
             shutil.rmtree(leftover, ignore_errors=True)
         return path
+
+    def _remove(self, path: Path) -> None:
+        del self._results[path], self._rules[path]
+        if path.exists():
+            path.rename(path.with_name(_PARTIAL + path.name))
 
 
 def find(path: str | os.PathLike[str]) -> Checkpoint:

@@ -71,6 +71,15 @@ Direction = Annotated[Literal["max", "min"], _Word]
 Reduce = Annotated[Literal["mean", "sum", "min", "max", "last"], _Word]
 
 
+def merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """Return `base` with `changes` laid over it, table by table."""
+    merged = dict(base)
+    for key, value in changes.items():
+        both = isinstance(value, Mapping) and isinstance(merged.get(key), Mapping)
+        merged[key] = merge(merged[key], value) if both else value
+    return merged
+
+
 class Section(BaseModel):
     """Frozen settings that refuse unknown names and report every fault at once."""
 
@@ -434,6 +443,10 @@ class Config(Section):
             self.model_for(policy)
             self.ppo_for(policy)
         return self
+
+    def evaluation_env_config(self, evaluation: EvaluationConfig) -> dict[str, Any]:
+        """Return `env_config` with an evaluation's changes."""
+        return merge(self.env_config, evaluation.env_config)
 
     def model_for(self, policy: str) -> ModelConfig:
         """Return the `model` section with one policy's changes."""

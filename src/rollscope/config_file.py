@@ -1,13 +1,16 @@
 """Settings as TOML: reading what people write, and writing what a later process can resume from."""
 
 import codecs
+import copy
+import dis
 import re
 import tomllib
+import types
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import tomli_w
+import numpy as np
 
 from rollscope.config import Config, Section
 from rollscope.errors import ConfigError, brief, listing, suggest
@@ -17,6 +20,9 @@ from rollscope.references import Missing, parameters, reference_to, resolve
 MAX_BYTES = 16 * 2**20
 # A run's own config.toml keeps its versions under this table, which is not a setting.
 ABOUT = "rollscope"
+_ATTRIBUTES = "$attributes"
+# A value of env_config with more numbers than this is recorded by name only.
+_MAX_ITEMS = 20_000
 _CODE_SETTINGS = {"env", "policy_for", "module", "function", "baseline_agents"}
 _DATA_SETTINGS = {"env_config", "module_config"}
 # Built-in callbacks and loggers by their short names, for flags and TOML.
@@ -95,20 +101,6 @@ def _beside(value: Any, folder: Path) -> Any:
     return value
 
 
-def merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
-    """Return `base` with `changes` laid over it, table by table."""
-    merged = dict(base)
-    for key, value in changes.items():
-        both = isinstance(value, Mapping) and isinstance(merged.get(key), Mapping)
-        merged[key] = merge(merged[key], value) if both else value
-    return merged
-
-
-def to_toml(config: Config, about: Mapping[str, Any]) -> str:
-    """Return every setting as TOML, defaults included, so that a later release's defaults cannot change the run."""
-    return tomli_w.dumps({**encode_section(config), ABOUT: about})
-
-
 def encode_section(section: Section, *, given_only: bool = False) -> dict[str, Any]:
     """Return a section as values that TOML and JSON can hold."""
     encoded = {}
@@ -131,13 +123,39 @@ def _encode_setting(name: str, value: Any, top_level: bool) -> Any:
         return {key: _encode_baseline(each) for key, each in value.items()}
     if name in ("callbacks", "loggers"):
         return [_encode_plugin(each) for each in value]
-    if name == "env" and hasattr(value, "entry_point"):
-        return value.id
+    if name == "env" and (spec := _encode_spec(value)):
+        return spec
+    if name in _DATA_SETTINGS:
+        return encode({key: Missing("large data") if _is_large(each) else each for key, each in value.items()})
     if name in _CODE_SETTINGS and (callable(value) or isinstance(value, str)):
         return _encode_code(value)
     if isinstance(value, Path):
         return str(value.resolve())
-    return encode(value, exact=name in _DATA_SETTINGS or name in ("agent_groups", "baseline_agents"))
+    return encode(value, exact=name in ("agent_groups", "baseline_agents"))
+
+
+def _is_large(value: Any, limit: int = _MAX_ITEMS) -> bool:
+    pending, count = [value], 0
+    while pending and count <= limit:
+        each = pending.pop()
+        count += 1 + len(each) // 100 if isinstance(each, str) else each.size if isinstance(each, np.ndarray) else 1
+        pending += each.values() if isinstance(each, Mapping) else each if isinstance(each, list | tuple | set) else ()
+    return count > limit
+
+
+def _encode_spec(env: Any) -> Any:
+    """Record an id that is not Gymnasium's own with its spec, since a later process may not register it."""
+    import gymnasium
+
+    spec = gymnasium.registry.get(env) if isinstance(env, str) else env
+    if not isinstance(spec, gymnasium.envs.registration.EnvSpec):
+        return None
+    entry = spec.entry_point
+    if (isinstance(entry, str) and entry.startswith("gymnasium.")) or spec.additional_wrappers:
+        return spec.id
+    named = reference_to(resolve(entry) if str(entry).startswith("__main__:") else entry)
+    kept = {"id": spec.id, "entry_point": named, "kwargs": spec.kwargs, "max_episode_steps": spec.max_episode_steps}
+    return {"$spec": encode(kept)} if is_small_and_plain(kept) else spec.id
 
 
 def _encode_code(code: Any) -> Any:
@@ -157,7 +175,7 @@ def _encode_baseline(baseline: Any) -> Any:
 def _encode_plugin(plugin: Any) -> Any:
     """Name a callback or logger. An instance can be made again if it takes no arguments, or has `init_arguments`."""
     if isinstance(plugin, Mapping):
-        return {**encode(plugin), "class": _encode_code(plugin.get("class"))}
+        return {key: _encode_code(each) if key == "class" else encode(each) for key, each in plugin.items()}
     if isinstance(plugin, str | type | Missing):
         return _encode_code(plugin)
     # With workers, the object's class is a subclass of the user's that goes by the same name.
@@ -169,7 +187,33 @@ def _encode_plugin(plugin: Any) -> Any:
         return _encode_plugin({"class": kind, **plugin.init_arguments()})
     if parameters(kind):
         return encode(Missing(f"{kind.__qualname__}(...)"))
-    return _encode_code(kind)
+    attributes = {name: each for name, each in _set_from_outside(plugin, kind).items() if is_small_and_plain(each)}
+    return _encode_plugin({"class": kind, _ATTRIBUTES: attributes}) if attributes else _encode_code(kind)
+
+
+def _set_from_outside(plugin: Any, kind: type) -> dict[str, Any]:
+    """Return the attributes that were given to an object after it was made, as in `bonus.scale = 7`.
+
+    What its constructor computes is never among them, as that may be a secret or hold only in this process.
+    """
+    attributes = dict(getattr(plugin, "__dict__", {}))
+    methods = (each for base in kind.__mro__ for each in vars(base).values() if isinstance(each, types.FunctionType))
+    for method in (each for each in methods if not each.__name__.startswith("on_")):
+        steps = list(dis.get_instructions(method))
+        for value, store in zip(steps, steps[2:], strict=False):
+            if store.opname == "STORE_ATTR" and store.argval in attributes:
+                constant, now = value.opname in ("LOAD_CONST", "LOAD_SMALL_INT"), attributes[store.argval]
+                if not constant or (type(now) is type(value.argval) and now == value.argval):
+                    del attributes[store.argval]
+    return attributes
+
+
+def is_small_and_plain(value: Any, items: int = _MAX_ITEMS) -> bool:
+    """Say whether a value can be recorded and restored exactly, in at most this many items."""
+    try:
+        return not _is_large(value, items) and not any(find_missing(decode(encode(value))))
+    except ConfigError:
+        return False
 
 
 def find_missing(value: Any, path: str = "") -> Iterator[str]:
@@ -188,11 +232,13 @@ def make_plugin(spec: Any, base: type, setting: str) -> Any:
     """Return a callback or logger from an instance, a class, a string, or a table with `class` and its arguments."""
     arguments = dict(spec) if isinstance(spec, Mapping) else {"class": spec}
     plugin = resolve(_full_name(arguments.pop("class", None), setting))
+    attributes = arguments.pop(_ATTRIBUTES, {})
     if callable(plugin) and not isinstance(plugin, base):
         if not isinstance(plugin, type) and not isinstance(spec, str | Mapping):
             raise ConfigError(f"{setting} holds the function {plugin!r}. Make it a method of a rs.{base.__name__}.")
         _check_arguments(plugin, arguments, setting)
         plugin = plugin(**arguments)
+        vars(plugin).update(copy.deepcopy(attributes))
     if not isinstance(plugin, base):
         raise ConfigError(f"{setting} holds a {type(plugin).__name__}, which must subclass rs.{base.__name__}.")
     return plugin

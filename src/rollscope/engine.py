@@ -131,6 +131,11 @@ class Engine:
     def summarize(self, sample: Sample) -> Result:
         """Return the counts and the `train/` keys of the iteration that has just been counted."""
         metrics = self.metrics._drain()
+        if not sample.agent_steps:
+            metrics.warn(
+                "No agent acted in a whole iteration. If every agent has left, the env must end the episode, "
+                "as with terminated['__all__']."
+            )
         result = summarize("train", sample.records, metrics, self.evaluator.agent_names)
         keys = self.counters.keys(faults=self.config.rollout.max_restarts > 0) | result
         result.clear()
@@ -150,6 +155,7 @@ class Engine:
             evaluation = self.evaluator.run(settings, self.counters.iteration, videos)
             self.announce_faults()
             result = evaluation.result
+            result.update(iteration=self.counters.iteration, env_steps=self.counters.env_steps)
             result.media = self._deliver(evaluation.metrics, "eval")
             if outer and settings.function is not None:
                 self._run_function(settings, result)
@@ -187,13 +193,19 @@ class Stopwatch:
 
     def __init__(self) -> None:
         self._started = time.perf_counter()
-        self.keys: dict[str, float] = {}
+        self._keys: dict[str, float] = {}
 
     @contextlib.contextmanager
     def __call__(self, phase: str) -> Iterator[None]:
         started = time.perf_counter()
         yield
-        self.keys[f"time/{phase}_s"] = self.keys.get(f"time/{phase}_s", 0.0) + time.perf_counter() - started
+        self._keys[f"time/{phase}_s"] = self._keys.get(f"time/{phase}_s", 0.0) + time.perf_counter() - started
+
+    def read(self, earlier_seconds: float, env_steps: int) -> dict[str, float]:
+        """Return the `time/` keys."""
+        elapsed = self.elapsed()
+        totals = {"iteration_s": elapsed, "total_s": earlier_seconds + elapsed, "env_steps_per_s": env_steps / elapsed}
+        return self._keys | {f"time/{name}": value for name, value in totals.items()}
 
     def elapsed(self) -> float:
         """Return the seconds since the iteration began."""

@@ -1,7 +1,5 @@
 """One episode as hooks see it, and the slots of its agents."""
 
-import copy
-from collections import deque
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -13,25 +11,8 @@ from rollscope.envs.adapter import SOLE_AGENT, Adapter, Event
 from rollscope.errors import listing, suggest
 from rollscope.metrics import REDUCERS, SCALARS, check_log, named_values
 
-_IMMUTABLE = SCALARS | {str, type(None)}
-
-
-def snapshot(value: Any) -> Any:
-    """Copy arrays and containers, however nested. Other objects, such as a simulator's own, are not copied."""
-    kind = type(value)
-    if kind in _IMMUTABLE:
-        return value
-    if kind is dict:
-        return {key: each if type(each) in _IMMUTABLE else snapshot(each) for key, each in value.items()}
-    if isinstance(value, np.ndarray):
-        return value.copy()
-    if kind is list or kind is tuple:
-        return kind([snapshot(each) for each in value])
-    if isinstance(value, dict):
-        copied = copy.copy(value)
-        copied.update({key: snapshot(each) for key, each in value.items()})
-        return copied
-    return copy.copy(value) if isinstance(value, set | deque | bytearray) else value
+# Starts the name under which the loop knows a baseline that plays in a policy's place.
+STAND_IN = "baseline:"
 
 
 class Series(Sequence[Any]):
@@ -235,10 +216,10 @@ class Episode:
         agent = SOLE_AGENT if agent is None else agent
         slot = self._slots.get(agent)
         if slot is not None and slot.policy is not None:
-            return slot.policy
+            return slot.policy.removeprefix(STAND_IN)
         if agent not in self._chosen:
             self._chosen[agent] = self._choose_policy(agent, self)
-        return self._chosen[agent]
+        return self._chosen[agent].removeprefix(STAND_IN)
 
     def log(self, name: str, value: Any, reduce: str = "mean") -> None:
         """Add a number, an array of numbers or a dict of these to this episode's metric.

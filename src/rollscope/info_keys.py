@@ -47,9 +47,10 @@ class InfoKeys(Callback):
         for info in self._infos(episode):
             for key, reduce in self._keys.items():
                 value = _find(info, key)
-                if value is not _ABSENT and value is not None:
-                    episode.log(key, value, reduce)
+                if value is not _ABSENT:
                     self._unseen.discard(key)
+                    if value is not None:
+                        episode.log(key, value, reduce)
 
     def on_episode_end(self, episode: Episode, metrics: MetricPool) -> None:
         for key in self._unseen:

@@ -3,15 +3,15 @@
 import math
 import warnings
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from rollscope.config import Config
-from rollscope.config_file import encode_section
 from rollscope.errors import RollscopeWarning
 from rollscope.loggers.base import Background, Logger, RunInfo
 from rollscope.loggers.tensorboard import TensorBoard
 from rollscope.loggers.terminal import Progress
 from rollscope.metrics import MetricPool
-from rollscope.replaying import replay_line
+from rollscope.replaying import replay_lines
 from rollscope.results import EpisodeRecord, MediaFile, Result
 from rollscope.rollout.tapes import Recording
 from rollscope.run_folder import EPISODES, EVALUATIONS, HISTOGRAMS, METRICS, REPLAYS, STEPS, TENSORBOARD, RunFolder
@@ -22,16 +22,18 @@ class Journal:
     """The JSON logs are the record, and an error in writing them is raised. Nothing else here may stop a run."""
 
     def __init__(self, folder: RunFolder, config: Config) -> None:
-        self._folder, self._config = folder, config
+        self._folder = folder
         self.progress = Progress(config.stop, config.progress)
         self._tensorboard = TensorBoard(folder.path / TENSORBOARD)
         self._loggers: list[Background] = []
         self._warned: set[str] = set()
 
-    def start_loggers(self, loggers: Sequence[Logger], resumed: bool, env_steps: int) -> None:
+    def start_loggers(
+        self, loggers: Sequence[Logger], settings: Mapping[str, Any], resumed: bool, env_steps: int
+    ) -> None:
         """Start the user's loggers."""
         if loggers:
-            run = RunInfo(self._folder.path, encode_section(self._config), resumed, env_steps)
+            run = RunInfo(self._folder.path, settings, resumed, env_steps)
             self._loggers = [Background(logger, run) for logger in loggers]
 
     def rewind(self, iteration: int, env_steps: int) -> None:
@@ -58,15 +60,15 @@ class Journal:
             self.warn(message, key)
         return files
 
-    def write_episodes(self, records: Sequence[EpisodeRecord], recordings: Mapping[str, Recording]) -> None:
-        """Log finished episodes, and keep the recordings that are given."""
+    def write_episodes(
+        self, records: Sequence[EpisodeRecord], recordings: Mapping[str, Recording], env_config: Mapping[str, Any]
+    ) -> None:
+        """Log finished episodes, and keep the recordings that are given, with the env's settings."""
         for record in records:
             record.replayable = record.id in recordings
         self._folder.append(EPISODES, (record.line() for record in records))
         if recordings:
-            self._folder.append(
-                REPLAYS, (replay_line(each, recordings[each.id]) for each in records if each.replayable)
-            )
+            self._folder.append(REPLAYS, replay_lines(records, recordings, env_config))
 
     def write_result(self, result: Result, *, on_demand: bool = False) -> None:
         """Log an iteration, or an evaluation that ran between iterations."""

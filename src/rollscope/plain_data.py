@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections import deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -49,6 +49,10 @@ def encode(value: Any, *, exact: bool = True, arrays: dict[str, np.ndarray] | No
         if isinstance(value, deque):
             return {"$deque": [items, inner(value.maxlen)]}
         return {f"${type(value).__name__}": items} if exact and not isinstance(value, list) else items
+    if isinstance(value, Counter | defaultdict):
+        kind = "counter" if isinstance(value, Counter) else "defaultdict"
+        factory = inner(getattr(value, "default_factory", None))
+        return factory if "$missing" in factory else {f"${kind}": [factory, inner(dict(value))]}
     if isinstance(value, Mapping):
         if all(isinstance(key, str) and not key.startswith("$") for key in value):
             return {key: inner(each) for key, each in value.items()}
@@ -79,6 +83,19 @@ def _code_if_present(reference: str) -> Any:
         return Missing(reference)
 
 
+def _spec(described: dict[str, Any]) -> Any:
+    import gymnasium
+
+    if described["id"] in gymnasium.registry:
+        return described["id"]
+    entry = _code_if_present(described["entry_point"])
+    return (
+        entry
+        if isinstance(entry, Missing)
+        else gymnasium.envs.registration.EnvSpec(**described | {"entry_point": entry})
+    )
+
+
 _MARKS: dict[str | None, Any] = {
     "$none": lambda _: None,
     "$float": float,
@@ -88,6 +105,9 @@ _MARKS: dict[str | None, Any] = {
     "$set": set,
     "$deque": lambda pair: deque(*pair),
     "$items": dict,
+    "$counter": lambda pair: Counter(pair[1]),
+    "$defaultdict": lambda pair: pair[0] if isinstance(pair[0], Missing) else defaultdict(*pair),
+    "$spec": _spec,
     "$missing": Missing,
     "$code": _code_if_present,
 }

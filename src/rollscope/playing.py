@@ -1,5 +1,6 @@
 """Playing one episode in a fresh env, with no learning. Evaluation, replay and `check` all come here."""
 
+import contextlib
 import copy
 import hashlib
 from collections.abc import Mapping, Sequence
@@ -61,6 +62,13 @@ class Outcome:
         """Say whether two plays saw and earned exactly the same."""
         seen = [each.recording and each.recording.checksums for each in (self, other)]
         return seen[0] == seen[1] and self.record.total_reward == other.record.total_reward
+
+
+class Unplayable(Exception):
+    """The env failed twice on one seed, and the run may survive that."""
+
+    def __init__(self, faults: list[Fault]) -> None:
+        self.faults = faults
 
 
 def _fingerprint(value: Any) -> bytes:
@@ -140,7 +148,8 @@ class Stage:
 
     def play(self, game: Game, casting: Casting, *, copies: int = 0, twin: Adapter | None = None) -> Outcome:
         """Play in a fresh env, leaving `copies` of its start in `twins`; or play in one such twin."""
-        camera, start, metrics = Camera(self.config.video, deliver=False), _Start(), Metrics(self.config.video)
+        camera = Camera(self.config.video, self.guard, deliver=False)
+        start, metrics = _Start(), Metrics(self.config.video)
         camera.wanted[game.context.env_index] = int(game.film)
         hooks = EnvHooks([start, *self.callbacks, *([camera] if game.film else [])])
         if twin is not None:
@@ -150,9 +159,13 @@ class Stage:
             fork = pool.adapters[0]
             try:
                 outcome = self._run(game, Rollout(pool, casting, hooks, metrics, self._rules(game)), metrics)
-            finally:
+            except BaseException:
                 camera.close()
-                pool.close()
+                # A simulator that has failed often fails to close too, which must not hide the first error.
+                with contextlib.suppress(Exception):
+                    pool.close()
+                raise
+            pool.close()
         if copies:
             self.twins = fork.twins if isinstance(fork, Fork) else []
         return replace(outcome, start=start.digest, take=camera.finished[0] if camera.finished else None)
@@ -173,6 +186,7 @@ class Stage:
             baseline=game.baseline,
             max_episode_steps=min(game.max_steps, self.config.rollout.max_episode_steps or game.max_steps),
             max_episodes=1,
+            max_attempts=2,
         )
 
     def _run(self, game: Game, rollout: Rollout, metrics: Metrics) -> Outcome:
@@ -181,6 +195,8 @@ class Stage:
             sample = rollout.sample(game.iteration, [_CUT_STEPS], self.restarts_left)
             faults += sample.faults
             self.restarts_left -= len(sample.faults)
+            if not (rollout.finished or rollout.lanes[0].episode or rollout.may_open(rollout.lanes[0])):
+                raise Unplayable(faults)
         record = sample.records[0]
         if game.expect_end and record.length >= game.max_steps and not record.terminated:
             metrics.warn(

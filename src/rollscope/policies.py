@@ -64,6 +64,8 @@ class Snapshot:
     spaces: Spaces
     config: ModelConfig
     weights: Arrays
+    # A user's module may hold random constants that are not among its weights.
+    seed: int = 0
 
 
 class NetworkPolicy(Policy):
@@ -74,7 +76,7 @@ class NetworkPolicy(Policy):
     def __init__(self, spaces: Spaces, config: ModelConfig, seed: int = 0, device: str = "cpu") -> None:
         super().__init__(spaces, config)
         self.network = build_network(spaces, config, seed, device)
-        self.initial_state = self.network.initial_state
+        self.initial_state, self._seed = self.network.initial_state, seed
         self.obs_moments = Moments((self.observations.size,))
         # What a reward is divided by for learning, and so the unit of the network's values.
         self.reward_scale = 1.0
@@ -84,13 +86,13 @@ class NetworkPolicy(Policy):
     @classmethod
     def restore(cls, snapshot: Snapshot, device: str = "cpu") -> "NetworkPolicy":
         """Undo `snapshot`."""
-        policy = cls(snapshot.spaces, snapshot.config, device=device)
+        policy = cls(snapshot.spaces, snapshot.config, snapshot.seed, device)
         policy.load_weights(snapshot.weights)
         return policy
 
     def snapshot(self) -> Snapshot:
         """Return a copy that can be sent or saved."""
-        return Snapshot(self.spaces, self.config, self.weights())
+        return Snapshot(self.spaces, self.config, self.weights(), self._seed)
 
     def weights(self) -> Arrays:
         """Return a copy of the network's weights and of the normalisers that they depend on."""
@@ -100,6 +102,7 @@ class NetworkPolicy(Policy):
     def load_weights(self, weights: Mapping[str, np.ndarray]) -> None:
         """Undo `weights`."""
         self.network.load_weights(weights)
+        self.initial_state = self.network.initial_state
         self.obs_moments.load("normalizer.obs", weights)
         self.reward_scale = float(weights["normalizer.reward_scale"])
         self._refresh_normalizer()
@@ -115,6 +118,8 @@ class NetworkPolicy(Policy):
                     f"The weights {name!r} have shape {np.shape(array)}, but the policy's have {own[name].shape}. "
                     "The spaces and the model settings must be those that the weights were trained with."
                 )
+            if not np.isfinite(array).all():
+                raise ConfigError(f"The weights {name!r} hold NaN or infinity.")
 
     def observe(self, vectors: np.ndarray) -> None:
         """Update the normaliser. Only the trainer does so, between one update and the next sample."""

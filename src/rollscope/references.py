@@ -6,7 +6,7 @@ import importlib
 import importlib.util
 import inspect
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
@@ -15,6 +15,8 @@ from typing import Any
 from rollscope.errors import ConfigError, suggest
 
 _FILE_MODULES: dict[str, Path] = {}
+# Folders that a saved run imported from. They are searched only for a module that is not found elsewhere.
+_ROOTS: dict[str, None] = {}
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,17 @@ def resolve(value: Any) -> Any:
             raise ConfigError(f"{source} has no {part!r}. {suggest(part, known)}")
         found = getattr(found, part)
     return found
+
+
+def roots() -> list[str]:
+    """Return the folders from which this process imports code that is not installed."""
+    own = [str(Path(sys.path[0]).resolve()), str(Path.cwd())]
+    return list(dict.fromkeys([*own, *(root for root in _ROOTS if root in sys.path)]))
+
+
+def add_roots(folders: Iterable[str]) -> None:
+    """Remember another process's `roots`."""
+    _ROOTS.update(dict.fromkeys(folders))
 
 
 def absolute(reference: str) -> str:
@@ -100,6 +113,11 @@ def _load_module(name: str) -> ModuleType:
     except ModuleNotFoundError as error:
         if not f"{name}.".startswith(f"{error.name}."):
             raise
+        top = name.partition(".")[0]
+        for root in _ROOTS:
+            if root not in sys.path and (Path(root, top).is_dir() or Path(root, f"{top}.py").is_file()):
+                sys.path.append(root)
+                return _load_module(name)
         raise ConfigError(
             f"There is no module {name!r}. Install it, put its folder on PYTHONPATH, or write path/to/file.py:name."
         ) from None

@@ -1,16 +1,18 @@
 """Rendering a past episode from its seed and actions."""
 
 import os
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from rollscope.config import Config
-from rollscope.config_file import merge, require_present
+from rollscope.config import Config, merge
+from rollscope.config_file import is_small_and_plain, require_present
 from rollscope.envs.adapter import Context
 from rollscope.envs.factory import EnvFactory
 from rollscope.envs.timeouts import Guard
 from rollscope.errors import ConfigError, EnvError, suggest
+from rollscope.plain_data import decode, encode
 from rollscope.playing import Game, Stage
 from rollscope.policies import PlaybackPolicy, TapeEnded
 from rollscope.results import EpisodeRecord
@@ -18,6 +20,7 @@ from rollscope.rollout.casting import Everyone
 from rollscope.rollout.tapes import Recording
 from rollscope.run_folder import EPISODES, REPLAYS, read_lines, run_settings, safe_name, write_atomically
 
+_SMALL_ITEMS = 100
 # The settings that decide what an env does.
 _USED = ("env", "env_config", "agent_groups", "rollout", "video")
 
@@ -32,11 +35,15 @@ class Replay:
     video: Path
 
 
-def replay_line(record: EpisodeRecord, recording: Recording) -> dict[str, Any]:
-    """Return an episode's line in `replays.jsonl`."""
-    line = record.line()
+def replay_lines(
+    records: Sequence[EpisodeRecord], recordings: Mapping[str, Recording], env_config: Mapping[str, Any]
+) -> Iterator[dict[str, Any]]:
+    """Yield lines for `replays.jsonl`. Each has the small values of `env_config`, which a resume may change."""
+    small = {key: encode(value) for key, value in env_config.items() if is_small_and_plain(value, _SMALL_ITEMS)}
     kept = ("id", "iteration", "evaluation", "seed", "env_index", "worker_index", "length", "return")
-    return {key: line[key] for key in kept} | {"lives": recording.to_json()}
+    for line in (record.line() for record in records if record.id in recordings):
+        lives = recordings[line["id"]].to_json()
+        yield {key: line[key] for key in kept} | {"env_keys": list(env_config), "env_config": small, "lives": lives}
 
 
 def replay(run: str | os.PathLike[str], episode: str = "best", *, output: Any = None, **settings: Any) -> Replay:
@@ -48,8 +55,9 @@ def replay(run: str | os.PathLike[str], episode: str = "best", *, output: Any = 
     saved = merge(run_settings(run), settings)
     line = _find(run, episode.strip())
     used = {name: saved[name] for name in (*_USED, *settings) if name in saved}
-    if line["evaluation"]:
-        used["env_config"] = used["env_config"] | saved["evaluation"]["env_config"]
+    now = merge(used["env_config"], saved["evaluation"]["env_config"] if line["evaluation"] else {})
+    then = {key: now[key] for key in line["env_keys"] if key in now} | decode(line["env_config"])
+    used["env_config"] = merge(then, settings.get("env_config", {}))
     require_present(used, "rs.replay(run, episode, env=...)")
     config, recording = Config(**used), Recording.from_json(line["lives"])
     stage = Stage(config, EnvFactory(config.env, config.env_config, config.agent_groups), Guard(None))

@@ -10,15 +10,19 @@ import platform
 import re
 import shutil
 import time
-from collections.abc import Iterable, Iterator
+import weakref
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import IO, Any
 
+import tomli_w
+
 from rollscope.config import Config
-from rollscope.config_file import ABOUT, read_settings, read_toml, to_toml
+from rollscope.config_file import ABOUT, read_settings, read_toml
 from rollscope.errors import ConfigError, suggest
 from rollscope.metrics import Media
 from rollscope.plain_data import json_line
+from rollscope.references import add_roots, roots
 from rollscope.results import MediaFile
 
 FORMAT = 1
@@ -29,6 +33,7 @@ STEPS, REPORT = "steps.jsonl", "report.html"
 # What a run did after the checkpoint that it was resumed from.
 DISCARDED = "discarded"
 _LOCK = ".lock"
+_OPEN: "weakref.WeakValueDictionary[Path, RunFolder]" = weakref.WeakValueDictionary()
 _ITERATION = re.compile(rb'"iteration": ?(\d+)')
 
 
@@ -59,6 +64,7 @@ def stored_settings(run: Path) -> dict[str, Any]:
     if not os.path.isfile(run / CONFIG):
         raise ConfigError(f"{run} is not a run folder: it has no {CONFIG}.{_runs_near(run)}")
     document = read_toml(run / CONFIG)
+    add_roots(document.get(ABOUT, {}).get("roots", ()))
     if message := newer_format(run / CONFIG, document.get(ABOUT, {}).get("format", FORMAT)):
         raise ConfigError(message)
     return document
@@ -170,12 +176,16 @@ class RunFolder:
     def __init__(self, config: Config, *, resume: bool) -> None:
         self._files: dict[str, IO[bytes]] = {}
         self._lock: IO[bytes] | None = None
-        self._is_new = not resume
+        self._is_new, self.handed_over = not resume, False
         try:
             self.shown = config.run_dir.expanduser() if config.run_dir else _new_path(config.env)
             self.path = self.shown.resolve()
             self.path.mkdir(parents=True, exist_ok=True)
-            self._take_lock()
+            if resume and self.path in _OPEN:
+                _OPEN[self.path].hand_over()
+            # Closing any handle on the file would give up this process's lock.
+            if self.path not in _OPEN:
+                self._take_lock()
         except OSError as error:
             raise ConfigError(f"Cannot use {error.filename} as the run folder: {error.strerror}.") from None
         if not resume and any((self.path / name).exists() for name in (CONFIG, METRICS, EPISODES, CHECKPOINTS)):
@@ -184,6 +194,12 @@ class RunFolder:
                 f"{self.shown} already holds a run, and is left as it is. Go on with `rollscope resume {self.shown}` "
                 "or rs.Trainer.resume(config), or choose another run_dir."
             )
+        _OPEN[self.path] = self
+
+    def hand_over(self) -> None:
+        """Give the folder to a trainer that resumes it in this process, as a notebook's next cell may."""
+        self.handed_over, self._is_new = True, False
+        self.close()
 
     def _take_lock(self) -> None:
         if os.name != "posix":
@@ -201,9 +217,10 @@ class RunFolder:
             # Some network file systems have no locks.
             return
 
-    def write_config(self, config: Config) -> None:
-        """Record the settings and versions."""
-        write_atomically(self.path / CONFIG, to_toml(config, {"format": FORMAT, "versions": versions()}).encode())
+    def write_config(self, settings: Mapping[str, Any]) -> None:
+        """Record encoded settings, defaults included, so that a later release's defaults cannot change the run."""
+        about = {"format": FORMAT, "roots": roots(), "versions": versions()}
+        write_atomically(self.path / CONFIG, tomli_w.dumps({**settings, ABOUT: about}).encode())
 
     def append(self, log: str, records: Iterable[Any]) -> None:
         """Add lines to a log, and hand them to the system, so that they outlive this process."""
@@ -266,5 +283,7 @@ class RunFolder:
                 (self.path / name).unlink(missing_ok=True)
             with contextlib.suppress(OSError):
                 self.path.rmdir()
+        if _OPEN.get(self.path) is self:
+            del _OPEN[self.path]
         if self._lock:
             self._lock.close()

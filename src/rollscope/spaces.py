@@ -9,6 +9,7 @@ import numpy as np
 from gymnasium import spaces as gym
 
 from rollscope.errors import ConfigError, EnvError, brief, listing
+from rollscope.plain_data import decode, encode
 
 MAX_DEPTH = 16
 MASK_KEY = "action_mask"
@@ -243,7 +244,9 @@ class ActionCodec:
         self._whole[field.span] = field.space.dtype.kind != "f"
         # Envs write the largest float to mean "no bound".
         bounded = self.bounded_box[field.span] = scale & (np.abs(low) < 1e18) & (np.abs(high) < 1e18)
-        low, high = np.where(bounded, low, -1.0), np.where(bounded, high, 1.0)
+        # Whole numbers get half a step more at each end, so that rounding gives each value an equal stretch.
+        margin = 0.5 * (field.space.dtype.kind != "f")
+        low, high = np.where(bounded, low - margin, -1.0), np.where(bounded, high + margin, 1.0)
         self._gain[field.span], self._offset[field.span] = (high - low) / 2, (high + low) / 2
 
     def to_sent(self, sampled: np.ndarray) -> np.ndarray:
@@ -327,7 +330,7 @@ def find_mask(obs: Any, info: Any) -> Any:
 def to_json(space: Any) -> dict[str, Any]:
     """Describe a space in strict JSON."""
     if isinstance(space, gym.Dict):
-        return {"kind": "Dict", "spaces": [[key, to_json(each)] for key, each in space.spaces.items()]}
+        return {"kind": "Dict", "spaces": [[encode(key), to_json(each)] for key, each in space.spaces.items()]}
     if isinstance(space, gym.Tuple):
         return {"kind": "Tuple", "spaces": [to_json(each) for each in space.spaces]}
     if isinstance(space, gym.Discrete):
@@ -351,7 +354,7 @@ def from_json(data: Mapping[str, Any]) -> gym.Space:
     """Undo `to_json`."""
     match data["kind"]:
         case "Dict":
-            return gym.Dict([(key, from_json(each)) for key, each in data["spaces"]])
+            return gym.Dict([(decode(key), from_json(each)) for key, each in data["spaces"]])
         case "Tuple":
             return gym.Tuple([from_json(each) for each in data["spaces"]])
         case "Discrete":

@@ -29,11 +29,11 @@ def reached(stop: StopConfig, result: Mapping[str, Any]) -> str | None:
 class WatchedKeys:
     """Finds a misspelt `stop.metric` or `checkpoint.best_by`, although a right one may be absent for a long time."""
 
-    def __init__(self, config: Config, hooks_write_keys: bool) -> None:
+    def __init__(self, config: Config, hooks_write_keys: bool, *, strict: bool) -> None:
         settings = {"stop.metric": config.stop.metric, "checkpoint.best_by": config.checkpoint.best_by}
         self._unseen = {setting: key for setting, key in settings.items() if key}
         self._known: set[str] = set()
-        self._iterations = 0
+        self._iterations, self._strict = 0, strict
         for setting, key in self._unseen.items():
             if key.startswith("eval/") and not config.evaluation.every and not hooks_write_keys:
                 raise ConfigError(f"{setting} is {key!r}, but the run never evaluates. Set evaluation.every.")
@@ -45,10 +45,13 @@ class WatchedKeys:
             return None
         self._known |= set(map(str, result))
         self._iterations += 1
-        for setting, key in self._unseen.items():
+        for setting, key in self._unseen.items() if self._strict else ():
             if near := [known for known in self._known if _is_slip(key, known)]:
                 meant = f"{key}/mean" if f"{key}/mean" in near else difflib.get_close_matches(key, near, 1, 0)[0]
-                raise ConfigError(f"{setting} is {key!r}, which no result has. Did you mean {meant!r}? {self._keys()}")
+                raise ConfigError(
+                    f"{setting} is {key!r}, which no result has. Did you mean {meant!r}? {self._keys()} "
+                    "If it is right, and only rare, resume the run."
+                )
         return self.overdue() if self._iterations == _PATIENCE else None
 
     def overdue(self) -> str | None:
@@ -87,11 +90,11 @@ class Abandoned(BaseException):
 
 
 class Signals:
-    """Ctrl-C and SIGTERM. Sampling stops at once, an update ends first, and a second signal does not wait."""
+    """Ctrl-C and SIGTERM. Sampling and evaluation stop at once. An update ends first, unless a second comes."""
 
     def __init__(self) -> None:
         self.received: int | None = None
-        self._sampling = False
+        self._abandonable = self._active = False
 
     @contextlib.contextmanager
     def caught(self) -> Iterator[None]:
@@ -99,24 +102,28 @@ class Signals:
         self.received = None
         numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
         previous = {number: signal.signal(number, self._handle) for number in numbers}
+        self._active = True
         try:
             yield
         finally:
+            self._active = False
             for number, handler in previous.items():
                 signal.signal(number, signal.SIG_DFL if handler is None else handler)
 
     @contextlib.contextmanager
-    def sampling(self) -> Iterator[None]:
+    def abandonable(self) -> Iterator[None]:
         """Mark a block that changes no weights, and so may be given up."""
-        self._sampling = True
+        self._abandonable = True
         try:
+            if self._active and self.received is not None:
+                raise Abandoned
             yield
         finally:
-            self._sampling = False
+            self._abandonable = False
 
     def _handle(self, number: int, frame: object) -> None:
         if self.received is not None:
             raise KeyboardInterrupt
         self.received = number
-        if self._sampling:
+        if self._abandonable:
             raise Abandoned

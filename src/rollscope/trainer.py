@@ -12,8 +12,8 @@ import numpy as np
 
 from rollscope import checkpoints
 from rollscope.actor import Actor
-from rollscope.config import Config
-from rollscope.config_file import encode_section, make_plugin, merge, require_present
+from rollscope.config import Config, EvaluationConfig, merge
+from rollscope.config_file import encode_section, make_plugin, require_present
 from rollscope.counters import Counters
 from rollscope.engine import Engine, Stopwatch
 from rollscope.envs.adapter import Context
@@ -26,7 +26,7 @@ from rollscope.networks.base import Arrays
 from rollscope.plain_data import for_reading
 from rollscope.recording.metrics import Metrics
 from rollscope.results import Result
-from rollscope.run_folder import CHECKPOINTS, RunFolder, run_settings
+from rollscope.run_folder import CHECKPOINTS, EVALUATIONS, RunFolder, read_lines, run_settings
 from rollscope.stopping import Abandoned, Signals, WatchedKeys, reached
 from rollscope.summary import AgentNames, flatten
 
@@ -42,14 +42,15 @@ class Trainer:
         require_present(config, "rs.Trainer.resume(config)")
         config = self.config = settle(config)
         self._signals, self._result = Signals(), Result()
-        # Whether the weights and counters belong to one finished iteration, and whether a checkpoint holds them.
-        self._consistent, self._saved = True, True
+        # Whether a checkpoint holds the weights, and whether the last result's scores are theirs.
+        self._saved = self._scored = True
+        self._settings = encode_section(config)
         self._closed, self._envs_made = False, 0
         with contextlib.ExitStack() as cleanup:
             engine = self._engine = Engine(config, self)
             cleanup.callback(engine.group.close)
             loggers = [make_plugin(spec, Logger, "loggers") for spec in config.loggers]
-            self._watched = WatchedKeys(config, bool(engine.hooks["on_train_result"]))
+            self._watched = WatchedKeys(config, bool(engine.hooks["on_train_result"]), strict=not _resume)
             self._folder = RunFolder(config, resume=_resume)
             cleanup.callback(self._folder.close, unused=True)
             self._journal = engine.journal = Journal(self._folder, config)
@@ -64,10 +65,10 @@ class Trainer:
         engine = self._engine
         engine.team.load_frozen()
         engine.group.start()
-        self._folder.write_config(self.config)
+        self._folder.write_config(self._settings)
         if resumed:
             self._rewind(self._store.latest().path)
-        self._journal.start_loggers(loggers, resumed, self.env_steps)
+        self._journal.start_loggers(loggers, self._settings, resumed, self.env_steps)
         engine.fire("on_trainer_start")
 
     @classmethod
@@ -136,24 +137,18 @@ class Trainer:
         self._require_open()
         engine, counters, watch = self._engine, self._engine.counters, Stopwatch()
         with engine.few_threads():
-            with watch("sample"), self._signals.sampling():
+            with watch("sample"), self._signals.abandonable():
                 sample = engine.sample()
             engine.announce_faults()
-            self._consistent = self._saved = False
+            self._scored = False
             with watch("learn"):
                 learned = engine.learn(sample.batches, counters.env_steps + sample.env_steps)
-            counters.advance(sample.env_steps, sample.agent_steps, sample.records)
-            result = self._result = engine.summarize(sample)
-            result.update(learned)
-            self._journal.write_episodes(sample.records, sample.recordings)
-            self._consistent = True
-            self._evaluate_if_due(result, watch)
-        elapsed = watch.elapsed()
-        result.update(watch.keys, **{"time/iteration_s": elapsed, "time/total_s": counters.seconds + elapsed})
-        result["time/env_steps_per_s"] = sample.env_steps / elapsed
-        engine.fire("on_train_result", result)
-        flatten(result)
-        self._journal.write_result(result)
+        counters.advance(sample.env_steps, sample.agent_steps, sample.records)
+        result = self._result = engine.summarize(sample)
+        result.update(learned)
+        self._saved, self._scored = False, True
+        self._journal.write_episodes(sample.records, sample.recordings, self.config.env_config)
+        self._conclude(result, watch, sample.env_steps)
         rule = self.config.checkpoint
         self._saved = False
         if (rule.every and counters.iteration % rule.every == 0) or self._store.improves(result, rule):
@@ -163,25 +158,38 @@ class Trainer:
             self._journal.warn(warning, "watched")
         return result
 
+    def _conclude(self, result: Result, watch: Stopwatch, env_steps: int) -> None:
+        """Evaluate and run the result's hooks. The iteration has been trained, so it is logged even if they fail."""
+        try:
+            try:
+                with contextlib.suppress(Abandoned), self._signals.abandonable(), self._engine.few_threads():
+                    self._evaluate_if_due(result, watch)
+            finally:
+                result.update(watch.read(self._engine.counters.seconds, env_steps))
+            self._engine.fire("on_train_result", result)
+        finally:
+            flatten(result)
+            self._journal.write_result(result)
+
     def _evaluate_if_due(self, result: Result, watch: Stopwatch) -> None:
         engine, settings = self._engine, self.config.evaluation
         videos = self.config.video.episodes * engine.video_due(self.iteration, "evaluation")
-        due = bool(settings.every) and self.iteration % settings.every == 0
-        if due:
+        if settings.every and self.iteration % settings.every == 0:
+            filmed = videos if videos <= settings.episodes else 0
+            videos -= filmed
             with watch("evaluate"):
-                result.evaluation = self._evaluate(settings, videos)
+                result.evaluation = self._evaluate(settings, filmed)
             result.update(result.evaluation)
             result.histograms |= result.evaluation.histograms
             result.media += result.evaluation.media
-        if videos and not (due and settings.episodes):
+        if videos:
             with watch("video"):
                 result.media += engine.film()
 
-    def _evaluate(self, settings: Any, videos: int) -> Result:
+    def _evaluate(self, settings: EvaluationConfig, videos: int) -> Result:
         result, evaluation = self._engine.evaluate(settings, videos)
-        self._journal.write_episodes(
-            result.episodes, evaluation.recordings if self.config.replay.keep != "none" else {}
-        )
+        recordings = evaluation.recordings if self.config.replay.keep != "none" else {}
+        self._journal.write_episodes(result.episodes, recordings, self.config.evaluation_env_config(settings))
         return result
 
     def evaluate(self, *, video: bool | int = False, **changes: Any) -> Result:
@@ -189,7 +197,6 @@ class Trainer:
         self._require_open()
         with self._engine.few_threads():
             result = self._evaluate(self.config.evaluation.replace(**changes), int(video))
-        result.update(iteration=self.iteration, env_steps=self.env_steps)
         self._journal.write_result(result, on_demand=True)
         self._journal.progress.say(text.comparisons(result))
         return result
@@ -203,15 +210,18 @@ class Trainer:
         )
         arrays: Arrays = {}
         scalars = {key: value for key, value in self._result.items() if isinstance(value, int | float)}
+        if not self._scored:
+            scalars = {key: scalars[key] for key in ("iteration", "env_steps", "time/total_s") if key in scalars}
         state = {
             "counters": dataclasses.asdict(counters) | {"seconds": scalars.get("time/total_s", counters.seconds)},
             "result": {key: value for key, value in for_reading(scalars).items() if value is not None},
             "callbacks": checkpoints.callback_states(engine.callbacks, arrays),
-            "config": encode_section(self.config),
+            "config": self._settings,
         }
         learners = {name: learner.state() for name, learner in engine.team.learners.items()}
         contents = checkpoints.Contents(engine.team.snapshots(), learners, engine.group.masks_in_info, state, arrays)
         if path is None:
+            self._require_folder()
             saved, self._saved = self._store.add(contents, self.config.checkpoint), True
         else:
             saved = Path(path).expanduser()
@@ -224,7 +234,7 @@ class Trainer:
     def _save_at_end(self) -> None:
         # An interrupted first batch is saved too, so that the run can always be resumed.
         due = not self._saved or (self.interrupted and not self.iteration)
-        if due and self._consistent and (self.config.checkpoint.at_end or self.interrupted):
+        if due and not self._folder.handed_over and (self.config.checkpoint.at_end or self.interrupted):
             self.save()
 
     def load(self, path: str | os.PathLike[str]) -> None:
@@ -241,7 +251,7 @@ class Trainer:
         engine.evaluator.agent_names = AgentNames(self.config.metrics.max_agents, counters.agent_names)
         group.renumber(counters.next_episode)
         group.masks_in_info |= {name for name in checkpoint.policy_ids if checkpoint.describe(name)["masks_in_info"]}
-        self._result, self._consistent = Result(checkpoint.state["result"]), True
+        self._result, self._scored = Result(checkpoint.state["result"]), True
         if unclaimed := checkpoint.restore_callbacks(engine.callbacks):
             self._journal.warn(
                 f"The checkpoint holds state for {listing(unclaimed)}, which is not among the callbacks."
@@ -250,6 +260,8 @@ class Trainer:
     def _rewind(self, loaded: Path) -> None:
         self._journal.rewind(self.iteration, self.env_steps)
         self._store = checkpoints.Store(self.run_dir / CHECKPOINTS)
+        earlier = sum(line["iteration"] == self.iteration for line in read_lines(self.run_dir / EVALUATIONS))
+        self._engine.evaluator.rounds = {self.iteration: 2 + earlier}
         self._engine.fire("on_checkpoint_loaded", loaded)
 
     def get_weights(self, policy: str | None = None) -> Arrays:
@@ -263,6 +275,7 @@ class Trainer:
         target = team.policies[team.pick(policy)]
         target.check_weights(weights)
         target.load_weights(target.weights() | dict(weights))
+        self._scored &= team.pick(policy) not in team.learners
         self._saved = False
 
     def actor(self, policy: str | None = None, *, sample: bool = False, seed: int | None = None) -> Actor:
@@ -273,7 +286,7 @@ class Trainer:
     def make_env(self, *, evaluation: bool = True, render: bool = False, **env_config: Any) -> Any:
         """Return a new env in this process, which you close. With `render`, its `render()` returns arrays."""
         config = self.config
-        arguments = config.env_config | (config.evaluation.env_config if evaluation else {}) | env_config
+        arguments = (config.evaluation_env_config(config.evaluation) if evaluation else config.env_config) | env_config
         index = self._engine.group.envs + config.evaluation.episodes + self._envs_made
         self._envs_made += 1
         return EnvFactory(config.env, arguments).make(Context(0, index, evaluation), render=render)
@@ -285,7 +298,12 @@ class Trainer:
         shares = group.call([("for_each_env", function)] * len(group), harmless=True)
         return [value for share in shares for value in share]
 
+    def _require_folder(self) -> None:
+        if self._folder.handed_over:
+            raise RollscopeError("Another trainer has resumed this run. Use that one, and close this one.")
+
     def _require_open(self) -> None:
+        self._require_folder()
         if self._closed:
             raise RollscopeError("This trainer is closed. Go on with rs.Trainer.resume(trainer.run_dir).")
 

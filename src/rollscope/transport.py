@@ -24,13 +24,12 @@ _LARGE = 1 << 16
 def _ship_if_unimportable(name: str) -> None:
     """Have a module's code pickled by value if it was loaded from a path that no import would find."""
     module, top = sys.modules.get(name), name.partition(".")[0]
-    if module is None or name == "__main__" or not getattr(module, "__file__", None):
+    file = getattr(module, "__file__", None)
+    if name == "__main__" or not file:
         return
     with contextlib.suppress(Exception):
         found = next(filter(None, (finder.find_spec(top, None) for finder in sys.meta_path)), None)
-        if found is None or (
-            name == top and found.has_location and not os.path.samefile(found.origin, module.__file__)
-        ):  # type: ignore[arg-type]
+        if found is None or (name == top and found.has_location and not os.path.samefile(str(found.origin), file)):
             cloudpickle.register_pickle_by_value(module)
 
 

@@ -8,8 +8,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from rollscope.config import Config, Section
-from rollscope.config_file import merge, read_settings
+from rollscope.config import Config, Section, merge
+from rollscope.config_file import read_settings
 from rollscope.errors import ConfigError
 
 # Below these, keys are the user's own and keep their hyphens.

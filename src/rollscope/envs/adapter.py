@@ -56,6 +56,8 @@ class Adapter:
     multi_agent = True
     # Report each agent's life as an episode when it ends, for scenes that never end themselves.
     reports_lives = False
+    # Whether it holds its own calls to the time limit.
+    keeps_time = False
 
     def __init__(self, env: Any) -> None:
         self.env = env

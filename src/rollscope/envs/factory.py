@@ -15,9 +15,9 @@ from gymnasium.envs.registration import EnvSpec, load_env_creator
 from rollscope.config import Config
 from rollscope.envs import headless
 from rollscope.envs.adapter import Adapter, Context, unwrapped
+from rollscope.envs.detection import adapter_for
 from rollscope.envs.groups import Grouped
-from rollscope.envs.stepping import ALL, DictAgents, PettingZooParallel, SingleAgent
-from rollscope.envs.turns import PettingZooTurns
+from rollscope.envs.registry import register_missing, self_contained
 from rollscope.errors import ConfigError, brief, suggest
 from rollscope.references import parameters, resolve
 
@@ -32,16 +32,20 @@ class EnvFactory:
     source: Any
     arguments: Mapping[str, Any] = field(default_factory=dict)
     groups: Mapping[str, Sequence[Hashable]] = field(default_factory=dict)
+    # Used only if the env asks Gymnasium for an id that this process does not know.
+    registry: Sequence[bytes] = ()
 
     def make(self, context: Context, *, render: bool = False) -> Any:
         """Return a new env, set to render to arrays if asked."""
         if render:
             headless.set_drivers()
         source = locate(self.source)
-        if isinstance(source, EnvSpec):
-            env = self._make_registered(source, context, render)
-        else:
-            env = _call(source, self._arguments_for(source, context), render)
+        try:
+            env = self._construct(source, context, render)
+        except gymnasium.error.UnregisteredEnv:
+            if not register_missing(self.registry):
+                raise
+            env = self._construct(source, context, render)
         if not (hasattr(env, "reset") and hasattr(env, "step")):
             raise ConfigError(f"The env setting gave {brief(env)}, which has no reset() and step(). Return the env.")
         if render and getattr(unwrapped(env), "render_mode", None) != "rgb_array":
@@ -52,12 +56,17 @@ class EnvFactory:
     def adapt(self, env: Any) -> Adapter:
         """Return the adapter for an env that `make` returned, closing the env if it has none."""
         try:
-            adapter = _detect(env)
+            adapter = adapter_for(env)
             return Grouped(adapter, self.groups) if self.groups else adapter
         except BaseException:
             with contextlib.suppress(Exception):
                 env.close()
             raise
+
+    def _construct(self, source: Any, context: Context, render: bool) -> Any:
+        if isinstance(source, EnvSpec):
+            return self._make_registered(source, context, render)
+        return _call(source, self._arguments_for(source, context), render)
 
     def _make_registered(self, spec: EnvSpec, context: Context, render: bool) -> Any:
         entry = spec.entry_point
@@ -104,6 +113,7 @@ def settle(config: Config) -> Config:
     source = locate(config.env) if by_scheme else config.env
     if getattr(source, "one_per_worker", False) is not True:
         return config
+    getattr(source, "check_config", lambda config: None)(config)
     rollout = config.rollout
     envs = rollout.envs if "envs" in rollout.model_fields_set else max(rollout.workers, 1)
     return config.replace(env=source, rollout={"envs": envs})
@@ -115,7 +125,9 @@ def portable(source: Any) -> Any:
     An id becomes its spec, since the script that registered it does not run in workers.
     """
     located = locate(source)
-    return located if not isinstance(source, str) or ":" not in source else source
+    if isinstance(source, str) and ":" in source:
+        return source
+    return self_contained(located) if isinstance(located, EnvSpec) else located
 
 
 def locate(source: Any) -> Any:
@@ -160,35 +172,3 @@ class _OldGymId:
 
     def __call__(self, **arguments: Any) -> Any:
         return importlib.import_module("gym").make(self.name, **arguments)
-
-
-def _detect(env: Any) -> Adapter:
-    if hasattr(type(env), "__rollscope_adapter__"):
-        adapter: Adapter = env.__rollscope_adapter__()
-        return adapter
-    layers = (type(env), type(unwrapped(env)))
-    kinds = {base.__name__ for base in layers[0].__mro__}
-    if "AECEnv" in kinds or (hasattr(layers[0], "agent_iter") and hasattr(layers[0], "observe")):
-        return PettingZooTurns(env)
-    if "ParallelEnv" in kinds:
-        return PettingZooParallel(env)
-    if "MultiAgentEnv" in kinds or _mentions_all(layers[0]):
-        return DictAgents(env)
-    space = getattr(env, "observation_space", None)
-    if callable(space) and hasattr(env, "possible_agents"):
-        return PettingZooParallel(env)
-    if getattr(env, "observation_spaces", None) or (space is None and hasattr(env, "get_observation_space")):
-        return DictAgents(env)
-    return SingleAgent(env)
-
-
-def _mentions_all(kind: type) -> bool:
-    """Say whether a class's own `step` writes `__all__`, the one sure sign of a dict-style env before it has run."""
-    pending = [getattr(getattr(kind, "step", None), "__code__", None)]
-    while pending:
-        constant = pending.pop()
-        if isinstance(constant, types.CodeType | tuple):
-            pending += constant.co_consts if isinstance(constant, types.CodeType) else constant
-        elif isinstance(constant, str) and constant == ALL:
-            return not issubclass(kind, gymnasium.Wrapper)
-    return False

@@ -7,6 +7,7 @@ import numpy as np
 from gymnasium import spaces as gym
 
 from rollscope.batch import RUNNING, TERMINATED, TRUNCATED
+from rollscope.copying import snapshot
 from rollscope.envs.adapter import ANY_AGENT, Adapter, AdapterWrapper, Event, Step
 from rollscope.errors import ConfigError, suggest
 from rollscope.spaces import MASK_KEY, ActionCodec, Spaces, find_mask, leaves, nest
@@ -68,7 +69,7 @@ class Grouped(AdapterWrapper):
                 continue
             by_group.setdefault(self._group_of[agent], {})[agent] = event
             if obs is not None:
-                self._obs[agent] = obs
+                self._obs[agent] = snapshot(obs)
             if end:
                 self._live.discard(agent)
             elif obs is not None:

@@ -66,8 +66,8 @@ class Pool:
         """Close every env, once."""
         adapters, self.adapters = self.adapters, []
         with contextlib.ExitStack() as stack:
-            for adapter in reversed(adapters):
-                stack.callback(adapter.close)
+            for adapter, order in reversed(list(zip(adapters, self.orders, strict=False))):
+                stack.callback(self.guard.run, "close()", order.context.env_index, adapter.close)
 
 
 def make_env(factory: EnvFactory, guard: Guard, order: EnvOrder) -> Any:

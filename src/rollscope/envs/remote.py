@@ -1,9 +1,15 @@
 """Each env in a process of its own, for slow or crash-prone simulators."""
 
+import datetime
+import enum
 import functools
 import math
+import numbers
+import operator
 import time
+from collections import deque
 from collections.abc import Hashable, Iterator, Mapping
+from pathlib import PurePath
 from typing import Any
 
 import gymnasium
@@ -18,7 +24,11 @@ from rollscope.errors import ConfigError
 from rollscope.seeds import seed_globals
 from rollscope.spaces import Spaces
 
-_PLAIN = (type(None), bool, int, float, str, bytes, list, tuple, dict, set, np.ndarray, np.generic, gymnasium.Space)
+# What comes back from a proxy as a copy.
+_PLAIN = (
+    *(type(None), numbers.Number, str, bytes, enum.Enum, datetime.date, datetime.timedelta, PurePath),
+    *(list, tuple, dict, set, frozenset, deque, range, np.ndarray, np.generic, gymnasium.Space),
+)
 
 
 class _Host:
@@ -64,6 +74,17 @@ def _invoke(path: tuple[str, ...], args: tuple[Any, ...], kwargs: dict[str, Any]
     return _find(env, path)(*args, **kwargs)
 
 
+def _operate(path: tuple[str, ...], function: Any, args: tuple[Any, ...], env: Any) -> Any:
+    return function(_find(env, path), *args)
+
+
+def _forwarded(function: Any) -> Any:
+    def method(self: "EnvProxy", *args: Any) -> Any:
+        return self._rollscope_adapter.apply(functools.partial(_operate, self._rollscope_path, function, args))
+
+    return method
+
+
 class EnvProxy:
     """What hooks get for a remote env. Plain data comes back as a copy; other objects and methods stay proxies."""
 
@@ -83,12 +104,20 @@ class EnvProxy:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self._rollscope_adapter.apply(functools.partial(_invoke, self._rollscope_path, args, kwargs))
 
+    __bool__, __len__, __float__, _rollscope_list = map(_forwarded, (bool, len, float, list))
+    __getitem__, __setitem__, __contains__ = map(_forwarded, (operator.getitem, operator.setitem, operator.contains))
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._rollscope_list())
+
     def __repr__(self) -> str:
         return f"<proxy for {'.'.join(('env', *self._rollscope_path))} in another process>"
 
 
 class _Remote(Adapter):
     """The near side of one remote env. A step is requested and collected later; other calls wait for their answer."""
+
+    keeps_time = True
 
     def __init__(self, factory: EnvFactory, order: EnvOrder, seconds: float | None) -> None:
         super().__init__(EnvProxy(self))

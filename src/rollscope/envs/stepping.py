@@ -18,17 +18,26 @@ class _Resetting(Adapter):
 
     def __init__(self, env: Any) -> None:
         super().__init__(env)
-        self._takes_seed = all(_takes_seed(each.reset) for each in (env, unwrapped(env)))
+        resets = [each.reset for each in (env, unwrapped(env))]
+        self._takes_seed = all(map(_takes_seed, resets))
+        # A reset that takes only **kwargs may drop the seed, so an old env's own method is called as well.
+        self._names_seed = self._takes_seed and any("seed" in parameters(reset) for reset in resets)
         if not self._takes_seed:
             self.kind = f"old gym {'multi-agent ' if self.multi_agent else ''}env"
 
+    def _call_reset(self, seed: int | None) -> Any:
+        if not self._names_seed and seed is not None and callable(getattr(self.env, "seed", None)):
+            self.env.seed(seed)
+        try:
+            return self.env.reset(seed=seed) if self._takes_seed else self.env.reset()
+        except TypeError as error:
+            if "unexpected keyword argument 'seed'" not in str(error) or self._names_seed or not self._takes_seed:
+                raise
+        self._takes_seed = False
+        return self.env.reset()
+
     def _reset(self, seed: int | None) -> tuple[Any, Any]:
-        if self._takes_seed:
-            answer = self.env.reset(seed=seed)
-        else:
-            if seed is not None and callable(getattr(self.env, "seed", None)):
-                self.env.seed(seed)
-            answer = self.env.reset()
+        answer = self._call_reset(seed)
         if isinstance(answer, tuple) and len(answer) == 2 and not self._is_bare_observation(answer[1]):
             return answer[0], answer[1] or {}
         return answer, {}
@@ -40,7 +49,7 @@ class _Resetting(Adapter):
         parts = getattr(getattr(self.env, "observation_space", None), "spaces", None)
         if not isinstance(parts, tuple | list) or len(parts) != 2:
             return False
-        return bool(second) and set(second or ()) == set(_keyed(parts[1]))
+        return bool(second) and set(second or ()) == set(keyed(parts[1]))
 
 
 def _takes_seed(reset: Any) -> bool:
@@ -48,7 +57,7 @@ def _takes_seed(reset: Any) -> bool:
     return "seed" in named or any(each.kind is inspect.Parameter.VAR_KEYWORD for each in named.values())
 
 
-def _keyed(space: Any) -> Mapping[Any, Any]:
+def keyed(space: Any) -> Mapping[Any, Any]:
     """Return the entries of a dict of spaces or of a Dict space, and none for any other space."""
     entries = getattr(space, "spaces", space)
     return entries if isinstance(entries, Mapping) else {}
@@ -93,7 +102,7 @@ class SingleAgent(_Resetting):
         return ((SOLE_AGENT, obs, 0.0, info, RUNNING),), RUNNING, None
 
     def _keyed_by_agent(self, obs: Mapping[Any, Any]) -> bool:
-        fields = _keyed(self._spaces.observation).keys()
+        fields = keyed(self._spaces.observation).keys()
         if not fields:
             return True
         return not fields & obs.keys() and all(isinstance(each, Mapping) for each in obs.values())
@@ -134,13 +143,13 @@ def _agent_space(env: Any, name: str, agent: Hashable) -> Any:
     shared = getattr(env, name, None)
     if callable(shared):
         return as_gymnasium(shared(agent))
-    by_agent = _keyed(getattr(env, f"{name}s", None))
+    by_agent = keyed(getattr(env, f"{name}s", None))
     if agent in by_agent:
         return as_gymnasium(by_agent[agent])
     getter = getattr(env, f"get_{name}", None)
     space = getter(agent) if getter and agent != ANY_AGENT else shared
-    if space is shared and agent in _keyed(shared):
-        space = _keyed(shared)[agent]
+    if space is shared and agent in keyed(shared):
+        space = keyed(shared)[agent]
     if space is None:
         known = f" It has spaces for: {listing(by_agent)}." if by_agent else ""
         raise EnvError(f"The env has no {name} for agent {agent!r}. Set `{name}`, or `{name}s` by agent.{known}")
@@ -155,7 +164,7 @@ def declared_spaces(env: Any) -> dict[Hashable, Spaces]:
     if agents and all(isinstance(agent, str | int | tuple) for agent in agents):
         return {agent: agent_spaces(env, agent) for agent in agents}
     actions = getattr(env, "action_space", None)
-    maybe_by_agent = _keyed(shared) and _keyed(shared).keys() == _keyed(actions).keys()
+    maybe_by_agent = keyed(shared) and keyed(shared).keys() == keyed(actions).keys()
     if shared is None or actions is None or callable(shared) or maybe_by_agent:
         return {}
     return {ANY_AGENT: agent_spaces(env, ANY_AGENT)}

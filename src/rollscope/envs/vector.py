@@ -180,7 +180,7 @@ class VectorPool(Pool):
 
     def rebuild(self, index: int) -> list[int]:
         with contextlib.suppress(Exception):
-            self.guard.run("close()", self.orders[0].context.env_index, self.close)
+            self.close()
         self.orders = [order.again() for order in self.orders]
         self._adopt(make_env(self.factory, self.guard, self.orders[0]))
         return list(range(len(self.orders)))

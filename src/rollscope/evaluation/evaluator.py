@@ -64,7 +64,8 @@ class Evaluator:
         # Read once, so that a baseline stays the same while its own run goes on.
         self._baselines = {name: load_baseline(name, spec) for name, spec in settings.baselines.items()}
         self._pairings: dict[str, Pairing] = {}
-        self._rounds: dict[int, int] = {}
+        # How many evaluations the latest iteration has had, which keeps their episodes' ids apart.
+        self.rounds: dict[int, int] = {}
 
     def run(self, settings: EvaluationConfig, iteration: int, videos: int) -> Evaluation:
         """Play `settings.episodes` matches, and film the first `videos`."""
@@ -72,8 +73,8 @@ class Evaluator:
             name: self._baselines[name] if spec is self._settings.baselines.get(name) else load_baseline(name, spec)
             for name, spec in settings.baselines.items()
         }
-        count = self._rounds.get(iteration, 0)
-        self._rounds = {iteration: count + 1}
+        count = self.rounds.get(iteration, 0)
+        self.rounds = {iteration: count + 1}
         self._group.start()
         prefix, first_env = f"eval-{iteration}{f'.{count}' if count else ''}", self._group.envs
         matches = [
@@ -82,6 +83,8 @@ class Evaluator:
         ]
         played, pairing = self._play_paired(matches, settings, baselines) if matches else ([], "seed")
         metrics = MetricPool()
+        if len(played) < len(matches):
+            metrics.warn("An evaluation left out the episodes in which the env failed twice. See eval/return/count.")
         for match in played:
             metrics._merge(match.trained.metrics)
             for outcome in match.baselines.values():
@@ -110,9 +113,13 @@ class Evaluator:
     def _play(self, matches: Sequence[Match], *how: Any) -> list[MatchResult]:
         workers = min(len(self._group), len(matches))
         shares = self._group.call([("play", matches[worker::workers], *how) for worker in range(workers)])
-        played = [shares[index % workers][index // workers] for index in range(len(matches))]
-        for match in played:
-            for fault in (f for outcome in (match.trained, *match.baselines.values()) for f in outcome.faults):
+        played = []
+        for index in range(len(matches)):
+            answer = shares[index % workers][index // workers]
+            if isinstance(answer, MatchResult):
+                played.append(answer)
+                answer = [fault for each in (answer.trained, *answer.baselines.values()) for fault in each.faults]
+            for fault in answer:
                 self._group.count(fault)
         return played
 
@@ -132,6 +139,11 @@ class Evaluator:
             notes.warn(
                 f"The comparison with {name!r} is unpaired: the env gives different episodes for the same seed, and a "
                 "deep copy of it does not behave the same. Draw all its randomness from the seed given to reset()."
+            )
+        if len(played) > 1 and all(match.trained.same_as(played[0].trained) for match in played):
+            notes.warn(
+                f"All {len(played)} evaluation episodes were the same, so the intervals describe one episode. Each is "
+                "played in a fresh env: for them to differ, the env must use the seed given to reset()."
             )
         pairs = [(self._scores(match.trained), self._scores(match.baselines[name])) for match in played]
         names = dict.fromkeys(metric for ours, _ in pairs for metric in ours)

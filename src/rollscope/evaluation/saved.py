@@ -8,11 +8,12 @@ from typing import Any
 
 from rollscope import checkpoints
 from rollscope.callbacks import Callback, check_hooks
-from rollscope.config import Config
-from rollscope.config_file import find_missing, make_plugin, merge, require_present
+from rollscope.config import Config, merge
+from rollscope.config_file import find_missing, make_plugin, require_present
 from rollscope.errors import RollscopeWarning
 from rollscope.evaluation.evaluator import Evaluator
 from rollscope.plain_data import decode
+from rollscope.references import Missing
 from rollscope.results import Result
 from rollscope.run_folder import CHECKPOINTS, save_media
 from rollscope.summary import AgentNames
@@ -32,6 +33,7 @@ def evaluate(
 
     `video` films the first episode, or that many, into the run's `videos/`; a dict gives the `video` settings.
     `settings` change the run's, as in `env=MyEnv` or `evaluation={"sample": True}`. The run's logs are not touched.
+    There is no trainer, so trainer-side hooks and `evaluation.function` do not run.
     """
     checkpoint = checkpoints.find(path)
     config = _config(checkpoint, settings, episodes, baselines, video)
@@ -48,6 +50,8 @@ def evaluate(
         evaluation = evaluator.run(config.evaluation, checkpoint.iteration, config.video.episodes if video else 0)
     finally:
         group.close()
+    if "function" in checkpoint.state["config"]["evaluation"]:
+        evaluation.metrics.warn("evaluation.function needs a trainer. To run it: rs.Trainer.resume(run).evaluate().")
     result, env_steps = evaluation.result, checkpoint.state["counters"]["env_steps"]
     result.update(iteration=checkpoint.iteration, env_steps=env_steps)
     for media in evaluation.metrics._media:
@@ -80,9 +84,12 @@ def _config(
         evaluation["baselines"] = baselines
     if video and video is not True:
         settings = merge(settings, {"video": video if isinstance(video, Mapping) else {"episodes": video}})
+    for name, spec in evaluation["baselines"].items() if baselines is None else ():
+        if isinstance(spec, str) and os.path.isabs(spec) and ".py:" not in spec and not os.path.exists(spec):
+            evaluation["baselines"][name] = Missing(spec)
     lost = [*find_missing(settings["callbacks"], "callbacks"), *find_missing(evaluation["baselines"], "baselines")]
     if lost:
-        message = f"Left out, as they cannot be imported by name: {', '.join(lost)}. Pass them again to rs.evaluate."
+        message = f"Left out, as they cannot be found by name: {', '.join(lost)}. Pass them again to rs.evaluate."
         warnings.warn(message, RollscopeWarning, stacklevel=3)
         settings["callbacks"] = [each for each in settings["callbacks"] if not any(find_missing(each))]
         evaluation["baselines"] = {k: v for k, v in evaluation["baselines"].items() if not any(find_missing(v))}

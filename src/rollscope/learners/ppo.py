@@ -49,21 +49,29 @@ class PPO:
         lr, clip, entropy = (scheduled(each, env_steps) for each in (config.lr, config.clip, config.entropy))
         rates = Rates(lr, clip, entropy, self._kl_penalty)
         before = network.weights(), network.optimizer_state()
-        with np.errstate(all="ignore"):
-            sampled = self._sampled(batch)
-            figures = self._run_epochs(batch, sampled, rates, np.random.default_rng(seed))
-        if not (math.isfinite(sum(figures.values())) and all(np.isfinite(w).all() for w in network.weights().values())):
+        try:
+            with np.errstate(all="ignore"):
+                sampled = self._sampled(batch)
+                figures = self._run_epochs(batch, sampled, rates, np.random.default_rng(seed))
+            self._require_finite(figures, env_steps)
+        except BaseException:
+            # Whatever cut it short, the trainer can then save a whole update or none.
             network.load_weights(before[0])
             network.load_optimizer_state(before[1])
-            raise DivergedError(
-                f"The update at {env_steps:,} env steps diverged to NaN or infinity. It was undone, and no checkpoint "
-                "holds it. Lower ppo.lr, or keep ppo.scale_rewards, ppo.max_grad_norm and model.normalize_obs on."
-            )
+            raise
         if config.kl_target is not None:
             excess = figures["kl"] / config.kl_target
             self._kl_penalty *= 1.5 if excess > 2 else 0.5 if excess < 0.5 else 1.0
         self.policy.observe(batch.obs[VECTOR][batch.rows])
         return figures | self._describe(sampled, rates)
+
+    def _require_finite(self, figures: Mapping[str, float], env_steps: int) -> None:
+        weights = self.policy.network.weights().values()
+        if not (math.isfinite(sum(figures.values())) and all(np.isfinite(each).all() for each in weights)):
+            raise DivergedError(
+                f"The update at {env_steps:,} env steps diverged to NaN or infinity. It was undone, and no checkpoint "
+                "holds it. Lower ppo.lr, or keep ppo.scale_rewards, ppo.max_grad_norm and model.normalize_obs on."
+            )
 
     def _sampled(self, batch: Batch) -> Minibatch:
         config, rows = self.config, batch.rows

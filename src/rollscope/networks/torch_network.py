@@ -16,6 +16,7 @@ from rollscope.errors import ConfigError, brief
 from rollscope.networks.base import Arrays, Outputs, Sequences
 from rollscope.networks.torch_modules import StandardModule
 from rollscope.references import named_arguments, resolve
+from rollscope.seeds import borrowed_globals
 from rollscope.spaces import VECTOR, Columns, Field, ObservationCodec, Spaces, nest
 
 
@@ -60,20 +61,24 @@ class TorchNetwork:
         self._observations, self._outputs = observations, distribution.input_size
         offered = {"observation_space": spaces.observation, "action_space": spaces.action}
         offered |= {"inputs": observations.size, "outputs": self._outputs}  # type: ignore[dict-item]
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(seed)
+        with borrowed_globals(seed):
             built_in = config.module is None
             module = StandardModule(observations, distribution, config) if built_in else _user_module(config, offered)
         self.module: Any = module.to(self.device).eval()
-        self._built_in, self._seed = built_in, seed
+        self._built_in = built_in
+        if any(map(nn.parameter.is_lazy, self.module.parameters())):
+            raise ConfigError("model.module has lazy layers. Give them their sizes: it may name `inputs` for that.")
+        self._read_initial_state()
+        if config.recurrent and not self.initial_state.size:
+            raise ConfigError("model.recurrent is set, but model.module has no initial_state() method. Add one.")
+        self._optimizer: torch.optim.Adam | None = None
+
+    def _read_initial_state(self) -> None:
         state: Any = getattr(self.module, "initial_state", list)()
         self._state_is_one_tensor = isinstance(state, Tensor | np.ndarray)
         parts = [_numpy(torch.as_tensor(part)) for part in ([state] if self._state_is_one_tensor else state)]
         self._state_shapes = [part.shape for part in parts]
         self.initial_state = np.concatenate([np.zeros(0), *(part.ravel() for part in parts)], dtype=np.float32)
-        if config.recurrent and not parts:
-            raise ConfigError("model.recurrent is set, but model.module has no initial_state() method. Add one.")
-        self._optimizer: torch.optim.Adam | None = None
 
     def _tensor(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(np.require(array, requirements=["C", "W"])).to(self.device)
@@ -191,6 +196,7 @@ class TorchNetwork:
 
     def load_weights(self, weights: Mapping[str, np.ndarray]) -> None:
         self.module.load_state_dict({name: torch.tensor(weights[name]) for name in self.module.state_dict()})
+        self._read_initial_state()
 
     def optimizer_state(self) -> Arrays:
         state = self._optimizer.state_dict()["state"] if self._optimizer else {}

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from rollscope.callbacks import Callback
 from rollscope.config import VideoConfig
+from rollscope.envs.timeouts import Guard
 from rollscope.episode import Episode
 from rollscope.metrics import Media, MetricPool
 from rollscope.recording.metrics import Video
@@ -24,9 +25,9 @@ class Camera(Callback):
 
     keep_history = False
 
-    def __init__(self, config: VideoConfig, *, deliver: bool) -> None:
+    def __init__(self, config: VideoConfig, guard: Guard, *, deliver: bool) -> None:
         """With `deliver`, finished videos go to the run folder. Otherwise they wait in `finished`."""
-        self._config, self._deliver = config, deliver
+        self._config, self._guard, self._deliver = config, guard, deliver
         # By env index: how many episodes are still to be filmed, and the one in progress.
         self.wanted: dict[int, int] = {}
         self._rolling: dict[int, Take] = {}
@@ -44,7 +45,9 @@ class Camera(Callback):
 
     def on_episode_step(self, episode: Episode, env: object, metrics: MetricPool) -> None:
         if take := self._rolling.get(episode.env_index):
-            take.video.capture(episode._adapter.render)
+            adapter = episode._adapter
+            guard = Guard(None) if adapter.keeps_time else self._guard
+            take.video.capture(lambda: guard.run("render()", episode.env_index, adapter.render))
             take.returns.append(episode.total_reward)
 
     on_episode_start = on_episode_step

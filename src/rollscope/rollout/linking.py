@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from rollscope.batch import LIVES_PER_ENV
+from rollscope.copying import snapshot
 from rollscope.envs.adapter import Step
-from rollscope.episode import Episode, Slot, snapshot
+from rollscope.episode import Episode, Slot
 from rollscope.errors import EnvError, brief
 from rollscope.metrics import MetricPool
 from rollscope.rollout.block import Block
@@ -51,7 +52,8 @@ class Lane:
 def _as_reward(reward: Any) -> float:
     array = np.asarray(reward, dtype=object if isinstance(reward, list | tuple) and len(reward) != 1 else None)
     if array.size != 1 or array.dtype.kind not in "biuf":
-        raise EnvError(f"reward should be one number, but is {brief(reward)}.")
+        cure = " A dict-style multi-agent env can say that it is one with `observation_spaces`, by agent."
+        raise EnvError(f"reward should be one number, but is {brief(reward)}.{cure * isinstance(reward, dict)}")
     return float(array.item())
 
 

@@ -9,8 +9,9 @@ import numpy as np
 
 from rollscope.batch import TRUNCATED, Batch, concatenate
 from rollscope.callbacks import EnvHooks, Hook
+from rollscope.copying import snapshot
 from rollscope.envs.pool import Pool
-from rollscope.episode import Episode, Slot, snapshot
+from rollscope.episode import STAND_IN, Episode, Slot
 from rollscope.errors import ConfigError, EnvError, EnvTimeoutError, RollscopeError
 from rollscope.metrics import MetricPool
 from rollscope.policies import NetworkPolicy
@@ -23,6 +24,7 @@ from rollscope.rollout.linking import Budget, Lane, Linker
 from rollscope.rollout.tapes import Recording
 from rollscope.trajectory import Estimator, Trajectory, Transitions, WorkerBatch, fill_values
 
+_MANY_LIVES = 10_000
 NO_RESTARTS_LEFT = "It is not rebuilt, as rollout.max_restarts allows no more restarts."
 
 
@@ -40,7 +42,9 @@ class Rules:
     reseed: bool = True
     whole_episodes: bool = False
     max_episode_steps: float = math.inf
+    # Each env stops opening episodes when this many have finished, or it has opened `max_attempts`.
     max_episodes: float = math.inf
+    max_attempts: float = math.inf
     keep_replays: str = "all"
 
 
@@ -120,7 +124,7 @@ class Rollout:
         for lane in ready:
             budget = lane.budget
             if lane.episode is None:
-                if (budget.left > 0 or together) and self.finished < self._rules.max_episodes:
+                if (budget.left > 0 or together) and self.may_open(lane):
                     self._open(lane)
             elif budget.left > 0 or together or whole:
                 budget.left -= 1
@@ -137,6 +141,10 @@ class Rollout:
         for lane in acting:
             lane.due = []
             pool.send(lane.index, lane.episode._actions)
+
+    def may_open(self, lane: Lane) -> bool:
+        """Say whether the rules allow an env another episode."""
+        return self.finished < self._rules.max_episodes and lane.opened < self._rules.max_attempts
 
     @staticmethod
     def _remember_actions(lanes: list[Lane]) -> None:
@@ -363,6 +371,11 @@ class Rollout:
             lane.episode.iteration = self._iteration + (not self._rules.evaluation)
             if self._by_life(lane.episode):
                 lane.episode._forget_departed()
+            elif len(lane.episode._lives) > _MANY_LIVES:
+                self._metrics.warn(
+                    f"An episode has had over {_MANY_LIVES:,} agents' lives. It reports no return, and keeps them all "
+                    "in memory, until it ends. If it never does, set rollout.max_episode_steps."
+                )
         if not self._rules.evaluation:
             self._end_sample(WorkerBatch(sample.env_steps, views))
         return sample
@@ -377,6 +390,6 @@ class Rollout:
 def _trajectory(slot: Slot) -> Trajectory:
     assert slot.policy is not None
     trajectory = Trajectory(slot.block.extract(slot), slot.block.policy, slot.block.estimator)
-    trajectory.agent, trajectory.policy, trajectory.start = slot.agent, slot.policy, slot.steps
+    trajectory.agent, trajectory.policy, trajectory.start = slot.agent, slot.policy.removeprefix(STAND_IN), slot.steps
     trajectory.infos = slot.past[3][slot.steps : slot.steps + len(trajectory) + 1] if slot.past else None
     return trajectory

@@ -1,5 +1,6 @@
 """The trainer's view of all workers: calls go to each, and the dead are rebuilt."""
 
+import contextlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
@@ -7,6 +8,7 @@ from typing import Any, Protocol
 from rollscope.callbacks import Callback
 from rollscope.config import Config
 from rollscope.envs.factory import portable
+from rollscope.envs.registry import pack_registry
 from rollscope.envs.timeouts import timeout_error
 from rollscope.errors import ConfigError, WorkerError
 from rollscope.policies import Snapshot
@@ -71,7 +73,7 @@ class WorkerGroup:
         self._config = config.replace(env=portable(config.env), callbacks=(), loggers=(), evaluation=lean)
         self._callbacks, self._owner, self._training = callbacks, owner, training
         self._backend = open_backend(config.rollout)
-        self._mirror = Mirror(callbacks) if config.rollout.workers else None
+        self._mirror = Mirror(callbacks, self._config) if config.rollout.workers else None
         self._members: list[_Member] = []
         self.next_episode = self.restarts = 0
         # Restarts that the trainer has not yet announced.
@@ -90,17 +92,23 @@ class WorkerGroup:
         """Start the workers and make their envs, unless they are running."""
         if self._members:
             return
-        filmed = frozenset(filmed_envs(self._config))
+        filmed, mirror = frozenset(filmed_envs(self._config)), self._mirror
+        callbacks = mirror.callbacks if mirror else self._callbacks
+        registry = pack_registry() if mirror or self._config.rollout.remote_envs else ()
         try:
             for index, envs in share_envs(self._config).items():
-                setup = Setup(self._config, index, envs if self._training else (), filmed_envs=filmed)
-                sent = {"callback_classes": self._mirror.classes} if self._mirror else {"callbacks": self._callbacks}
-                setup = replace(setup, first_episode=self.next_episode, **sent)
-                self._members.append(_Member(setup, self._backend.launch(setup)))
+                envs = envs if self._training else range(0)
+                setup = Setup(self._config, index, envs, callbacks, bool(mirror), registry, filmed, self.next_episode)
+                self._members.append(_Member(setup, self._launch(setup)))
         except BaseException:
             self.stop()
             raise
         self.call([("start",)] * len(self))
+
+    def _launch(self, setup: Setup) -> Any:
+        # Settings and callbacks go in one pickle, so that they share objects in the worker as they do here.
+        with self._mirror.shells() if self._mirror else contextlib.nullcontext():
+            return self._backend.launch(setup)
 
     def call(self, calls: Sequence[Call], *, harmless: bool = False) -> list[Any]:
         """Give each of the first workers one `(method, *args)`, and return their values in order.
@@ -112,7 +120,9 @@ class WorkerGroup:
         try:
             answers = self._gather(members, harmless)
         except BaseException:
-            self.stop()
+            # A simulator that has failed often fails to close too, which must not hide the first error.
+            with contextlib.suppress(Exception):
+                self.stop()
             raise
         for answer in answers.values():
             if isinstance(answer, Exception):
@@ -197,7 +207,7 @@ class WorkerGroup:
         # Skip every seed that the lost batch can have used, since one of them may be what kills the env.
         member.opened += self._config.rollout.batch_steps + 1
         member.setup = replace(setup, opened=member.opened, restarts=setup.restarts + 1)
-        member.handle, member.callback_version, member.envs = self._backend.launch(member.setup), 0, 0
+        member.handle, member.callback_version, member.envs = self._launch(member.setup), 0, 0
         self._submit({member: ("start",)})
 
     def renumber(self, next_episode: int) -> None:

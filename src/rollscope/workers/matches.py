@@ -5,15 +5,17 @@ from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
+from rollscope import seeds
 from rollscope.config import Config, EvaluationConfig
 from rollscope.envs.adapter import Adapter, Context
-from rollscope.episode import Episode
+from rollscope.episode import STAND_IN, Episode
 from rollscope.errors import ConfigError
-from rollscope.playing import Game, Outcome, Stage
-from rollscope.policies import NetworkPolicy, Policy, RandomPolicy, ScriptedPolicy, Snapshot
+from rollscope.playing import Game, Outcome, Stage, Unplayable
+from rollscope.policies import Choice, NetworkPolicy, Policy, RandomPolicy, ScriptedPolicy, Snapshot
 from rollscope.recording.camera import compare
 from rollscope.references import resolve
 from rollscope.rollout.casting import Roster, mismatch
+from rollscope.rollout.loop import Fault
 from rollscope.spaces import Spaces, signature
 
 # How two plays get the same episode: fresh envs with one seed, deep copies after the reset, or not at all.
@@ -22,7 +24,6 @@ Pairing = Literal["seed", "copy", "none"]
 Baseline = str | Callable[..., Any] | Mapping[str, Snapshot]
 TRAINED = "trained"
 _PROBE_SEEDS, _PROBE_STEPS = 2, 300
-_BASELINE_PREFIX = "baseline:"
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,24 @@ class MatchResult:
 
     trained: Outcome
     baselines: dict[str, Outcome] = field(default_factory=dict)
+
+
+class _Apart(ScriptedPolicy):
+    """A baseline function with global generators of its own, so that its draws do not shift the env's."""
+
+    _state: Any = None
+
+    def choose(self, obs: Any, mask: Any, state: Any, noise: Any, slots: Any) -> Choice:
+        theirs = seeds.global_state()
+        if self._state is None:
+            seeds.seed_globals(seeds.derive("baseline", slots[0].episode.seed or 0))
+        else:
+            seeds.set_global_state(self._state)
+        try:
+            return super().choose(obs, mask, state, noise, slots)
+        finally:
+            self._state = seeds.global_state()
+            seeds.set_global_state(theirs)
 
 
 class EvaluationCasting:
@@ -67,13 +86,13 @@ class EvaluationCasting:
         if self._baseline is None or not self._replaces(agent, name):
             return name
         self.substituted = True
-        return _BASELINE_PREFIX + name
+        return STAND_IN + name
 
     def policy(self, name: str, agent: Hashable, adapter: Adapter) -> Policy:
-        if not name.startswith(_BASELINE_PREFIX):
+        if not name.startswith(STAND_IN):
             return self._roster.policy(name, agent, adapter)
         if name not in self._built:
-            self._built[name] = self._stand_in(name.removeprefix(_BASELINE_PREFIX), agent, adapter.spaces(agent))
+            self._built[name] = self._stand_in(name.removeprefix(STAND_IN), agent, adapter.spaces(agent))
         return self._built[name]
 
     def _stand_in(self, name: str, agent: Hashable, spaces: Spaces) -> Policy:
@@ -81,7 +100,7 @@ class EvaluationCasting:
         if baseline == "random":
             return RandomPolicy(spaces, model)
         if not isinstance(baseline, Mapping):
-            return ScriptedPolicy(spaces, model, resolve(baseline))
+            return _Apart(spaces, model, resolve(baseline))
         fitting = {key: each for key, each in baseline.items() if signature(each.spaces) == signature(spaces)}
         if not fitting:
             raise ConfigError(mismatch("The baseline", next(iter(baseline.values())).spaces, agent, spaces))
@@ -90,7 +109,7 @@ class EvaluationCasting:
         return NetworkPolicy.restore(fitting.get(name) or next(iter(fitting.values())))
 
     def greedy(self, name: str) -> bool:
-        if name.startswith(_BASELINE_PREFIX):
+        if name.startswith(STAND_IN):
             return isinstance(self._baseline, Mapping) and not self._settings.sample
         return not self._settings.sample if self._roster.learns(name) else self._roster.greedy(name)
 
@@ -106,8 +125,9 @@ def find_pairing(stage: Stage, context: Context, try_seed: bool = True) -> Pairi
     def play(game: Game, **how: Any) -> Outcome:
         return stage.play(game, stage.random_casting(), **how)
 
-    if try_seed and all(play(game).same_as(play(game)) for game in games):
-        return "seed"
+    with contextlib.suppress(Unplayable):
+        if try_seed and all(play(game).same_as(play(game)) for game in games):
+            return "seed"
     # Some envs copy without complaint and then fail, or quietly go another way.
     with contextlib.suppress(Exception):
         if all(play(game, copies=1).same_as(play(game, twin=stage.twins.pop())) for game in games):
@@ -125,8 +145,14 @@ class Referee:
     baselines: Mapping[str, Baseline]
     worker_index: int
 
-    def play(self, match: Match, pairing: Pairing) -> MatchResult:
-        """Play one match, and leave its video with the trained policies' metrics."""
+    def play(self, match: Match, pairing: Pairing) -> MatchResult | list[Fault]:
+        """Play one match, and leave its video with the trained policies' metrics. A broken one gives its faults."""
+        try:
+            return self._play(match, pairing)
+        except Unplayable as broken:
+            return broken.faults
+
+    def _play(self, match: Match, pairing: Pairing) -> MatchResult:
         config, stage = self.stage.config, self.stage
         context = Context(self.worker_index, match.env_index, evaluation=True, seed=match.seed)
         game = Game(match.id, context, self.settings.max_steps, match.iteration, film=match.film)

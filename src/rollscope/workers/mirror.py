@@ -1,24 +1,27 @@
 """Callback state, from the trainer's objects to the workers' copies."""
 
+import contextlib
 import copyreg
-import dis
 import io
 import pickle
 import sys
 import types
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from rollscope import transport
 from rollscope.callbacks import ENV_SIDE, Callback, overrides
 from rollscope.errors import ConfigError, RollscopeWarning
+from rollscope.workers.attribute_use import attribute_use
 
 # One attribute of one callback: the callback's place in the list, and the name.
 Key = tuple[int, str]
 _IMMUTABLE = (type(None), bool, int, float, complex, str, bytes, frozenset, type, types.FunctionType, types.MethodType)
 _DELETED = b""
+# Starts the name of an attribute that belongs to the class.
+_OF_CLASS = "class:"
 
 
 @dataclass(frozen=True)
@@ -28,7 +31,9 @@ class Withheld:
     reason: str
 
 
-Updates = Mapping[Key, bytes | Withheld]
+# A key as the value means the same object as that attribute.
+Packed = bytes | Withheld | Key
+Updates = Mapping[Key, Packed]
 
 
 class _Pickler(transport.Pickler):
@@ -37,9 +42,11 @@ class _Pickler(transport.Pickler):
     def __init__(self, file: io.BytesIO, callbacks: Sequence[Callback]) -> None:
         super().__init__(file)
         self._places = {id(callback): place for place, callback in enumerate(callbacks)}
+        self.met: set[int] = set()
 
     def reducer_override(self, value: Any) -> Any:
         if id(value) in self._places:
+            self.met.add(self._places[id(value)])
             return _callback_at, (self._places[id(value)],)
         kind = type(value)
         is_file = isinstance(value, io.IOBase) and not isinstance(value, io.BytesIO | io.StringIO)
@@ -88,35 +95,43 @@ def _subclass(callback: Callback, members: dict[str, Any]) -> None:
     object.__setattr__(callback, "__class__", type(kind)(kind.__name__, (kind,), identity | members))
 
 
-def _only_writes(frame: types.FrameType) -> bool:
-    """Say whether the attribute that a frame is loading is only written into, as in `self.flags["on"] = True`."""
-    after = (each for each in dis.get_instructions(frame.f_code) if each.offset > frame.f_lasti)
-    first, second = next(after, None), next(after, None)
-    if first is None or second is None:
-        return False
-    keyed = first.opname.startswith("LOAD_") and first.opname != "LOAD_ATTR" and second.opname == "STORE_SUBSCR"
-    return keyed or first.opname == "STORE_ATTR" or first.argval in ("clear", "update", "append", "add", "extend")
+def _class_data(kind: type) -> dict[str, Any]:
+    """Return the data that a user's class holds for all its objects."""
+    held = {name: value for base in reversed(kind.__mro__[:-1]) for name, value in vars(base).items()}
+    is_code = (callable(value) or hasattr(type(value), "__get__") for value in held.values())
+    names = [name for name, code in zip(held, is_code, strict=True) if not code and not name.startswith(("__", "_abc"))]
+    return {_OF_CLASS + name: held[name] for name in names}
+
+
+def _referred_to(settings: Any, callbacks: Sequence[Any]) -> set[int]:
+    """Return the places of the callbacks that settings hold, as in `policy_for=league.pick`."""
+    pickler = _Pickler(io.BytesIO(), callbacks)
+    with contextlib.suppress(Exception):
+        pickler.dump(settings)
+    return pickler.met
 
 
 class Mirror:
-    """The trainer's side. It sends an attribute that was assigned, that differs, or that is mutable and was read.
+    """The trainer's side. It sends an attribute that differs, or that was assigned or written into.
 
-    The last case covers `self.flags["armed"] = True`, which may leave the trainer's own value as it was.
+    Writing counts by itself since `self.flags["armed"] = True` may leave the trainer's own value as it was.
     """
 
-    def __init__(self, callbacks: Sequence[Any]) -> None:
-        # A callback with no env-side hook has no use for a copy. Any other kind of object is mirrored as it is given.
+    def __init__(self, callbacks: Sequence[Any], settings: Any = None) -> None:
+        # A callback that no worker would use needs no copy. Any other kind of object is mirrored as it is given.
+        used = _referred_to(settings, callbacks)
         self.callbacks = [
             each
-            for each in callbacks
-            if not isinstance(each, Callback) or any(overrides(each, event) for event in ENV_SIDE)
+            for place, each in enumerate(callbacks)
+            if place in used or not isinstance(each, Callback) or any(overrides(each, event) for event in ENV_SIDE)
         ]
+        self._as_shells = False
         self.classes = [type(each) for each in self.callbacks]
         # What the workers report that their own hooks change.
         self.changed_by_workers: set[Key] = set()
         self._touched: set[Key] = set()
         self._warned: set[Key] = set()
-        self._sent: dict[Key, tuple[int, bytes | Withheld]] = {}
+        self._sent: dict[Key, tuple[int, Packed]] = {}
         self.version = 0
         for kind in self.classes:
             if isinstance(packed := _pack(kind, ()), Withheld):
@@ -126,24 +141,29 @@ class Mirror:
                 )
         for place, callback in enumerate(self.callbacks):
             self._watch(place, callback)
+            # A class brings its own data to a worker, so only later changes are sent.
+            for name, value in _class_data(self.classes[place]).items():
+                self._sent[place, name] = 0, _pack(value, self.callbacks)
 
     def _watch(self, place: int, callback: Callback) -> None:
         kind: Any = type(callback)
 
         def read(this: Callback, name: str) -> Any:
-            if (place, name) in self.changed_by_workers and not _only_writes(sys._getframe(1)):
-                self._warn(place, name)
-            value = kind.__getattribute__(this, name)
-            if not isinstance(value, _IMMUTABLE) and not name.startswith("__"):
-                self._touched.add((place, name))
-            return value
+            # Only where workers have their own value can a write that changes nothing here matter.
+            if {(place, name), (place, _OF_CLASS + name)} & self.changed_by_workers:
+                use = attribute_use(sys._getframe(1).f_code, sys._getframe(1).f_lasti)
+                if use != "write":
+                    self._warn(place, name)
+                if use != "read" and not isinstance(kind.__getattribute__(this, name), _IMMUTABLE):
+                    self._touched |= {(place, name), (place, _OF_CLASS + name)}
+            return kind.__getattribute__(this, name)
 
         def write(this: Callback, name: str, value: Any) -> None:
             self._touched.add((place, name))
             kind.__setattr__(this, name, value)
 
         def reduce(this: Callback, protocol: int) -> Any:
-            return object.__new__, (kind,), object.__getstate__(this)
+            return object.__new__, (kind,), None if self._as_shells else object.__getstate__(this)
 
         _subclass(callback, {"__getattribute__": read, "__setattr__": write, "__reduce_ex__": reduce})
 
@@ -158,19 +178,33 @@ class Mirror:
                 stacklevel=3,
             )
 
+    @contextlib.contextmanager
+    def shells(self) -> Iterator[None]:
+        """Pickle the callbacks without their attributes during a block. Those follow as updates."""
+        self._as_shells = True
+        try:
+            yield
+        finally:
+            self._as_shells = False
+
     def refresh(self) -> None:
         """Note what must be sent."""
         self.version += 1
-        current = {}
+        current: dict[Key, Packed] = {}
+        holders: dict[int, Key] = {}
         for place, callback in enumerate(self.callbacks):
-            # A mutable class attribute that is changed through self travels like the object's own.
-            used = {name for owner, name in (*self._touched, *self._sent) if owner == place}
-            shared = {name: getattr(self.classes[place], name, None) for name in used}
-            values = {name: each for name, each in shared.items() if isinstance(each, list | dict | set)}
-            for name, value in (values | _attributes(callback)).items():
+            for name, value in _attributes(callback).items():
+                first = (place, name) if isinstance(value, _IMMUTABLE) else holders.setdefault(id(value), (place, name))
+                current[place, name] = _pack(value, self.callbacks) if first == (place, name) else first
+                if (place, name) in self._touched:
+                    self._touched.add(first)
+            for name, value in _class_data(self.classes[place]).items():
                 current[place, name] = _pack(value, self.callbacks)
         for key, packed in (dict.fromkeys(self._sent, _DELETED) | current).items():
             if key in self._touched or key not in self._sent or self._sent[key][1] != packed:
+                self._sent[key] = self.version, packed
+        for key, packed in current.items():
+            if isinstance(packed, tuple) and self._sent[packed][0] == self.version:
                 self._sent[key] = self.version, packed
         self._touched.clear()
 
@@ -187,24 +221,37 @@ class Mirror:
 class Copies:
     """A worker's side."""
 
-    def __init__(self, classes: Iterable[type[Callback]]) -> None:
-        self.callbacks = [object.__new__(kind) for kind in classes]
+    def __init__(self, shells: Sequence[Callback]) -> None:
+        self.callbacks = list(shells)
         self._changed: set[Key] = set()
         self._before: dict[Key, bytes | Withheld] = {}
 
     def apply(self, updates: Updates) -> None:
         """Take the trainer's changes."""
-        for (place, name), packed in updates.items():
+        for (place, name), packed in sorted(updates.items(), key=lambda pair: isinstance(pair[1], tuple)):
             callback = self.callbacks[place]
-            if isinstance(packed, Withheld) or packed == _DELETED:
+            if isinstance(packed, tuple):
+                shared = _attributes(self.callbacks[packed[0]])
+                if packed[1] in shared:
+                    object.__setattr__(callback, name, shared[packed[1]])
+                else:
+                    self._withhold(place, name, Withheld("it cannot be pickled"))
+            elif isinstance(packed, Withheld) or packed == _DELETED:
                 vars(callback).pop(name, None)
-                if isinstance(packed, Withheld):
+                if isinstance(packed, Withheld) and not name.startswith(_OF_CLASS):
                     self._withhold(place, name, packed)
             else:
-                unpickler = _Unpickler(io.BytesIO(packed))
-                unpickler.callbacks = self.callbacks
-                object.__setattr__(callback, name, unpickler.load())
+                self._assign(callback, name, packed)
         self._before = self._look()
+
+    def _assign(self, callback: Callback, name: str, packed: bytes) -> None:
+        unpickler = _Unpickler(io.BytesIO(packed))
+        unpickler.callbacks = self.callbacks
+        if not name.startswith(_OF_CLASS):
+            object.__setattr__(callback, name, unpickler.load())
+            return
+        name, kind = name.removeprefix(_OF_CLASS), type(callback)
+        setattr(next((base for base in kind.__mro__ if name in vars(base)), kind), name, unpickler.load())
 
     def _withhold(self, place: int, name: str, withheld: Withheld) -> None:
         if not isinstance(getattr(type(self.callbacks[place]), name, None), _Absent):
@@ -214,7 +261,7 @@ class Copies:
         return {
             (place, name): _pack(value, self.callbacks)
             for place, callback in enumerate(self.callbacks)
-            for name, value in _attributes(callback).items()
+            for name, value in (_attributes(callback) | _class_data(type(callback))).items()
             if (place, name) not in self._changed
         }
 

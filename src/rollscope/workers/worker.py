@@ -21,7 +21,7 @@ from rollscope.policies import Snapshot
 from rollscope.recording.camera import Camera
 from rollscope.recording.metrics import Metrics
 from rollscope.rollout.casting import Roster
-from rollscope.rollout.loop import Rollout, Rules, Sample
+from rollscope.rollout.loop import Fault, Rollout, Rules, Sample
 from rollscope.spaces import Spaces
 from rollscope.trajectory import Estimator
 from rollscope.workers.matches import Baseline, Match, MatchResult, Pairing, Referee, find_pairing
@@ -30,13 +30,16 @@ from rollscope.workers.mirror import Copies, Key, Updates
 
 @dataclass(frozen=True)
 class Setup:
-    """What a worker is built from. It gets the user's own callbacks in the trainer's process, and classes elsewhere."""
+    """What a worker is built from. In the trainer's process it gets the user's own callbacks."""
 
     config: Config
     worker_index: int
     env_indices: Sequence[int]
     callbacks: Sequence[Callback] = ()
-    callback_classes: Sequence[type[Callback]] | None = None
+    # Whether the callbacks are copies, whose attributes follow as updates.
+    mirrored: bool = False
+    # Gymnasium's registry in the trainer's process, for envs that other processes make.
+    registry: Sequence[bytes] = ()
     # The envs that may be asked for a video.
     filmed_envs: frozenset[int] = frozenset()
     # Episodes are numbered from `first_episode`, and each env starts as if it had opened `opened` of them.
@@ -80,13 +83,13 @@ class Worker:
 
     def __init__(self, setup: Setup, board: str | None = None) -> None:
         self.setup, config = setup, setup.config
-        self._copies = None if setup.callback_classes is None else Copies(setup.callback_classes)
-        self.callbacks = self._copies.callbacks if self._copies else list(setup.callbacks)
+        self._copies = Copies(setup.callbacks) if setup.mirrored else None
+        self.callbacks = list(setup.callbacks)
         self._all_callbacks = [*built_ins.before_users(config), *self.callbacks, *built_ins.after_users(config)]
         self.roster = Roster(config, "cpu" if self._copies else config.device)
         self.metrics = Metrics(config.video)
         self._guard = Guard(config.rollout.timeout_s, board)
-        self._camera = Camera(config.video, deliver=True)
+        self._camera = Camera(config.video, self._guard, deliver=True)
         self.pool: Pool | None = None
         self._rollout: Rollout | None = None
         self._sent: set[str] = set()
@@ -129,7 +132,7 @@ class Worker:
             )
             for index in setup.env_indices
         ]
-        factory = EnvFactory(config.env, config.env_config, config.agent_groups)
+        factory = EnvFactory(config.env, config.env_config, config.agent_groups, setup.registry)
         pool = self.pool = open_pool(factory, self._guard, orders, remote=config.rollout.remote_envs)
         if pool.pacing == "lockstep":
             self._stride = len(pool.orders) * max(config.rollout.workers, 1)
@@ -180,7 +183,8 @@ class Worker:
 
     def _stage(self, settings: EvaluationConfig) -> Stage:
         config = self.setup.config
-        factory = EnvFactory(config.env, config.env_config | settings.env_config, config.agent_groups)
+        arguments = config.evaluation_env_config(settings)
+        factory = EnvFactory(config.env, arguments, config.agent_groups, self.setup.registry)
         return Stage(config, factory, self._guard, self._all_callbacks, self._restarts_left)
 
     def probe(self, settings: EvaluationConfig, env_index: int, try_seed: bool = True) -> Pairing:
@@ -190,7 +194,7 @@ class Worker:
 
     def play(
         self, matches: Sequence[Match], settings: EvaluationConfig, baselines: Mapping[str, Baseline], pairing: Pairing
-    ) -> list[MatchResult]:
+    ) -> list[MatchResult | list[Fault]]:
         """Play evaluation matches."""
         referee = Referee(self._stage(settings), self.roster, settings, baselines, self.setup.worker_index)
         return list(map(functools.partial(referee.play, pairing=pairing), matches))

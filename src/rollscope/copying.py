@@ -1,0 +1,32 @@
+"""Copies of what an env returns, which it may rewrite."""
+
+import copy
+from collections import deque
+from typing import Any
+
+import numpy as np
+
+from rollscope.metrics import SCALARS
+
+_IMMUTABLE = SCALARS | {str, type(None)}
+
+
+def snapshot(value: Any) -> Any:
+    """Copy arrays and containers, however nested. Other objects, such as a simulator's own, are not copied."""
+    kind = type(value)
+    if kind in _IMMUTABLE:
+        return value
+    if kind is dict:
+        return {key: each if type(each) in _IMMUTABLE else snapshot(each) for key, each in value.items()}
+    if isinstance(value, np.ndarray):
+        return value.copy()
+    if kind is list or kind is tuple:
+        return kind([snapshot(each) for each in value])
+    if isinstance(value, tuple) and hasattr(value, "_make"):
+        return value._make(map(snapshot, value))
+    if isinstance(value, dict):
+        copied = copy.copy(value)
+        for key, each in value.items():
+            copied[key] = snapshot(each)
+        return copied
+    return copy.copy(value) if isinstance(value, set | deque | bytearray) else value
