@@ -1,10 +1,13 @@
 """Progress for people: a live view in a terminal or notebook, and plain lines anywhere else."""
 
 import contextlib
+import importlib
 import os
+import shutil
 import sys
+import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from rollscope.config import StopConfig
@@ -16,9 +19,32 @@ _BARS = "▁▂▃▄▅▆▇█"
 _TREND_POINTS = 24
 
 
-def _is_live() -> bool:
-    in_notebook = type(sys.stdout).__module__.startswith("ipykernel")
-    return in_notebook or (sys.stdout is not None and sys.stdout.isatty() and os.environ.get("TERM") != "dumb")
+class _NotebookView:
+    """One output cell that is drawn again as results come. rich's own live view needs widgets that many lack."""
+
+    def __init__(self, get_renderable: Callable[[], Any], refresh_per_second: float) -> None:
+        self._view, self._interval, self._drawn = get_renderable, 1 / refresh_per_second, 0.0
+
+    def __enter__(self) -> "_NotebookView":
+        self._cell = importlib.import_module("IPython.display").display(self._view(), display_id=True)
+        return self
+
+    def redraw(self) -> None:
+        if time.monotonic() - self._drawn > self._interval:
+            self._cell.update(self._view())
+            self._drawn = time.monotonic()
+
+    def __exit__(self, *_: object) -> None:
+        self._cell.update(self._view())
+
+
+def _live_view() -> Any:
+    """Return the class of view that the output allows, if any."""
+    if type(sys.stdout).__module__.startswith("ipykernel"):
+        return _NotebookView
+    if sys.stdout is not None and sys.stdout.isatty() and os.environ.get("TERM") != "dumb":
+        return importlib.import_module("rich.live").Live
+    return None
 
 
 def _trend(values: deque[float]) -> str:
@@ -49,13 +75,12 @@ class Progress:
     @contextlib.contextmanager
     def live(self) -> Iterator[None]:
         """Keep one view up to date for the length of a block, where the output allows it."""
-        if not (self._enabled and _is_live()):
+        kind = _live_view() if self._enabled else None
+        if kind is None:
             yield
             return
-        from rich.live import Live
-
         try:
-            with Live(get_renderable=self._view, refresh_per_second=4) as self._live:
+            with kind(get_renderable=self._view, refresh_per_second=4) as self._live:
                 yield
         finally:
             self._live = None
@@ -78,6 +103,8 @@ class Progress:
                 rows[label + name] = result["iteration"], figures, means
         self._recent.append((result["time/total_s"], result["env_steps"], result["iteration"]))
         self._rows, self._result, self._comparison = rows, result, comparison or self._comparison
+        if isinstance(self._live, _NotebookView):
+            self._live.redraw()
 
     def _outlook(self, result: Result) -> tuple[float | None, float | None, float]:
         """Return the share that is done, the seconds left, and env steps a second."""
@@ -92,7 +119,6 @@ class Progress:
         return (max(a for a, _ in ahead), min(b for _, b in ahead), speed) if ahead else (None, None, speed)
 
     def _view(self) -> Any:
-        from rich.console import Group
         from rich.progress_bar import ProgressBar
         from rich.table import Table
         from rich.text import Text
@@ -107,8 +133,10 @@ class Progress:
             head.add_row(ProgressBar(None, width=20), Text(status))
         else:
             head.add_row(ProgressBar(1.0, share, 20), Text(f"{share:.0%}  {status}  {text.duration(left)} left"))
-        parts = [head, self._table(result)]
-        return Group(*parts, Text(f"\n{self._comparison}")) if self._comparison else Group(*parts)
+        view = Table.grid()
+        for part in (head, self._table(result), *([Text(f"\n{self._comparison}")] if self._comparison else [])):
+            view.add_row(part)
+        return view
 
     def _table(self, result: Result) -> Any:
         from rich.table import Table
@@ -119,7 +147,7 @@ class Progress:
         for column in ("mean", "min", "max", "count"):
             table.add_column(column, justify="right", min_width=6, no_wrap=True)
         table.add_column("trend", no_wrap=True, style="cyan")
-        room = max(self._live.console.height - 5 - self._comparison.count("\n") - 2, 4) if self._live else 20
+        room = max(shutil.get_terminal_size((80, 40)).lines - 7 - self._comparison.count("\n"), 4)
         for name, (iteration, figures, means) in list(self._rows.items())[:room]:
             stale = iteration != result["iteration"]
             label = Text(printable(name) + (f" (at {iteration})" if stale else ""))
