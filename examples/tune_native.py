@@ -29,6 +29,5 @@ if __name__ == "__main__":
     }
     results = tune.Tuner(trial, param_space=search, run_config=tune.RunConfig(storage_path=str(runs), verbose=0)).fit()
     best = results.get_best_result("train/return/recent", "max")
-    print(
-        f"The best learning rate is {best.config['ppo']['lr']}, for a return of {best.metrics['train/return/recent']:.0f}."
-    )
+    rate, score = best.config["ppo"]["lr"], best.metrics["train/return/recent"]
+    print(f"The best learning rate is {rate}, for a return of {score:.0f}.")

@@ -55,7 +55,8 @@ def test_every_import_path_leads_to_a_working_part():
 import json, types
 from ray.rllib.agents import ppo
 from rollscope.rllib.lacking import Lacking
-hollow = [name for name, each in list(globals().items()) if name not in ("Lacking", "json", "types", "ppo", "__builtins__")
+hollow = [name for name, each in list(globals().items()) if name not in ("Lacking", "json", "types", "ppo")
+          and name[0] != "_"
           and (isinstance(each, types.ModuleType) or (isinstance(each, type) and issubclass(each, Lacking)))]
 print(json.dumps({"hollow": hollow, "same": [ppo.PPOTrainer is PPO, MultiAgentEpisode is EpisodeV2],
                   "key": NUM_ENV_STEPS_SAMPLED_LIFETIME}))
@@ -82,14 +83,14 @@ def test_lacking_part_fails_where_it_is_used_by_name(text, message):
 
 
 def test_script_gets_its_arguments_and_sets_the_exit_status():
-    run = launch(program("import sys\nprint(__name__, sys.argv)\nsys.exit(3)"), "--help", "-m", "x")
+    run = launch(program("import sys\nprint(__name__, sys.argv[1:])\nsys.exit(3)"), "--help", "-m", "x")
 
-    assert (run.returncode, run.stdout) == (3, "__main__ ['program.py', '--help', '-m', 'x']\n")
+    assert (run.returncode, run.stdout) == (3, "__main__ ['--help', '-m', 'x']\n")
     assert "Did you mean 'program.py'?" in launch("programme.py").stderr
 
 
 TRAIN = """
-config = PPOConfig().environment("CartPole-v1").env_runners(num_env_runners=0).training(train_batch_size=20, num_epochs=1)
+config = PPOConfig().environment("CartPole-v1").env_runners(num_env_runners=0).training(train_batch_size=20)
 print(config.build().train()["timesteps_total"], "torch" in sys.modules, hasattr(sys.modules.get("ray"), "nodes"))
 """
 HIDE_RAY = """

@@ -187,3 +187,11 @@ def test_arrays_become_files_and_show_in_tensorboard():
     tags = EventAccumulator(str(folder)).Reload().Tags()
     assert set(tags["images"]) == {f"ray/tune/env_runners/{name}" for name in ("clip", "still", "sheet", "sheet/2")}
     assert "ray/tune/env_runners/episode_return_mean" in tags["scalars"]
+
+
+def test_steps_and_returns_by_agent_and_module():
+    section = result_of(small(Pair, batch=3, new=True), 2)["env_runners"]
+
+    assert section["num_agent_steps_sampled"] == {"a": 3, "b": 2}
+    assert section["num_agent_steps_sampled_lifetime"] == {"a": 6, "b": 4}
+    assert (section["agent_steps"], section["module_episode_returns_mean"]) == ({"a": 4, "b": 2}, {"default_policy": 8})

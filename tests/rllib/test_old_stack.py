@@ -280,3 +280,25 @@ def test_media_is_reported_once():
     _, results = train(small(Steps, Noter, batch=2, length=4), 3)
 
     assert [result["episode_media"] for result in results] == [{}, {"note": [4]}, {}]
+
+
+def test_rows_of_an_agent_that_joins_late_carry_the_envs_step():
+    class Late(Pair):
+        def reset(self, **_):
+            return {"a": super().reset()[0]["a"]}, {}
+
+        def step(self, actions):
+            obs, *rest = super().step(actions)
+            return (obs | {"b": obs["a"]} if self.t == 1 else obs, *rest)
+
+    def look(agent_id, postprocessed_batch, **_):
+        return agent_id, postprocessed_batch["t"].tolist()
+
+    assert seen("on_postprocess_trajectory", look, small(Late, batch=4)) == [("a", [0, 1, 2, 3]), ("b", [1])]
+
+
+def test_no_done_at_end_bootstraps_and_workers_know_the_timestep():
+    def look(worker, samples, **_):
+        return samples["terminateds"].any(), samples["truncateds"].sum(), worker.get_policy().global_timestep
+
+    assert seen("on_sample_end", look, small(new=False).rollouts(no_done_at_end=True), 2) == [(0, 2, 0), (0, 2, 6)]

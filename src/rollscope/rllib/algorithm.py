@@ -41,29 +41,33 @@ def as_config(config: Any, default: AlgorithmConfig) -> AlgorithmConfig:
 class Algorithm:
     """PPO on rollscope's engine. It needs no Ray; `rollscope.rllib.as_trainable` hands it to Tune."""
 
-    def __init__(
-        self,
-        config: Any = None,
-        env: Any = None,
-        logger_creator: Any = None,
-        *,
-        _trial: Any = None,
-        _stack: Stack | None = None,
-        _no_env: str = "",
-    ) -> None:
+    # Tune's trainable, if this runs as a trial.
+    _trial: Any = None
+    # From a checkpoint: its API stack, and why it cannot sample if code is missing.
+    _stack: Stack | None = None
+    _no_env = ""
+
+    def __init__(self, config: Any = None, env: Any = None, logger_creator: Any = None) -> None:
         for name in ("training_step", "get_default_policy_class", "get_policy_class", "execution_plan"):
             if getattr(type(self), name, None) is not getattr(Algorithm, name, None):
                 refuse(f"overriding {name} (in {type(self).__name__})", "Use callbacks, which can edit every batch.")
         self.config = as_config(config, self.get_default_config())
         self.config.env = self.config.env if env is None else env
-        self._trial, self._how = _trial, (_stack, _no_env)
         creator = logger_creator or self.config.logger_creator
-        self._logger = creator(self.config.to_dict()) if creator and not _trial else None
-        self._logdir = Path(_trial.logdir if _trial else self._own_logdir()).expanduser().resolve()
-        self._iteration, self._time_total = 0, 0.0
+        self._logger = creator(self.config.to_dict()) if creator and not self._trial else None
+        self._logdir = Path(self._trial.logdir if self._trial else self._own_logdir()).expanduser().resolve()
+        self._iteration, self._time_total = self._restored_at = 0, 0.0
         self._last_result: dict[str, Any] = {}
         self.evaluation_metrics: dict[str, Any] = {}
         self.setup(self.config)
+
+    @classmethod
+    def _build(cls, config: Any, **attributes: Any) -> Self:
+        """Construct with some private attributes in place, whatever the signature of a subclass's `__init__`."""
+        algorithm = cls.__new__(cls)
+        vars(algorithm).update(attributes)
+        cls.__init__(algorithm, config)
+        return algorithm
 
     def _own_logdir(self) -> str:
         if given := getattr(self._logger, "logdir", None) or (self.config.logger_config or {}).get("logdir"):
@@ -76,7 +80,8 @@ class Algorithm:
     def setup(self, config: AlgorithmConfig) -> None:
         """Make the envs, the policies and the workers."""
         self.config.freeze()
-        session = self._session = Session(self, self.config, self._logdir, *self._how)
+        self._settings = self.config.to_dict()
+        session = self._session = Session(self, self.config, self._logdir, self._stack, self._no_env)
         self.metrics = session.metrics
         self._log = Log(self._logdir, session.trainer._journal, figures=self._trial is None)
         try:
@@ -100,6 +105,7 @@ class Algorithm:
 
     iteration = training_iteration = property(lambda self: self._iteration, doc="How many iterations have finished.")
     logdir = property(lambda self: str(self._logdir), doc="The folder of the logs, images and videos.")
+    _timesteps_total = property(lambda self: self._session.trainer.env_steps)
     trial_id = property(lambda self: self._trial.trial_id if self._trial else "default")
     trial_name = property(lambda self: self._trial.trial_name if self._trial else "default")
 
@@ -137,7 +143,9 @@ class Algorithm:
         self._time_total += (seconds := time.time() - started)
         result |= {"training_iteration": self._iteration, "time_this_iter_s": seconds, "time_total_s": self._time_total}
         result |= {"trial_id": self.trial_id, "date": time.strftime("%Y-%m-%d_%H-%M-%S"), "timestamp": int(time.time())}
-        result |= {"pid": os.getpid(), "hostname": platform.node(), "config": self.config.to_dict()}
+        result |= {"pid": os.getpid(), "hostname": platform.node(), "config": self._settings}
+        result["iterations_since_restore"] = self._iteration - self._restored_at[0]
+        result["time_since_restore"] = self._time_total - self._restored_at[1]
         result.setdefault("done", False)
         self.log_result(result)
         self._last_result = result
@@ -258,7 +266,7 @@ class Algorithm:
         with saving.opened(checkpoint_dir) as found:
             self._session.trainer.load(found.folder)
         state = found.state
-        self._iteration, self._time_total = state["iteration"], state["time_total_s"]
+        self._iteration, self._time_total = self._restored_at = state["iteration"], state["time_total_s"]
         self.metrics.set_state(state["metrics"])
         self._session.fire("on_checkpoint_loaded")
 
@@ -288,7 +296,7 @@ class Algorithm:
         with saving.opened(checkpoint if path is None else path) as found:
             config, no_env = saving.recall_config(found, {k: v for k, v in changes.items() if v is not None})
             kind: Any = PPO if cls is Algorithm else cls
-            algorithm = kind(config, _stack=Stack(**found.described["stack"]), _no_env=no_env)
+            algorithm = kind._build(config, _stack=Stack(**found.described["stack"]), _no_env=no_env)
             try:
                 algorithm.load_checkpoint(str(found.folder))
             except BaseException:

@@ -47,6 +47,8 @@ class Bridge(Callback):
     _team: "Callable[[], Team] | None" = None
     _callbacks: Sequence[Any] | None = None
     updates: Updates = {}  # noqa: RUF012
+    # The env steps that have been trained on.
+    timestep = 0
     # Outside training, the samples are kept for the caller, and the metrics stay with the runner.
     kept: Any = None
     _keeps = False
@@ -76,8 +78,7 @@ class Bridge(Callback):
 
     def _listen(self, plan: Plan, hooks: Hooks, keep: bool) -> None:
         self.keep_history = keep or hooks.any(*_EPISODE_HOOKS, *_BATCH_HOOKS)
-        has_chunks = plan.stack.new or not plan.stack.pinned
-        if not (hooks.any("on_episode_step") or (self.keep_history and has_chunks)):
+        if not self.keep_history:
             vars(self)["on_episode_step"] = None
         if plan.stack.new or not (keep or hooks.any(*_BATCH_HOOKS)):
             vars(self)["on_trajectory"] = None
@@ -101,7 +102,7 @@ class Bridge(Callback):
             self._receiver = Receiver(callbacks) if self._callbacks is None else None
             worker.roster = Casting(worker.roster, self.runner, self._team() if self._team else None)
             self.runner._cores = worker.roster.policies
-        self.runner._sampling = False
+        self.runner._sampling, self.runner.global_vars["timestep"] = False, self.timestep
         if self._receiver:
             self._receiver.apply(self.updates)
 
@@ -136,6 +137,8 @@ class Bridge(Callback):
         view._on_step = runner._hooks.prepare("on_episode_step", view._values)
         if isinstance(view, chunks.MultiAgentEpisode):
             view._on_step.insert(0, view._note_step)
+        if multi and self.on_trajectory is not None:
+            view._on_step.insert(0, view._note_times)
         runner._hooks.fire("on_episode_created", view._values)
 
     def on_episode_start(self, episode: Episode) -> None:
@@ -143,6 +146,8 @@ class Bridge(Callback):
         view._started = True
         if self.keep_history and isinstance(view, chunks.MultiAgentEpisode):
             view._note_step()
+        if episode._adapter.multi_agent and self.on_trajectory is not None:
+            view._note_times()
         self.runner._hooks.fire("on_episode_start", view._values)
 
     def on_episode_step(self, episode: Episode, env: Any, metrics: MetricPool) -> None:
@@ -157,9 +162,12 @@ class Bridge(Callback):
         constants = {"eps_id": episode.data[VIEW]._number, "unroll_id": self._unrolls}
         constants |= {"agent_index": episode.agents.index(trajectory.agent), "env_id": self.runner._index_of(episode)}
         labels = SampleBatch({name: np.full(count, value) for name, value in constants.items()})
-        labels.update(infos=infos, t=np.arange(trajectory.start, trajectory.start + count))
+        life, stop = int(trajectory._batch.life[0]), trajectory.start + count
+        labels.update(
+            infos=infos, t=np.array(episode.data[VIEW]._times.get(life, range(stop))[trajectory.start : stop])
+        )
         if self._keeps or self.runner._hooks.any("on_sample_end", "on_learn_on_batch"):
-            self._labels.setdefault(trajectory.policy, []).append((int(trajectory._batch.life[0]), labels))
+            self._labels.setdefault(trajectory.policy, []).append((life, labels))
         return labels
 
     def on_trajectory(self, episode: Episode, trajectory: Trajectory) -> None:
@@ -195,6 +203,7 @@ class Bridge(Callback):
         total = episode.total_reward if unclipped is None else sum(unclipped.values())
         summary = RolloutMetrics(episode.length, total, agent_rewards(episode), time.perf_counter() - view._began)
         if episode._adapter.multi_agent:
+            view._count_actions(runner._harvest.agent_steps)
             summary.agent_steps = {agent: slot.steps + len(slot.earned) for agent, slot in episode._slots.items()}
         if isinstance(view, EpisodeV2):
             runner._harvest.left_out |= summary.take_from(view)
@@ -214,7 +223,8 @@ class Bridge(Callback):
         if self._keeps or runner._hooks.any("on_sample_end"):
             self._show_samples(batch, labels, episodes)
         runner._sampling = False
-        runner.global_vars["timestep"] += batch.env_steps
+        for view in self._running.values() if runner._adapters()[0].multi_agent else ():
+            view._count_actions(runner._harvest.agent_steps)
         runner._harvest.env_steps += batch.env_steps
         runner._harvest.module_steps.update({name: len(batch[name]) for name in batch})
         if self.kept is None:

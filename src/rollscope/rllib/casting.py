@@ -14,11 +14,12 @@ from rollscope.errors import ConfigError, EnvError, brief, listing, suggest
 from rollscope.policies import Choice, Policy, Snapshot
 from rollscope.references import parameters
 from rollscope.rllib.episodes import VIEW
+from rollscope.rllib.lacking import warn
 from rollscope.rllib.policy import flat_actions
 from rollscope.rllib.preprocessing import Preprocessor, to_numpy, unbatch
 from rollscope.rllib.settings import DEFAULT_POLICY_ID
 from rollscope.rollout.casting import Roster
-from rollscope.spaces import Columns, Spaces, as_gymnasium
+from rollscope.spaces import Columns, ObservationCodec, Spaces, as_gymnasium
 
 if TYPE_CHECKING:
     from rollscope.rllib.plan import Role
@@ -68,7 +69,9 @@ class FixedPlayer(Policy):
         for index, parts in enumerate(zip(*memories, strict=True)):
             batch[f"state_in_{index}"] = np.array([to_numpy(part) for part in parts])
         episodes = [slot.episode.data[VIEW] for slot in slots]
-        answer = self.user.compute_actions_from_input_dict(batch, episodes=episodes, explore=self._explore, timestep=0)
+        answer = self.user.compute_actions_from_input_dict(
+            batch, episodes=episodes, explore=self._explore, timestep=episodes[0]._runner.global_vars["timestep"]
+        )
         if not isinstance(answer, tuple | list) or len(answer) != 3 or len(unbatch(answer[0])) != len(slots):
             raise ConfigError(
                 f"{type(self.user).__name__}.compute_actions should return (actions, state, extra) with one action "
@@ -132,6 +135,10 @@ class Casting(Roster):
     def _build(self, name: str, spaces: Spaces) -> Policy:
         if name in self.policies:
             return self.policies[name]
+        fields = ObservationCodec(spaces.observation).fields
+        flattened = any(len(field.space.shape) == 3 and not field.image for field in fields)
+        if flattened and not self._roles[name].fixed and self._config.model_for(name).module is None:
+            warn(f"The policy {name!r} flattens an observation of three axes. Set conv_filters to convolve it.")
         if self._roles[name].fixed:
             self.policies[name] = FixedPlayer(spaces, self._config.model_for(name), self._roles[name])
         elif self._team:

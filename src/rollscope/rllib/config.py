@@ -56,7 +56,7 @@ class SettingsDict(dict[str, Any]):
         for name in self:
             if RENAMED.get(name, name) == RENAMED.get(key, key):
                 return self[name]
-        raise KeyError(key)
+        return copied(ALL_DEFAULTS[RENAMED.get(key, key)])
 
     def copy(self) -> "SettingsDict":
         return SettingsDict(copied(self))
@@ -160,7 +160,9 @@ class AlgorithmConfig:
 
     def to_dict(self) -> SettingsDict:
         """Return a copy as a dict, which Tune can search and `from_dict` can read."""
-        settings = SettingsDict({_DICT_KEYS.get(name, name): copied(value) for name, value in self._settings()})
+        # Tune prints and logs every key, so those that mean nothing here appear only if the program set them.
+        shown = ((name, value) for name, value in self._settings() if name in DEFAULTS or not _is_default(name, value))
+        settings = SettingsDict({_DICT_KEYS.get(name, name): copied(value) for name, value in shown})
         remembered.remember(settings)
         return settings
 
@@ -182,7 +184,8 @@ class AlgorithmConfig:
 
     def build_algo(self, env: Any = None, logger_creator: Any = None, use_copy: bool = True) -> "Algorithm":
         """Return an algorithm with a copy of these settings."""
-        return self.algo_class(config=self, env=env, logger_creator=logger_creator)
+        given = {"env": env, "logger_creator": logger_creator}
+        return self.algo_class(self.copy(copy_frozen=False).update_from_dict({k: v for k, v in given.items() if v}))
 
     build = build_algo
 
@@ -280,5 +283,5 @@ def default_dict() -> SettingsDict:
     """Return `DEFAULT_CONFIG`: the defaults as the dict era knew them."""
     settings = PPOConfig().to_dict()
     settings["_style"] = "dict"
-    settings["multiagent"] = {name: settings.pop(name) for name in _MULTI_AGENT}
+    settings["multiagent"] = {name: settings.pop(name, None) for name in _MULTI_AGENT}
     return settings

@@ -3,17 +3,18 @@
 import functools
 import importlib
 import sys
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import gymnasium
 
+from rollscope.batch import TRUNCATED
 from rollscope.envs import headless
 from rollscope.envs.adapter import ANY_AGENT, Adapter, AdapterWrapper, Context, Step, unwrapped
 from rollscope.envs.factory import EnvFactory
-from rollscope.envs.stepping import DictAgents
+from rollscope.envs.stepping import DictAgents, SingleAgent, _takes_seed
 from rollscope.errors import ConfigError, brief, suggest
 from rollscope.references import parameters
 from rollscope.rllib import registry
@@ -21,6 +22,7 @@ from rollscope.rllib.config import copied
 from rollscope.rllib.envs import EnvContext, MultiAgentEnv
 from rollscope.rllib.lacking import warn
 from rollscope.rllib.monitor import Recorder, capped_cubic_video_schedule
+from rollscope.rllib.old_gym import Wrapper
 from rollscope.rllib.unity.adapter import UnityAgents
 from rollscope.spaces import Spaces
 
@@ -91,6 +93,7 @@ class EnvMaker:
     envs_per_worker: int = 1
     remote: bool = False
     clip_rewards: bool | float | None = None
+    no_done_at_end: bool = False
     render: bool = False
     videos: Path | None = None
     evaluation: bool = False
@@ -125,9 +128,27 @@ class _Made:
         by_agent = isinstance(unwrapped(env), MultiAgentEnv) and not hasattr(type(env), "__rollscope_adapter__")
         kind = UnityAgents if hasattr(unwrapped(env), "unity_env") else DictAgents
         adapter = kind(env) if by_agent else EnvFactory(None).adapt(env)
+        if isinstance(adapter, SingleAgent | DictAgents):
+            adapter._takes_seed &= all(_takes_seed(layer.reset) for layer in _old_layers(env))
+        if maker.no_done_at_end:
+            adapter = _NeverTerminates(adapter)
         if maker.clip_rewards:
             adapter = _ClippedRewards(adapter, maker.clip_rewards)
         return _Shown(adapter, maker, self._context) if maker.videos or maker.render else adapter
+
+
+def _old_layers(env: Any) -> Iterator[Any]:
+    """Yield what is inside each of the old gym's wrappers, any of which may have a `reset` that takes no seed."""
+    while isinstance(env, Wrapper):
+        yield (env := env.env)
+
+
+class _NeverTerminates(AdapterWrapper):
+    """`no_done_at_end`: every ending is a truncation, so the value after it still counts."""
+
+    def step(self, actions: Mapping[Hashable, Any]) -> Step:
+        events, over, extra = self.inner.step(actions)
+        return [(*event[:4], event[4] and TRUNCATED) for event in events], over and TRUNCATED, extra
 
 
 class _ClippedRewards(AdapterWrapper):

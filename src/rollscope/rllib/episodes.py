@@ -29,6 +29,23 @@ class EpisodeView:
         # The hooks' arguments, and the calls to make after each step.
         self._values: dict[str, Any] = {}
         self._on_step: list[Callable[[], Any]] = []
+        # By life, in a multi-agent env: the env step of each observation.
+        self._times: dict[int, list[int]] = {}
+        # By life: how many of its actions have been counted for the results.
+        self._counted: dict[int, int] = {}
+
+    def _note_times(self) -> None:
+        core = self._core
+        for agent, obs, *_ in core._events:
+            if obs is not None and agent in core._slots:
+                self._times.setdefault(core._slots[agent].life, []).append(core.length)
+
+    def _count_actions(self, counts: dict[str, int]) -> None:
+        """Add each agent's actions since the last call."""
+        for slot in self._core._lives:
+            taken = slot.steps + len(slot.earned) + slot.acted
+            counts[str(slot.agent)] += taken - self._counted.get(slot.life, 0)
+            self._counted[slot.life] = taken
 
     def __getstate__(self) -> dict[str, Any]:
         """Leave out the env and the worker, so that an episode can be copied, or sent to the algorithm."""

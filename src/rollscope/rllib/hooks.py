@@ -75,7 +75,7 @@ def choose_stack(config: Any, callbacks: Sequence[Any]) -> Stack:
     if required & (_OLD_NAMES | _NEW_NAMES):
         return Stack(new=not required & _OLD_NAMES, pinned=False)
     # `rl_module(_enable_rl_module_api=False)` is how one era asked for the old stack.
-    asks_for_modules = "rl_module" in style and config._enable_rl_module_api is not False
+    asks_for_modules = "rl_module" in style if config._enable_rl_module_api is None else config._enable_rl_module_api
     if asks_for_modules or config.train_batch_size_per_learner is not None:
         return Stack(new=True, pinned=False)
     old_style = "dict" in style or "rollouts" in style or config._enable_rl_module_api is False

@@ -21,11 +21,17 @@ class TableModule(ModuleType):
     """A module whose names are loaded when first used. A name may also be one of its sub-modules."""
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("__"):
+        table = FINDER.tables.get(self.__name__, {})
+        if name == "__all__" and table:
+            return [*(table.keys() - {"*"}), *(getattr(load(table["*"]), name, ()) if "*" in table else ())]
+        if name.startswith("__") and name not in table:
             raise AttributeError(name)
         value = self._look_up(name)
         setattr(self, name, value)
         return value
+
+    def __reduce__(self) -> Any:
+        return importlib.import_module, (self.__name__,)
 
     def _look_up(self, name: str) -> Any:
         table = FINDER.tables[self.__name__]

@@ -17,7 +17,7 @@ _GYM_CORE = _from(".old_gym", "Env Wrapper ObservationWrapper RewardWrapper Acti
 _GYM_REGISTRY = _from(".old_gym", "make register spec registry EnvSpec")
 _MONITOR = _from(".monitor", "Monitor capped_cubic_video_schedule")
 _GYM = {
-    "gym": {**_GYM_CORE, **_GYM_REGISTRY, "Space": "gymnasium:Space"},
+    "gym": {**_GYM_CORE, **_GYM_REGISTRY, "Space": "gymnasium:Space", "__version__": ".old_gym:VERSION"},
     "gym.core": {**_GYM_CORE, "*": "gymnasium.core"},
     "gym.envs": _GYM_REGISTRY,
     "gym.envs.registration": _GYM_REGISTRY,

@@ -48,7 +48,7 @@ class Stat:
                 figure = value if math.isnan(figure) else figure + self.coefficient * (value - figure)
             return figure
         if self.reduce == "percentiles":
-            return {p: float(np.percentile(numbers, p)) if numbers else math.nan for p in self.percentiles}
+            return {p: float(np.percentile(numbers, p)) if numbers else None for p in self.percentiles}
         if not numbers:
             return math.nan
         if self.reduce in ("min", "max"):

@@ -45,7 +45,7 @@ class Recorder:
         except Exception as error:
             self._writer.discard()
             self._writer, self._failed = None, True
-            warn(f"No video was made: {str(error).rstrip('.') or type(error).__name__}. The run goes on.")
+            warn(f"No video was made: {str(error).rstrip('.') or 'the env has no render()'}. The run goes on.")
 
     def finish(self) -> None:
         """Write the video in progress, if there is one."""
@@ -146,6 +146,9 @@ class Monitor(Wrapper):
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Monitor":
         twin = memo[id(self)] = object.__new__(type(self))
+        # A drawing surface cannot be copied, and an env makes a new one when it finds None.
+        drawing = ("pygame", "pyglet")
+        memo |= {id(each): None for each in vars(self.unwrapped).values() if type(each).__module__.startswith(drawing)}
         state = {name: value for name, value in vars(self).items() if name != "_recorder"}
         vars(twin).update(copy.deepcopy(state, memo), _recorder=Recorder(), _name=f"{self._name}-copy")
         twin._begin()

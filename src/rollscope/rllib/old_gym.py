@@ -10,6 +10,9 @@ import numpy as np
 
 from rollscope.errors import ConfigError, suggest
 
+# The last release with this interface and a Monitor.
+VERSION = "0.21.0"
+
 
 class Env(gymnasium.Env):
     """The base class of old envs."""

@@ -140,6 +140,8 @@ def _warn_of_differences(config: AlgorithmConfig) -> None:
         warn(
             "count_steps_by='agent_steps' is not followed: train_batch_size counts env steps. Divide it by the agents."
         )
+    if isinstance(config.env, str) and ("ALE/" in config.env or "NoFrameskip" in config.env):
+        warn(f"{config.env} gets no Atari preprocessing or reward clipping here. Register it inside its wrappers.")
     if not config.shuffle_batch_per_epoch:
         warn("shuffle_batch_per_epoch=False is not followed: each epoch shuffles its minibatches.")
     if not (config.normalize_actions or config.clip_actions):
@@ -201,6 +203,7 @@ def _maker(config: AlgorithmConfig, logdir: Path, no_env: str) -> EnvMaker:
         config.num_envs_per_env_runner,
         remote=bool(config.remote_worker_envs) and not config.in_evaluation,
         clip_rewards=config.clip_rewards,
+        no_done_at_end=bool(config.no_done_at_end),
         render=bool(config.render_env),
         videos=logdir / Path(folder).expanduser() if folder else None,
         evaluation=config.in_evaluation,

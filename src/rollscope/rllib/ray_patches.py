@@ -3,6 +3,8 @@
 import functools
 import os
 import sys
+import tempfile
+import uuid
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -34,10 +36,12 @@ def install() -> None:
     """Arrange for Ray's modules to be patched as they are imported."""
     # Programs pass `ray.train.RunConfig(stop=...)` to Tune, which the second version of Ray Train refuses.
     os.environ.setdefault("RAY_TRAIN_V2_ENABLED", "0")
+    os.environ.setdefault("RAY_TRAIN_ENABLE_V2_MIGRATION_WARNINGS", "0")
     FINDER.tables |= {old: {"*": new} for old, new in _MOVED.items()}
     when_imported("ray", _patch_ray)
     when_imported("ray.air.config", _patch_run_config)
     when_imported("ray.tune", _patch_tune)
+    when_imported("ray.air.integrations.wandb", _patch_wandb)
 
 
 def supply_ray() -> None:
@@ -96,6 +100,24 @@ def _patch_run_config(config: Any) -> None:
         finish(self)
 
     config.RunConfig.__post_init__ = translate
+
+
+def _patch_wandb(integration: Any) -> None:
+    """Have Tune's W&B logger encode videos with our own writer, since W&B's needs moviepy."""
+    video = getattr(integration, "Video", None)
+    if not isinstance(video, type):
+        return
+    folder = tempfile.TemporaryDirectory(prefix="rollscope-wandb-")
+
+    def encoded(kind: type, frames: Any, fps: float = 20, **options: Any) -> Any:
+        recorder = load(".monitor:Recorder")()
+        recorder.start(Path(folder.name, f"{uuid.uuid4().hex}.mp4"), fps)
+        for frame in frames:
+            recorder.capture(frame.copy)
+        recorder.finish()
+        return video(str(recorder.path), **options | {"format": "mp4"}) if recorder.path.exists() else None
+
+    integration.Video = type("Video", (), {"__new__": encoded})
 
 
 def _replace_everywhere(original: Any, replacement: Any) -> None:

@@ -31,19 +31,33 @@ def _label(value: Any, key: Any) -> str:
 
 def remember(settings: Mapping[str, Any]) -> None:
     """Note a config's code and objects, so that a checkpoint that names them can be loaded in this process."""
-    describe(settings)
+    for key, value in _flat(settings).items():
+        _note(value, RENAMED.get(key, key), key, 0)
+
+
+def _flat(settings: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in settings.items() if key != "multiagent"} | (settings.get("multiagent") or {})
+
+
+def _note(value: Any, setting: str, key: Any, depth: int) -> None:
+    if isinstance(value, _PLAIN) or depth > plain_data.MAX_DEPTH:
+        return
+    value = vars(value) if isinstance(value, Described) else value
+    if isinstance(value, dict) or type(value) in (list, tuple, set):
+        for name, each in value.items() if isinstance(value, dict) else ((key, each) for each in value):
+            _note(each, setting, key if name == "grid_search" else name, depth + 1)
+    else:
+        _SEEN[setting, _label(value, key)] = value
 
 
 def describe(settings: Mapping[str, Any]) -> dict[str, Any]:
     """Return settings as strict JSON."""
-    flat = {**settings, **(settings.get("multiagent") or {})}
-    flat.pop("multiagent", None)
-    return {str(key): _describe(value, RENAMED.get(key, key), key, 0) for key, value in flat.items()}
+    return {str(key): _describe(value, key, 0) for key, value in _flat(settings).items()}
 
 
-def _describe(value: Any, setting: str, key: Any, depth: int) -> Any:
+def _describe(value: Any, key: Any, depth: int) -> Any:
     def inner(each: Any, name: Any = key) -> Any:
-        return _describe(each, setting, name, depth + 1)
+        return _describe(each, name, depth + 1)
 
     if isinstance(value, _PLAIN) or (isinstance(value, np.ndarray) and value.size <= 10_000):
         return {"plain": plain_data.encode(value)}
@@ -59,10 +73,8 @@ def _describe(value: Any, setting: str, key: Any, depth: int) -> Any:
             return {"space": spaces.to_json(spaces.as_gymnasium(value))}
         except ConfigError:
             pass
-    label = _label(value, key)
-    _SEEN[setting, label] = value
     reference = reference_to(value) if callable(value) else None
-    return {"code": [label, reference if isinstance(reference, str) else None]}
+    return {"code": [_label(value, key), reference if isinstance(reference, str) else None]}
 
 
 def recall(described: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, str]]:

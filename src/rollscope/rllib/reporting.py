@@ -1,7 +1,7 @@
 """One iteration's result, as RLlib programs read it, and its copy in the log folder."""
 
 import dataclasses
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -21,7 +21,8 @@ from rollscope.rllib.plan import Plan
 from rollscope.rllib.results import Harvest, RolloutMetrics, learner_figures, merge_into, sampling_section
 from rollscope.rllib.unity.adapter import game_statistics
 
-_VIDEO_FPS = 20
+_VIDEO_FPS, _MAX_AGENTS = 20, 32
+_VERBS = ("sampled", "trained")
 
 
 class Reporter:
@@ -49,11 +50,16 @@ class Reporter:
         result = sampling_section(window, new, stack, self._plan.config)
         steps = sum(harvest.env_steps for harvest in harvests)
         lifetime = {"num_env_steps_sampled_lifetime": last["env_steps"], "num_episodes_lifetime": last["episodes"]}
-        by_module = dict(sum((harvest.module_steps for harvest in harvests), Counter[str]()))
-        result["env_runners"] |= lifetime | {"num_env_steps_sampled": steps, "num_module_steps_sampled": by_module}
+        result["env_runners"] |= lifetime | {"num_env_steps_sampled": steps}
+        if stack.new:
+            self._count_steps(harvests)
         result |= lifetime | {"num_env_steps_trained_lifetime": last["env_steps"]}
         result |= {"num_agent_steps_sampled_lifetime": last["agent_steps"]}
         result["timers"] = _timers(updates)
+        result["fault_tolerance"] = {
+            "num_healthy_workers": self._plan.config.num_env_runners,
+            "num_remote_worker_restarts": last.get("restarts", 0),
+        }
         if recorded := game_statistics(updates):
             result.setdefault("custom_metrics", {}).update(recorded)
         result |= self._learning(last, custom)
@@ -67,6 +73,19 @@ class Reporter:
             if not stack.pinned:
                 result["timesteps_this_iter"] = steps
         return result
+
+    def _count_steps(self, harvests: Sequence[Harvest]) -> None:
+        for harvest in harvests:
+            by_agent = harvest.agent_steps or {"default_agent": harvest.env_steps}
+            for key, counts in (
+                ("num_agent_steps_sampled", by_agent),
+                ("num_module_steps_sampled", harvest.module_steps),
+            ):
+                # Envs whose agents' ids never repeat would otherwise add keys without end.
+                known = self._metrics.peek(("env_runners", key), {})
+                kept = {name: count for name, count in counts.items() if name in known or len(known) < _MAX_AGENTS}
+                self._metrics.log_dict(kept, key=("env_runners", key), reduce="sum")
+                self._metrics.log_dict(kept, key=("env_runners", f"{key}_lifetime"), reduce="lifetime_sum")
 
     @property
     def _size(self) -> int:
@@ -96,9 +115,6 @@ class Reporter:
             result["env_runners"]["num_env_steps_sampled"] = steps
             result |= {"num_env_steps_sampled_this_iter": steps, "timesteps_this_iter": steps}
         return merge_into(merge_into(result, logged), own or {})
-
-
-_VERBS = ("sampled", "trained")
 
 
 def _timers(updates: Sequence[Result]) -> dict[str, float]:

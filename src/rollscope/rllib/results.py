@@ -59,6 +59,11 @@ class RolloutMetrics:
     hist_data: dict[str, list[Any]] = field(default_factory=dict)
     media: dict[str, Any] = field(default_factory=dict)
 
+    def module_returns(self) -> dict[str, float]:
+        """Return what the agents of each module earned together."""
+        grouped = _grouped((module, reward) for (_, module), reward in self.agent_rewards.items())
+        return {module: sum(rewards) for module, rewards in grouped.items()}
+
     def take_from(self, episode: Any) -> set[str]:
         """Copy what hooks wrote on an old-stack episode, and return the names of the metrics that are no numbers."""
         left_out = set()
@@ -84,6 +89,7 @@ class Harvest:
     stats: dict[Any, Any] = field(default_factory=dict)
     env_steps: int = 0
     module_steps: Counter[str] = field(default_factory=Counter)
+    agent_steps: Counter[str] = field(default_factory=Counter)
     left_out: set[str] = field(default_factory=set)
     changed_attributes: set[Any] = field(default_factory=set)
 
@@ -95,9 +101,10 @@ class Harvest:
             for reduce in ("mean", "min", "max"):
                 logger.log_value(f"episode_return_{reduce}", episode.episode_reward, reduce=reduce)
                 logger.log_value(f"episode_len_{reduce}", episode.episode_length, reduce=reduce)
-            for (agent, module), reward in episode.agent_rewards.items():
-                logger.log_value(("agent_episode_returns_mean", str(agent)), reward, reduce="mean")
-                logger.log_value(("module_episode_returns_mean", module), reward, reduce="mean")
+            logger.log_dict(
+                {str(agent): pay for (agent, _), pay in episode.agent_rewards.items()}, key="agent_episode_returns_mean"
+            )
+            logger.log_dict(episode.module_returns(), key="module_episode_returns_mean")
         logger.log_dict({"num_episodes": len(self.episodes), "num_env_steps_sampled": self.env_steps}, reduce="sum")
         return logger.reduce()
 
@@ -173,7 +180,7 @@ def _new_stack_keys(episodes: Sequence[RolloutMetrics]) -> dict[str, Any]:
         **_spread("episode_len", [each.episode_length for each in episodes]),
         "episode_duration_sec_mean": _mean([each.seconds for each in episodes]),
         "agent_episode_returns_mean": means((sole or agent, reward) for (agent, _), reward in rewards),
-        "module_episode_returns_mean": means((module, reward) for (_, module), reward in rewards),
+        "module_episode_returns_mean": means(item for each in episodes for item in each.module_returns().items()),
         **({"agent_steps": steps} if steps else {}),
     }
 

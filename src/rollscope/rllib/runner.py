@@ -49,6 +49,7 @@ class PolicyMap(Mapping[str, Policy]):
             return core.user
         if getattr(self._views.get(name), "core", None) is not core:
             self._views[name] = LearnedPolicy(core, roles[name].config.to_dict())
+        self._views[name].global_timestep = self._runner.global_vars["timestep"]
         return self._views[name]
 
     def __iter__(self) -> Iterator[str]:

@@ -30,7 +30,7 @@ class Columns:
 
 def _previous(batch: "SampleBatch", name: str) -> np.ndarray:
     shifted = np.roll(batch[name], 1, axis=0)
-    shifted[np.diff(batch["t"], prepend=-2) != 1 if "t" in batch else slice(1)] = 0
+    shifted[np.diff(batch["unroll_id"], prepend=-1) != 0 if "unroll_id" in batch else slice(1)] = 0
     return shifted
 
 

@@ -145,6 +145,7 @@ class Session:
             config.min_time_s_per_iteration or 0
         ):
             self._team().paused = {name for name in self.plan.roles if not self.plan.trains(name)}
+            self.workers._bridge.timestep = self.workers.local_worker().global_vars["timestep"] = self.trainer.env_steps
             self.workers._share_state()
             updates.append(self.trainer.train())
         for harvest in (each for update in updates for each in update.attachments[HARVEST] if self._sender):

@@ -21,6 +21,7 @@ MODEL_DEFAULTS: dict[str, Any] = {
     "custom_model_config": {},
     "_disable_preprocessor_api": False,
     "_disable_action_flattening": False,
+    "dim": 84,
 }
 MODEL_RENAMED = {
     "head_fcnet_hiddens": "post_fcnet_hiddens",
@@ -67,6 +68,7 @@ DEFAULTS: dict[str, Any] = {
     "normalize_actions": True,
     "clip_actions": False,
     "horizon": None,
+    "no_done_at_end": False,
     "render_env": False,
     "record_env": False,
     "env_task_fn": None,
@@ -197,7 +199,7 @@ RENAMED = {
     "recreate_failed_env_runners": "restart_failed_env_runners",
     "ignore_worker_failures": "ignore_env_runner_failures",
     "max_num_worker_restarts": "max_num_env_runner_restarts",
-    "_enable_new_api_stack": "enable_rl_module_and_learner",
+    "_enable_new_api_stack": "_enable_rl_module_api",
 }
 
 # These tune RLlib's own machinery. They are kept, for code that reads them, and change nothing that is learnt.
@@ -237,7 +239,6 @@ _LEARNER = "Edit advantages in on_postprocess_trajectory, or add a loss in a Tor
 REFUSED: dict[str, tuple[Any, str]] = {
     "use_critic": (True, "PPO always learns a value function here."),
     "soft_horizon": (False, "Remove horizon: episodes run on across batches, and bootstrap at each cut."),
-    "no_done_at_end": (False, "Have the env report truncation, which bootstraps, instead of termination."),
     "observation_fn": (None, "Build the shared observation in an env wrapper."),
     "module_to_env_connector": (None, _WRAP),
     "add_default_connectors_to_env_to_module_pipeline": (True, _WRAP),

@@ -59,7 +59,7 @@ class _Trial(tune.Trainable):
         os.makedirs(self.logdir, exist_ok=True)
         if self._storage and os.getcwd() == os.path.realpath(self._logdir):
             os.chdir(self.logdir)
-        self.algorithm = self.algorithm_class(config, _trial=self)
+        self.algorithm = self.algorithm_class._build(config, _trial=self)
 
     def step(self) -> dict[str, Any]:
         return self.algorithm.train()

@@ -39,6 +39,7 @@ class Airspace(MultiAgentEnv):
 
     def step(self, actions):
         self.t += 1
+        assert isinstance(self.action_space, gym.spaces.Discrete)
         return self.look(), {plane: float(actions[plane]) for plane in PLANES}, {"__all__": self.t == self.steps}, {}
 
     def render(self, mode="human"):

@@ -1,0 +1,67 @@
+"""The old gym's interface and its Monitor."""
+
+import copy
+import json
+from pathlib import Path
+
+import pytest
+from rllib.kit import Steps, result_of, small
+from toys import frames
+
+import rollscope as rs
+from rollscope.rllib import Monitor, old_gym
+
+
+def test_monitor_films_the_chosen_episodes_and_keeps_their_figures():
+    env = Monitor(Steps({}), "films", video_callable=lambda episode: episode == 1)
+    for _ in range(3):
+        env.reset()
+        for _ in range(3):
+            env.step(0)
+    env.close()
+
+    (film,) = Path("films").glob("*.mp4")
+    (figures,) = Path("films").glob("*.json")
+    assert film.name.endswith("video000001.mp4") and len(frames(film)) == 4 and env.length == 3
+    assert json.loads(figures.read_text()) == {"episode_rewards": [6, 6, 6], "episode_lengths": [3, 3, 3]}
+    with pytest.raises(rs.ConfigError, match="force=True"):
+        Monitor(Steps({}), "films")
+    Monitor(Steps({}), "films", force=True)
+    assert not film.exists()
+
+
+def test_monitor_of_a_pygame_env_can_be_copied_after_it_has_drawn():
+    env = Monitor(old_gym.make("CartPole-v1"), "films")
+    env.reset()
+
+    twin = copy.deepcopy(env)
+
+    assert twin.step(1)[0].tolist() == env.step(1)[0].tolist()
+    for each in (env, twin):
+        each._close_video_recorder()
+    assert [len(frames(film)) for film in Path("films").glob("*.mp4")] == [2, 2]
+
+
+def test_env_that_cannot_draw_costs_only_the_video():
+    class Dark(Steps):
+        def render(self):
+            return None
+
+    with pytest.warns(rs.RollscopeWarning, match="No video was made"):
+        assert Monitor(Dark({}), "films").reset()[1] == {"t": 0}
+
+
+def test_old_wrappers_train_and_their_time_limit_truncates():
+    class Doubled(old_gym.RewardWrapper):
+        def reset(self):
+            return self.env.reset()
+
+        def reward(self, reward):
+            return 2 * reward
+
+    flags = []
+    config = small(lambda _: old_gym.TimeLimit(Doubled(old_gym.make("CartPole-v1")), 3), new=False)
+
+    result = result_of(config.callbacks(on_sample_end=lambda samples, **_: flags.extend(samples["truncateds"])))
+
+    assert result["env_runners"]["episode_reward_mean"] == 6 and flags == [False, False, True] * 2
