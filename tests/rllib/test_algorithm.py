@@ -62,6 +62,16 @@ def test_custom_evaluation_of_each_era_reaches_the_result(function, new):
     assert result_of(config)["evaluation"] == {"mine": 4}
 
 
+def test_early_programs_find_evaluation_figures_and_settings_where_they_were():
+    def on_evaluate_end(algorithm, evaluation_metrics, **_):
+        inner = evaluation_metrics["evaluation"]
+        inner["scaled"] = inner["episode_reward_mean"] * algorithm.config["evaluation_config"]["env_config"]["pay"]
+
+    config = small(pay=2.0).evaluation(evaluation_interval=1).callbacks(on_evaluate_end=on_evaluate_end)
+
+    assert result_of(config)["evaluation"]["scaled"] == 24
+
+
 def test_custom_evaluation_drives_remote_workers():
     def evaluate(trainer, workers):
         for worker, pay in zip(workers.remote_workers(), (1.0, 3.0), strict=True):

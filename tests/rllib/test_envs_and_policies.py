@@ -244,6 +244,17 @@ def test_custom_loss_is_trained_and_metrics_are_reported():
         train(small().training(model={"custom_model": Halved}))
 
 
+def test_model_that_passes_its_keywords_on_reads_them_from_model_config():
+    class Passing(FullyConnectedNetwork):
+        def __init__(self, *arguments, **keywords):
+            super().__init__(*arguments, **keywords)
+            self.size = self.model_config["custom_model_config"]["size"]
+
+    algorithm, _ = train(small().training(model={"custom_model": Passing, "custom_model_config": {"size": 3}}))
+
+    assert algorithm.get_policy().model.size == 3
+
+
 def test_other_activations_and_head_layers_learn():
     model = {"fcnet_activation": "swish", "post_fcnet_hiddens": [5]}
 

@@ -198,5 +198,22 @@ def test_setting_that_is_not_followed_is_named(settings):
 
 
 def test_built_config_is_frozen():
+    config = train(small(), 0)[0].config
+
     with pytest.raises(AttributeError, match="built algorithm"):
-        train(small(), 0)[0].config.lr = 1.0
+        config.lr = 1.0
+    with pytest.warns(rs.RollscopeWarning, match="after the algorithm was built"):
+        config["lr"] = 1.0
+
+
+def test_env_task_fn_moves_each_env_on():
+    class Levels(Steps):
+        def get_task(self):
+            return self.pay
+
+        def set_task(self, task):
+            self.pay = task
+
+    config = small(Levels).environment(env_task_fn=lambda result, env, context: result["episode_reward_mean"])
+
+    assert result_of(config, 2)["hist_stats"]["episode_reward"] == [6, 6, 36, 36]

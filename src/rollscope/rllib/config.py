@@ -58,8 +58,23 @@ class SettingsDict(dict[str, Any]):
                 return self[name]
         return copied(ALL_DEFAULTS[RENAMED.get(key, key)])
 
+    def get(self, key: str, default: Any = None) -> Any:
+        try:
+            return self[key]
+        except KeyError:
+            return default
+
     def copy(self) -> "SettingsDict":
         return SettingsDict(copied(self))
+
+
+class _Overrides(dict[str, Any]):
+    """A built algorithm's `evaluation_config`. What it does not change reads as in training, as it did in RLlib 1."""
+
+    base: "AlgorithmConfig"
+
+    def __missing__(self, key: str) -> Any:
+        return self.base[key]
 
 
 def _builder(name: str, *positional: str, style: str = "") -> Callable[..., Any]:
@@ -174,6 +189,9 @@ class AlgorithmConfig:
 
     def freeze(self) -> None:
         """Refuse further changes, which a running algorithm would not follow."""
+        if isinstance(self.evaluation_config, Mapping):
+            overrides = vars(self)["evaluation_config"] = _Overrides(self.evaluation_config)
+            overrides.base = self
         self._is_frozen = True
 
     def validate(self) -> None:
@@ -246,7 +264,11 @@ class AlgorithmConfig:
         return dict(self._settings())[RENAMED.get(key, key)]
 
     def __setitem__(self, key: str, value: Any) -> None:
-        self._update_all({key: value})
+        if not self._is_frozen:
+            return self._update_all({key: value})
+        # Programs of the dict era do this, and RLlib let them, with no effect.
+        warn(f"config[{key!r}] was set after the algorithm was built. Do not count on training to follow it.")
+        vars(self)[RENAMED.get(key, key)] = value
 
     def __contains__(self, key: str) -> bool:
         return key == "multiagent" or RENAMED.get(key, key) in vars(self)

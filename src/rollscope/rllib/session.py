@@ -50,6 +50,15 @@ class _TrainerSide(Callback):
             self._session.announce_restart(self._session.workers, worker_index)
 
 
+class _EvaluationMetrics(dict[str, Any]):
+    """Until RLlib 2.9, `on_evaluate_end` found these one level down, under "evaluation"."""
+
+    def __missing__(self, key: str) -> Any:
+        if key != "evaluation":
+            raise KeyError(key)
+        return self
+
+
 class Session:
     """Samples, learns and evaluates. The algorithm adds RLlib's public interface."""
 
@@ -175,8 +184,8 @@ class Session:
         result = self._reporter.evaluation(group._harvest(), own)
         while group._core.faults:
             self.announce_restart(group, group._core.faults.pop(0).worker_index)
-        self.fire("on_evaluate_end", evaluation_metrics=result)
-        return result
+        self.fire("on_evaluate_end", evaluation_metrics=(shown := _EvaluationMetrics(result)))
+        return dict(shown)
 
     def _call_function(self, function: Any, group: RunnerGroup) -> Mapping[str, Any]:
         named = parameters(function).values()

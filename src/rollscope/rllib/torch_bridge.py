@@ -36,7 +36,14 @@ def build_model(obs_space: Any, action_space: Any, num_outputs: int, settings: d
     takes_all = any(each.kind is each.VAR_KEYWORD for each in named.values())
     own = {key: value for key, value in settings["custom_model_config"].items() if takes_all or key in named}
     wraps = settings["use_lstm"] and kind.get_initial_state is ModelV2.get_initial_state
-    model = kind(obs_space, action_space, None if wraps else num_outputs, settings, name, **own)
+    arguments = obs_space, action_space, None if wraps else num_outputs, settings, name
+    try:
+        model = kind(*arguments, **own)
+    except TypeError as error:
+        # Many models pass their **kwargs on to a base class that takes none, and read model_config instead.
+        if not any(f"unexpected keyword argument {key!r}" in str(error) for key in own):
+            raise
+        model = kind(*arguments)
     return LSTMWrapper(model, num_outputs) if wraps else model
 
 

@@ -83,6 +83,7 @@ class _Trial(tune.Trainable):
 def as_trainable(algorithm_class: type[Algorithm] = PPO) -> Any:
     """Return the class that `Tuner` and `tune.run` take for an algorithm. Under `rollscope rllib` this is automatic."""
     registry.share_with_tune()
+    tune.tune._Config.register(AlgorithmConfig)
     return type(algorithm_class.__name__, (_Trial,), {"algorithm_class": algorithm_class})
 
 
