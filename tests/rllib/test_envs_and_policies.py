@@ -255,6 +255,26 @@ def test_model_that_passes_its_keywords_on_reads_them_from_model_config():
     assert algorithm.get_policy().model.size == 3
 
 
+def test_without_the_preprocessor_a_model_gets_discrete_fields_as_numbers():
+    class Raw(TorchModelV2, nn.Module):
+        def __init__(self, *arguments):
+            nn.Module.__init__(self)
+            TorchModelV2.__init__(self, *arguments)
+            self.rooms = nn.Embedding(self.obs_space["room"].n, 4)
+
+        def forward(self, input_dict, state, seq_lens):
+            self.room, self.out = input_dict["obs"]["room"], self.rooms(input_dict["obs"]["room"])
+            return self.out[:, :3], state
+
+        def value_function(self):
+            return self.out[:, 3]
+
+    config = small(Masked).experimental(_disable_preprocessor_api=True)
+
+    assert train(config.training(model={"custom_model": Raw}))[0].get_policy().model.room.tolist() == [1] * 6
+    assert result_of(config.training(model={"custom_model": None, "fcnet_activation": "elu"}))["episode_len_mean"] == 1
+
+
 def test_other_activations_and_head_layers_learn():
     model = {"fcnet_activation": "swish", "post_fcnet_hiddens": [5]}
 

@@ -72,6 +72,7 @@ print(json.dumps({"hollow": hollow, "same": [ppo.PPOTrainer is PPO, MultiAgentEp
     [
         ("from ray.rllib.algorithms.dqn import DQNConfig\nDQNConfig()", "dqn.DQNConfig. PPO is the only algorithm"),
         ("from ray.rllib.models.tf.tf_modelv2 import TFModelV2\nclass M(TFModelV2): ...\nM()", "Port the model"),
+        ("from ray.rllib.models.tf.fcnet import FullyConnectedNetwork as Net\nNet()", "TensorFlow models"),
         ("from ray.rllib.connectors.connector_v2 import ConnectorV2\nConnectorV2()", "ConnectorV2. Do that work in"),
     ],
 )

@@ -41,6 +41,7 @@ _NAMES = {
     "ComplexInputNetwork=VisionNetwork restore_original_dimensions",
     "tuning": "as_trainable _register_all",
     "utilities": "override PublicAPI=mark DeveloperAPI=mark ExperimentalAPI=mark OldAPIStack=mark "
+    "Deprecated=mark OverrideToImplementCustomLogic_CallToSuperRecommended=mark "
     "OverrideToImplementCustomLogic=mark try_import_torch try_import_tf try_import_tfp convert_to_numpy softmax "
     "one_hot force_list check_env check_learning_achieved get_algorithm_class get_trainer_class=get_algorithm_class "
     "get_agent_class=get_algorithm_class with_common_config MultiAgentCartPole MultiAgentPendulum",

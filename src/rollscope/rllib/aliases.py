@@ -4,6 +4,7 @@ RLlib has moved its classes from module to module over the years, so here every 
 """
 
 import importlib
+import re
 from types import ModuleType
 from typing import Any
 
@@ -11,8 +12,10 @@ from rollscope.rllib import EXPORTS
 from rollscope.rllib.importing import TableModule, load
 from rollscope.rllib.lacking import refuse, stand_in
 
-_PACKAGES = ("agents", "algorithms", "callbacks", "connectors", "contrib", "core", "env", "evaluation", "examples")
-_PACKAGES += ("execution", "models", "offline", "policy", "utils")  # type: ignore[assignment]
+_PACKAGES = (
+    *("agents", "algorithms", "callbacks", "connectors", "contrib", "core", "env", "evaluation", "examples"),
+    *("execution", "models", "offline", "policy", "utils"),
+)
 _UNITY = ".unity.unity3d_env"
 # Modules in which a name means something else than it does in the rest, by how the module's name begins.
 _LOCAL_NAMES = {
@@ -21,6 +24,8 @@ _LOCAL_NAMES = {
     "ray.rllib.algorithms.ppo": {"DEFAULT_CONFIG": ".utilities:DEFAULT_CONFIG"},
     "ray.rllib.utils.images": {"resize": ".utilities:resize", "rgb2gray": ".utilities:rgb2gray"},
 }
+# Names that RLlib also gives to something else, which is lacking.
+_NAMESAKES = re.compile(r"\.tf\.|\.torch_(ops|utils)\.one_hot$|\.filter\.MeanStdFilter$")
 # The constants of `ray.rllib.utils.metrics` are their own names in lower case, but for these.
 _METRIC_KEYS = {
     "ENV_RUNNER_RESULTS": "env_runners",
@@ -60,7 +65,7 @@ class AliasModule(TableModule):
         if here.endswith(".unity3d_env"):
             return getattr(load(_UNITY), name)
         local = next((names for start, names in _LOCAL_NAMES.items() if here.startswith(start)), {})
-        if reference := local.get(name) or EXPORTS.get(name):
+        if not _NAMESAKES.search(f"{here}.{name}") and (reference := local.get(name) or EXPORTS.get(name)):
             return load(reference)
         if name in _CONSTANTS:
             return _CONSTANTS[name]

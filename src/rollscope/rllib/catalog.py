@@ -88,7 +88,9 @@ def _checked(given: dict[str, Any]) -> dict[str, Any]:
 def model_settings(config: Any, stack: Stack) -> dict[str, Any]:
     """Return the engine's `model` section. Only what its own networks cannot be goes through a torch ModelV2."""
     model = _checked({**config.model, **config.model_config})
-    model["_disable_preprocessor_api"] |= bool(config._disable_preprocessor_api)
+    # The stock models make discrete fields one-hot either way.
+    raw = model["_disable_preprocessor_api"] or config._disable_preprocessor_api
+    model["_disable_preprocessor_api"] = bool(raw and model["custom_model"])
     common = {"sequence_length": model["max_seq_len"]}
     special = ("custom_model", "conv_filters", "post_fcnet_hiddens", "no_final_linear")
     if any(model[key] for key in special) or model["fcnet_activation"] not in ("tanh", "relu"):
