@@ -74,6 +74,10 @@ def reference_to(code: Any) -> str | Missing:
         found = getattr(found, part, None)
     if found is not code:
         return Missing(name)
+    package = sys.modules[__name__.partition(".")[0]]
+    if module.__name__.startswith(f"{package.__name__}.") and name in package.__all__:
+        # A run outlives the layout of this package, so it records the public name.
+        return f"{package.__name__}:{name}"
     if module.__name__ in _FILE_MODULES:
         return f"{_FILE_MODULES[module.__name__]}:{name}"
     file = Path(getattr(module, "__file__", None) or "")
