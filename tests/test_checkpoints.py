@@ -16,7 +16,7 @@ import pytest
 from toys import Counter, Walk, config, lines, same_weights, tensorboard, train, vector
 
 import rollscope as rs
-from rollscope import checkpoints
+from rollscope.storage import checkpoints
 
 TESTS = Path(__file__).parent
 

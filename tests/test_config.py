@@ -11,7 +11,7 @@ import toys
 
 import rollscope as rs
 from rollscope.cli import flags
-from rollscope.config_file import encode_section, read_settings
+from rollscope.storage.config_file import encode_section, read_settings
 
 TOML = '# caf\u00e9\nenv = "CartPole-v1"\n[ppo]\nlr = 3e-4\n[stop]\nenv_steps = 100_000\n'
 CLEAN = rs.Config(env="CartPole-v1", ppo=rs.PPOConfig(lr=3e-4), stop={"env_steps": 100_000})

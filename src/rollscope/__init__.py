@@ -4,7 +4,6 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from rollscope.action_counts import ActionCounts
     from rollscope.actor import load_policy
     from rollscope.callbacks import Callback
     from rollscope.config import (
@@ -37,17 +36,18 @@ if TYPE_CHECKING:
     from rollscope.evaluation.saved import evaluate
     from rollscope.loggers.base import Logger
     from rollscope.loggers.wandb import WandB
-    from rollscope.memory_tracker import MemoryTracker
+    from rollscope.ready_made.action_counts import ActionCounts
+    from rollscope.ready_made.memory_tracker import MemoryTracker
     from rollscope.replaying import replay
     from rollscope.report.page import write_report
     from rollscope.results import Result
-    from rollscope.run_reader import load_run
-    from rollscope.trainer import Trainer
+    from rollscope.storage.run_reader import load_run
+    from rollscope.training.trainer import Trainer
     from rollscope.unity import Unity
 
 # Each name is imported on first use, so that `rollscope --help` and `load_policy` load only what they need.
 _EXPORTS = {
-    "action_counts": "ActionCounts",
+    "ready_made.action_counts": "ActionCounts",
     "actor": "load_policy",
     "callbacks": "Callback",
     "config": "Config Learned Scripted Frozen RolloutConfig ModelConfig PPOConfig StopConfig MetricsConfig "
@@ -58,12 +58,12 @@ _EXPORTS = {
     "evaluation.saved": "evaluate",
     "loggers.base": "Logger",
     "loggers.wandb": "WandB",
-    "memory_tracker": "MemoryTracker",
+    "ready_made.memory_tracker": "MemoryTracker",
     "replaying": "replay",
     "report.page": "write_report",
     "results": "Result",
-    "run_reader": "load_run",
-    "trainer": "Trainer",
+    "storage.run_reader": "load_run",
+    "training.trainer": "Trainer",
     "unity": "Unity",
 }
 _MODULES = {name: module for module, names in _EXPORTS.items() for name in names.split()}

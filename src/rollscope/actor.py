@@ -8,11 +8,11 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from rollscope import checkpoints
 from rollscope.errors import EnvError, RollscopeWarning
 from rollscope.networks.base import Arrays
 from rollscope.policies import NetworkPolicy
 from rollscope.spaces import MASK_KEY, find_mask
+from rollscope.storage import checkpoints
 
 
 class Actor:

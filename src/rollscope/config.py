@@ -1,136 +1,30 @@
 """The settings: one validated tree, with the same names in Python, TOML and flags."""
 
-import itertools
 from collections.abc import Hashable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
-from rollscope.errors import ConfigError, brief, suggest
 from rollscope.references import Missing
+from rollscope.sections import (
+    AsSeveral,
+    AsWord,
+    Code,
+    Count,
+    Direction,
+    Fraction,
+    Positive,
+    Real,
+    Reduce,
+    Schedule,
+    Section,
+    Size,
+    Weight,
+    merge,
+    reduction_by_key,
+)
 from rollscope.seeds import EVALUATION_SEEDS
-
-
-def _number(value: Any) -> Any:
-    """Take numbers as people type them: in quotes, with underscores, or as 1e5 where a count is meant."""
-    if isinstance(value, bool):
-        raise ValueError("should be a number")
-    if isinstance(value, str):
-        for kind in (int, float):
-            try:
-                return kind(value)
-            except ValueError:
-                continue
-    return value
-
-
-def _word(value: Any) -> Any:
-    return value.strip().lower() if isinstance(value, str) else value
-
-
-def _several(value: Any) -> Any:
-    return value if value is None or isinstance(value, list | tuple | set | range) else [value]
-
-
-def _code(value: Any) -> Any:
-    if value is None or callable(value) or isinstance(value, str | Missing):
-        return value
-    raise ValueError("should be a function, a class, or a string such as 'file.py:name'")
-
-
-def _schedule(value: Any) -> Any:
-    try:
-        if isinstance(value, list | tuple):
-            points = tuple((float(_number(step)), float(_number(rate))) for step, rate in value)
-        else:
-            points = ((0.0, float(_number(value))),)
-    except (TypeError, ValueError):
-        raise ValueError("should be a number, or [env_steps, value] pairs such as [[0, 1e-3], [1e6, 0]]") from None
-    if not points or any(not 0 <= number < float("inf") for point in points for number in point):
-        raise ValueError("should hold finite numbers that are not negative")
-    if any(a[0] >= b[0] for a, b in itertools.pairwise(points)):
-        raise ValueError("should have its env steps in rising order")
-    return points if isinstance(value, list | tuple) else points[0][1]
-
-
-def _info_keys(value: Any) -> Any:
-    return value if isinstance(value, Mapping) else dict.fromkeys(_several(value), "mean")
-
-
-_Number, _Word, _Several = BeforeValidator(_number), BeforeValidator(_word), BeforeValidator(_several)
-Count = Annotated[int, Field(ge=0), _Number]
-Size = Annotated[int, Field(ge=1), _Number]
-Real = Annotated[float, Field(allow_inf_nan=False), _Number]
-Positive = Annotated[Real, Field(gt=0)]
-Weight = Annotated[Real, Field(ge=0)]
-Fraction = Annotated[Real, Field(ge=0, le=1)]
-Code = Annotated[Any, BeforeValidator(_code)]
-Schedule = Annotated[float | tuple[tuple[float, float], ...], BeforeValidator(_schedule)]
-Direction = Annotated[Literal["max", "min"], _Word]
-Reduce = Annotated[Literal["mean", "sum", "min", "max", "last"], _Word]
-
-
-def merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
-    """Return `base` with `changes` laid over it, table by table."""
-    merged = dict(base)
-    for key, value in changes.items():
-        both = isinstance(value, Mapping) and isinstance(merged.get(key), Mapping)
-        merged[key] = merge(merged[key], value) if both else value
-    return merged
-
-
-class Section(BaseModel):
-    """Frozen settings that refuse unknown names and report every fault at once."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True, defer_build=True)
-
-    def __init__(self, /, **settings: Any) -> None:
-        try:
-            super().__init__(**settings)
-        except ValidationError as error:
-            raise ConfigError("\n".join(_explain(type(self), fault) for fault in error.errors())) from None
-
-    # Without this mark pydantic calls __init__ for nested sections, and their faults lose their paths.
-    __init__.__pydantic_base_init__ = True  # type: ignore[attr-defined]
-
-    def replace(self, **changes: Any) -> Self:
-        """Return a copy with some settings changed. A dict given for a section changes only the keys it holds."""
-        settings = {name: getattr(self, name) for name in self.model_fields_set}
-        for name, value in changes.items():
-            current = getattr(self, name) if name in type(self).model_fields else None
-            if isinstance(current, Section) and isinstance(value, Mapping):
-                value = {**{key: getattr(current, key) for key in current.model_fields_set}, **value}
-            settings[name] = value
-        return type(self)(**settings)
-
-
-def setting_names(section: type[Section]) -> list[str]:
-    """Return the dotted name of every section and setting."""
-    names = []
-    for name, field in section.model_fields.items():
-        names.append(name)
-        if isinstance(field.default_factory, type) and issubclass(field.default_factory, Section):
-            names += [f"{name}.{inner}" for inner in setting_names(field.default_factory)]
-    return names
-
-
-def _explain(section: type[Section], fault: Mapping[str, Any]) -> str:
-    path = ".".join(map(str, fault["loc"]))
-    if fault["type"] == "extra_forbidden":
-        names, (parent, _, leaf) = setting_names(section), path.rpartition(".")
-        moved = [name for name in names if name.rpartition(".")[2] == leaf.lower()]
-        beside = [name for name in names if name.rpartition(".")[0] == parent]
-        hint = suggest(path, moved) if len(moved) > 1 else f"Did you mean {moved[0]!r}?" if moved else ""
-        return f"There is no setting {path!r}. {hint or suggest(path, beside)}"
-    if fault["type"] == "missing":
-        return f"The setting {path!r} is required."
-    message = fault["msg"].removeprefix("Value error, ").removeprefix("Input ")
-    if fault["type"] == "model_type":
-        message = "is a section, and takes a table or dict of settings"
-    if isinstance(fault["input"], Mapping) and fault["type"] == "value_error":
-        return f"{path}: {message}" if path else message
-    return f"{path} {message}; it is {brief(fault['input'])}."
 
 
 class RolloutConfig(Section):
@@ -150,7 +44,7 @@ class RolloutConfig(Section):
     """Give each episode its own seed, so that it can be replayed. False seeds only the first reset."""
     workers: Count = 0
     """Worker processes. 0 samples in this process."""
-    backend: Annotated[Literal["local", "ray"], _Word] = "local"
+    backend: Annotated[Literal["local", "ray"], AsWord] = "local"
     """Where workers run: local or ray."""
     ray_address: str | None = None
     """The Ray cluster to join, unless Ray is already initialised."""
@@ -173,9 +67,9 @@ class RolloutConfig(Section):
 class ModelConfig(Section):
     """The network of a learned policy."""
 
-    hidden: Annotated[tuple[Size, ...], _Several] = (64, 64)
+    hidden: Annotated[tuple[Size, ...], AsSeveral] = (64, 64)
     """Layer sizes."""
-    activation: Annotated[Literal["tanh", "relu"], _Word] = "tanh"
+    activation: Annotated[Literal["tanh", "relu"], AsWord] = "tanh"
     """tanh or relu."""
     share_layers: bool = False
     """Let the policy and the value use the same hidden layers."""
@@ -222,7 +116,7 @@ class PPOConfig(Section):
     """The entropy bonus, or a schedule."""
     scale_rewards: bool = True
     """Divide rewards by the running deviation of the discounted return."""
-    normalize_advantages: Annotated[Literal["minibatch", "batch", "off"], _Word] = "minibatch"
+    normalize_advantages: Annotated[Literal["minibatch", "batch", "off"], AsWord] = "minibatch"
     """Standardise advantages by minibatch, by batch, or not (off)."""
     value_weight: Weight = 0.5
     """The weight of the squared value error."""
@@ -268,7 +162,7 @@ class StopConfig(Section):
 class MetricsConfig(Section):
     """What is logged without a callback."""
 
-    info_keys: Annotated[dict[str, Reduce], BeforeValidator(_info_keys)] = {}
+    info_keys: Annotated[dict[str, Reduce], BeforeValidator(reduction_by_key)] = {}
     """Keys of info to average over each episode, or a table of key to mean, sum, min, max or last."""
     max_agents: Count = 32
     """How many agents get result keys of their own."""
@@ -293,7 +187,7 @@ class EvaluationConfig(Section):
     """Name to "random", a function of the observation, or a run or checkpoint."""
     baseline_agents: Any = None
     """The agents that a baseline plays: a list, or a function of the agent. The default is all that learn."""
-    lower_is_better: Annotated[tuple[str, ...], _Several] = ()
+    lower_is_better: Annotated[tuple[str, ...], AsSeveral] = ()
     """Metrics for which the lower value wins."""
     function: Code = None
     """A function of the trainer that returns a dict of your own metrics."""
@@ -306,24 +200,24 @@ class VideoConfig(Section):
     """Record every N iterations. 0 records nothing."""
     episodes: Size = 1
     """Episodes to record each time."""
-    source: Annotated[Literal["evaluation", "training"], _Word] = "evaluation"
+    source: Annotated[Literal["evaluation", "training"], AsWord] = "evaluation"
     """evaluation or training."""
-    workers: Annotated[tuple[Count, ...] | None, _Several] = None
+    workers: Annotated[tuple[Count, ...] | None, AsSeveral] = None
     """Record training episodes only on these workers."""
-    envs: Annotated[tuple[Count, ...] | None, _Several] = None
+    envs: Annotated[tuple[Count, ...] | None, AsSeveral] = None
     """Record training episodes only in these envs."""
     scale: Annotated[Real, Field(gt=0, le=8)] = 1.0
     """Resize frames by this factor."""
     fps: Annotated[Real, Field(ge=0.1, le=240)] | None = None
     """Frames a second. The default is the env's render_fps, or 30."""
-    format: Annotated[Literal["mp4", "webm"], _Word] = "mp4"
+    format: Annotated[Literal["mp4", "webm"], AsWord] = "mp4"
     """mp4 (H.264) or webm (VP9)."""
 
 
 class ReplayConfig(Section):
     """Which episodes can be rendered afterwards."""
 
-    keep: Annotated[Literal["extremes", "all", "none"], _Word] = "extremes"
+    keep: Annotated[Literal["extremes", "all", "none"], AsWord] = "extremes"
     """extremes (each iteration's best and worst, and all evaluation episodes), all or none."""
 
 
@@ -406,17 +300,17 @@ class Config(Section):
     """Keyword arguments for the env."""
     agent_groups: dict[str, tuple[Hashable, ...]] = {}
     """Name to the agents that act as one."""
-    algorithm: Annotated[Literal["ppo"], _Word] = "ppo"
+    algorithm: Annotated[Literal["ppo"], AsWord] = "ppo"
     """The learning algorithm."""
     seed: Count = 0
     """Decides the first weights, every episode's seed and all sampling."""
     run_dir: Path | None = None
     """The run folder. The default is a new one under runs/."""
-    callbacks: Annotated[tuple[Any, ...], _Several] = ()
+    callbacks: Annotated[tuple[Any, ...], AsSeveral] = ()
     """Callbacks, which run in this order."""
-    loggers: Annotated[tuple[Any, ...], _Several] = ()
+    loggers: Annotated[tuple[Any, ...], AsSeveral] = ()
     """Further places that results go to."""
-    device: Annotated[str, _Word, Field(pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")] = "auto"
+    device: Annotated[str, AsWord, Field(pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")] = "auto"
     """Where torch networks run: auto, cpu, cuda or mps."""
     progress: bool = True
     """Show progress in the terminal."""

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from rollscope.config import Config, merge
-from rollscope.config_file import is_small_and_plain, require_present
+from rollscope.config import Config
 from rollscope.envs.adapter import Context
 from rollscope.envs.factory import EnvFactory
 from rollscope.envs.timeouts import Guard
@@ -18,7 +17,9 @@ from rollscope.policies import PlaybackPolicy, TapeEnded
 from rollscope.results import EpisodeRecord
 from rollscope.rollout.casting import Everyone
 from rollscope.rollout.tapes import Recording
-from rollscope.run_folder import EPISODES, REPLAYS, read_lines, run_settings, safe_name, write_atomically
+from rollscope.sections import merge
+from rollscope.storage.config_file import is_small_and_plain, require_present
+from rollscope.storage.run_folder import EPISODES, REPLAYS, read_lines, run_settings, safe_name, write_atomically
 
 _SMALL_ITEMS = 100
 # The settings that decide what an env does.

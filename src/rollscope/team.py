@@ -1,12 +1,12 @@
 """The trainer's own copy of every network policy, and the learner of each that learns."""
 
-from rollscope import checkpoints
 from rollscope.config import Config, Frozen, Learned
 from rollscope.errors import CheckpointError, ConfigError, listing, suggest
 from rollscope.learners import Learner, build_learner
 from rollscope.policies import NetworkPolicy, Snapshot
 from rollscope.rollout.casting import new_policy
 from rollscope.spaces import Spaces
+from rollscope.storage import checkpoints
 
 
 class Team:

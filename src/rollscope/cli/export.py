@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from rollscope.errors import printable
-from rollscope.run_reader import TABLES, load_run
+from rollscope.storage.run_reader import TABLES, load_run
 
 
 def main(parser: argparse.ArgumentParser, arguments: list[str]) -> int:

@@ -8,9 +8,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from rollscope.config import Config, Section, merge
-from rollscope.config_file import read_settings
+from rollscope.config import Config
 from rollscope.errors import ConfigError
+from rollscope.sections import Section, merge
+from rollscope.storage.config_file import read_settings
 
 # Below these, keys are the user's own and keep their hyphens.
 _OPEN_TABLES = {"env_config", "module_config", "baselines", "resources", "info_keys", "agent_groups"}

@@ -6,7 +6,7 @@ from pathlib import Path
 from rollscope.cli import flags
 from rollscope.cli.train import fit
 from rollscope.config import StopConfig
-from rollscope.trainer import Trainer
+from rollscope.training.trainer import Trainer
 
 
 def main(parser: argparse.ArgumentParser, arguments: list[str]) -> int:

@@ -6,8 +6,8 @@ import warnings
 from rollscope.cli import flags
 from rollscope.errors import RollscopeWarning, printable
 from rollscope.report.page import write_report
-from rollscope.run_folder import REPORT
-from rollscope.trainer import Trainer
+from rollscope.storage.run_folder import REPORT
+from rollscope.training.trainer import Trainer
 
 DEFAULT_ENV_STEPS = 100_000
 

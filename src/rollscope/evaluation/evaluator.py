@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from rollscope import checkpoints
 from rollscope.config import EvaluationConfig, Frozen, Scripted
 from rollscope.errors import ConfigError, brief, suggest
 from rollscope.evaluation import intervals
@@ -16,6 +15,7 @@ from rollscope.playing import Outcome
 from rollscope.references import resolve
 from rollscope.results import Result
 from rollscope.rollout.tapes import Recording
+from rollscope.storage import checkpoints
 from rollscope.summary import OTHER_AGENTS, AgentNames, summarize
 from rollscope.workers.group import WorkerGroup
 from rollscope.workers.matches import TRAINED, Baseline, Match, MatchResult, Pairing

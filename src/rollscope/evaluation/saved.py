@@ -6,16 +6,17 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from rollscope import checkpoints
 from rollscope.callbacks import Callback, check_hooks
-from rollscope.config import Config, merge
-from rollscope.config_file import find_missing, make_plugin, require_present
+from rollscope.config import Config
 from rollscope.errors import RollscopeWarning
 from rollscope.evaluation.evaluator import Evaluator
 from rollscope.plain_data import decode
 from rollscope.references import Missing
 from rollscope.results import Result
-from rollscope.run_folder import CHECKPOINTS, save_media
+from rollscope.sections import merge
+from rollscope.storage import checkpoints
+from rollscope.storage.config_file import find_missing, make_plugin, require_present
+from rollscope.storage.run_folder import CHECKPOINTS, save_media
 from rollscope.summary import AgentNames
 from rollscope.team import Team
 from rollscope.workers.group import WorkerGroup

@@ -10,7 +10,7 @@ from typing import Any
 from rollscope.errors import ConfigError, import_extra, suggest
 from rollscope.loggers.base import Logger, RunInfo
 from rollscope.results import MediaFile, Result
-from rollscope.run_folder import safe_name, write_atomically
+from rollscope.storage.run_folder import safe_name, write_atomically
 
 # In the run folder, beside the client's own files. It is what ties a resumed run to its W&B run.
 RUN_ID = Path("wandb", "run-id.txt")

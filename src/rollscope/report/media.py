@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from rollscope.report.sizes import shortened, spread
-from rollscope.run_reader import Run
+from rollscope.storage.run_reader import Run
 
 _TYPES = {".mp4": "video/mp4", ".webm": "video/webm", ".png": "image/png"}
 # A multiple of 3, so that blocks of base 64 join without padding.

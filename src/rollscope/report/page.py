@@ -15,8 +15,8 @@ from rollscope.report.digest import Digest
 from rollscope.report.media import choose_embedded, write_embedded
 from rollscope.report.settings import setting_rows
 from rollscope.report.sizes import Allowance
-from rollscope.run_folder import REPORT, output_path, text_output
-from rollscope.run_reader import Run, load_run
+from rollscope.storage.run_folder import REPORT, output_path, text_output
+from rollscope.storage.run_reader import Run, load_run
 
 EMBED_MB = 25.0
 MAX_RUNS = 20

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from rollscope.config import Config
-from rollscope.config_file import encode_section
 from rollscope.report.sizes import shortened
+from rollscope.storage.config_file import encode_section
 
 
 def _plain(value: Any) -> Any:

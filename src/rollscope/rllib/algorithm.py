@@ -11,7 +11,6 @@ from typing import Any, Self
 
 import numpy as np
 
-from rollscope import checkpoints
 from rollscope.errors import CheckpointError, ConfigError, brief, listing
 from rollscope.rllib import saving
 from rollscope.rllib.config import AlgorithmConfig, PPOConfig
@@ -24,7 +23,8 @@ from rollscope.rllib.runner import Runner
 from rollscope.rllib.runner_group import RunnerGroup, refuse_new_policies
 from rollscope.rllib.session import Session
 from rollscope.rllib.settings import DEFAULT_POLICY_ID
-from rollscope.run_folder import safe_name
+from rollscope.storage import checkpoints
+from rollscope.storage.run_folder import safe_name
 
 
 def as_config(config: Any, default: AlgorithmConfig) -> AlgorithmConfig:

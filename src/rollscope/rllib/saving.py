@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from rollscope import checkpoints, plain_data
+from rollscope import plain_data
 from rollscope.errors import CheckpointError
 from rollscope.policies import NetworkPolicy
 from rollscope.rllib import remembered
@@ -21,7 +21,8 @@ from rollscope.rllib.plan import make_plan
 from rollscope.rllib.policy import LearnedPolicy, PolicySpec
 from rollscope.rllib.settings import HOOK_SETTINGS
 from rollscope.spaces import from_json
-from rollscope.trainer import Trainer
+from rollscope.storage import checkpoints
+from rollscope.training.trainer import Trainer
 
 SETTINGS = "rllib.json"
 # Folders that RLlib keeps inside a checkpoint. Programs append them to a path to pick one policy.

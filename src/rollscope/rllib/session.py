@@ -25,7 +25,7 @@ from rollscope.rllib.sample_batch import EditableBatch, concat_samples
 from rollscope.rllib.settings import DEFAULTS
 from rollscope.rllib.shared_state import Sender
 from rollscope.team import Team
-from rollscope.trainer import Trainer
+from rollscope.training.trainer import Trainer
 from rollscope.workers.group import WorkerGroup
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from rollscope import built_ins, seeds
+from rollscope import seeds
 from rollscope.callbacks import Callback, EnvHooks
 from rollscope.config import Config, EvaluationConfig
 from rollscope.envs.adapter import Context
@@ -18,6 +18,7 @@ from rollscope.learners import build_estimator
 from rollscope.metrics import MetricPool
 from rollscope.playing import Stage
 from rollscope.policies import Snapshot
+from rollscope.ready_made import switches
 from rollscope.recording.camera import Camera
 from rollscope.recording.metrics import Metrics
 from rollscope.rollout.casting import Roster
@@ -85,7 +86,7 @@ class Worker:
         self.setup, config = setup, setup.config
         self._copies = Copies(setup.callbacks) if setup.mirrored else None
         self.callbacks = list(setup.callbacks)
-        self._all_callbacks = [*built_ins.before_users(config), *self.callbacks, *built_ins.after_users(config)]
+        self._all_callbacks = [*switches.before_users(config), *self.callbacks, *switches.after_users(config)]
         self.roster = Roster(config, "cpu" if self._copies else config.device)
         self.metrics = Metrics(config.video)
         self._guard = Guard(config.rollout.timeout_s, board)

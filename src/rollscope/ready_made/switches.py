@@ -2,8 +2,8 @@
 
 from rollscope.callbacks import Callback
 from rollscope.config import Config
-from rollscope.info_keys import InfoKeys
-from rollscope.step_log import StepLog
+from rollscope.ready_made.info_keys import InfoKeys
+from rollscope.ready_made.step_log import StepLog
 
 
 def before_users(config: Config) -> list[Callback]:

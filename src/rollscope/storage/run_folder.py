@@ -18,12 +18,12 @@ from typing import IO, Any
 import tomli_w
 
 from rollscope.config import Config
-from rollscope.config_file import ABOUT, read_settings, read_toml
 from rollscope.errors import ConfigError, suggest
 from rollscope.metrics import Media
 from rollscope.plain_data import json_line
 from rollscope.references import add_roots, roots
 from rollscope.results import MediaFile
+from rollscope.storage.config_file import ABOUT, read_settings, read_toml
 
 FORMAT = 1
 CONFIG, CHECKPOINTS, TENSORBOARD = "config.toml", "checkpoints", "tensorboard"

@@ -11,11 +11,20 @@ from rollscope.loggers.base import Background, Logger, RunInfo
 from rollscope.loggers.tensorboard import TensorBoard
 from rollscope.loggers.terminal import Progress
 from rollscope.metrics import MetricPool
+from rollscope.ready_made.step_log import STEP_LINES
 from rollscope.replaying import replay_lines
 from rollscope.results import EpisodeRecord, MediaFile, Result
 from rollscope.rollout.tapes import Recording
-from rollscope.run_folder import EPISODES, EVALUATIONS, HISTOGRAMS, METRICS, REPLAYS, STEPS, TENSORBOARD, RunFolder
-from rollscope.step_log import STEP_LINES
+from rollscope.storage.run_folder import (
+    EPISODES,
+    EVALUATIONS,
+    HISTOGRAMS,
+    METRICS,
+    REPLAYS,
+    STEPS,
+    TENSORBOARD,
+    RunFolder,
+)
 
 
 class Journal:

@@ -12,10 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from rollscope.config import Config, Section
+from rollscope.config import Config
 from rollscope.errors import ConfigError, brief, listing, suggest
 from rollscope.plain_data import MAX_DEPTH, decode, encode
 from rollscope.references import Missing, parameters, reference_to, resolve
+from rollscope.sections import Section
 
 MAX_BYTES = 16 * 2**20
 # A run's own config.toml keeps its versions under this table, which is not a setting.

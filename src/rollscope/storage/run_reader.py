@@ -8,10 +8,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from rollscope import run_folder
-from rollscope.config_file import ABOUT
 from rollscope.errors import ConfigError, suggest
 from rollscope.plain_data import json_line
+from rollscope.storage import run_folder
+from rollscope.storage.config_file import ABOUT
 
 Record = dict[str, Any]
 TABLES = {

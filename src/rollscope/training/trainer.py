@@ -10,25 +10,26 @@ from typing import Any, NoReturn, Self, TypeVar
 
 import numpy as np
 
-from rollscope import checkpoints
 from rollscope.actor import Actor
-from rollscope.config import Config, EvaluationConfig, merge
-from rollscope.config_file import encode_section, make_plugin, require_present
-from rollscope.counters import Counters
-from rollscope.engine import Engine, Stopwatch
+from rollscope.config import Config, EvaluationConfig
 from rollscope.envs.adapter import Context
 from rollscope.envs.factory import EnvFactory, settle
 from rollscope.errors import CheckpointError, ConfigError, RollscopeError, brief, listing
-from rollscope.journal import Journal
 from rollscope.loggers import text
 from rollscope.loggers.base import Logger
 from rollscope.networks.base import Arrays
 from rollscope.plain_data import for_reading
 from rollscope.recording.metrics import Metrics
 from rollscope.results import Result
-from rollscope.run_folder import CHECKPOINTS, EVALUATIONS, RunFolder, read_lines, run_settings
-from rollscope.stopping import Abandoned, Signals, WatchedKeys, reached
+from rollscope.sections import merge
+from rollscope.storage import checkpoints
+from rollscope.storage.config_file import encode_section, make_plugin, require_present
+from rollscope.storage.run_folder import CHECKPOINTS, EVALUATIONS, RunFolder, read_lines, run_settings
 from rollscope.summary import AgentNames, flatten
+from rollscope.training.counters import Counters
+from rollscope.training.engine import Engine, Stopwatch
+from rollscope.training.journal import Journal
+from rollscope.training.stopping import Abandoned, Signals, WatchedKeys, reached
 
 T = TypeVar("T")
 

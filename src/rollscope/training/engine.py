@@ -11,19 +11,19 @@ from rollscope import seeds
 from rollscope.batch import Batch, concatenate
 from rollscope.callbacks import TRAINER_SIDE, Callback, check_hooks, listeners
 from rollscope.config import Config, EvaluationConfig
-from rollscope.config_file import make_plugin
-from rollscope.counters import Counters
 from rollscope.errors import ConfigError, brief
 from rollscope.evaluation.evaluator import Evaluation, Evaluator
-from rollscope.journal import Journal
 from rollscope.learners import build_estimator
 from rollscope.recording.metrics import Metrics
 from rollscope.references import resolve
 from rollscope.results import Result
 from rollscope.rollout.ledger import extremes, finishing_order
 from rollscope.rollout.loop import Sample
+from rollscope.storage.config_file import make_plugin
 from rollscope.summary import AgentNames, flatten, summarize
 from rollscope.team import Team
+from rollscope.training.counters import Counters
+from rollscope.training.journal import Journal
 from rollscope.trajectory import Transitions
 from rollscope.workers.group import WorkerGroup, filmed_envs
 

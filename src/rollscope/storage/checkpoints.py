@@ -19,13 +19,13 @@ import safetensors.numpy
 from rollscope import spaces
 from rollscope.callbacks import Callback
 from rollscope.config import CheckpointConfig, ModelConfig
-from rollscope.config_file import encode_section, find_missing
 from rollscope.errors import CheckpointError, RollscopeWarning, listing, suggest
 from rollscope.networks.base import Arrays
 from rollscope.plain_data import decode, encode
 from rollscope.policies import Snapshot
 from rollscope.references import Missing, add_roots, roots
-from rollscope.run_folder import CHECKPOINTS, CONFIG, FORMAT, newer_format, versions
+from rollscope.storage.config_file import encode_section, find_missing
+from rollscope.storage.run_folder import CHECKPOINTS, CONFIG, FORMAT, newer_format, versions
 
 STATE, POLICIES, TRAINING = "state.json", "policies.safetensors", "training.safetensors"
 _NAME = re.compile(r"(\d+)(?:-(\d+))?")

@@ -1,0 +1,131 @@
+"""What settings are made of: frozen sections, and values read as people type them."""
+
+import itertools
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+
+from rollscope.errors import ConfigError, brief, suggest
+from rollscope.references import Missing
+
+
+def _number(value: Any) -> Any:
+    """Take numbers as people type them: in quotes, with underscores, or as 1e5 where a count is meant."""
+    if isinstance(value, bool):
+        raise ValueError("should be a number")
+    if isinstance(value, str):
+        for kind in (int, float):
+            try:
+                return kind(value)
+            except ValueError:
+                continue
+    return value
+
+
+def _word(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+def _several(value: Any) -> Any:
+    return value if value is None or isinstance(value, list | tuple | set | range) else [value]
+
+
+def _code(value: Any) -> Any:
+    if value is None or callable(value) or isinstance(value, str | Missing):
+        return value
+    raise ValueError("should be a function, a class, or a string such as 'file.py:name'")
+
+
+def _schedule(value: Any) -> Any:
+    try:
+        if isinstance(value, list | tuple):
+            points = tuple((float(_number(step)), float(_number(rate))) for step, rate in value)
+        else:
+            points = ((0.0, float(_number(value))),)
+    except (TypeError, ValueError):
+        raise ValueError("should be a number, or [env_steps, value] pairs such as [[0, 1e-3], [1e6, 0]]") from None
+    if not points or any(not 0 <= number < float("inf") for point in points for number in point):
+        raise ValueError("should hold finite numbers that are not negative")
+    if any(a[0] >= b[0] for a, b in itertools.pairwise(points)):
+        raise ValueError("should have its env steps in rising order")
+    return points if isinstance(value, list | tuple) else points[0][1]
+
+
+def reduction_by_key(value: Any) -> Any:
+    return value if isinstance(value, Mapping) else dict.fromkeys(_several(value), "mean")
+
+
+AsNumber, AsWord, AsSeveral = BeforeValidator(_number), BeforeValidator(_word), BeforeValidator(_several)
+Count = Annotated[int, Field(ge=0), AsNumber]
+Size = Annotated[int, Field(ge=1), AsNumber]
+Real = Annotated[float, Field(allow_inf_nan=False), AsNumber]
+Positive = Annotated[Real, Field(gt=0)]
+Weight = Annotated[Real, Field(ge=0)]
+Fraction = Annotated[Real, Field(ge=0, le=1)]
+Code = Annotated[Any, BeforeValidator(_code)]
+Schedule = Annotated[float | tuple[tuple[float, float], ...], BeforeValidator(_schedule)]
+Direction = Annotated[Literal["max", "min"], AsWord]
+Reduce = Annotated[Literal["mean", "sum", "min", "max", "last"], AsWord]
+
+
+def merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """Return `base` with `changes` laid over it, table by table."""
+    merged = dict(base)
+    for key, value in changes.items():
+        both = isinstance(value, Mapping) and isinstance(merged.get(key), Mapping)
+        merged[key] = merge(merged[key], value) if both else value
+    return merged
+
+
+class Section(BaseModel):
+    """Frozen settings that refuse unknown names and report every fault at once."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True, defer_build=True)
+
+    def __init__(self, /, **settings: Any) -> None:
+        try:
+            super().__init__(**settings)
+        except ValidationError as error:
+            raise ConfigError("\n".join(_explain(type(self), fault) for fault in error.errors())) from None
+
+    # Without this mark pydantic calls __init__ for nested sections, and their faults lose their paths.
+    __init__.__pydantic_base_init__ = True  # type: ignore[attr-defined]
+
+    def replace(self, **changes: Any) -> Self:
+        """Return a copy with some settings changed. A dict given for a section changes only the keys it holds."""
+        settings = {name: getattr(self, name) for name in self.model_fields_set}
+        for name, value in changes.items():
+            current = getattr(self, name) if name in type(self).model_fields else None
+            if isinstance(current, Section) and isinstance(value, Mapping):
+                value = {**{key: getattr(current, key) for key in current.model_fields_set}, **value}
+            settings[name] = value
+        return type(self)(**settings)
+
+
+def setting_names(section: type[Section]) -> list[str]:
+    """Return the dotted name of every section and setting."""
+    names = []
+    for name, field in section.model_fields.items():
+        names.append(name)
+        if isinstance(field.default_factory, type) and issubclass(field.default_factory, Section):
+            names += [f"{name}.{inner}" for inner in setting_names(field.default_factory)]
+    return names
+
+
+def _explain(section: type[Section], fault: Mapping[str, Any]) -> str:
+    path = ".".join(map(str, fault["loc"]))
+    if fault["type"] == "extra_forbidden":
+        names, (parent, _, leaf) = setting_names(section), path.rpartition(".")
+        moved = [name for name in names if name.rpartition(".")[2] == leaf.lower()]
+        beside = [name for name in names if name.rpartition(".")[0] == parent]
+        hint = suggest(path, moved) if len(moved) > 1 else f"Did you mean {moved[0]!r}?" if moved else ""
+        return f"There is no setting {path!r}. {hint or suggest(path, beside)}"
+    if fault["type"] == "missing":
+        return f"The setting {path!r} is required."
+    message = fault["msg"].removeprefix("Value error, ").removeprefix("Input ")
+    if fault["type"] == "model_type":
+        message = "is a section, and takes a table or dict of settings"
+    if isinstance(fault["input"], Mapping) and fault["type"] == "value_error":
+        return f"{path}: {message}" if path else message
+    return f"{path} {message}; it is {brief(fault['input'])}."

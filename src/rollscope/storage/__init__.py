@@ -1,0 +1,1 @@
+"""What a run keeps on disk: its settings, logs and checkpoints."""
