@@ -12,10 +12,10 @@ from rollscope.report.episodes import MAX_COLUMNS, EpisodeTable
 from rollscope.report.histograms import Heatmaps
 from rollscope.report.media import Clip, find_clips
 from rollscope.report.sizes import Allowance, count_lines, is_number, shortened
+from rollscope.stopping import reached
 from rollscope.storage.run_folder import read_lines
 from rollscope.storage.run_reader import Run
 from rollscope.summary import OTHER_AGENTS
-from rollscope.training.stopping import reached
 
 _PHASES = ("sample", "learn", "evaluate", "video")
 _TOTALS = ("iteration", "env_steps", "episodes", "restarts", "time/total_s", "train/return/recent")

@@ -22,6 +22,7 @@ from rollscope.plain_data import for_reading
 from rollscope.recording.metrics import Metrics
 from rollscope.results import Result
 from rollscope.sections import merge
+from rollscope.stopping import Abandoned, Signals, WatchedKeys, reached
 from rollscope.storage import checkpoints
 from rollscope.storage.config_file import encode_section, make_plugin, require_present
 from rollscope.storage.run_folder import CHECKPOINTS, EVALUATIONS, RunFolder, read_lines, run_settings
@@ -29,7 +30,6 @@ from rollscope.summary import AgentNames, flatten
 from rollscope.training.counters import Counters
 from rollscope.training.engine import Engine, Stopwatch
 from rollscope.training.journal import Journal
-from rollscope.training.stopping import Abandoned, Signals, WatchedKeys, reached
 
 T = TypeVar("T")
 
