@@ -74,7 +74,7 @@ def rllib(work: Workload, folder: str):
     config = (
         PPOConfig()
         .environment(work.env if isinstance(work.env, str) else "workload")
-        .env_runners(num_env_runners=0, num_envs_per_env_runner=work.envs, gym_env_vectorize_mode="SYNC")
+        .env_runners(num_env_runners=0, num_envs_per_env_runner=work.envs, gym_env_vectorize_mode="sync")
         .training(train_batch_size_per_learner=work.batch_steps, minibatch_size=work.minibatch)
         .training(num_epochs=work.epochs, lr=work.lr, use_kl_loss=False)
         .rl_module(model_config={"fcnet_hiddens": [64, 64], "fcnet_activation": "tanh", "vf_share_layers": False})

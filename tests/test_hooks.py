@@ -63,6 +63,14 @@ def test_an_episode_is_whole_however_it_is_cut(fragment):
     assert len(history.actions) == 10 and history.actions[-1] == episode.last_action()
 
 
+def test_fragments_cut_trajectories_but_not_the_batch_or_its_episodes():
+    seen = Collect()
+    result = train(config(Counter, seen, steps=10, rollout={"fragment_steps": 4}))[0]
+
+    assert [trajectory.rewards.tolist() for trajectory in seen.trajectories] == [[1, 2, 3, 4], [5], [1, 2, 3], [4, 5]]
+    assert (len(seen.batches[0]), result["train/return/sum"]) == (10, 30)
+
+
 def test_whole_episodes_fire_the_sample_hook_once():
     counts = dict.fromkeys(["on_episode_start", "on_episode_step", "on_episode_end", "on_sample_end"], 0)
 
