@@ -19,7 +19,7 @@ NAMES = {"sb3": "Stable-Baselines3", "sbx": "SBX", "rllib": "RLlib", "env": "the
 def draw(results: dict) -> str:
     parts, y = [], 24
     for contest, title in TITLES.items():
-        speeds = {NAMES[name]: each["steps_per_s"] for name, each in results.get(contest, {}).items() if name in NAMES}
+        speeds = {NAMES[name]: 1 / each["ratio"] for name, each in results.get(contest, {}).items() if name in NAMES}
         if not speeds:
             continue
         parts.append(f'<text x="16" y="{y}" font-weight="600">{title}</text>')
@@ -28,11 +28,9 @@ def draw(results: dict) -> str:
             colour = "#2563eb" if name == "rollscope" else "#b4bcc8"
             parts.append(f'<text x="150" y="{y}" text-anchor="end">{name}</text>')
             parts.append(f'<rect x="160" y="{y - 12}" width="{width:.0f}" height="15" rx="2" fill="{colour}"/>')
-            parts.append(f'<text x="{166 + width:.0f}" y="{y}">{speed:,.0f}</text>')
+            parts.append(f'<text x="{166 + width:.0f}" y="{y}">{speed:.0%}</text>')
         y += 32
-    parts.append(
-        f'<text x="16" y="{y - 6}" fill="#667">Env steps a second on one core. Each group has its own scale.</text>'
-    )
+    parts.append(f'<text x="16" y="{y - 6}" fill="#667">Env steps a second on one core, relative to rollscope.</text>')
     style = 'font-family="sans-serif" font-size="13" fill="#1c2230"'
     head = f'<svg xmlns="http://www.w3.org/2000/svg" width="680" height="{y + 8}" {style}>'
     return "\n".join([head, '<rect width="100%" height="100%" fill="#fff"/>', *parts, "</svg>\n"])

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from toys import frames, lines
+from toys import frames, lines, python_in
 
 ROOT = Path(__file__).parent.parent
 EXAMPLES = ROOT / "examples"
@@ -69,9 +69,16 @@ def test_a_longer_example_starts(name):
 
 @pytest.mark.parametrize("page", PAGES)
 def test_the_python_in_the_docs_runs(page):
-    blocks = re.findall(r"^```python\n(.*?)^```", (ROOT / page).read_text(), re.MULTILINE | re.DOTALL)
-    Path("page.py").write_text("\n".join(blocks))
+    Path("page.py").write_text(python_in(page))
 
     run("page.py")
 
     assert list(Path().rglob("metrics.jsonl"))
+
+
+def test_the_python_on_the_logs_page_runs():
+    run(*"-m rollscope train CartPole-v1 --run-dir runs/cartpole --stop.iterations 2 --step-log.every 100".split())  # noqa: SIM905
+
+    run("-c", python_in("docs/logs.md") + "with rs.Trainer(config.replace(run_dir='run')) as trainer: trainer.train()")
+
+    assert lines("run/status.json")[0][0] == 2048

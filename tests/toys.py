@@ -1,6 +1,7 @@
 """Small envs and helpers that many tests share."""
 
 import json
+import re
 from pathlib import Path
 
 import gymnasium
@@ -45,6 +46,12 @@ def lines(path):
         raise ValueError(f"{constant} is not strict JSON")
 
     return [json.loads(line, parse_constant=refuse) for line in Path(path).read_text().splitlines()]
+
+
+def python_in(page):
+    """The Python blocks of a page of the docs, joined into one program."""
+    text = (Path(__file__).parent.parent / page).read_text()
+    return "\n".join(re.findall(r"^```python\n(.*?)^```", text, re.MULTILINE | re.DOTALL))
 
 
 def told(error):
