@@ -147,7 +147,7 @@ def test_a_callback_with_init_arguments_is_made_again_on_resume():
 
     assert (result["by"], result["train/actions/default/0/count"]) == ("(1, None)", 10)
     recorded = tomllib.loads(Path("run/config.toml").read_text())["callbacks"][1]
-    assert recorded == {"class": "rollscope.ready_made.action_counts:ActionCounts", "by": "policy"}
+    assert recorded == {"class": "rollscope:ActionCounts", "by": "policy"}
 
 
 def test_a_subclass_with_other_arguments_is_not_made_from_its_parents():
