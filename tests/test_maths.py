@@ -17,9 +17,9 @@ from rollscope.learners.advantages import RewardScaler, estimate
 from rollscope.learners.minibatches import shuffled_sequences
 from rollscope.learners.ppo_loss import Minibatch, Rates, gradients
 from rollscope.moments import Moments
-from rollscope.networks import build_network
 from rollscope.networks.base import Sequences
 from rollscope.networks.mlp import MLP
+from rollscope.policies import NetworkPolicy
 from rollscope.spaces import Spaces
 
 BOX = spaces.Box(-1, 1, (2,))
@@ -131,7 +131,7 @@ def test_the_mlp_takes_the_same_steps_as_autograd_with_adam(settings):
 
 
 def test_an_lstm_gives_the_same_outputs_step_by_step_as_in_padded_sequences():
-    network = build_network(Spaces(BOX, spaces.Discrete(3)), ModelConfig(recurrent=True, memory=5), 0, "cpu")
+    network = NetworkPolicy(Spaces(BOX, spaces.Discrete(3)), ModelConfig(recurrent=True, memory=5)).network
     rng, filled = np.random.default_rng(0), np.array([[1, 1, 1], [1, 0, 0], [1, 1, 0]], bool)
     x, start = rng.normal(size=(6, 2)).astype("f"), rng.normal(size=(3, 20)).astype("f")
     stepped = []

@@ -312,3 +312,10 @@ def test_a_pettingzoo_parallel_env_gives_the_returns_of_a_plain_replay():
     for step in range(25):
         total += sum(env.step({agent: episode.history(agent).actions[step] for agent in env.agents})[1].values())
     assert episode.total_reward == pytest.approx(total) and episode.truncated and episode.length == 25
+
+
+def test_a_batch_can_be_counted_in_agent_steps():
+    script = [("abc", {}, [], []), ("abc", {}, [], []), ("a", {}, ["b", "c"], []), ("a", {}, [ALL], [])]
+    settings = config(Scripted, steps=7, env_config={"script": script}, rollout={"batch_unit": "agent_steps"})
+
+    assert [(result["env_steps"], result["agent_steps"]) for result in train(settings, 2)] == [(3, 7), (6, 14)]

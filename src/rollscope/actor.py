@@ -1,5 +1,6 @@
 """A trained policy outside training: raw observations in, actions for `env.step` out."""
 
+import math
 import os
 import warnings
 from collections.abc import Hashable, Sequence
@@ -11,7 +12,7 @@ import numpy as np
 from rollscope.errors import EnvError, RollscopeWarning
 from rollscope.networks.base import Arrays
 from rollscope.policies import NetworkPolicy
-from rollscope.spaces import MASK_KEY, find_mask
+from rollscope.spaces import MASK_KEY, VECTOR, find_mask
 from rollscope.storage import checkpoints
 
 
@@ -22,13 +23,22 @@ class Actor:
         self._policy, self._expects_info = policy, masks_in_info
         self._rng = np.random.default_rng(seed) if sample else None
         self._states: dict[Hashable, np.ndarray] = {}
+        self._actions: dict[Hashable, np.ndarray] = {}
 
-    def __call__(self, obs: Any, *, agent: Hashable = None, info: Any = None) -> Any:
-        """Return the action for one observation. Give `info` if the env puts its action mask there."""
-        return self.batch([obs], agents=[agent], infos=[info])[0]
+    def __call__(self, obs: Any, *, agent: Hashable = None, info: Any = None, reward: float | None = None) -> Any:
+        """Return the action for one observation.
+
+        Give `info` if the env puts its action mask there, and the last action's `reward` if `model.previous` has it.
+        """
+        return self.batch([obs], agents=[agent], infos=[info], rewards=[reward])[0]
 
     def batch(
-        self, observations: Sequence[Any], *, agents: Sequence[Hashable] | None = None, infos: Any = None
+        self,
+        observations: Sequence[Any],
+        *,
+        agents: Sequence[Hashable] | None = None,
+        infos: Any = None,
+        rewards: Sequence[float | None] | None = None,
     ) -> list[Any]:
         """Return an action for each observation. Unless `agents` names them, entry i is agent i."""
         policy, count = self._policy, len(observations)
@@ -36,6 +46,11 @@ class Actor:
             return []
         agents = range(count) if agents is None else agents
         obs, mask = policy.observations.encode(observations), self._masks(observations, infos)
+        if policy.previous:
+            for vector, agent, reward in zip(
+                obs[VECTOR], agents, [None] * count if rewards is None else rewards, strict=True
+            ):
+                policy.previous.write(vector, self._actions.get(agent), self._earned(agent, reward))
         state = None
         if policy.initial_state.size:
             state = np.array([self._states.get(agent, policy.initial_state) for agent in agents])
@@ -43,7 +58,19 @@ class Actor:
         choice = policy.choose(obs, mask, state, noise, None)
         if choice.state is not None:
             self._states.update(zip(agents, choice.state, strict=True))
+        if policy.previous:
+            self._actions.update(zip(agents, choice.action, strict=True))
         return policy.actions.split(policy.to_sent(choice.action))
+
+    def _earned(self, agent: Hashable, reward: float | None) -> float:
+        if agent not in self._actions or "reward" not in self._policy.config.previous:
+            return 0.0
+        if reward is None or not math.isfinite(reward):
+            raise EnvError(
+                f"This policy reads its previous reward, but got {reward}. Pass actor(obs, reward=reward), "
+                "and call actor.reset() between episodes."
+            )
+        return reward
 
     def _masks(self, observations: Sequence[Any], infos: Any) -> np.ndarray | None:
         infos = [None] * len(observations) if infos is None else infos
@@ -60,11 +87,12 @@ class Actor:
         return masks
 
     def reset(self, agent: Hashable = None) -> None:
-        """Forget one agent's recurrent state, or with no agent, everyone's. Call it between episodes."""
-        if agent is None:
-            self._states.clear()
-        else:
-            self._states.pop(agent, None)
+        """Forget one agent's past, or with no agent, everyone's. Call it between episodes."""
+        for memory in (self._states, self._actions):
+            if agent is None:
+                memory.clear()
+            else:
+                memory.pop(agent, None)
 
 
 class TrainedPolicy:

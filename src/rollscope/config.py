@@ -33,7 +33,9 @@ class RolloutConfig(Section):
     envs: Size = 16
     """Env copies in all."""
     batch_steps: Size = 2048
-    """Env steps an iteration, in all."""
+    """Steps an iteration, in all."""
+    batch_unit: Annotated[Literal["env_steps", "agent_steps"], AsWord] = "env_steps"
+    """What batch_steps and fragment_steps count: env_steps or agent_steps."""
     fragment_steps: Size | None = None
     """Cut each env's share of a batch every this many steps, which bounds how far advantages look ahead."""
     whole_episodes: bool = False
@@ -79,6 +81,8 @@ class ModelConfig(Section):
     """The LSTM's size."""
     sequence_length: Size = 16
     """Steps that gradients flow back through, in a recurrent network."""
+    previous: Annotated[tuple[Annotated[Literal["action", "reward"], AsWord], ...], AsSeveral] = ()
+    """Also show the network the agent's previous action, its reward, or both."""
     conv: tuple[tuple[Size, Size, Size], ...] | None = None
     """[channels, kernel, stride] for each convolution. The default suits the image's size."""
     module: Code = None

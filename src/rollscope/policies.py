@@ -15,6 +15,7 @@ from rollscope.errors import ConfigError, EnvError, suggest
 from rollscope.moments import Moments
 from rollscope.networks import build_network
 from rollscope.networks.base import Arrays
+from rollscope.previous_step import PreviousStep
 from rollscope.references import parameters
 from rollscope.spaces import VECTOR, ActionCodec, Columns, ObservationCodec, Spaces
 
@@ -38,6 +39,7 @@ class Policy:
     # Whether `choose` needs noise.
     samples = False
     initial_state = np.zeros(0, np.float32)
+    previous: PreviousStep | None = None
 
     def __init__(self, spaces: Spaces, config: ModelConfig) -> None:
         self.spaces, self.config = spaces, config
@@ -75,12 +77,17 @@ class NetworkPolicy(Policy):
 
     def __init__(self, spaces: Spaces, config: ModelConfig, seed: int = 0, device: str = "cpu") -> None:
         super().__init__(spaces, config)
-        self.network = build_network(spaces, config, seed, device)
+        if config.previous:
+            self.previous = PreviousStep(self.actions, config.previous, self.observations.size)
+            self.observations = ObservationCodec(spaces.observation, self.previous.size)
+        self.network = build_network(spaces, self.observations, self.previous, config, seed, device)
         self.initial_state, self._seed = self.network.initial_state, seed
-        self.obs_moments = Moments((self.observations.size,))
         # What a reward is divided by for learning, and so the unit of the network's values.
         self.reward_scale = 1.0
         self._normalized = self.observations.continuous() & config.normalize_obs
+        if self.previous:
+            self._normalized[self.previous.reward] = config.normalize_obs
+        self.obs_moments = Moments(self._normalized.shape)
         self._refresh_normalizer()
 
     @classmethod

@@ -135,23 +135,26 @@ def _one_hot(space: gym.Space) -> bool:
 
 
 class ObservationCodec:
-    """Stores observations as one float32 vector, with discrete fields one-hot, plus a uint8 column per image."""
+    """Stores observations as one float32 vector, with discrete fields one-hot, plus a uint8 column per image.
 
-    def __init__(self, space: gym.Space) -> None:
-        self.space = space
+    The vector has `spare` more entries at its end, which are the caller's to fill.
+    """
+
+    def __init__(self, space: gym.Space, spare: int = 0) -> None:
+        self.space, self.spare = space, spare
         self.fields, self.size = _fields(
             space, "obs", lambda leaf: int(choices(leaf)[0].sum()) if _one_hot(leaf) else math.prod(leaf.shape), True
         )
         self.images = [field for field in self.fields if field.image]
         self.has_mask = isinstance(space, gym.Dict) and MASK_KEY in space.spaces
         # The shape of an observation that can be stored as it is, with one assignment.
-        self.plain_shape = space.shape if isinstance(space, gym.Box) and len(space.shape) == 1 else None
+        self.plain_shape = space.shape if isinstance(space, gym.Box) and len(space.shape) == 1 and not spare else None
         self._choices = {f.name: [each.tolist() for each in choices(f.space)] for f in self.fields if _one_hot(f.space)}
 
     def allocate(self, rows: int) -> Columns:
         """Return columns for `rows` observations."""
         columns: Columns = {field.name: np.empty((rows, *field.space.shape), np.uint8) for field in self.images}
-        return {VECTOR: np.empty((rows, self.size), np.float32), **columns}
+        return {VECTOR: np.zeros((rows, self.size + self.spare), np.float32), **columns}
 
     def write(self, columns: Columns, row: int, obs: Any) -> None:
         """Copy one observation into a row. Finiteness is checked for many rows at once, by `check_finite`."""
@@ -209,7 +212,7 @@ class ObservationCodec:
 
     def continuous(self) -> np.ndarray:
         """Return which entries of the vector are measurements, as opposed to flags and masks."""
-        chosen = np.zeros(self.size, bool)
+        chosen = np.zeros(self.size + self.spare, bool)
         for field in self.fields:
             chosen[field.span] = isinstance(field.space, gym.Box) and MASK_KEY not in field.path
         return chosen

@@ -11,6 +11,7 @@ from torch import nn
 
 import rollscope as rs
 from rollscope.rllib import (
+    DefaultCallbacks,
     DefaultModelConfig,
     FullyConnectedNetwork,
     ModelCatalog,
@@ -310,3 +311,60 @@ def test_built_in_models_parameters_are_the_policys_own():
         model.policy_head.bias += torch.tensor([0.0, 9.0])
 
     assert chance_of_one(algorithm) > 0.99 and model({"obs": torch.ones(1, 1)})[0].argmax() == 1
+
+
+def test_a_batch_counted_by_agent_steps_holds_that_many():
+    result = result_of(small(Pair, batch=12).multi_agent(count_steps_by="agent_steps"))
+
+    assert (result["num_env_steps_sampled_lifetime"], result["agent_timesteps_total"]) == (8, 12)
+
+
+class Listener(TorchModelV2, nn.Module):
+    def __init__(self, obs_space, action_space, num_outputs, model_config, name):
+        TorchModelV2.__init__(self, obs_space, action_space, num_outputs, model_config, name)
+        nn.Module.__init__(self)
+        self.head, self.heard = nn.Linear(1, num_outputs), []
+
+    def forward(self, input_dict, state, seq_lens):
+        self.heard.append((input_dict["prev_actions"].tolist(), input_dict["prev_rewards"].tolist()))
+        self.outputs = self.head(input_dict["obs"])
+        return self.outputs, state
+
+    def value_function(self):
+        return self.outputs[:, 0]
+
+
+def test_a_custom_model_reads_the_previous_action_and_reward():
+    config = small(actions=spaces.Discrete(9)).training(model={"custom_model": Listener})
+    algorithm = config.build()
+    algorithm.train()
+    taken, heard = algorithm.env_runner.env.taken, algorithm.get_policy().model.heard
+
+    assert heard[:4] == [([0], [0]), ([taken[0]], [1]), ([taken[1]], [2]), ([0], [0])]
+    algorithm.compute_single_action(np.zeros(1), prev_action=7, prev_reward=0.5)
+    assert heard[-1] == ([7], [0.5])
+    algorithm.stop()
+
+
+@pytest.mark.parametrize("actions", [TWO, spaces.MultiDiscrete([2, 3]), spaces.Box(-1, 1, (2,))])
+def test_an_lstm_with_the_previous_step_computes_by_hand_what_it_sampled(actions):
+    batches = []
+
+    class Keep(DefaultCallbacks):
+        def on_postprocess_trajectory(self, *, postprocessed_batch, **_):
+            batches.append(postprocessed_batch.copy())
+
+    model = {"use_lstm": True, "lstm_cell_size": 4, "lstm_use_prev_action": True, "lstm_use_prev_reward": True}
+    algorithm = train(small(Steps, Keep, actions=actions).training(lr=0.0, model=model))[0]
+
+    batch, state = batches[0], algorithm.get_policy().get_initial_state()
+    for row in range(3):
+        previous = {"prev_action": batch["prev_actions"][row], "prev_reward": batch["prev_rewards"][row]}
+        _, state, extra = algorithm.compute_single_action(batch["obs"][row], state, **previous)
+        assert extra["action_dist_inputs"] == pytest.approx(batch["action_dist_inputs"][row], abs=1e-6)
+    values = [
+        algorithm.compute_single_action([0], state, **previous | {"prev_reward": r})[2]["vf_preds"] for r in (0, 5)
+    ]
+    assert values[0] != values[1]
+    with pytest.raises(rs.ConfigError, match="Pass prev_action="):
+        algorithm.compute_single_action([0], state)

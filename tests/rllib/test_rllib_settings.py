@@ -159,7 +159,6 @@ def test_remote_envs_learn():
         ({"input": "/data"}, "input="),
         ({"grad_clip": 1.0, "grad_clip_by": "value"}, "grad_clip_by"),
         ({"model": {"use_attention": True}}, "use_attention"),
-        ({"model": {"use_lstm": True, "lstm_use_prev_action": True}}, "lstm_use_prev_action"),
         ({"rl_module_spec": RLModuleSpec(module_class=dict)}, "RLModule class dict"),
     ],
 )
@@ -189,9 +188,7 @@ def test_bad_setting_names_its_cause(settings, message):
         PPO({"env": Steps, "num_workers": 0} | settings)
 
 
-@pytest.mark.parametrize(
-    "settings", [{"count_steps_by": "agent_steps"}, {"num_learners": 2}, {"framework": "tf2"}, {"my_own_key": 1}]
-)
+@pytest.mark.parametrize("settings", [{"num_learners": 2}, {"framework": "tf2"}, {"my_own_key": 1}])
 def test_setting_that_is_not_followed_is_named(settings):
     with pytest.warns(rs.RollscopeWarning, match=next(iter(settings))):
         train(small().update_from_dict(settings), 0)

@@ -12,10 +12,11 @@ from torch import Tensor, nn
 
 from rollscope.config import ModelConfig
 from rollscope.distributions import ActionDistribution
-from rollscope.errors import ConfigError, brief
+from rollscope.errors import ConfigError, brief, listing
 from rollscope.networks.base import Arrays, Outputs, Sequences
 from rollscope.networks.torch_modules import StandardModule
-from rollscope.references import named_arguments, resolve
+from rollscope.previous_step import PreviousStep
+from rollscope.references import named_arguments, parameters, resolve
 from rollscope.seeds import borrowed_globals
 from rollscope.spaces import VECTOR, Columns, Field, ObservationCodec, Spaces, nest
 
@@ -52,6 +53,7 @@ class TorchNetwork:
         self,
         spaces: Spaces,
         observations: ObservationCodec,
+        previous: PreviousStep | None,
         distribution: ActionDistribution,
         config: ModelConfig,
         seed: int,
@@ -61,11 +63,15 @@ class TorchNetwork:
         self._observations, self._outputs = observations, distribution.input_size
         offered = {"observation_space": spaces.observation, "action_space": spaces.action}
         offered |= {"inputs": observations.size, "outputs": self._outputs}  # type: ignore[dict-item]
+        spans = {f"previous_{part}": getattr(previous, part) for part in config.previous}
+        offered |= {"previous_inputs": observations.spare}  # type: ignore[dict-item]
         with borrowed_globals(seed):
             built_in = config.module is None
             module = StandardModule(observations, distribution, config) if built_in else _user_module(config, offered)
         self.module: Any = module.to(self.device).eval()
-        self._built_in = built_in
+        self._built_in, self._previous = built_in, {} if built_in else spans
+        if unnamed := self._previous.keys() - parameters(module.forward).keys():
+            raise ConfigError(f"model.previous is set, so model.module's forward must take {listing(unnamed)}.")
         if any(map(nn.parameter.is_lazy, self.module.parameters())):
             raise ConfigError("model.module has lazy layers. Give them their sizes: it may name `inputs` for that.")
         self._read_initial_state()
@@ -106,7 +112,8 @@ class TorchNetwork:
             parts = self._tensor(state.copy()).split([math.prod(shape) for shape in self._state_shapes], dim=1)
             shaped = [p.reshape(-1, *shape).contiguous() for p, shape in zip(parts, self._state_shapes, strict=True)]
             arguments.append(shaped[0] if self._state_is_one_tensor else tuple(shaped))
-        answer = self.module(*arguments)
+        previous = {name: self._tensor(obs[VECTOR][..., span].copy()) for name, span in self._previous.items()}
+        answer = self.module(*arguments, **previous)
         wanted = "(dist_inputs, value)" if state is None else "(dist_inputs, value, state)"
         if not isinstance(answer, tuple | list) or not len(arguments) < len(answer) <= 3:
             raise ConfigError(f"model.module should return {wanted}, but returned {brief(answer)}.")

@@ -8,7 +8,7 @@ from rollscope.rllib import registry
 from rollscope.rllib.hooks import Stack
 from rollscope.rllib.lacking import Lacking, describe, refuse, warn
 from rollscope.rllib.preprocessing import Preprocessor
-from rollscope.rllib.settings import MODEL_DEFAULTS, MODEL_INERT, MODEL_REFUSED, MODEL_RENAMED
+from rollscope.rllib.settings import MODEL_DEFAULTS, MODEL_INERT, MODEL_REFUSED, MODEL_RENAMED, lstm_inputs
 
 
 class ModelCatalog:
@@ -93,9 +93,11 @@ def model_settings(config: Any, stack: Stack) -> dict[str, Any]:
     model["_disable_preprocessor_api"] = bool(raw and model["custom_model"])
     common = {"sequence_length": model["max_seq_len"]}
     special = ("custom_model", "conv_filters", "post_fcnet_hiddens", "no_final_linear")
-    if any(model[key] for key in special) or model["fcnet_activation"] not in ("tanh", "relu"):
+    # Nothing says beforehand whether a custom model reads prev_actions or prev_rewards.
+    previous = ["action", "reward"] if model["custom_model"] or lstm_inputs(model) else []
+    if previous or any(model[key] for key in special) or model["fcnet_activation"] not in ("tanh", "relu"):
         import_extra("torch", "torch", "This model")
-        return common | {"module": ModelMaker(model)}
+        return common | {"module": ModelMaker(model), "previous": previous}
     return common | {
         "hidden": list(model["fcnet_hiddens"] or ()),
         "activation": model["fcnet_activation"],

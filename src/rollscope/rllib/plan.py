@@ -136,10 +136,6 @@ def _check(config: AlgorithmConfig) -> None:
 def _warn_of_differences(config: AlgorithmConfig) -> None:
     if config.framework_str != "torch":
         warn(f"framework={config.framework_str!r}: TensorFlow is not used here. The same network runs without it.")
-    if config.count_steps_by == "agent_steps":
-        warn(
-            "count_steps_by='agent_steps' is not followed: train_batch_size counts env steps. Divide it by the agents."
-        )
     if isinstance(config.env, str) and ("ALE/" in config.env or "NoFrameskip" in config.env):
         warn(f"{config.env} gets no Atari preprocessing or reward clipping here. Register it inside its wrappers.")
     if not config.shuffle_batch_per_epoch:
@@ -164,6 +160,7 @@ def _rollout(config: AlgorithmConfig) -> dict[str, Any]:
     return {
         "envs": envs,
         "batch_steps": steps,
+        "batch_unit": config.count_steps_by,
         "fragment_steps": fragment,
         "whole_episodes": whole,
         "max_episode_steps": None if config.horizon == math.inf else config.horizon,

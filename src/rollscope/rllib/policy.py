@@ -13,7 +13,8 @@ from rollscope.rllib.lacking import refuse
 from rollscope.rllib.preprocessing import Preprocessor, map_leaves, to_numpy, unbatch
 from rollscope.rllib.remembered import Described
 from rollscope.rllib.sample_batch import shape_actions
-from rollscope.spaces import VECTOR, nest
+from rollscope.rllib.settings import lstm_inputs
+from rollscope.spaces import VECTOR, Columns, nest
 
 
 class PolicySpec(Described):
@@ -142,9 +143,26 @@ class LearnedPolicy(Policy):
 
         return distribution_class(self.core)
 
-    def forward(self, obs_batch: Any, states: Any) -> tuple[np.ndarray, np.ndarray, list[np.ndarray]]:
-        """Return distribution inputs, values and the next state for some observations."""
+    def _columns(self, obs_batch: Any, actions: Any, rewards: Any) -> Columns:
         core, obs = self.core, self.preprocessor.to_columns(obs_batch)
+        if core.previous is None:
+            return obs
+        given = {"action": actions, "reward": rewards}
+        for part in lstm_inputs(self.config["model"] | self.config["model_config"]):
+            if given[part] is None:
+                raise ConfigError(f"This policy has lstm_use_prev_{part}. Pass prev_{part}=, which starts as zero.")
+        vectors = np.pad(obs[VECTOR], ((0, 0), (0, core.previous.size)))
+        taken = [None] * len(vectors) if actions is None else flat_actions(core, unbatch(actions))
+        earned = np.zeros(len(vectors)) if rewards is None else to_numpy(rewards).ravel()
+        for vector, action, reward in zip(vectors, taken, earned, strict=True):
+            core.previous.write(vector, action, reward)
+        return {**obs, VECTOR: vectors}
+
+    def forward(
+        self, obs_batch: Any, states: Any, prev_actions: Any = None, prev_rewards: Any = None
+    ) -> tuple[np.ndarray, np.ndarray, list[np.ndarray]]:
+        """Return distribution inputs, values and the next state for some observations."""
+        core, obs = self.core, self._columns(obs_batch, prev_actions, prev_rewards)
         rows, state = len(obs[VECTOR]), None
         if self._state_shapes and states is not None and len(states):
             state = np.concatenate([to_numpy(part).reshape(rows, -1) for part in states], axis=1, dtype=np.float32)
@@ -162,9 +180,16 @@ class LearnedPolicy(Policy):
         return [part.reshape(*flat.shape[:-1], *shape) for part, shape in zip(parts, self._state_shapes, strict=False)]
 
     def compute_actions(
-        self, obs_batch: Any, state_batches: Any = None, *args: Any, explore: bool | None = None, **kwargs: Any
+        self,
+        obs_batch: Any,
+        state_batches: Any = None,
+        prev_action_batch: Any = None,
+        prev_reward_batch: Any = None,
+        *args: Any,
+        explore: bool | None = None,
+        **kwargs: Any,
     ) -> tuple[Any, Any, Any]:
-        inputs, values, states = self.forward(obs_batch, state_batches)
+        inputs, values, states = self.forward(obs_batch, state_batches, prev_action_batch, prev_reward_batch)
         explore = self.config.get("explore", True) if explore is None else explore
         distribution = self.core.distribution
         sampled = distribution.sample(inputs, distribution.noise(self._rng, len(inputs)) if explore else None)
@@ -172,9 +197,17 @@ class LearnedPolicy(Policy):
         extra = {"vf_preds": values, "action_dist_inputs": inputs, "action_logp": log_prob}
         return nested_actions(self.core, sampled), states, extra | {"action_prob": np.exp(log_prob)}
 
-    def compute_log_likelihoods(self, actions: Any, obs_batch: Any, state_batches: Any = None, **_: Any) -> np.ndarray:
+    def compute_log_likelihoods(
+        self,
+        actions: Any,
+        obs_batch: Any,
+        state_batches: Any = None,
+        prev_action_batch: Any = None,
+        prev_reward_batch: Any = None,
+        **_: Any,
+    ) -> np.ndarray:
         """Return the log-probability of each action, given in the network's units."""
-        inputs = self.forward(obs_batch, state_batches)[0]
+        inputs = self.forward(obs_batch, state_batches, prev_action_batch, prev_reward_batch)[0]
         return self.core.distribution.terms(inputs, flat_actions(self.core, unbatch(actions))).log_prob
 
     def get_initial_state(self) -> list[Any]:

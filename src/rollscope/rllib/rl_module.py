@@ -101,7 +101,8 @@ class RLModule:
             if any(each.shape[1] != 1 for each in (obs.values() if isinstance(obs, Mapping) else [obs])):
                 refuse("several time steps in one forward pass", "Pass observations of shape [batch, 1, ...].")
             obs = map_leaves(lambda leaf: leaf[:, 0], obs)
-        inputs, values, after = self._policy.forward(obs, list(state.values()) if state else None)
+        previous = [batch.get(name) for name in ("prev_actions", "prev_rewards")]
+        inputs, values, after = self._policy.forward(obs, list(state.values()) if state else None, *previous)
         if not after:
             return map_leaves(torch.from_numpy, {"action_dist_inputs": inputs, "vf_preds": values})
         outputs = {"action_dist_inputs": inputs[:, None], "vf_preds": values[:, None], "state_out": _named(after)}

@@ -1,5 +1,6 @@
 """RLlib's settings: those that take effect, their former names, those that change nothing here, and those refused."""
 
+from collections.abc import Mapping
 from typing import Any
 
 DEFAULT_POLICY_ID = "default_policy"
@@ -17,6 +18,9 @@ MODEL_DEFAULTS: dict[str, Any] = {
     "use_lstm": False,
     "max_seq_len": 20,
     "lstm_cell_size": 256,
+    "lstm_use_prev_action": False,
+    "lstm_use_prev_reward": False,
+    "lstm_use_prev_action_reward": False,
     "custom_model": None,
     "custom_model_config": {},
     "_disable_preprocessor_api": False,
@@ -28,12 +32,8 @@ MODEL_RENAMED = {
     "head_fcnet_activation": "post_fcnet_activation",
     "custom_options": "custom_model_config",
 }
-_PREVIOUS_STEP = "Add the previous action and reward to the observation in an env wrapper."
 # Refused when true.
 MODEL_REFUSED = {
-    "lstm_use_prev_action": _PREVIOUS_STEP,
-    "lstm_use_prev_reward": _PREVIOUS_STEP,
-    "lstm_use_prev_action_reward": _PREVIOUS_STEP,
     "use_attention": "Set use_lstm, or write the attention in a TorchModelV2.",
     "fcnet_use_layernorm": "Write the network as a TorchModelV2.",
     "head_fcnet_use_layernorm": "Write the network as a TorchModelV2.",
@@ -48,6 +48,16 @@ MODEL_INERT = (
     *("encoder_latent_dim", "always_check_shapes", "_use_default_native_models", "uses_new_env_runners"),
 )
 MODEL_DEFAULTS |= dict.fromkeys(MODEL_REFUSED, False)
+
+
+def lstm_inputs(model: Mapping[str, Any]) -> list[str]:
+    """Return which of "action" and "reward" the LSTM of `use_lstm` gets from the previous step."""
+    # Early releases had one setting for both, and left -1 in it once it was split.
+    both = model.get("lstm_use_prev_action_reward") is True
+    return [
+        part for part in ("action", "reward") if model.get("use_lstm") and (both or model.get(f"lstm_use_prev_{part}"))
+    ]
+
 
 HOOK_SETTINGS = [
     f"callbacks_on_{event}"

@@ -55,7 +55,7 @@ class ModelModule(nn.Module):
         self._preprocessor, self._raw = Preprocessor(observation_space), settings["_disable_preprocessor_api"]
         space = observation_space if self._raw else self._preprocessor.observation_space
         self.model = build_model(space, action_space, outputs, settings, "default_model")
-        self._loss_checked = False
+        self._action_space, self._loss_checked = action_space, False
 
     def initial_state(self) -> list[Tensor]:
         return [torch.as_tensor(part, dtype=torch.float32) for part in self.model.get_initial_state()]
@@ -74,9 +74,21 @@ class ModelModule(nn.Module):
             return nest(self._preprocessor.original, map(_undo_one_hot, parts, (field.space for field in fields)))
         return parts[0] if self._preprocessor.is_box else torch.cat([part.flatten(1) for part in parts], dim=1)
 
-    def forward(self, obs: Any, state: Sequence[Tensor] | None = None) -> tuple[Any, ...]:
+    def _previous_actions(self, rows: Tensor) -> Tensor:
+        """Return actions as a batch holds them: in their space's shape, or flat if it is nested."""
+        space = self._action_space
+        if isinstance(space, gymnasium.spaces.Dict | gymnasium.spaces.Tuple):
+            return rows
+        return _undo_one_hot(rows, space).reshape(-1, *space.shape)
+
+    def forward(
+        self, obs: Any, state: Sequence[Tensor] | None = None, previous_action: Any = None, previous_reward: Any = None
+    ) -> tuple[Any, ...]:
         shape = leaves_of(obs)[0].shape[: 1 if state is None else 2]
         self._inputs = InputDict(obs=self._rows(obs, len(shape)), is_training=self.training)
+        if previous_action is not None:
+            self._inputs["prev_actions"] = self._previous_actions(previous_action.flatten(0, -2))
+            self._inputs["prev_rewards"] = previous_reward.flatten()
         seq_lens = None if state is None else torch.full(shape[:1], shape[1])
         outputs, after = self.model(self._inputs, list(state or ()), seq_lens)
         answer = outputs.reshape(*shape, -1), self.model.value_function()

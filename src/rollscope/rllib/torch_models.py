@@ -12,20 +12,23 @@ from torch import Tensor, nn
 from rollscope.errors import ConfigError, brief
 from rollscope.rllib.lacking import refuse
 from rollscope.rllib.preprocessing import Preprocessor
-from rollscope.rllib.settings import MODEL_DEFAULTS
+from rollscope.rllib.settings import MODEL_DEFAULTS, lstm_inputs
 from rollscope.rllib.torch_layers import SlimConv2d, SlimFC, add_time_dimension, normc_initializer, same_padding
-from rollscope.spaces import nest
+from rollscope.spaces import choices, nest
 
 _DEFAULT_FILTERS = ([16, 4, 2], [32, 4, 2], [64, 3, 2, "same"])
 
 
 class InputDict(dict[str, Any]):
-    """What `forward` gets: `obs`, `obs_flat` and `is_training`."""
+    """What `forward` gets: `obs`, `obs_flat`, `prev_actions`, `prev_rewards` and `is_training`."""
 
     is_training = property(lambda self: self.get("is_training", False))
 
     def __missing__(self, key: str) -> Any:
-        refuse(f"input_dict[{key!r}] in a model", "Models get obs and obs_flat: add that value to the observation.")
+        refuse(
+            f"input_dict[{key!r}] in a model",
+            "Models get obs, obs_flat, prev_actions and prev_rewards: add any other value to the observation.",
+        )
 
 
 def _preprocessor(space: Any) -> Preprocessor:
@@ -249,6 +252,13 @@ class VisionNetwork(FullyConnectedNetwork):
         return nn.Sequential(pictures, dense), width
 
 
+def _one_hot(actions: Tensor, space: Any) -> Tensor:
+    if not isinstance(space, gymnasium.spaces.Discrete | gymnasium.spaces.MultiDiscrete):
+        return actions
+    entries = zip(actions.long().reshape(len(actions), -1).T, *(each.tolist() for each in choices(space)), strict=True)
+    return torch.cat([nn.functional.one_hot(entry - start, count) for entry, count, start in entries], dim=1)
+
+
 class LSTMWrapper(RecurrentNetwork, nn.Module):
     """`use_lstm` around a model that was built with `num_outputs` None, and so returns features."""
 
@@ -258,14 +268,24 @@ class LSTMWrapper(RecurrentNetwork, nn.Module):
         if not wrapped.num_outputs:
             raise ConfigError(f"With use_lstm, {type(wrapped).__name__} must set self.num_outputs to its feature size.")
         self.wrapped, self.cell_size = wrapped, wrapped.model_config["lstm_cell_size"]
-        self.lstm = nn.LSTM(wrapped.num_outputs, self.cell_size, batch_first=True)
+        self._previous = lstm_inputs(wrapped.model_config)
+        widths = {"action": gymnasium.spaces.flatdim(self.action_space), "reward": 1}
+        self.lstm = nn.LSTM(
+            wrapped.num_outputs + sum(widths[part] for part in self._previous), self.cell_size, batch_first=True
+        )
         self._logits_branch, self._value_branch = SlimFC(self.cell_size, num_outputs), SlimFC(self.cell_size, 1)
 
     def get_initial_state(self) -> list[Any]:
         return [torch.zeros(self.cell_size), torch.zeros(self.cell_size)]
 
     def forward(self, input_dict: Any, state: list[Tensor], seq_lens: Any) -> tuple[Tensor, list[Tensor]]:
-        return super().forward({"obs_flat": self.wrapped.forward(input_dict, [], None)[0]}, state, seq_lens)
+        parts = [self.wrapped.forward(input_dict, [], None)[0]]
+        if "action" in self._previous:
+            parts.append(_one_hot(torch.as_tensor(input_dict["prev_actions"]), self.action_space))
+        if "reward" in self._previous:
+            parts.append(torch.as_tensor(input_dict["prev_rewards"]))
+        features = torch.cat([part.reshape(len(parts[0]), -1).float() for part in parts], dim=1)
+        return super().forward({"obs_flat": features}, state, seq_lens)
 
     def forward_rnn(self, inputs: Any, state: list[Tensor], seq_lens: Any) -> tuple[Tensor, list[Tensor]]:
         self._features, (hidden, cell) = self.lstm(inputs, (state[0][None], state[1][None]))

@@ -40,6 +40,7 @@ class Block:
         self.policy, self.estimator = policy, estimator
         self.samples = policy.samples and not greedy
         self.recurrent = policy.initial_state.size > 0
+        self._remembers = self.recurrent or policy.previous is not None
         self.slots: list[Slot] = []
         # The slots that act in this round.
         self.due: list[Slot] = []
@@ -86,13 +87,19 @@ class Block:
                 column[row] = column[slot.rows[-1]]
         if self._mask_in_obs or (info and MASK_KEY in info):
             self._write_mask(row, obs, info)
-        if self.recurrent:
-            self._state[row] = slot.state
+        if self._remembers:
+            self._write_memory(row, slot)
         self.size = row + 1
         if slot.acted:
             slot.earned.append(slot.pending)
             slot.pending, slot.acted = 0.0, False
         slot.rows.append(row)
+
+    def _write_memory(self, row: int, slot: Slot) -> None:
+        self._state[row] = slot.state
+        if self.policy.previous:
+            action, reward = (self.action[slot.rows[-1]], slot.pending) if slot.acted else (None, 0.0)
+            self.policy.previous.write(self._vector[row], action, reward)
 
     def _write_mask(self, row: int, obs: Any, info: Any) -> None:
         mask = find_mask(obs, info)

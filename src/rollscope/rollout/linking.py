@@ -22,7 +22,7 @@ _NOISE_ROWS = 128
 
 
 class Budget:
-    """Env steps that may still be taken in this batch, by one env or by several."""
+    """Steps that may still be taken in this batch, by one env or by several."""
 
     __slots__ = ("left",)
 

@@ -41,6 +41,7 @@ class Rules:
     baseline: str | None = None
     reseed: bool = True
     whole_episodes: bool = False
+    count_agent_steps: bool = False
     max_episode_steps: float = math.inf
     # Each env stops opening episodes when this many have finished, or it has opened `max_attempts`.
     max_episodes: float = math.inf
@@ -99,7 +100,7 @@ class Rollout:
             self._announce(lane)
 
     def sample(self, iteration: int, steps: Sequence[int], restarts_left: int = 0) -> Sample:
-        """Take `steps[i]` env steps in env i, or their sum among all if the pool does not pace each env apart."""
+        """Take `steps[i]` steps in env i, or their sum among all if the pool does not pace each env apart."""
         self._sample, self._iteration, self._restarts_left = Sample(), iteration, restarts_left
         shared = Budget(sum(steps))
         for index, lane in enumerate(self.lanes):
@@ -120,6 +121,7 @@ class Rollout:
     def _dispatch(self, ready: list[Lane]) -> None:
         """Give each env that has answered its next request, if the batch has room for it."""
         pool, whole, acting = self.pool, self._rules.whole_episodes, []
+        by_agent = self._rules.count_agent_steps
         together = pool.pacing == "lockstep" and (pool.busy or self.lanes[0].budget.left > 0)
         for lane in ready:
             budget = lane.budget
@@ -127,7 +129,8 @@ class Rollout:
                 if (budget.left > 0 or together) and self.may_open(lane):
                     self._open(lane)
             elif budget.left > 0 or together or whole:
-                budget.left -= 1
+                # A step in which nobody acts still counts, so that the batch ends.
+                budget.left -= (len(lane.due) or 1) if by_agent else 1
                 lane.episode._actions = {}
                 acting.append(lane)
                 for slot in lane.due:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from rollscope.episode import Slot
+from rollscope.spaces import VECTOR
 
 # Longer episodes are not kept, so that an env that never ends cannot fill memory.
 MAX_STEPS = 100_000
@@ -30,7 +31,8 @@ class Tape:
         block, acted = slot.block, slot.rows[: len(slot.earned) - slot.held]
         seen = slot.rows if slot.end and not slot.held else acted
         for name, column in block.obs.items():
-            tape.checksums[name] = zlib.crc32(column[seen].tobytes(), tape.checksums.get(name, 0))
+            observed = column[seen, : block.policy.observations.size] if name == VECTOR else column[seen]
+            tape.checksums[name] = zlib.crc32(observed.tobytes(), tape.checksums.get(name, 0))
         tape.actions.append(block.policy.to_sent(block.action[acted]))
 
 

@@ -150,6 +150,7 @@ class Worker:
             estimator_for=self._estimator_for,
             reseed=config.rollout.reseed,
             whole_episodes=config.rollout.whole_episodes,
+            count_agent_steps=config.rollout.batch_unit == "agent_steps",
             max_episode_steps=config.rollout.max_episode_steps or math.inf,
             keep_replays=config.replay.keep,
         )
