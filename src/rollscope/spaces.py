@@ -239,6 +239,8 @@ class ActionCodec:
         self.mask_size = sum(counts)
         self._mask_starts = np.cumsum([0, *counts[:-1]])
         self._plain = isinstance(space, gym.Discrete) and space.start == 0
+        # Looking a few choices up is faster than making a NumPy integer for each row.
+        self._few = list(np.arange(self.mask_size, dtype=space.dtype)) if self._plain and self.mask_size <= 1024 else []
         self._rounds = bool(self._whole.any())
 
     def _lay_out_box(self, field: Field, scale: bool) -> None:
@@ -265,8 +267,8 @@ class ActionCodec:
 
     def split(self, sent: np.ndarray) -> list[Any]:
         """Return one action for `env.step` from each row, in the space's own types, as its `sample` gives them."""
-        if self._plain:
-            return list(sent[:, 0].astype(self.space.dtype, copy=False))
+        if self._few and sent.dtype.kind == "i":
+            return list(map(self._few.__getitem__, sent.ravel().tolist()))
         columns = [list(self._decode_field(field, sent)) for field in self.fields]
         if not self.fields[0].path:
             return columns[0]
