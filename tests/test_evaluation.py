@@ -236,3 +236,18 @@ def test_the_evaluations_env_config_is_merged_table_by_table_and_replays_remembe
         (record,) = trainer.evaluate(episodes=1, env_config={"sim": {"centre": 9}}).episodes
 
     assert record.length == 3 and rs.replay("run", record.id, env=make).total_reward == record.total_reward
+
+
+def test_summed_metrics_are_compared_by_their_sums_and_count_as_zero_where_never_logged():
+    class Hits(rs.Callback):
+        def on_episode_step(self, episode, metrics):
+            if episode.last_action():
+                metrics.log("pooled", 1, reduce="sum")
+                episode.log("folded", 1, reduce="sum")
+
+    with rs.Trainer(config(Walk, Hits)) as trainer:
+        trainer.set_weights("default", {"policy_head.bias": np.array([99.0, 0.0])})
+        result = trainer.evaluate(episodes=3, baselines={"always": lambda obs: 1})
+
+    for name in ("pooled", "folded"):
+        assert [result[f"eval/vs/always/{name}/{key}"] for key in ("trained_mean", "mean", "diff")] == [0, 6, -6]

@@ -142,3 +142,25 @@ def test_tensorboard_reads_scalars_histograms_and_images_on_the_env_step_axis():
     histogram = board.Histograms("train/t?")[1].histogram_value
     assert (histogram.min, histogram.max, histogram.num, histogram.sum, sum(histogram.bucket)) == (1, 5, 5, 15, 5)
     assert [(image.step, image.height, image.width) for image in board.Images("train/map")] == [(5, 4, 6), (10, 4, 6)]
+
+
+def test_what_on_train_result_logs_belongs_to_its_iteration_and_later_images_are_saved():
+    class Late(rs.Callback):
+        def on_sample_end(self, metrics):
+            metrics.log("both", 0)
+
+        def on_train_result(self, trainer, result):
+            trainer.metrics.log("both", result["iteration"])
+            trainer.metrics.image("map", np.zeros((8, 8, 3), np.uint8))
+
+        def on_trainer_close(self, trainer):
+            trainer.metrics.image("last", np.zeros((8, 8, 3), np.uint8))
+
+    train(config(Counter, Late), 2)
+
+    assert [(line["train/both/mean"], line["train/both/count"]) for line in lines("run/metrics.jsonl")] == [
+        (0.5, 2),
+        (1, 2),
+    ]
+    saved = [(line["iteration"], line["key"]) for line in lines("run/media.jsonl")]
+    assert saved == [(1, "train/map"), (2, "train/map"), (2, "train/last")]

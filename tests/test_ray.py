@@ -1,16 +1,26 @@
 """The Ray backend, on a real two-node cluster that stays on loopback (see conftest.py)."""
 
+import os
+from pathlib import Path
+
 import pytest
 import ray
 import worker_checks
 from ray.cluster_utils import Cluster
-from toys import Counter, config
+from toys import Counter, config, train
 
 import rollscope as rs
 
 pytestmark = pytest.mark.xdist_group("ray")
 RAY = {"backend": "ray", "workers": 2}
 NODE = {"num_cpus": 2, "object_store_memory": 100 * 2**20}
+SIM = """
+import gymnasium
+
+def Sim():
+    with open("length.txt") as file:
+        return gymnasium.make("Pendulum-v1", max_episode_steps=int(file.read()))
+"""
 
 
 def test_rollscope_never_starts_a_cluster():
@@ -39,6 +49,27 @@ class TestOnACluster:
         worker_checks.check_hooks_metrics_and_flags(**rollout)
 
         assert {node["NodeManagerAddress"] for node in ray.nodes()} == {"127.0.0.1"}
+
+    def test_relative_paths_mean_the_same_on_a_node_that_shares_the_folder(self, rollout):
+        Path("shared_sim.py").write_text(SIM)
+        Path("length.txt").write_text("4")
+
+        assert train(config("shared_sim.py:Sim", envs=2, rollout=rollout))[0]["train/length/mean"] == 4
+
+    def test_a_file_of_the_trainers_is_found_in_an_uploaded_working_dir(self, cluster):
+        Path("uploaded_sim.py").write_text(SIM)
+        Path("length.txt").write_text("3")
+
+        ray.shutdown()
+        ray.init(address=cluster.address, runtime_env={"working_dir": "."})
+        try:
+            trainer = rs.Trainer(config(f"{Path('uploaded_sim.py').resolve()}:Sim", envs=2, rollout=RAY))
+            Path("uploaded_sim.py").unlink()
+            with trainer:
+                assert trainer.evaluate(episodes=2)["eval/length/mean"] == 3
+                assert os.getcwd() not in trainer.for_each_env(lambda env: os.getcwd())
+        finally:
+            ray.shutdown()
 
     def test_resources_place_the_workers(self, rollout):
         with rs.Trainer(config(Counter, envs=2, rollout=rollout | {"resources": {"simulator": 1}})) as trainer:

@@ -179,3 +179,15 @@ def test_a_replay_is_refused_if_the_env_does_not_repeat_or_the_episode_was_not_k
     with pytest.raises(rs.ConfigError, match="were not kept"):
         rs.replay("run", dropped)
     assert not videos()
+
+
+def test_the_replay_of_a_discarded_episode_is_moved_aside():
+    with rs.Trainer(config(Counter, steps=5)) as trainer:
+        trainer.train()
+        saved = trainer.save("first")
+        trainer.train()
+        kept, discarded = (rs.replay("run", f"train-{number}").video for number in (0, 1))
+        trainer.load(saved)
+
+    assert kept.exists() and not discarded.exists()
+    assert len(list(Path("run/discarded/videos").glob("*-replay-train-1.mp4"))) == 1

@@ -9,7 +9,7 @@ from gymnasium import spaces as gym
 
 from rollscope.callbacks import Callback
 from rollscope.config import Config
-from rollscope.envs.adapter import Context
+from rollscope.envs.adapter import UNSCORED, Context
 from rollscope.envs.factory import EnvFactory, locate
 from rollscope.envs.timeouts import Guard
 from rollscope.episode import Episode
@@ -97,8 +97,8 @@ def _describe(seen: _Inspector) -> Iterator[Finding]:
         yield Finding("ok", f"{who} {brief(spaces.observation, 300)} and {acts} in {brief(spaces.action, 300)}.")
     if seen.masked:
         yield Finding("ok", "It gives action masks, and every one allowed some action.")
-    if seen.info_keys:
-        yield Finding("ok", f"Its infos hold {listing(seen.info_keys, limit=12)}; metrics.info_keys can log them.")
+    if info_keys := seen.info_keys - {UNSCORED}:
+        yield Finding("ok", f"Its infos hold {listing(info_keys, limit=12)}; metrics.info_keys can log them.")
     for name, where in seen.outside.items():
         yield Finding("warning", f"{name} left the bounds of its space: {where}. Training uses it as it is.")
 

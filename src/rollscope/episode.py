@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from rollscope.batch import RUNNING, TERMINATED, TRUNCATED
+from rollscope.batch import LIVES_PER_ENV, RUNNING, TERMINATED, TRUNCATED
 from rollscope.envs.adapter import SOLE_AGENT, Adapter, Event
 from rollscope.errors import listing, suggest
 from rollscope.metrics import REDUCERS, SCALARS, check_log, named_values
@@ -238,6 +238,10 @@ class Episode:
         """Return one number for each metric that has values."""
         kept = ((name, reduce, finite(name, values)) for name, (reduce, values) in self._logged.items())
         return {name: REDUCERS[reduce](values) for name, reduce, values in kept if values}
+
+    def _life_id(self, slot: Slot) -> str:
+        """Return the id under which one life is reported as an episode."""
+        return f"{self.id}-{slot.life % LIVES_PER_ENV}"
 
     def _forget_departed(self) -> None:
         """Drop the lives that have ended, so that a scene that never ends does not grow."""

@@ -97,6 +97,8 @@ class MetricPool:
     def __init__(self) -> None:
         self._values: dict[str, list[float]] = {}
         self._reduce: dict[str, str | None] = {}
+        # The metrics that episodes fold by their sum.
+        self._summed: set[str] = set()
         self._histograms: dict[str, list[float]] = {}
         self._media: list[Media] = []
         self._attachments: dict[str, list[Any]] = {}
@@ -145,6 +147,7 @@ class MetricPool:
             for key, values in getattr(other, name).items():
                 getattr(self, name).setdefault(key, []).extend(values)
         self._reduce |= other._reduce
+        self._summed |= other._summed
         self._media += other._media
         self._notices |= other._notices
 

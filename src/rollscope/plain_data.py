@@ -122,14 +122,15 @@ def for_reading(value: Any, depth: int = 0) -> Any:
     if value is None or isinstance(value, bool | int | str):
         return value
     if isinstance(value, Mapping) and depth < MAX_DEPTH:
-        return {_key_text(key): for_reading(each, depth + 1) for key, each in value.items()}
+        return {_key_text(key, value): for_reading(each, depth + 1) for key, each in value.items()}
     if isinstance(value, list | tuple | set | deque) and depth < MAX_DEPTH:
         return [for_reading(each, depth + 1) for each in value]
     return str(value) if isinstance(value, Path) else brief(value, 200)
 
 
-def _key_text(key: Any) -> str:
-    return str(tuple(for_reading(key)) if isinstance(key, tuple) else key)
+def _key_text(key: Any, owner: Mapping[Any, Any]) -> str:
+    text = str(tuple(for_reading(key)) if isinstance(key, tuple) else key)
+    return f"{text} ({type(key).__name__})" if not isinstance(key, str) and text in owner else text
 
 
 _STRICT = json.JSONEncoder(allow_nan=False, separators=(",", ":"))

@@ -17,6 +17,8 @@ from rollscope.errors import ConfigError, suggest
 _FILE_MODULES: dict[str, Path] = {}
 # Folders that a saved run imported from. They are searched only for a module that is not found elsewhere.
 _ROOTS: dict[str, None] = {}
+# Folders of another machine, each with its copy on this one.
+_COPIES: dict[Path, Path] = {}
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,11 @@ def roots() -> list[str]:
 def add_roots(folders: Iterable[str]) -> None:
     """Remember another process's `roots`."""
     _ROOTS.update(dict.fromkeys(folders))
+
+
+def add_copy(folder: str, copy: str) -> None:
+    """Let a file that is named inside another machine's folder be found in this machine's copy of it."""
+    _COPIES[Path(folder)] = Path(copy)
 
 
 def absolute(reference: str) -> str:
@@ -129,6 +136,9 @@ def _load_module(name: str) -> ModuleType:
 
 def _load_file(path: Path) -> ModuleType:
     path = path.expanduser().resolve()
+    for folder, copy in _COPIES.items():
+        if not path.is_file() and path.is_relative_to(folder):
+            path = (copy / path.relative_to(folder)).resolve()
     if not path.is_file():
         raise ConfigError(f"There is no file {path}. {suggest(path.name, (p.name for p in path.parent.glob('*.py')))}")
     # The file may import its neighbours, and worker processes find it by the same route.

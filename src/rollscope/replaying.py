@@ -1,6 +1,7 @@
 """Rendering a past episode from its seed and actions."""
 
 import os
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -88,13 +89,21 @@ def _find(run: Path, episode: str) -> dict[str, Any]:
         pick = max if episode.lower() == "best" else min
         if found := pick(read_lines(run / REPLAYS), key=lambda line: line["return"], default=None):
             return found
-        raise ConfigError(f"{run} has no episode to replay. One is kept only if it has a seed and replay.keep is on.")
+        raise ConfigError(
+            f"{run} has no episode to replay. One is kept only if it has a seed and replay.keep is on. "
+            "Of a scene whose agents restart by themselves, only evaluation episodes are."
+        )
     ids = []
     for line in read_lines(run / REPLAYS):
         if line["id"] in (episode, f"train-{episode}"):
             return line
         ids.append(line["id"])
     if any(line["id"] == episode for line in read_lines(run / EPISODES)):
+        if re.fullmatch(r"train-\d+-\d+", episode):
+            raise ConfigError(
+                f"{episode} is one agent's life in a scene, and cannot be replayed by itself. "
+                "Replay an evaluation episode, or set video.every."
+            )
         raise ConfigError(
             f"The actions of episode {episode} were not kept. By default a run keeps each iteration's best and worst "
             "episode and those of evaluations; replay.keep = 'all' keeps every one."

@@ -142,7 +142,7 @@ def test_a_run_with_no_result_or_no_finished_episode_still_has_a_page(visit):
         early = visit(rs.write_report("run"))
 
     assert empty.locator(".badge").text_content() == "no results yet"
-    assert early.locator(".badge").text_content() == "still running, or stopped early"
+    assert early.locator(".badge").text_content() == "limit not reached"
     assert early.locator("#learning .empty").text_content() == "No episode has ended yet."
     assert drawn(early.locator("#metrics .chart").first)[0]["x"] == [10]
 

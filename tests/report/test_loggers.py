@@ -184,3 +184,12 @@ def test_a_missing_wandb_gives_the_install_command_before_training(monkeypatch):
 
     with pytest.raises(rs.ConfigError, match=r'pip install ".*\[wandb\]"'):
         rs.Trainer(config(Counter, loggers=["wandb"]))
+
+
+def test_a_logger_with_a_misspelt_method_is_refused():
+    class Typo(rs.Logger):
+        def log_result(self, result):
+            pass
+
+    with pytest.raises(rs.ConfigError, match=r"log\(self, result\).*log_result"):
+        rs.Trainer(config(Counter, loggers=[Typo]))

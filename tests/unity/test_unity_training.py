@@ -2,6 +2,7 @@
 
 import json
 import statistics
+import tomllib
 from pathlib import Path
 
 import numpy as np
@@ -307,3 +308,24 @@ def test_by_default_there_is_one_player_a_worker_and_a_relative_path_is_recorded
         assert len(run.for_each_env(lambda env: env.port)) == 1
         assert run.run_dir.name.startswith("Game-")
         assert f'env = "unity:{Path("Game").absolute()}"' in (run.run_dir / "config.toml").read_text()
+
+
+def test_a_bare_no_graphics_flag_and_a_relative_build_are_recorded_as_meant():
+    build(name="Moved.x86_64")
+    flags = "--env-config.no-graphics --env-config.file-name Moved.x86_64 --rollout.batch-steps 20 --stop.iterations 1"
+    done = command("train", f"unity:{build()}", "--run-dir", "run", *flags.split())
+
+    assert done.returncode == 0, done.stderr
+    recorded = tomllib.loads(Path("run/config.toml").read_text())["env_config"]
+    assert recorded == {"no_graphics": True, "file_name": str(Path("Moved.x86_64").absolute())}
+
+
+def test_a_scene_that_never_ends_logs_info_keys_and_numbers_its_lives_in_decimal():
+    with trainer(rs.Unity(build()), steps=200, metrics={"info_keys": ["action_mask"]}) as run:
+        result = run.train()
+
+    assert result["train/action_mask/count"] > 200
+    numbers = [int(record.id.removeprefix("train-0-")) for record in result.episodes]
+    assert len(numbers) > 10 and len(set(numbers)) == len(numbers)
+    with pytest.raises(rs.ConfigError, match="one agent's life"):
+        rs.replay("run", result.episodes[0].id)

@@ -38,7 +38,7 @@ def parse(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> tuple[ar
         while pending and not pending[0].startswith("--") and (not words or (many and own)):
             words.append(pending.pop(0))
         value: Any = _list(words) if many and words else words[0] if words and _is_text(path) else _value(*words)
-        if not words and path[-1].startswith("no_"):
+        if not words and path[-1].startswith("no_") and not _OPEN_TABLES & set(path):
             path[-1], value = path[-1].removeprefix("no_"), False
         for key in reversed(path):
             value = {key: value}

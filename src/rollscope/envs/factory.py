@@ -113,7 +113,7 @@ def settle(config: Config) -> Config:
     source = locate(config.env) if by_scheme else config.env
     if getattr(source, "one_per_worker", False) is not True:
         return config
-    getattr(source, "check_config", lambda config: None)(config)
+    config = getattr(source, "settle", lambda config: config)(config)
     rollout = config.rollout
     envs = rollout.envs if "envs" in rollout.model_fields_set else max(rollout.workers, 1)
     return config.replace(env=source, rollout={"envs": envs})

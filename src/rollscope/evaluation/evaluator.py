@@ -1,7 +1,6 @@
 """Sharing an evaluation among workers, and turning its matches into result keys."""
 
 import os
-import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +9,7 @@ from typing import Any
 from rollscope.config import EvaluationConfig, Frozen, Scripted
 from rollscope.errors import ConfigError, brief, suggest
 from rollscope.evaluation import intervals
-from rollscope.metrics import MetricPool
+from rollscope.metrics import REDUCERS, MetricPool
 from rollscope.playing import Outcome
 from rollscope.references import resolve
 from rollscope.results import Result
@@ -127,7 +126,8 @@ class Evaluator:
         record = outcome.record
         pooled = {name: outcome.metrics._finite(name, values) for name, values in outcome.metrics._values.items()}
         scores = {"return": record.total_reward, "length": float(record.length)}
-        scores |= {name: statistics.fmean(values) for name, values in pooled.items() if values} | record.metrics
+        reductions = {name: REDUCERS[outcome.metrics._reduce.get(name) or "mean"] for name in pooled}
+        scores |= {name: reductions[name](values) for name, values in pooled.items() if values} | record.metrics
         named = {self.agent_names(agent): value for agent, value in record.returns.items()}
         return scores | {f"agent/{name}/return": value for name, value in named.items() if name != OTHER_AGENTS}
 
@@ -145,7 +145,12 @@ class Evaluator:
                 f"All {len(played)} evaluation episodes were the same, so the intervals describe one episode. Each is "
                 "played in a fresh env: for them to differ, the env must use the seed given to reset()."
             )
-        pairs = [(self._scores(match.trained), self._scores(match.baselines[name])) for match in played]
+        sides = [(match.trained, match.baselines[name]) for match in played]
+        # A player that never crashes logs no crash, and has a sum of 0.
+        zeros = dict.fromkeys(
+            sorted({metric for both in sides for each in both for metric in _sums(each.metrics)}), 0.0
+        )
+        pairs = [(_or(self._scores(ours), zeros), _or(self._scores(theirs), zeros)) for ours, theirs in sides]
         names = dict.fromkeys(metric for ours, _ in pairs for metric in ours)
         for unknown in set(settings.lower_is_better) - names.keys():
             notes.warn(
@@ -160,6 +165,14 @@ class Evaluator:
                 figures = intervals.paired(ours, theirs, lower) if is_paired else intervals.unpaired(ours, theirs)
                 keys |= {f"eval/vs/{name}/{metric}/{figure}": value for figure, value in figures.items()}
         return keys
+
+
+def _sums(metrics: MetricPool) -> set[str]:
+    return metrics._summed | {name for name, reduce in metrics._reduce.items() if reduce == "sum"}
+
+
+def _or(scores: dict[str, float], defaults: Mapping[str, float]) -> dict[str, float]:
+    return scores | {name: value for name, value in defaults.items() if name not in scores}
 
 
 def _same_start(match: MatchResult, baseline: str) -> bool:

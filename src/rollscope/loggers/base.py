@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from rollscope.errors import RollscopeWarning
+from rollscope.errors import ConfigError, RollscopeWarning, listing
 from rollscope.results import EpisodeRecord, Result
 
 MAX_BACKLOG = 1000
@@ -41,6 +41,16 @@ class Logger:
 
     def close(self) -> None:
         """Called once, at the end."""
+
+
+def check_logger(logger: Logger) -> Logger:
+    """Return a logger, unless it would never see a result because `log` is misspelt."""
+    kind = type(logger)
+    if all(getattr(kind, name) is getattr(Logger, name) for name in ("start", "log", "close")):
+        own = [name for name in vars(kind) if not name.startswith("_")]
+        has = f" It has {listing(own)}." if own else ""
+        raise ConfigError(f"The logger {kind.__name__} does nothing. Give it a method log(self, result).{has}")
+    return logger
 
 
 def _without_data(records: list[EpisodeRecord]) -> list[EpisodeRecord]:

@@ -42,15 +42,17 @@ class InfoKeys(Callback):
     def _infos(episode: Episode) -> list[Any]:
         return [info for info in (*(event[3] for event in episode._events), episode._shared_info) if info]
 
-    def on_episode_step(self, episode: Episode) -> None:
+    def on_episode_step(self, episode: Episode, metrics: MetricPool) -> None:
         self._steps += 1
+        # A scene that never ends has no episode to fold values into, so they are pooled by iteration.
+        log = metrics.log if episode._adapter.never_ends() else episode.log
         for info in self._infos(episode):
             for key, reduce in self._keys.items():
                 value = _find(info, key)
                 if value is not _ABSENT:
                     self._unseen.discard(key)
                     if value is not None:
-                        episode.log(key, value, reduce)
+                        log(key, value, reduce)
 
     def on_episode_end(self, episode: Episode, metrics: MetricPool) -> None:
         for key in self._unseen:

@@ -73,7 +73,7 @@ class StepLog(Callback):
         for slot in episode._lives:
             if slot.policy is None or slot.past is None or (by_life and slot.life % LIVES_PER_ENV % self._config.every):
                 continue
-            life = known.get(slot.life) or _Life(slot, f"{episode.id}-{slot.life:x}" if by_life else episode.id)
+            life = known.get(slot.life) or _Life(slot, episode._life_id(slot) if by_life else episode.id)
             lives[slot.life] = life
             # Converted now, since history does not copy a simulator's own objects.
             for info in slot.past[3][life.marked :]:

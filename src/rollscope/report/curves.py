@@ -116,12 +116,16 @@ class Curves:
         self._stride, self._most = max(math.ceil(lines / MAX_POINTS), 1), most
         self._curves: dict[tuple[str, Kind, bool], Curve] = {}
         self._evaluations = itertools.count(1)
+        # Lone keys that have not always been their metric's mean, as a sum is not.
+        self._own_figures: set[str] = set()
         self.overflowed = False
 
     def add(self, result: Mapping[str, Any], *, on_demand: bool = False) -> None:
         """Take one result. On-demand evaluations may have other settings, so they get curves of their own."""
         window = (result["iteration"] - 1) // self._stride
         for name, kind, point in _points(result):
+            if kind == "value" and point.mean != result.get(f"{name}/mean"):
+                self._own_figures.add(name)
             curve = self._curves.get((name, kind, on_demand))
             if curve is None:
                 if len(self._curves) >= self._most and name not in _HEADLINES:
@@ -140,5 +144,6 @@ class Curves:
         each = min(max(points // max(len(self._curves), 1), MIN_POINTS), MAX_POINTS)
         return [
             {"key": shortened(name), "on_demand": on_demand} | curve.columns(MAX_POINTS if name in _HEADLINES else each)
-            for (name, _, on_demand), curve in self._curves.items()
+            for (name, kind, on_demand), curve in self._curves.items()
+            if kind != "value" or name in self._own_figures or (name, "spread", on_demand) not in self._curves
         ]

@@ -50,6 +50,8 @@ class Ledger:
         metrics = episode._fold(self._metrics._finite) if episode._logged else {}
         for name, value in metrics.items():
             self._metrics._add(name, (value,))
+            if episode._logged[name][0] == "sum":
+                self._metrics._summed.add(name)
         if by_life:
             return
         record = self._record(episode, episode.id, episode._lives, episode.length, episode._end, finished_at)
@@ -66,7 +68,7 @@ class Ledger:
         steps = slot.steps + len(slot.earned)
         # A life that began in the scene's last step never acted.
         if steps:
-            record = self._record(episode, f"{episode.id}-{slot.life:x}", [slot], steps, slot.end, finished_at)
+            record = self._record(episode, episode._life_id(slot), [slot], steps, slot.end, finished_at)
             self._finished.append((record, []))
 
     @staticmethod

@@ -248,8 +248,15 @@ class RunFolder:
         for folder in ("videos", "images", CHECKPOINTS):
             for path in list((self.path / folder).glob("[0-9]*")):
                 if (number := path.name.partition("-")[0]).isdigit() and int(number) > iteration:
-                    (aside := self.path / DISCARDED / folder).mkdir(parents=True, exist_ok=True)
-                    path.rename(aside / f"{time.time_ns()}-{path.name}")
+                    self._discard(path)
+        if replays := list((self.path / "videos").glob("replay-*")):
+            kept = {f"replay-{safe_name(line['id'])}" for line in read_lines(self.path / REPLAYS)}
+            for path in (each for each in replays if each.stem not in kept):
+                self._discard(path)
+
+    def _discard(self, path: Path) -> None:
+        (aside := self.path / DISCARDED / path.parent.name).mkdir(parents=True, exist_ok=True)
+        path.rename(aside / f"{time.time_ns()}-{path.name}")
 
     def _rewind_log(self, log: Path, iteration: int) -> None:
         with log.open("r+b") as file:

@@ -14,6 +14,7 @@ from rollscope.config import Config, EvaluationConfig
 from rollscope.errors import ConfigError, brief
 from rollscope.evaluation.evaluator import Evaluation, Evaluator
 from rollscope.learners import build_estimator
+from rollscope.metrics import MetricPool
 from rollscope.recording.metrics import Metrics
 from rollscope.references import resolve
 from rollscope.results import Result
@@ -44,8 +45,9 @@ class Engine:
         self.hooks = {event: listeners(self.callbacks, event) for event in TRAINER_SIDE}
         resolve(config.evaluation.function)
         self.counters, self.team = Counters(), Team(config)
-        # What trainer-side code logs. It joins the next result.
+        # What trainer-side code logs. It joins the next result that is written.
         self.metrics = Metrics(config.video)
+        self._summarized = MetricPool()
         self._filmed = filmed_envs(config)
         self._blas = ThreadpoolController().select(user_api="blas")
         self._evaluating = False
@@ -130,7 +132,7 @@ class Engine:
 
     def summarize(self, sample: Sample) -> Result:
         """Return the counts and the `train/` keys of the iteration that has just been counted."""
-        metrics = self.metrics._drain()
+        metrics = self._summarized = self.metrics._drain()
         if not sample.agent_steps:
             metrics.warn(
                 "No agent acted in a whole iteration. If every agent has left, the env must end the episode, "
@@ -142,6 +144,22 @@ class Engine:
         result.update(keys)
         result.media = self._deliver(metrics, "train")
         return result
+
+    def add_late_metrics(self, result: Result) -> None:
+        """Add to a result what trainer-side code has logged since `summarize`."""
+        late, earlier, self._summarized = self.metrics._drain(), self._summarized, MetricPool()
+        for kind in ("_values", "_histograms"):
+            for name, values in getattr(late, kind).items():
+                values[:0] = getattr(earlier, kind).get(name, ())
+        result.update(late._figures("train"))
+        result.histograms |= late._binned("train")
+        for name, values in late._attachments.items():
+            result.attachments.setdefault(name, []).extend(values)
+        result.media += self._deliver(late, "train")
+
+    def save_last_media(self) -> None:
+        """Save the images and videos that were logged after the last result."""
+        self._deliver(self.metrics._drain(), "train")
 
     def _deliver(self, metrics: Any, section: str) -> list[Any]:
         return self.journal.deliver(metrics, section, self.counters.iteration, self.counters.env_steps)

@@ -16,7 +16,7 @@ from rollscope.envs.adapter import Context
 from rollscope.envs.factory import EnvFactory, settle
 from rollscope.errors import CheckpointError, ConfigError, RollscopeError, brief, listing
 from rollscope.loggers import text
-from rollscope.loggers.base import Logger
+from rollscope.loggers.base import Logger, check_logger
 from rollscope.networks.base import Arrays
 from rollscope.plain_data import for_reading
 from rollscope.recording.metrics import Metrics
@@ -50,7 +50,7 @@ class Trainer:
         with contextlib.ExitStack() as cleanup:
             engine = self._engine = Engine(config, self)
             cleanup.callback(engine.group.close)
-            loggers = [make_plugin(spec, Logger, "loggers") for spec in config.loggers]
+            loggers = [check_logger(make_plugin(spec, Logger, "loggers")) for spec in config.loggers]
             self._watched = WatchedKeys(config, bool(engine.hooks["on_train_result"]), strict=not _resume)
             self._folder = RunFolder(config, resume=_resume)
             cleanup.callback(self._folder.close, unused=True)
@@ -101,7 +101,7 @@ class Trainer:
 
     @property
     def metrics(self) -> Metrics:
-        """Takes values, images and videos from trainer-side code, for this evaluation or the next result."""
+        """Takes values, images and videos from trainer-side code, for the evaluation or iteration in hand."""
         return self._engine.metrics
 
     @property
@@ -169,6 +169,7 @@ class Trainer:
                 result.update(watch.read(self._engine.counters.seconds, env_steps))
             self._engine.fire("on_train_result", result)
         finally:
+            self._engine.add_late_metrics(result)
             flatten(result)
             self._journal.write_result(result)
 
@@ -319,6 +320,8 @@ class Trainer:
                 self._closed = True
                 self._engine.group.stop()
             self._engine.fire("on_trainer_close")
+            if not self._folder.handed_over:
+                self._engine.save_last_media()
 
     def __enter__(self) -> Self:
         return self

@@ -124,7 +124,18 @@ class Unity:
                 return None
         return f"unity:{self.settings.file_name or EDITOR}{'?' + json.dumps(options) if options else ''}"
 
-    def check_config(self, config: Config) -> None:
+    def settle(self, config: Config) -> Config:
+        """Check a run's settings, and return them with this game's paths made absolute."""
+        self._check(config)
+        evaluation = config.evaluation.replace(env_config=self._with_full_paths(config.evaluation.env_config))
+        return config.replace(env_config=self._with_full_paths(config.env_config), evaluation=evaluation)
+
+    def _with_full_paths(self, changes: dict[str, Any]) -> dict[str, Any]:
+        settings = self.settings.replace(**changes)
+        paths = {"file_name": settings.file_name, "log_dir": settings.log_dir}
+        return {name: paths.get(name) or value for name, value in changes.items()}
+
+    def _check(self, config: Config) -> None:
         """Refuse a run's settings that would hang, or fail only after a long time, with this game."""
         settings, video = self.settings.replace(**config.env_config), config.video
         evaluated = settings.replace(**config.evaluation.env_config)

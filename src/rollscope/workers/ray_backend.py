@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from rollscope import processes, transport
+from rollscope import processes, references, transport
 from rollscope.config import RolloutConfig
 from rollscope.envs.timeouts import CallBoard
 from rollscope.errors import ConfigError, RollscopeWarning, import_extra
@@ -25,12 +25,16 @@ _PLACEMENT_PATIENCE_SECONDS = 30.0
 class RollscopeWorker:
     """The actor. Calls come as bytes and errors go as values, so both read as they do with local workers."""
 
-    def __init__(self, setup: bytes, variables: dict[str, str], paths: list[str], timed: bool) -> None:
+    def __init__(self, setup: bytes, variables: dict[str, str], paths: list[str], folder: str, timed: bool) -> None:
         from threadpoolctl import threadpool_limits
 
         os.environ.update(variables)
         # Where a node has the trainer's folders, as on one machine or a shared disk, its code is found there.
         sys.path += [path for path in paths if path not in sys.path and os.path.isdir(path)]
+        if ray.get_runtime_context().runtime_env.get("working_dir"):
+            references.add_copy(folder, os.getcwd())
+        elif os.path.isdir(folder):
+            os.chdir(folder)
         threadpool_limits(int(variables["OMP_NUM_THREADS"]))
         self._setup, self._board = setup, CallBoard.create() if timed else None
         self._worker: Worker | None = None
@@ -45,7 +49,9 @@ class RollscopeWorker:
                 self._worker = Worker(pickle.loads(self._setup), self._board)
             return self._worker.call(*pickle.loads(call))
         except Exception as error:
-            if isinstance(error, ModuleNotFoundError):
+            if isinstance(error, ModuleNotFoundError) or str(error).startswith(
+                ("There is no file", "There is no module")
+            ):
                 error.add_note("Each Ray node needs your code: install it there, or pass Ray a runtime_env.")
             return PackedError.of(error)
 
@@ -98,7 +104,8 @@ class Ray:
         variables = dict.fromkeys(processes.THREAD_VARIABLES, str(max(int(self._resources["CPU"]), 1)))
         variables[processes.SETUP_VARIABLE] = os.environ.get(processes.SETUP_VARIABLE, "")
         kind = ray.remote(RollscopeWorker).options(**options, resources=custom, scheduling_strategy="SPREAD")
-        actor = kind.remote(_dumps(setup), variables, list(map(str, sys.path)), self._config.timeout_s is not None)
+        paths, timed = list(map(str, sys.path)), self._config.timeout_s is not None
+        actor = kind.remote(_dumps(setup), variables, paths, os.getcwd(), timed)
         return _Handle(f"Worker {setup.worker_index}", actor, actor.place.remote(), time.monotonic())
 
     def submit(self, handle: _Handle, *call: Any) -> None:

@@ -69,7 +69,7 @@ function episodeTable(episodes, columns, view, change) {
   const shown = sorted(found, view.column, view.sign).slice(first, first + PAGE_ROWS);
   const headers = columns.map((column) => {
     const active = column === view.column;
-    const button = el("button", { onclick: () => change({ column, sign: active ? -view.sign : 1 }) }, column.name);
+    const button = el("button", { title: column.name, onclick: () => change({ column, sign: active ? -view.sign : 1 }) }, column.name);
     return el(column.text ? "th.text" : "th", active && { ariaSort: view.sign > 0 ? "ascending" : "descending" }, button);
   });
   const cell = (each, column) => el(column.text ? "td.text" : "td", column.cell?.(each) ?? number(column.key(each)));

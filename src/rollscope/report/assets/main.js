@@ -11,7 +11,7 @@ const PHASES = {
 function badge(run) {
   if (run.reached) return el("span.badge.good", { title: `Reached ${run.reached}` }, "finished");
   if (!run.logged_at) return el("span.badge.open", "no results yet");
-  return run.has_limit && el("span.badge.open", "still running, or stopped early");
+  return run.has_limit && el("span.badge.open", "limit not reached");
 }
 
 /** The headline figures, each as its name, its value and a note. */
