@@ -172,3 +172,27 @@ def test_a_loaded_module_has_its_random_constants_and_its_initial_state():
         expected = trainer.actor().batch(observations)
 
     assert rs.load_policy("run", module=Reservoir).actor().batch(observations) == expected != untouched
+
+
+def test_a_recurrent_modules_auxiliary_loss_gets_the_transitions_laid_out_as_its_observations():
+    checked = []
+
+    class Forecaster(nn.Module):
+        def __init__(self, outputs):
+            super().__init__()
+            self.head = nn.Linear(1, outputs)
+
+        def initial_state(self):
+            return torch.zeros(1)
+
+        def forward(self, obs, state):
+            self.obs, outputs = obs, self.head(obs)
+            return outputs, outputs[..., 0], state
+
+        def auxiliary_loss(self, batch, filled):
+            columns = self.obs[..., 0], batch["next_obs"][..., 0], batch["rewards"], batch["terminated"]
+            checked.extend(torch.stack(columns, dim=-1)[filled].tolist())
+
+    train(config(Counter, steps=7, model={"module": Forecaster, "normalize_obs": False, "sequence_length": 3}))
+
+    assert sorted(checked) == [[t, t + 1, t + 1, t == 4] for t in (0, 0, 1, 1, 2, 3, 4)]

@@ -26,6 +26,15 @@ CLOSE_SECONDS = 10.0
 _BOOT = "import json, sys; sys.path[:] = json.loads(sys.argv[1]); from rollscope.processes import serve; serve()"
 
 
+def _ray_variables() -> dict[str, str]:
+    """Have a child that uses Ray join this process's cluster, where it would otherwise start one of its own."""
+    ray: Any = sys.modules.get("ray")
+    if not hasattr(ray, "ObjectRef") or not ray.is_initialized():
+        return {}
+    context = ray.get_runtime_context()
+    return {"RAY_ADDRESS": context.gcs_address, "RAY_NAMESPACE": context.namespace}
+
+
 class Child:
     """Builds `factory(*args)` in a new process. The first `result` is the answer to that."""
 
@@ -42,7 +51,7 @@ class Child:
             [sys.executable, "-u", "-c", _BOOT, json.dumps(list(map(str, sys.path))), *map(str, descriptors)],
             pass_fds=descriptors,
             stdin=subprocess.DEVNULL,
-            env=os.environ | dict.fromkeys(THREAD_VARIABLES, "1"),
+            env=os.environ | dict.fromkeys(THREAD_VARIABLES, "1") | _ray_variables(),
             start_new_session=True,
         )
         theirs.close()

@@ -8,6 +8,7 @@ import numpy as np
 
 from rollscope.batch import TERMINATED, TRUNCATED, Batch, take
 from rollscope.policies import NetworkPolicy, Policy
+from rollscope.spaces import Columns
 
 # A learner's advantage step: (batch, reward scale) to advantages and value targets, in scaled units.
 Estimator = Callable[[Batch, float], tuple[np.ndarray, np.ndarray]]
@@ -33,6 +34,7 @@ class Transitions:
         # The estimates as they were computed, and the copies that hooks may edit.
         self._estimates: np.ndarray | None = None
         self._edited: np.ndarray | None = None
+        self._obs_replaced = False
 
     def __len__(self) -> int:
         return len(self._batch)
@@ -142,6 +144,12 @@ class Transitions:
     @value_targets.setter
     def value_targets(self, values: Any) -> None:
         self._estimate()[1] = values
+
+    def _replace_obs(self, columns: Columns) -> None:
+        """Train on other observations than those that were acted on."""
+        for name, column in columns.items():
+            self._batch.obs[name][self._batch.rows, : column.shape[1]] = column
+        self._obs_replaced = True
 
     def _commit(self) -> None:
         """Check the hooks' edits, and write those of the estimates into the batch."""

@@ -38,6 +38,24 @@ def _code_in(file: str, make: Any, arguments: tuple[Any, ...]) -> types.CodeType
     return code.replace(co_filename=file)
 
 
+def _joined_ray() -> Any:
+    import ray
+
+    if not ray.is_initialized():
+        ray.init(os.environ.get("RAY_ADDRESS", "auto"), namespace=os.environ.get("RAY_NAMESPACE"), log_to_driver=False)
+    return ray
+
+
+def _from_ray(pickled: bytes) -> Any:
+    """Load an actor's handle, which needs a connection to its cluster."""
+    _joined_ray()
+    return pickle.loads(pickled)
+
+
+def _put_in_ray(value: Any) -> Any:
+    return _joined_ray().put(value)
+
+
 class Pickler(cloudpickle.Pickler):
     """Also takes code from modules that another process could not import."""
 
@@ -47,6 +65,12 @@ class Pickler(cloudpickle.Pickler):
             return _code_in, (value.co_filename, *self.dispatch_table[types.CodeType](value))
         if isinstance(value, type | types.FunctionType) and isinstance(value.__module__, str):
             _ship_if_unimportable(value.__module__)
+        elif type(value).__name__ in ("ActorHandle", "ObjectRef") and type(value).__module__.partition(".")[0] == "ray":
+            ray = sys.modules["ray"]
+            # A pickled reference loses its owner, so the object itself travels.
+            if isinstance(value, ray.ObjectRef):
+                return _put_in_ray, (ray.get(value),)
+            return _from_ray, (ray.cloudpickle.dumps(value),)
         return super().reducer_override(value)
 
 

@@ -135,6 +135,18 @@ def test_grid_search_from_checkpoint_and_function_trainable():
     assert output == {"best": [{"price": 5.0}, 3, {"seller": 10.0}], "printed": True, "function_trial": 4}
 
 
+def test_old_tune_forms_run_and_envs_on_workers_reach_the_programs_ray():
+    output = output_of(HERE / "programs" / "old_tune_and_actors.py")
+
+    assert output == {
+        "resets": 4,
+        "length": 2,
+        "experiment": [1, True, True],
+        "reporter": 4,
+        "starred": ["env_runners", "PPO"],
+    }
+
+
 def test_examples_run():
     examples = HERE.parents[1] / "examples"
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from rllib.kit import Pair, Steps, result_of, small, train
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
-from toys import frames
+from toys import frames, same_weights
 
 from rollscope.rllib import MetricsLogger, NotSupportedError, RLlibCallback
 
@@ -92,9 +92,73 @@ def test_make_env_moves_workers_to_a_new_task(workers):
     assert [result["env_runners"]["episode_return_mean"] for result in results] == [6.0, 60.0]
 
 
-def test_editing_an_episode_is_refused():
+def test_rewards_can_be_edited_across_cuts_and_nothing_else_can():
+    def shape(episode, **_):
+        episode.rewards[-1] = 10 * episode.get_rewards(-1)
+
+    config = small(new=True, batch=2).callbacks(on_episode_step=shape).training(gamma=0.0, vf_clip_param=1e9, lr=0.0)
+    algorithm, results = train(config, 2)
+
+    values = [float(algorithm.get_policy().forward([[t]], None)[1][0]) for t in (2, 0)]
+    errors = np.array([30, 10]) - values
+    assert results[1]["learners"]["default_policy"]["vf_loss"] == pytest.approx(np.mean(errors**2), rel=1e-4)
+    assert results[1]["env_runners"]["episode_return_mean"] == 60
     with pytest.raises(NotSupportedError, match="editing a running episode"):
-        at("on_episode_step", lambda episode: episode.set_rewards(new_data=0.0, at_indices=-1))
+        at("on_episode_step", lambda episode: episode.set_actions(new_data=0, at_indices=-1))
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_runner_remakes_its_envs_from_its_own_changed_config(workers):
+    def shorten(runner):
+        runner.config.environment(env_config={"length": 2})
+        runner.make_env()
+
+    def advance(algorithm, **_):
+        algorithm._counters["task"] += 1
+        algorithm.env_runner_group.foreach_env_runner(shorten)
+
+    config = small(new=True, workers=workers).reporting(metrics_num_episodes_for_smoothing=1)
+    algorithm, results = train(config.callbacks(on_train_result=advance), 2)
+
+    assert [result["env_runners"]["episode_len_mean"] for result in results] == [3, 2]
+    assert (algorithm._counters["task"], algorithm._counters["num_env_steps_sampled"]) == (2, 12)
+
+
+def test_peek_finds_the_built_in_counts():
+    key = "num_env_steps_sampled_lifetime"
+
+    assert seen(
+        "on_train_result", lambda metrics_logger, **_: metrics_logger.peek(("env_runners", key)), small(new=True), 2
+    ) == [6, 12]
+    assert seen("on_episode_end", lambda metrics_logger, **_: metrics_logger.peek(key), small(new=True), 2) == [
+        0,
+        0,
+        6,
+        6,
+    ]
+
+
+def test_a_custom_evaluation_may_return_what_the_logger_reduced():
+    def evaluate(algorithm, group):
+        sampled = group.foreach_env_runner(lambda runner: (runner.sample(num_episodes=2), runner.get_metrics())[1])
+        algorithm.metrics.merge_and_log_n_dicts(sampled, key=("evaluation", "env_runners"))
+        return algorithm.metrics.reduce(key=("evaluation", "env_runners")), 6, 6
+
+    result = result_of(small(new=True).evaluation(evaluation_interval=1, custom_evaluation_function=evaluate))
+
+    assert (
+        result["evaluation"]["env_runners"]["episode_return_mean"] == result["evaluation"]["episode_return_mean"] == 6
+    )
+
+
+def test_weights_move_through_get_state_and_set_state():
+    source, target = (train(small(new=True).debugging(seed=seed))[0] for seed in (1, 2))
+
+    target.set_state(source.get_state())
+
+    assert same_weights(*(each.get_module().get_state() for each in (source, target)))
+    with pytest.raises(AttributeError, match="Algorithm has no 'local_replay_buffer'"):
+        source.local_replay_buffer  # noqa: B018
 
 
 def logged(iterations=2, **options):

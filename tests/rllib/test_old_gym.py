@@ -4,12 +4,13 @@ import copy
 import json
 from pathlib import Path
 
+import gymnasium
 import pytest
 from rllib.kit import Steps, result_of, small
 from toys import frames
 
 import rollscope as rs
-from rollscope.rllib import Monitor, old_gym
+from rollscope.rllib import Monitor, old_gym, old_gym_extras
 
 
 def test_monitor_films_the_chosen_episodes_and_keeps_their_figures():
@@ -65,3 +66,28 @@ def test_old_wrappers_train_and_their_time_limit_truncates():
     result = result_of(config.callbacks(on_sample_end=lambda samples, **_: flags.extend(samples["truncateds"])))
 
     assert result["env_runners"]["episode_reward_mean"] == 6 and flags == [False, False, True] * 2
+
+
+def test_a_classic_env_has_the_old_interface_and_steps_as_gymnasiums_does():
+    old, new = old_gym_extras.CartPoleEnv(), gymnasium.make("CartPole-v1")
+    old.seed(3)
+    first = new.reset(seed=3)[0].tolist()
+
+    stacked = old_gym_extras.FlattenObservation(old_gym_extras.FrameStack(old, 2))
+    assert stacked.reset().tolist() == first * 2
+    obs, reward, done, _ = stacked.step(1)
+    assert (obs.tolist(), reward, done) == (first + new.step(1)[0].tolist(), 1, False)
+    assert stacked.observation_space.contains(obs)
+
+
+def test_record_video_and_the_video_recorder_write_their_files():
+    env = old_gym_extras.RecordVideo(old_gym_extras.CartPoleEnv(), "films", name_prefix="pole")
+    recorder = old_gym_extras.VideoRecorder(env, "own.mp4")
+    env.reset()
+    for _ in range(3):
+        env.step(0)
+        recorder.capture_frame()
+    recorder.close()
+    env.close()
+
+    assert (len(frames("films/pole-episode-0.mp4")), len(frames("own.mp4"))) == (4, 3)

@@ -1,17 +1,18 @@
 """The PPO update, for any network."""
 
+import functools
 import math
 from collections.abc import Mapping
 
 import numpy as np
 
-from rollscope.batch import Batch, take
+from rollscope.batch import TERMINATED, TRUNCATED, Batch, take
 from rollscope.config import PPOConfig
 from rollscope.errors import DivergedError
 from rollscope.learners.advantages import RewardScaler, estimate
 from rollscope.learners.minibatches import Epoch, shuffled_rows, shuffled_sequences
 from rollscope.learners.ppo_loss import Minibatch, Rates, gradients
-from rollscope.networks.base import Arrays
+from rollscope.networks.base import Arrays, Steps
 from rollscope.policies import NetworkPolicy
 from rollscope.spaces import VECTOR, Columns
 
@@ -32,13 +33,25 @@ def standardize(values: np.ndarray) -> np.ndarray:
     return centred
 
 
+def _steps(batch: Batch, obs: Columns, old: Minibatch, chosen: np.ndarray) -> Steps:
+    columns = {"actions": old.action, "rewards": batch.reward[chosen].astype(np.float32)}
+    columns |= {"terminated": batch.end[chosen] == TERMINATED, "truncated": batch.end[chosen] == TRUNCATED}
+    columns |= {
+        "log_probs": old.log_prob,
+        "values": old.value,
+        "advantages": old.advantage,
+        "value_targets": old.target,
+    }
+    return Steps(take(obs, batch.successor[chosen]), {name: column.copy() for name, column in columns.items()})
+
+
 class PPO:
     """Several epochs of clipped policy gradient on each batch."""
 
     def __init__(self, policy: NetworkPolicy, config: PPOConfig) -> None:
         self.policy, self.config = policy, config
         self._scaler = RewardScaler(config.gamma)
-        self._kl_penalty = config.kl_penalty
+        self.kl_penalty = config.kl_penalty
 
     def prepare(self, batch: Batch) -> None:
         if self.config.scale_rewards:
@@ -47,7 +60,7 @@ class PPO:
     def update(self, batch: Batch, env_steps: int, seed: int) -> dict[str, float]:
         config, network = self.config, self.policy.network
         lr, clip, entropy = (scheduled(each, env_steps) for each in (config.lr, config.clip, config.entropy))
-        rates = Rates(lr, clip, entropy, self._kl_penalty)
+        rates = Rates(lr, clip, entropy, self.kl_penalty)
         before = network.weights(), network.optimizer_state()
         try:
             with np.errstate(all="ignore"):
@@ -61,7 +74,7 @@ class PPO:
             raise
         if config.kl_target is not None:
             excess = figures["kl"] / config.kl_target
-            self._kl_penalty *= 1.5 if excess > 2 else 0.5 if excess < 0.5 else 1.0
+            self.kl_penalty *= 1.5 if excess > 2 else 0.5 if excess < 0.5 else 1.0
         self.policy.observe(batch.obs[VECTOR][batch.rows])
         return figures | self._describe(sampled, rates)
 
@@ -117,13 +130,15 @@ class PPO:
             dist_inputs, values = network.forward(take(obs, rows), sequences)
             if batch.mask is not None:
                 dist_inputs = distribution.mask(dist_inputs, batch.mask[rows])
+            old = Minibatch(*columns)
             d_inputs, d_values, figures = gradients(
-                distribution, dist_inputs, values, Minibatch(*columns), rates, config, report=report
+                distribution, dist_inputs, values, old, rates, config, report=report
             )
             steps.append(figures)
             if config.kl_stop is not None and figures["kl"] > config.kl_stop:
                 return steps, True
-            if (auxiliary := network.backward(d_inputs, d_values)) is not None:
+            transitions = functools.partial(_steps, batch, obs, old, epoch.order[part])
+            if (auxiliary := network.backward(d_inputs, d_values, transitions)) is not None:
                 figures["auxiliary_loss"] = auxiliary
             figures["grad_norm"] = network.step(rates.lr, config.max_grad_norm, config.adam_eps)
         return steps, False
@@ -140,11 +155,11 @@ class PPO:
 
     def state(self) -> Arrays:
         optimizer = {f"adam.{name}": each for name, each in self.policy.network.optimizer_state().items()}
-        return optimizer | self._scaler.state() | {"kl_penalty": np.array(self._kl_penalty)}
+        return optimizer | self._scaler.state() | {"kl_penalty": np.array(self.kl_penalty)}
 
     def load_state(self, state: Mapping[str, np.ndarray]) -> None:
         optimizer = {name.removeprefix("adam."): each for name, each in state.items() if name.startswith("adam.")}
         self.policy.network.load_optimizer_state(optimizer)
         self._scaler.load_state(state)
         if self.config.kl_target is not None and self.config.kl_penalty and state["kl_penalty"]:
-            self._kl_penalty = float(state["kl_penalty"])
+            self.kl_penalty = float(state["kl_penalty"])

@@ -1,6 +1,6 @@
 """What policies and learners ask of a network."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -27,6 +27,14 @@ class Sequences(NamedTuple):
     filled: np.ndarray
 
 
+class Steps(NamedTuple):
+    """A minibatch's transitions, for a network's own loss."""
+
+    next_obs: Columns
+    # By row: actions (as sampled), rewards, terminated, truncated, log_probs, values, advantages and value_targets.
+    columns: Arrays
+
+
 class Network(Protocol):
     """Maps encoded observations to distribution inputs and values. The loss is the learner's."""
 
@@ -42,7 +50,9 @@ class Network(Protocol):
     def forward(self, obs: Columns, sequences: Sequences | None) -> tuple[np.ndarray, np.ndarray]:
         """Return distribution inputs and values for training. They are valid until the next call."""
 
-    def backward(self, d_dist_inputs: np.ndarray, d_values: np.ndarray) -> float | None:
+    def backward(
+        self, d_dist_inputs: np.ndarray, d_values: np.ndarray, steps: Callable[[], Steps] | None = None
+    ) -> float | None:
         """Take the loss's gradient for the last `forward`, and return the network's own auxiliary loss, if any."""
 
     def step(self, lr: float, max_norm: float | None, eps: float) -> float:

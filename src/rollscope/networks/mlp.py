@@ -119,7 +119,7 @@ class MLP:
         top = buffers.layers[-1]
         return (self._policy_head @ top[0]).T, self._value_head[0] @ top[-1]
 
-    def backward(self, d_dist_inputs: np.ndarray, d_values: np.ndarray) -> float | None:
+    def backward(self, d_dist_inputs: np.ndarray, d_values: np.ndarray, steps: object = None) -> float | None:
         buffers, d_inputs = self._last, d_dist_inputs.T
         top = buffers.layers[-1]
         np.matmul(d_inputs, top[0].T, out=self._d_policy_head)

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from rollscope.config import ModelConfig
 from rollscope.distributions import ActionDistribution
 from rollscope.errors import ConfigError, brief, listing
-from rollscope.networks.base import Arrays, Outputs, Sequences
+from rollscope.networks.base import Arrays, Outputs, Sequences, Steps
 from rollscope.networks.torch_modules import StandardModule
 from rollscope.previous_step import PreviousStep
 from rollscope.references import named_arguments, parameters, resolve
@@ -154,28 +154,45 @@ class TorchNetwork:
 
     def forward(self, obs: Columns, sequences: Sequences | None) -> tuple[np.ndarray, np.ndarray]:
         self._set_training(True)
-        self._filled = None if sequences is None else self._tensor(sequences.filled)
+        self._sequences = sequences
         if sequences is None:
             dist_inputs, value, _ = self._call(obs, None)
         else:
-            padded = {name: np.zeros((*sequences.filled.shape, *c.shape[1:]), c.dtype) for name, c in obs.items()}
-            for name, column in obs.items():
-                padded[name][sequences.filled] = column
-            dist_inputs, value, _ = self._call(padded, sequences.state)
+            dist_inputs, value, _ = self._call(self._padded(obs), sequences.state)
             places = self._tensor(np.flatnonzero(sequences.filled))
             dist_inputs, value = dist_inputs.index_select(0, places), value.index_select(0, places)
         self._graph = dist_inputs.float(), value.float()
         return _numpy(self._graph[0]), _numpy(self._graph[1])
 
-    def backward(self, d_dist_inputs: np.ndarray, d_values: np.ndarray) -> float | None:
+    def _padded(self, columns: Arrays) -> Arrays:
+        """Lay the rows of the minibatch in hand out as [sequences, steps], if it is recurrent."""
+        if self._sequences is None:
+            return columns
+        filled = self._sequences.filled
+        padded = {name: np.zeros((*filled.shape, *column.shape[1:]), column.dtype) for name, column in columns.items()}
+        for name, column in columns.items():
+            padded[name][filled] = column
+        return padded
+
+    def _auxiliary_loss(self, steps: Callable[[], Steps] | None) -> Tensor | None:
+        method = getattr(self.module, "auxiliary_loss", None)
+        if method is None:
+            return None
+        offered: dict[str, Any] = {"filled": None if self._sequences is None else self._tensor(self._sequences.filled)}
+        if steps is not None and "batch" in parameters(method):
+            next_obs, columns = steps()
+            offered["batch"] = {name: self._tensor(column) for name, column in self._padded(columns).items()}
+            offered["batch"]["next_obs"] = self._inputs(self._padded(next_obs))
+        return method(**named_arguments(method, offered))
+
+    def backward(
+        self, d_dist_inputs: np.ndarray, d_values: np.ndarray, steps: Callable[[], Steps] | None = None
+    ) -> float | None:
         pairs: list[tuple[Tensor, Tensor | None]] = [
             (self._graph[0], self._tensor(d_dist_inputs)),
             (self._graph[1], self._tensor(d_values)),
         ]
-        auxiliary = None
-        if hasattr(self.module, "auxiliary_loss"):
-            method = self.module.auxiliary_loss
-            auxiliary = method(**named_arguments(method, {"filled": self._filled}))
+        auxiliary = self._auxiliary_loss(steps)
         if auxiliary is not None:
             pairs.append((auxiliary.mean(), None))
         pairs = [pair for pair in pairs if pair[0].requires_grad]

@@ -1,10 +1,12 @@
 """`Algorithm` and `PPO`: RLlib's interface to training, evaluating, acting and saving."""
 
+import itertools
 import os
 import platform
 import sys
 import tempfile
 import time
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
@@ -15,7 +17,7 @@ from rollscope.errors import CheckpointError, ConfigError, brief, listing
 from rollscope.rllib import saving
 from rollscope.rllib.config import AlgorithmConfig, PPOConfig
 from rollscope.rllib.hooks import Stack
-from rollscope.rllib.lacking import refuse
+from rollscope.rllib.lacking import lacking_member, refuse
 from rollscope.rllib.policy import LearnedPolicy, Policy, flat_actions
 from rollscope.rllib.reporting import Log
 from rollscope.rllib.rl_module import RLModule
@@ -59,6 +61,7 @@ class Algorithm:
         self._iteration, self._time_total = self._restored_at = 0, 0.0
         self._last_result: dict[str, Any] = {}
         self.evaluation_metrics: dict[str, Any] = {}
+        self._counters: defaultdict[str, Any] = defaultdict(int)
         self.setup(self.config)
 
     @classmethod
@@ -154,6 +157,9 @@ class Algorithm:
     def step(self) -> dict[str, Any]:
         """Sample, learn, and evaluate if that is due."""
         result, interval = self._session.train(), self.config.evaluation_interval
+        counters = self._session.trainer._engine.counters
+        for unit, verb in itertools.product(("env", "agent"), ("sampled", "trained")):
+            self._counters[f"num_{unit}_steps_{verb}"] = getattr(counters, f"{unit}_steps")
         if interval and (self._iteration + 1) % interval == 0:
             result["evaluation"] = self.evaluation_metrics = self._session.evaluate()
         elif self.config.always_attach_evaluation_results and self.evaluation_metrics:
@@ -201,6 +207,19 @@ class Algorithm:
         """Set weights by policy id. Workers get them before they sample again."""
         self.env_runner.set_weights(weights)
 
+    def get_state(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
+        """Return the weights where the new stack keeps them. The rest of the state is in a checkpoint."""
+        return {"learner_group": self.learner_group.get_state()}
+
+    def set_state(self, state: Mapping[str, Any]) -> None:
+        """Set the weights in all or part of what `get_state` returned."""
+        if others := state.keys() - {"learner_group"}:
+            refuse(f"set_state with {listing(others)}", "It takes the weights under 'learner_group'; see restore.")
+        self.learner_group.set_state(state["learner_group"])
+
+    def __getattr__(self, name: str) -> Any:
+        raise lacking_member(self, name, "Algorithm")
+
     def compute_single_action(
         self,
         observation: Any = None,
@@ -242,6 +261,7 @@ class Algorithm:
         """Write a checkpoint into a folder, replacing any that it holds, and return the folder."""
         folder = Path(path).expanduser().resolve() if path else self._logdir / f"checkpoint_{self._iteration:06d}"
         state = {"iteration": self._iteration, "time_total_s": self._time_total, "metrics": self.metrics.get_state()}
+        state["counters"] = dict(self._counters)
         saving.write(self._session.trainer, folder, self.config, self._session.plan.stack, state)
         return str(folder)
 
@@ -268,6 +288,7 @@ class Algorithm:
         state = found.state
         self._iteration, self._time_total = self._restored_at = state["iteration"], state["time_total_s"]
         self.metrics.set_state(state["metrics"])
+        self._counters.update(state["counters"])
         self._session.fire("on_checkpoint_loaded")
 
     def restore(self, checkpoint_path: Any) -> None:
@@ -310,7 +331,7 @@ class Algorithm:
         """Refuse: there is no TorchScript or ONNX export."""
         refuse("exporting a model", "Save a checkpoint, and load it with rollscope.load_policy.")
 
-    export_model = export_policy_model
+    export_model = export_policy_checkpoint = export_policy_model
 
     def cleanup(self) -> None:
         """Close the envs and the logs, and end the workers."""
@@ -326,8 +347,14 @@ class _LearnerGroup:
     def __init__(self, algorithm: Algorithm) -> None:
         self.get_weights, self.set_weights = algorithm.get_weights, algorithm.set_weights
 
+    def get_state(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
+        return {"learner": {"rl_module": self.get_weights()}}
+
+    def set_state(self, state: Mapping[str, Any]) -> None:
+        self.set_weights(state["learner"]["rl_module"])
+
     def __getattr__(self, name: str) -> Any:
-        refuse(f"learner_group.{name}", "It offers get_weights and set_weights; schedules are set in the config.")
+        refuse(f"learner_group.{name}", "It offers the weights; change rates through algorithm.get_policy().")
 
 
 class PPO(Algorithm):

@@ -21,6 +21,7 @@ _UNITY = ".unity.unity3d_env"
 _LOCAL_NAMES = {
     "ray.rllib.evaluation": {"MultiAgentEpisode": ".episodes:EpisodeV2"},
     "ray.rllib.agents.ppo": {"DEFAULT_CONFIG": ".utilities:DEFAULT_CONFIG"},
+    "ray.rllib.agents.trainer": {"COMMON_CONFIG": ".utilities:DEFAULT_CONFIG"},
     "ray.rllib.algorithms.ppo": {"DEFAULT_CONFIG": ".utilities:DEFAULT_CONFIG"},
     "ray.rllib.utils.images": {"resize": ".utilities:resize", "rgb2gray": ".utilities:rgb2gray"},
 }
@@ -43,6 +44,7 @@ _CONSTANTS = {
     "DEFAULT_POLICY_ID": "default_policy",
     "DEFAULT_MODULE_ID": "default_policy",
     "DEFAULT_AGENT_ID": "default_agent",
+    "ENV_STATE": "state",
     "_DUMMY_AGENT_ID": "agent0",
     "COMPONENT_LEARNER_GROUP": "learner_group",
     "COMPONENT_LEARNER": "learner",
@@ -57,8 +59,36 @@ _CONSTANTS = {
 }
 
 
+_STEP_COUNTS = [
+    f"NUM_{unit}_STEPS_{verb}{span}"
+    for unit in ("ENV", "AGENT", "MODULE")
+    for verb in ("SAMPLED", "TRAINED")
+    for span in ("", "_LIFETIME")
+]
+_EPISODE_FIGURES = [f"EPISODE_{what}_{figure}" for what in ("RETURN", "LEN") for figure in ("MEAN", "MIN", "MAX")]
+# What `import *` binds, by the last part of a module's name. Any other module gives the exports that are named like it.
+_STARRED = {
+    "metrics": " ".join([*_METRIC_KEYS, *_STEP_COUNTS, *_EPISODE_FIGURES, "NUM_EPISODES NUM_EPISODES_LIFETIME TIMERS"]),
+    "typing": "AgentID PolicyID ModuleID EnvID EnvType EnvConfigDict ModelConfigDict MultiAgentDict MultiEnvDict "
+    "ResultDict EpisodeType SampleBatchType TensorType TensorStructType ModelWeights AlgorithmConfigDict "
+    "TrainerConfigDict",
+    "ppo": "PPO PPOConfig PPOTrainer DEFAULT_CONFIG",
+    "sample_batch": "SampleBatch MultiAgentBatch DEFAULT_POLICY_ID concat_samples",
+    "annotations": "override PublicAPI DeveloperAPI",
+    "framework": "try_import_torch try_import_tf",
+    "models": "ModelCatalog MODEL_DEFAULTS ModelV2",
+    "evaluation": "MultiAgentEpisode Episode RolloutWorker SampleBatch",
+}
+
+
 class AliasModule(TableModule):
     """An unknown class is a stand-in, and an unknown function or sub-module is a module that refuses to be called."""
+
+    @property
+    def __all__(self) -> list[str]:
+        last = self.__name__.rpartition(".")[2]
+        alike = (name for name in EXPORTS if last.replace("_", "") in name.lower())
+        return _STARRED[last].split() if last in _STARRED else list(alike)
 
     def _look_up(self, name: str) -> Any:
         here = self.__name__

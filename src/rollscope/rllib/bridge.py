@@ -103,6 +103,7 @@ class Bridge(Callback):
             worker.roster = Casting(worker.roster, self.runner, self._team() if self._team else None)
             self.runner._cores = worker.roster.policies
         self.runner._sampling, self.runner.global_vars["timestep"] = False, self.timestep
+        self.runner.metrics._built_in = {"num_env_steps_sampled_lifetime": self.timestep}
         if self._receiver:
             self._receiver.apply(self.updates)
 
@@ -127,6 +128,8 @@ class Bridge(Callback):
             episode, runner, runner._random.getrandbits(53)
         )
         runner._sampling = True
+        if episode.seed is not None and runner._worker and runner._worker.pool:
+            episode.seed = runner._plan.maker.seed_for(runner._worker.pool.orders[runner._index_of(episode)].context)
         if not self.keep_history:
             return
         if not self._shared:

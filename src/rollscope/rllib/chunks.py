@@ -1,5 +1,7 @@
 """The new API stack's episodes: the part of the engine's episode that falls in one batch."""
 
+import functools
+import math
 import time
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, Self
@@ -53,8 +55,8 @@ def _pick(items: Sequence[Any], start: int, stop: int, first: int, indices: Any,
 class _Column(Sequence[Any]):
     """One column of a chunk, read as a list."""
 
-    def __init__(self, get: Any) -> None:
-        self.get = get
+    def __init__(self, get: Any, put: Any = None) -> None:
+        self.get, self._put = get, put or _refuse_edit
 
     def __getitem__(self, index: Any) -> Any:
         return self.get(index)
@@ -66,11 +68,21 @@ class _Column(Sequence[Any]):
         return iter(self.get())
 
     def __setitem__(self, index: Any, value: Any) -> None:
-        _refuse_edit()
+        self._put(new_data=value, at_indices=index)
+
+
+class _Outputs:
+    """The network's outputs in a chunk, by name."""
+
+    def __init__(self, chunk: "SingleAgentEpisode") -> None:
+        self._chunk = chunk
+
+    def __getitem__(self, key: str) -> _Column:
+        return _Column(functools.partial(self._chunk.get_extra_model_outputs, key))
 
 
 def _refuse_edit(*args: Any, **kwargs: Any) -> None:
-    refuse("editing a running episode", "Use an env wrapper, or edit the batch in on_postprocess_trajectory.")
+    refuse("editing a running episode, but for one agent's rewards", "Use an env wrapper.")
 
 
 def _getter(column: int) -> Any:
@@ -171,8 +183,22 @@ class SingleAgentEpisode(Chunk):
     get_rewards, get_infos = _getter(_REWARDS), _getter(_INFOS)
     observations = property(lambda self: _Column(self.get_observations))
     actions = property(lambda self: _Column(self.get_actions))
-    rewards = property(lambda self: _Column(self.get_rewards))
+    rewards = property(lambda self: _Column(self.get_rewards, self.set_rewards))
     infos = property(lambda self: _Column(self.get_infos))
+
+    extra_model_outputs = property(lambda self: _Outputs(self))
+
+    def set_rewards(self, *, new_data: Any, at_indices: Any = None, neg_index_as_lookback: bool = False) -> None:
+        """Replace rewards of this chunk while it is being sampled. They are trained on, and count in the return."""
+        slot, one = self._core._slots[self._agent], isinstance(at_indices, int | np.integer)
+        places = _places([at_indices] if one else at_indices, self.t_started, self.t, 0, neg_index_as_lookback, False)
+        for place, value in zip(places, map(float, [new_data] if one else new_data), strict=True):
+            if not self.t_started <= place < self.t or not math.isfinite(value):
+                raise IndexError(f"Rewards must be finite, at indices inside this chunk of {len(self)} steps.")
+            if self._cut_at is not None or slot.episode is None or slot.past is None:
+                refuse("setting rewards after their chunk was cut", "Set them in on_episode_step or on_episode_end.")
+            slot.total += value - slot.past[_REWARDS][place]
+            slot.earned[place - slot.steps] = slot.past[_REWARDS][place] = value
 
     def get_return(self) -> float:
         """Return the reward in this chunk."""
@@ -229,6 +255,8 @@ def _by_agent_getter(column: int) -> Any:
             return self._by_own_steps(column, agents, indices, neg_index_as_lookback, fill)
         log, one = self._log[column], isinstance(indices, int | np.integer)
         stop, first = min(self.t + _EXTRA[column], len(log)), max(self.t_started - self._lookback, 0)
+        if one and fill is None and indices >= stop - self.t_started:
+            raise IndexError(f"Index {indices} is outside this chunk of {len(self)} steps. Pass fill= to pad it.")
         steps = _pick(log, self.t_started, stop, first, [indices] if one else indices, neg_index_as_lookback, {})
         if fill is not None:
             steps = [{agent: step.get(agent, self._filler(column, agent, fill)) for agent in agents} for step in steps]
@@ -312,6 +340,11 @@ class MultiAgentEpisode(Chunk):
         """Return the reward in this chunk. What an agent earns while it waits counts at its next observation."""
         hanging = [slot.pending for slot in self._core._lives if include_hanging_rewards and not slot.end]
         return sum([chunk.get_return() for chunk in self.agent_episodes.values()] + hanging, 0.0)
+
+    def get_extra_model_outputs(self, key: str, indices: Any = None, agent_ids: Any = None, **_: Any) -> Any:
+        """Return an output of the network by agent, indexed by each agent's own steps."""
+        acted = self.get_actions(indices, agent_ids)
+        return {agent: self.agent_episodes[agent].get_extra_model_outputs(key, indices) for agent in acted}
 
     def get_agents_to_act(self) -> set[Hashable]:
         """Return the agents that were observed in the latest step and have not finished."""

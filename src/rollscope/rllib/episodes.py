@@ -13,6 +13,7 @@ from rollscope.batch import TERMINATED, TRUNCATED
 from rollscope.envs.adapter import SOLE_AGENT
 from rollscope.episode import Episode, Slot
 from rollscope.policies import NetworkPolicy
+from rollscope.rllib.lacking import lacking_member
 from rollscope.rllib.preprocessing import Preprocessor
 from rollscope.rllib.sample_batch import shape_actions
 
@@ -33,6 +34,9 @@ class EpisodeView:
         self._times: dict[int, list[int]] = {}
         # By life: how many of its actions have been counted for the results.
         self._counted: dict[int, int] = {}
+
+    def __getattr__(self, name: str) -> Any:
+        raise lacking_member(self, name, "episode")
 
     def _note_times(self) -> None:
         core = self._core

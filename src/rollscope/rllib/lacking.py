@@ -1,5 +1,6 @@
 """What RLlib has and this engine lacks. Such a name can be imported, and fails by name when it is used."""
 
+import functools
 import re
 import warnings
 from typing import Any, NoReturn
@@ -27,6 +28,14 @@ def refuse(what: str, cure: str | None = None) -> NoReturn:
     """Raise the error for something that is lacking."""
     cure = cure or next(text for pattern, text in _CURES.items() if re.search(pattern, what))
     raise NotSupportedError(f"rollscope does not support {what}. {cure} docs/rllib.md lists what runs.")
+
+
+def lacking_member(owner: object, name: str, kind: str) -> AttributeError:
+    """Return the error for an attribute that one of RLlib's objects may have, and this one has not."""
+    if isinstance(found := getattr(type(owner), name, None), property | functools.cached_property):
+        # The property itself raised AttributeError, and Python has dropped that error.
+        found.__get__(owner, type(owner))
+    return AttributeError(f"rollscope's {kind} has no {name!r}. docs/rllib.md lists what runs.", name=name, obj=owner)
 
 
 def warn(message: str) -> None:

@@ -16,12 +16,25 @@ def _from(module: str, names: str) -> dict[str, str]:
 _GYM_CORE = _from(".old_gym", "Env Wrapper ObservationWrapper RewardWrapper ActionWrapper")
 _GYM_REGISTRY = _from(".old_gym", "make register spec registry EnvSpec")
 _MONITOR = _from(".monitor", "Monitor capped_cubic_video_schedule")
+_EXTRAS = ".old_gym_extras"
+_CLASSIC = {
+    "cartpole": "CartPoleEnv",
+    "pendulum": "PendulumEnv",
+    "mountain_car": "MountainCarEnv",
+    "acrobot": "AcrobotEnv",
+}
 _GYM = {
     "gym": {**_GYM_CORE, **_GYM_REGISTRY, "Space": "gymnasium:Space", "__version__": ".old_gym:VERSION"},
     "gym.core": {**_GYM_CORE, "*": "gymnasium.core"},
     "gym.envs": _GYM_REGISTRY,
     "gym.envs.registration": _GYM_REGISTRY,
-    "gym.wrappers": _MONITOR | _from(".old_gym", "TimeLimit"),
+    "gym.wrappers": _MONITOR
+    | _from(".old_gym", "TimeLimit")
+    | _from(_EXTRAS, "FlattenObservation FrameStack RecordVideo"),
+    "gym.wrappers.monitoring": {},
+    "gym.wrappers.monitoring.video_recorder": _from(_EXTRAS, "VideoRecorder"),
+    "gym.envs.classic_control": _from(_EXTRAS, " ".join(_CLASSIC.values())),
+    **{f"gym.envs.classic_control.{module}": _from(_EXTRAS, name) for module, name in _CLASSIC.items()},
     "gym.wrappers.monitor": _MONITOR,
     "gym.wrappers.time_limit": _from(".old_gym", "TimeLimit"),
     "gym.utils": {"*": "gymnasium.utils"},

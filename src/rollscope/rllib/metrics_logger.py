@@ -15,6 +15,7 @@ from rollscope.rllib.preprocessing import to_numpy
 
 Key = str | tuple[Any, ...]
 _UNSET: Any = object()
+_ABSENT = object()
 _ITEMS = ("item", "item_series")
 _REDUCTIONS = ("mean", "min", "max", "sum", "ema", "lifetime_sum", "percentiles", *_ITEMS)
 _PERCENTILES = (0, 50, 75, 90, 95, 99, 100)
@@ -55,6 +56,12 @@ class Stat:
             return min(numbers) if self.reduce == "min" else max(numbers)
         return _whole(sum(numbers)) if self.reduce == "sum" else sum(numbers) / len(numbers)
 
+    def __float__(self) -> float:
+        return float(self.peek())
+
+    def __format__(self, spec: str) -> str:
+        return format(self.peek(), spec)
+
     def settle(self) -> "Stat":
         """End the iteration, and return its values alone."""
         taken = replace(self, earlier=[], carried=math.nan)
@@ -91,6 +98,14 @@ def _nested(flat: Mapping[tuple[Any, ...], Any]) -> dict[Any, Any]:
     return tree
 
 
+def figures_in(tree: Mapping[Any, Any]) -> dict[Any, Any]:
+    """Return nested dicts with what `reduce` returned turned into its figures."""
+    return {
+        key: each.peek() if isinstance(each, Stat) else figures_in(each) if isinstance(each, dict) else each
+        for key, each in tree.items()
+    }
+
+
 def _new_stat(value: Any, reduce: Any, window: Any, ema_coeff: Any, percentiles: Any, clear: bool | None) -> Stat:
     window = None if window in (None, math.inf) else int(window)
     if reduce is _UNSET:
@@ -115,6 +130,10 @@ class MetricsLogger:
 
     def __init__(self, root: bool = False) -> None:
         self._stats: dict[tuple[Any, ...], Stat] = {}
+        # Figures that RLlib logs itself, which `peek` finds too.
+        self._built_in: Mapping[Any, Any] = {}
+        # While a custom evaluation runs: the values that its latest `reduce` took from each key.
+        self._taken: dict[tuple[Any, ...], list[Any]] | None = None
 
     def log_value(
         self,
@@ -182,23 +201,45 @@ class MetricsLogger:
         return {each[len(path) :]: stat for each, stat in self._stats.items() if each[: len(path)] == path}
 
     def __contains__(self, key: Key) -> bool:
-        return bool(self._below(_path(key)))
+        return self.peek(key, _ABSENT) is not _ABSENT
 
     def peek(self, key: Key | None = None, default: Any = _UNSET, **options: Any) -> Any:
         """Return a key's figure, or a dict of those below it, and clear nothing."""
+        found = self._logged(key, _ABSENT)
+        if found is _ABSENT:
+            found = self._built_in
+            for part in _path(key):
+                found = found.get(part, _ABSENT) if isinstance(found, Mapping) else _ABSENT
+        if found is _ABSENT and default is _UNSET:
+            raise KeyError(key)
+        return default if found is _ABSENT else found
+
+    def _logged(self, key: Key | None, default: Any) -> Any:
         path = _path(key)
         if path in self._stats:
             return self._stats[path].peek()
-        if (below := self._below(path)) or not path:
-            return _nested({each: stat.peek() for each, stat in below.items()})
-        if default is _UNSET:
-            raise KeyError(key)
-        return default
+        below = self._below(path)
+        return _nested({each: stat.peek() for each, stat in below.items()}) if below or not path else default
+
+    @contextlib.contextmanager
+    def _keeping(self, section: str) -> Iterator[None]:
+        """Afterwards, put back what the block's last `reduce` took from each key of a section."""
+        taken = self._taken = {}
+        try:
+            yield
+        finally:
+            self._taken = None
+        for path, values in taken.items():
+            stat = self._stats.get(path)
+            if path[0] == section and stat and not stat.fresh and stat.reduce not in ("ema", "lifetime_sum"):
+                stat.fresh, stat.earlier = values, []
 
     def reduce(self, key: Key | None = None, *, return_stats_obj: bool = True, compile: bool = False) -> Any:
         """End the iteration for the keys below `key`. Returns what `aggregate` takes, or with `compile` the figures."""
-        figures = self.peek(key, {}) if compile or not return_stats_obj else None
+        figures = self._logged(key, {}) if compile or not return_stats_obj else None
         taken = {each: stat.settle() for each, stat in self._below(_path(key)).items()}
+        if self._taken is not None:
+            self._taken |= {_path(key) + each: list(stat.fresh) for each, stat in taken.items()}
         return figures if figures is not None else taken.get(()) or _nested(taken)
 
     def compile(self) -> dict[Any, Any]:
@@ -208,7 +249,7 @@ class MetricsLogger:
     def delete(self, *key: Any, key_error: bool = True) -> None:
         """Forget a key and all below it."""
         path = _path(key)
-        if key_error and path not in self:
+        if key_error and not self._below(path):
             raise KeyError(path)
         for rest in self._below(path):
             del self._stats[path + rest]

@@ -101,10 +101,12 @@ class Monitor(Wrapper):
         self._begin()
         return answer
 
+    def _file_name(self, episode: int) -> str:
+        return f"{_PREFIX}.video.{self._name}.video{episode:06d}.mp4"
+
     def _begin(self) -> None:
         if self._filming:
-            name = f"{_PREFIX}.video.{self._name}.video{self.episode_id - 1:06d}.mp4"
-            self._recorder.start(self.directory / name, Adapter(self.env).fps())
+            self._recorder.start(self.directory / self._file_name(self.episode_id - 1), Adapter(self.env).fps())
             self._recorder.capture(Adapter(self.env).render)
 
     def step(self, action: Any) -> Any:

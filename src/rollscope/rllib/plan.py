@@ -68,6 +68,7 @@ class Plan:
     roles: dict[str, Role]
     maker: EnvMaker
     core: Config
+    logdir: Path
 
     def trains(self, policy: str) -> bool:
         """Say whether a policy is updated now."""
@@ -87,7 +88,7 @@ def make_plan(config: AlgorithmConfig, stack: Stack | None = None, logdir: Path 
         core = Config(env=maker, policies=policies, **_run_settings(config))
     except ConfigError as error:
         raise ConfigError(re.sub(r"(?m)^[\w.]+(?= should)", _rllib_name, str(error))) from None
-    return Plan(config, stack, roles, maker, core)
+    return Plan(config, stack, roles, maker, core, logdir)
 
 
 def _rllib_name(match: re.Match[str]) -> str:
@@ -204,6 +205,7 @@ def _maker(config: AlgorithmConfig, logdir: Path, no_env: str) -> EnvMaker:
         render=bool(config.render_env),
         videos=logdir / Path(folder).expanduser() if folder else None,
         evaluation=config.in_evaluation,
+        seed=None if config.seed is None else int(config.seed),
     )
 
 

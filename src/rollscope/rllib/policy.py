@@ -9,7 +9,7 @@ import numpy as np
 from rollscope.errors import ConfigError
 from rollscope.policies import NetworkPolicy
 from rollscope.references import parameters
-from rollscope.rllib.lacking import refuse
+from rollscope.rllib.lacking import lacking_member, refuse
 from rollscope.rllib.preprocessing import Preprocessor, map_leaves, to_numpy, unbatch
 from rollscope.rllib.remembered import Described
 from rollscope.rllib.sample_batch import shape_actions
@@ -128,6 +128,15 @@ class LearnedPolicy(Policy):
         self._state_shapes = getattr(core.network, "_state_shapes", [])
         self._rng = np.random.default_rng(config.get("seed"))
         self.device = getattr(core.network, "device", "cpu")
+        # The rates of the latest update. One that a program assigns hides these until the next update takes it.
+        lr, entropy = (config.get(f"{name}_schedule") or config.get(name) for name in ("lr", "entropy_coeff"))
+        self._rates = {"cur_lr": lr, "entropy_coeff": entropy, "kl_coeff": config.get("kl_coeff")}
+        self._rates |= {name: each[0][1] for name, each in self._rates.items() if isinstance(each, list | tuple)}
+
+    def __getattr__(self, name: str) -> Any:
+        if name in vars(self).get("_rates", ()):
+            return self._rates[name]
+        raise lacking_member(self, name, "Policy")
 
     @functools.cached_property
     def model(self) -> Any:
@@ -224,6 +233,10 @@ class LearnedPolicy(Policy):
 
     def learn_on_batch(self, samples: Any) -> dict[str, Any]:
         refuse("Policy.learn_on_batch", "Call algorithm.train(), and edit its batches in on_learn_on_batch.")
+
+    def export_checkpoint(self, export_dir: str, **_: Any) -> None:
+        """Refuse: a checkpoint holds the whole algorithm."""
+        refuse("Policy.export_checkpoint", "Call algorithm.save(), and load one policy with Policy.from_checkpoint.")
 
     def export_model(self, export_dir: str, onnx: int | None = None) -> None:
         """Refuse: there is no TorchScript or ONNX export."""

@@ -69,6 +69,8 @@ def _patch_ray(ray: Any) -> None:
             warn(
                 "Ray has dropped local_mode. With no workers, an algorithm that is built directly runs in this process."
             )
+        # Ray connects by itself at its first use in a worker, and would not read this variable.
+        options.setdefault("namespace", os.environ.get("RAY_NAMESPACE"))
         environment = dict(options.get("runtime_env") or {})
         own_hook = environment.get("worker_process_setup_hook")
         environment["worker_process_setup_hook"] = _chained(own_hook) if own_hook else _SETUP_HOOK
@@ -103,9 +105,9 @@ def _patch_run_config(config: Any) -> None:
 
 
 def _patch_wandb(integration: Any) -> None:
-    """Have Tune's W&B logger encode videos with our own writer, since W&B's needs moviepy."""
-    video = getattr(integration, "Video", None)
-    if not isinstance(video, type):
+    """Have Tune's W&B logger take images as RLlib lays them out, and encode videos without moviepy."""
+    video, image = (getattr(integration, name, None) for name in ("Video", "Image"))
+    if not (isinstance(video, type) and isinstance(image, type)):
         return
     folder = tempfile.TemporaryDirectory(prefix="rollscope-wandb-")
 
@@ -117,6 +119,11 @@ def _patch_wandb(integration: Any) -> None:
         recorder.finish()
         return video(str(recorder.path), **options | {"format": "mp4"}) if recorder.path.exists() else None
 
+    def channels_last(kind: type, picture: Any, **options: Any) -> Any:
+        first = picture.shape[0] in (1, 3, 4) and picture.shape[2] not in (1, 3, 4)
+        return image(picture.transpose(1, 2, 0) if first else picture, **options)
+
+    integration.Image = type("Image", (), {"__new__": channels_last})
     integration.Video = type("Video", (), {"__new__": encoded})
 
 

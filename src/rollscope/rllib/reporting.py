@@ -82,7 +82,7 @@ class Reporter:
                 ("num_module_steps_sampled", harvest.module_steps),
             ):
                 # Envs whose agents' ids never repeat would otherwise add keys without end.
-                known = self._metrics.peek(("env_runners", key), {})
+                known = self._metrics._logged(("env_runners", key), {})
                 kept = {name: count for name, count in counts.items() if name in known or len(known) < _MAX_AGENTS}
                 self._metrics.log_dict(kept, key=("env_runners", key), reduce="sum")
                 self._metrics.log_dict(kept, key=("env_runners", f"{key}_lifetime"), reduce="lifetime_sum")
@@ -106,7 +106,7 @@ class Reporter:
     def evaluation(self, harvests: Sequence[Harvest], own: Mapping[str, Any] | None) -> dict[str, Any]:
         """Return one round's result. `own` is what a custom function returned."""
         episodes = self.take(harvests, ("evaluation", "env_runners"))
-        logged = self._metrics.peek("evaluation", {})
+        logged = self._metrics._logged("evaluation", {})
         self._metrics.delete("evaluation", key_error=False)
         result: dict[str, Any] = {}
         if own is None or (episodes and "episode_return_mean" not in logged.get("env_runners", own)):

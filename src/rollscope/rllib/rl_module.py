@@ -102,7 +102,7 @@ class RLModule:
                 refuse("several time steps in one forward pass", "Pass observations of shape [batch, 1, ...].")
             obs = map_leaves(lambda leaf: leaf[:, 0], obs)
         previous = [batch.get(name) for name in ("prev_actions", "prev_rewards")]
-        inputs, values, after = self._policy.forward(obs, list(state.values()) if state else None, *previous)
+        inputs, values, after = self._policy.forward(obs, _parts(state) if state else None, *previous)
         if not after:
             return map_leaves(torch.from_numpy, {"action_dist_inputs": inputs, "vf_preds": values})
         outputs = {"action_dist_inputs": inputs[:, None], "vf_preds": values[:, None], "state_out": _named(after)}
@@ -126,7 +126,11 @@ class RLModule:
 
     def get_initial_state(self) -> dict[str, Any]:
         """Return the state at the start of an episode."""
-        return _named(self._policy.get_initial_state())
+        if not self.is_stateful():
+            return {}
+        import torch
+
+        return _named(list(map(torch.from_numpy, self._policy.get_initial_state())))
 
     def is_stateful(self) -> bool:
         """Say whether the module is recurrent."""
@@ -160,7 +164,15 @@ class RLModule:
 
 
 def _named(parts: list[Any]) -> dict[str, Any]:
+    if len(parts) == 4:
+        return {"actor": _named(parts[:2]), "critic": _named(parts[2:])}
     return dict(zip(("h", "c") if len(parts) == 2 else map(str, range(len(parts))), parts, strict=True))
+
+
+def _parts(state: Mapping[str, Any]) -> list[Any]:
+    """Undo `_named`, whatever order the keys have come to be in."""
+    order = sorted(state, key=lambda key: (key not in ("actor", "h"), key))
+    return [part for key in order for part in (_parts(state[key]) if isinstance(state[key], Mapping) else [state[key]])]
 
 
 class MultiRLModule(Mapping[str, RLModule]):

@@ -15,7 +15,7 @@ from rollscope.errors import ConfigError, listing, suggest
 from rollscope.rllib.casting import FixedPlayer, bind_mapping
 from rollscope.rllib.env_views import BaseEnv, MultiAgentView, VectorView
 from rollscope.rllib.hooks import Hooks
-from rollscope.rllib.lacking import refuse, warn
+from rollscope.rllib.lacking import lacking_member, refuse, warn
 from rollscope.rllib.metrics_logger import MetricsLogger
 from rollscope.rllib.plan import Plan
 from rollscope.rllib.policy import LearnedPolicy, Policy
@@ -66,6 +66,10 @@ class Runner:
         self._plan, self._stack, self._worker = plan, plan.stack, worker
         self._callbacks, self._hooks = list(callbacks), Hooks(callbacks, plan.stack)
         self.config = self.policy_config = plan.config
+        if plan.stack.new:
+            # Programs change a runner's own env_config and policy_mapping_fn.
+            self.config = object.__new__(type(plan.config))
+            vars(self.config).update(vars(plan.config), _is_frozen=False)
         self.worker_index = worker.setup.worker_index if worker else 0
         self.num_workers = plan.config.num_env_runners
         self.metrics, self.policy_map = MetricsLogger(), PolicyMap(self)
@@ -140,6 +144,19 @@ class Runner:
         return {name: self._preprocessor(name) for name in self.policy_map}
 
     @property
+    def filters(self) -> dict[str, Callable[..., Any]]:
+        """For each policy, a filter that changes nothing: a policy here normalises its own observations."""
+        return dict.fromkeys(self.policy_map, lambda observation, update=True: observation)
+
+    @property
+    def io_context(self) -> Any:
+        """Where this worker may write, as `log_dir`."""
+        return SimpleNamespace(log_dir=str(self._plan.logdir), config=self.config, worker_index=self.worker_index)
+
+    def __getattr__(self, name: str) -> Any:
+        raise lacking_member(self, name, "worker")
+
+    @property
     def sampler(self) -> Any:
         """What programs ask before they check that an episode's last row is done."""
         truncates = self.config.batch_mode == "truncate_episodes"
@@ -204,14 +221,19 @@ class Runner:
 
     def set_is_policy_to_train(self, is_policy_to_train: Any) -> None:
         """Change `policies_to_train`. It takes effect when set on the algorithm's own worker."""
-        vars(self.config)["policies_to_train"] = is_policy_to_train
+        vars(self._plan.config)["policies_to_train"] = is_policy_to_train
 
     set_policies_to_train = set_is_policy_to_train
 
     def set_policy_mapping_fn(self, policy_mapping_fn: Any = None) -> None:
         """Change how this worker picks policies, from the next agent on."""
-        self.policy_mapping_fn = policy_mapping_fn
-        self._map: Callable[[Hashable, Any], Any] = bind_mapping(policy_mapping_fn, self._plan.roles, self)
+        self.policy_mapping_fn, self._configured_mapping = policy_mapping_fn, self.config.policy_mapping_fn
+        self._mapping = bind_mapping(policy_mapping_fn, self._plan.roles, self)
+
+    def _map(self, agent: Hashable, episode: Any) -> Any:
+        if self.config.policy_mapping_fn is not self._configured_mapping:
+            self.set_policy_mapping_fn(self.config.policy_mapping_fn)
+        return self._mapping(agent, episode)
 
     def get_weights(self, policies: Sequence[str] | str | None = None, **_: Any) -> dict[str, Any]:
         """Return a copy of the weights of some or all policies, by id."""

@@ -8,11 +8,14 @@ import numpy as np
 from rollscope.batch import take
 from rollscope.errors import ConfigError
 from rollscope.learners.advantages import discounted_sums
+from rollscope.rllib.lacking import refuse
 from rollscope.rllib.preprocessing import Preprocessor, map_leaves
 from rollscope.rllib.settings import DEFAULT_POLICY_ID
 from rollscope.trajectory import Transitions
 
 _EDITABLE = ("rewards", "advantages", "value_targets")
+# RLlib would train on edits to these too.
+_READ_ONLY = ("actions", "action_logp", "action_dist_inputs")
 
 
 class Columns:
@@ -60,6 +63,8 @@ class SampleBatch(dict[str, Any], Columns):
         return super().__getitem__(key)
 
     def __missing__(self, key: str) -> Any:
+        if key == DEFAULT_POLICY_ID:
+            return self
         if key not in _DERIVED:
             raise KeyError(key)
         return _DERIVED[key](self)
@@ -89,6 +94,14 @@ class SampleBatch(dict[str, Any], Columns):
     def copy(self, shallow: bool = False) -> "SampleBatch":
         """Return a copy, which shares no arrays unless `shallow`."""
         return SampleBatch({name: each if shallow else map_leaves(np.copy, each) for name, each in self.items()})
+
+    def slice(self, start: int, end: int) -> "SampleBatch":
+        """Return some rows."""
+        return self[start:end]
+
+    def as_multi_agent(self) -> "MultiAgentBatch":
+        """Return this batch as the default policy's."""
+        return MultiAgentBatch(self.policy_batches, len(self))
 
     def columns(self, keys: Sequence[str]) -> list[Any]:
         """Return some columns."""
@@ -144,7 +157,7 @@ class EditableBatch:
 
     def __init__(self, source: Transitions, labels: Mapping[str, np.ndarray], *, with_action_prob: bool) -> None:
         stored, policy = source._batch, source._policy
-        preprocessor = Preprocessor(policy.spaces.observation)
+        preprocessor = self._preprocessor = Preprocessor(policy.spaces.observation)
         batch = self.batch = SampleBatch(
             obs=preprocessor.from_columns(take(stored.obs, stored.rows)),
             new_obs=preprocessor.from_columns(take(stored.obs, stored.successor)),
@@ -160,6 +173,7 @@ class EditableBatch:
             if with_action_prob:
                 batch["action_prob"] = batch["action_prob"]
         self._source, self._before = source, {name: batch[name].copy() for name in _EDITABLE if name in batch}
+        self._watched = {name: batch[name].copy() for name in ("obs", *_READ_ONLY) if name in batch}
 
     def commit(self) -> None:
         """Hand the edited entries to the engine. The rest keep their full precision."""
@@ -169,6 +183,16 @@ class EditableBatch:
                 raise ConfigError(f"A hook gave {name!r} the shape {after.shape}. It must keep {before.shape}.")
             np.copyto(self._source[name], after, where=after != before)
             self._before[name] = after.copy()
+        for name, before in self._watched.items():
+            after = np.asarray(self.batch.get(name, before))
+            if np.array_equal(after, before):
+                continue
+            if name != "obs":
+                refuse(f"editing a batch's {name!r}", f"Edits to obs, {', '.join(_EDITABLE)} are trained on.")
+            if after.shape != before.shape:
+                raise ConfigError(f"A hook gave 'obs' the shape {after.shape}. It must keep {before.shape}.")
+            self._source._replace_obs(self._preprocessor.to_columns(after))
+            self._watched[name] = after.copy()
 
 
 def shape_actions(policy: Any, sampled: np.ndarray) -> np.ndarray:

@@ -16,10 +16,12 @@ from rollscope.rllib.bridge import HARVEST, LABELS, Bridge
 from rollscope.rllib.callbacks import make_callbacks
 from rollscope.rllib.config import AlgorithmConfig
 from rollscope.rllib.hooks import Hooks, Stack, check_hooks, choose_stack
-from rollscope.rllib.metrics_logger import MetricsLogger
+from rollscope.rllib.lacking import warn
+from rollscope.rllib.metrics_logger import MetricsLogger, figures_in
 from rollscope.rllib.plan import Plan, make_plan
 from rollscope.rllib.reporting import Reporter
 from rollscope.rllib.results import merge_into
+from rollscope.rllib.retuning import Retuner
 from rollscope.rllib.runner_group import RunnerGroup
 from rollscope.rllib.sample_batch import EditableBatch, concat_samples
 from rollscope.rllib.settings import DEFAULTS
@@ -41,13 +43,13 @@ class _TrainerSide(Callback):
             labels = concat_samples([each[policy] for each in metrics._attachments.get(LABELS, ()) if policy in each])
             editable = EditableBatch(batch, labels, with_action_prob=not session.plan.stack.pinned)
             own = session.learner_extras[policy] = {"custom_metrics": {}}
-            values = {"policy": session.workers.local_worker().policy_map[policy], "train_batch": editable.batch}
+            values = {"policy": session._view(policy), "train_batch": editable.batch}
             session.hooks.fire("on_learn_on_batch", values | {"result": own["custom_metrics"]})
             editable.commit()
+        session.retune(policy)
 
-    def on_worker_restarted(self, worker_index: int, env_index: int | None) -> None:
-        if env_index is None:
-            self._session.announce_restart(self._session.workers, worker_index)
+    def on_worker_restarted(self, worker_index: int, error: str) -> None:
+        self._session.announce_restart(self._session.workers, worker_index, error)
 
 
 class _EvaluationMetrics(dict[str, Any]):
@@ -75,6 +77,7 @@ class Session:
         self.metrics = MetricsLogger()
         self._reporter = Reporter(self.plan, self.metrics)
         self.learner_extras: dict[str, dict[str, Any]] = {}
+        self._retuners: dict[str, Retuner] = {}
         self._evaluation: RunnerGroup | None = None
         with contextlib.ExitStack() as cleanup:
             self._sender = None
@@ -137,13 +140,25 @@ class Session:
         shared = {"algorithm": self._algorithm, "trainer": self._algorithm, "metrics_logger": self.metrics}
         self.hooks.fire(event, shared | values)
 
-    def announce_restart(self, group: RunnerGroup, index: int) -> None:
-        """Tell the callbacks of both eras that a worker was rebuilt."""
+    def announce_restart(self, group: RunnerGroup, index: int, error: str) -> None:
+        """Tell the user, and the callbacks of both eras, that a worker or one of its envs was rebuilt."""
+        warn(f"Worker {index} failed, and goes on with new envs: {error}")
         evaluation = group is not self.workers
         self.fire("on_workers_recreated", worker_set=group, worker_ids=[index], is_evaluation=evaluation)
         self.fire(
             "on_env_runners_recreated", env_runner_group=group, env_runner_indices=[index], is_evaluation=evaluation
         )
+
+    def _view(self, name: str) -> Any:
+        return self.workers.local_worker().policy_map[name]
+
+    def retune(self, name: str) -> None:
+        """Set a policy's rates for the update that is about to run."""
+        if name not in self._retuners:
+            learner: Any = self._team().learners[name]
+            self._retuners[name] = Retuner(self._view(name), learner, self.plan.roles[name].config.to_dict())
+        # The old stack reads its schedules at the agent steps before the batch, and the new one as the engine does.
+        self._retuners[name].before_update(None if self.plan.stack.new else self.trainer._engine.counters.agent_steps)
 
     def train(self) -> dict[str, Any]:
         """Update until the iteration's minimum time and steps are met, and return the result so far."""
@@ -159,6 +174,8 @@ class Session:
             updates.append(self.trainer.train())
         for harvest in (each for update in updates for each in update.attachments[HARVEST] if self._sender):
             self._sender.mirror.changed_by_workers |= harvest.changed_attributes  # type: ignore[union-attr]
+        for name, retuner in self._retuners.items():
+            retuner.after_update(updates[-1], name)
         extras, self.learner_extras = self.learner_extras, {}
         for name, policy in self._team().policies.items():
             if model := getattr(getattr(policy.network, "module", None), "model", None):
@@ -167,6 +184,7 @@ class Session:
 
     def logged(self, result: dict[str, Any]) -> dict[str, Any]:
         """Add what was logged through `metrics_logger` to a result, and end the iteration for those keys."""
+        self.metrics._built_in = result
         return merge_into(result, self.metrics.compile())
 
     def evaluate(self) -> dict[str, Any]:
@@ -183,21 +201,23 @@ class Session:
             group._play(int(config.evaluation_duration), config.evaluation_duration_unit)
         result = self._reporter.evaluation(group._harvest(), own)
         while group._core.faults:
-            self.announce_restart(group, group._core.faults.pop(0).worker_index)
+            fault = group._core.faults.pop(0)
+            self.announce_restart(group, fault.worker_index, fault.error)
         self.fire("on_evaluate_end", evaluation_metrics=(shown := _EvaluationMetrics(result)))
         return dict(shown)
 
     def _call_function(self, function: Any, group: RunnerGroup) -> Mapping[str, Any]:
         named = parameters(function).values()
         count = 2 if any(each.kind is each.VAR_POSITIONAL for each in named) else len(named)
-        answer = function(*(self._algorithm, group)[:count])
+        with self.metrics._keeping("evaluation"):
+            answer = function(*(self._algorithm, group)[:count])
         own = answer[0] if isinstance(answer, tuple) and len(answer) == 3 else answer
         if not isinstance(own, Mapping | None):
             raise ConfigError(
                 f"The custom evaluation function returned {brief(answer)}. "
                 "It should return a dict, or (dict, env_steps, agent_steps)."
             )
-        return own or {}
+        return figures_in(own or {})
 
     def close(self) -> None:
         """Close the envs and end the workers. It is safe to call twice."""

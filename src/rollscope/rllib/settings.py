@@ -183,6 +183,7 @@ RENAMED = {
     "callbacks": "callbacks_class",
     "input": "input_",
     "monitor": "record_env",
+    "policy_graphs": "policies",
     "model_config_dict": "model_config",
     "_model_config": "model_config",
     "_rl_module_spec": "rl_module_spec",

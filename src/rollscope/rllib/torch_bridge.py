@@ -25,6 +25,9 @@ from rollscope.rllib.torch_models import (
 )
 from rollscope.spaces import choices, leaves, nest
 
+# RLlib's names for the columns that an auxiliary loss gets.
+_COLUMNS = {"terminated": "terminateds", "truncated": "truncateds", "log_probs": "action_logp", "values": "vf_preds"}
+
 
 def build_model(obs_space: Any, action_space: Any, num_outputs: int, settings: dict[str, Any], name: str) -> Any:
     """Return the user's model, or the stock one for the space, inside an LSTM if the settings ask for one."""
@@ -56,6 +59,8 @@ class ModelModule(nn.Module):
         space = observation_space if self._raw else self._preprocessor.observation_space
         self.model = build_model(space, action_space, outputs, settings, "default_model")
         self._action_space, self._loss_checked = action_space, False
+        if type(self.model).custom_loss is not ModelV2.custom_loss:
+            self.auxiliary_loss = self._custom_loss
 
     def initial_state(self) -> list[Tensor]:
         return [torch.as_tensor(part, dtype=torch.float32) for part in self.model.get_initial_state()]
@@ -94,12 +99,22 @@ class ModelModule(nn.Module):
         answer = outputs.reshape(*shape, -1), self.model.value_function()
         return answer if state is None else (*answer, after)
 
-    def auxiliary_loss(self) -> Tensor | None:
-        if type(self.model).custom_loss is ModelV2.custom_loss:
-            return None
+    def _loss_inputs(self, batch: dict[str, Any]) -> InputDict:
+        leading, space = batch["rewards"].ndim, self._action_space
+        inputs = InputDict(self._inputs, new_obs=self._rows(batch.pop("next_obs"), leading))
+        inputs.update({_COLUMNS.get(name, name): each.flatten(0, leading - 1) for name, each in batch.items()})
+        if isinstance(space, gymnasium.spaces.Discrete | gymnasium.spaces.MultiDiscrete):
+            inputs["actions"] = inputs["actions"].long() + inputs["actions"].new_tensor(choices(space)[1]).long()
+        if space.shape is not None:
+            inputs["actions"] = inputs["actions"].reshape(-1, *space.shape)
+        inputs["dones"] = inputs["terminateds"] | inputs["truncateds"]
+        return inputs
+
+    def _custom_loss(self, batch: dict[str, Any]) -> Tensor:
         # PPO's own loss is worked out in NumPy, so a zero stands for it here.
         stand_in = torch.zeros((), requires_grad=True)
-        total = torch.stack([each.mean() for each in leaves_of(self.model.custom_loss([stand_in], self._inputs))]).sum()
+        losses = self.model.custom_loss([stand_in], self._loss_inputs(batch))
+        total = torch.stack([each.mean() for each in leaves_of(losses)]).sum()
         if not self._loss_checked:
             (slope,) = torch.autograd.grad(total, stand_in, retain_graph=True, allow_unused=True)
             if slope is None or float(slope) != 1.0:

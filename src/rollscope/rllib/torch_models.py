@@ -9,7 +9,7 @@ import gymnasium
 import torch
 from torch import Tensor, nn
 
-from rollscope.errors import ConfigError, brief
+from rollscope.errors import ConfigError, brief, listing
 from rollscope.rllib.lacking import refuse
 from rollscope.rllib.preprocessing import Preprocessor
 from rollscope.rllib.settings import MODEL_DEFAULTS, lstm_inputs
@@ -20,14 +20,14 @@ _DEFAULT_FILTERS = ([16, 4, 2], [32, 4, 2], [64, 3, 2, "same"])
 
 
 class InputDict(dict[str, Any]):
-    """What `forward` gets: `obs`, `obs_flat`, `prev_actions`, `prev_rewards` and `is_training`."""
+    """What `forward` and `custom_loss` get."""
 
     is_training = property(lambda self: self.get("is_training", False))
 
     def __missing__(self, key: str) -> Any:
         refuse(
             f"input_dict[{key!r}] in a model",
-            "Models get obs, obs_flat, prev_actions and prev_rewards: add any other value to the observation.",
+            f"It has {listing(self, limit=20)}. Put any other value in the observation.",
         )
 
 

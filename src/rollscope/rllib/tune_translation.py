@@ -2,13 +2,16 @@
 
 import functools
 import os
+import types
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from rollscope.references import parameters
 from rollscope.rllib import remembered
 from rollscope.rllib.config import AlgorithmConfig
+from rollscope.rllib.importing import load
 from rollscope.rllib.lacking import warn
 from rollscope.rllib.ray_patches import storage_folder
 
@@ -17,6 +20,7 @@ _DROPPED = (
     *("queue_trials", "global_checkpoint_period", "server_port", "with_server", "sync_to_driver", "sync_on_checkpoint"),
     *("ray_auto_init", "return_trials", "trial_executor"),
 )
+_LOGGERS = ("Logger", "UnifiedLogger", "NoopLogger", "JsonLogger", "CSVLogger", "TBXLogger")
 
 
 class Logger:
@@ -50,6 +54,34 @@ def _checkpoint_folder(path: Any) -> Any:
     return str(Path(path).parent) if path and Path(path).name.startswith("checkpoint-") else path
 
 
+def _with_reporter(trainable: Any) -> Any:
+    """Early trainable functions took a second argument, which they called with their results."""
+    if not isinstance(trainable, types.FunctionType) or list(parameters(trainable))[1:2] != ["reporter"]:
+        return trainable
+
+    def reporting(config: Any) -> Any:
+        return trainable(config, load("ray.tune:report"))
+
+    reporting.__name__ = trainable.__name__
+    return reporting
+
+
+def _translated_experiments(run_experiments: Any) -> Any:
+    @functools.wraps(run_experiments)
+    def translated(experiments: Any, **options: Any) -> Any:
+        if not isinstance(experiments, Mapping):
+            return run_experiments(experiments, **options)
+        trials = []
+        for name, given in experiments.items():
+            spec = dict(given)
+            if "env" in spec:
+                spec["config"] = {**_settings(spec.get("config") or {}), "env": spec.pop("env")}
+            trials += load("ray.tune:run")(spec.pop("run"), name, **spec | options).trials
+        return trials
+
+    return translated
+
+
 def _translated_run(run: Any) -> Any:
     @functools.wraps(run)
     def translated(run_or_experiment: Any, name: str | None = None, **options: Any) -> Any:
@@ -69,7 +101,7 @@ def _translated_run(run: Any) -> Any:
         )
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "(keep_checkpoints_num|checkpoint_|using min-)", DeprecationWarning)
-            return run(run_or_experiment, name=name, **options)
+            return run(_with_reporter(run_or_experiment), name=name, **options)
 
     return translated
 
@@ -98,6 +130,15 @@ def _checkpoint_paths(analysis: Any, trial: Any, metric: str | None = None) -> l
     return [(checkpoint.path, value) for checkpoint, value in pairs]
 
 
+def _with_return_path(best_checkpoint: Any) -> Any:
+    @functools.wraps(best_checkpoint)
+    def translated(*args: Any, return_path: bool = False, **options: Any) -> Any:
+        found = best_checkpoint(*args, **options)
+        return found.path if return_path and found else found
+
+    return translated
+
+
 def _best_logdir(analysis: Any, metric: str | None = None, mode: str | None = None, scope: str = "last") -> str:
     return analysis.get_best_trial(metric, mode, scope).path
 
@@ -106,12 +147,17 @@ def apply(tune: Any) -> None:
     """Patch the imported `ray.tune`."""
     tune.tune._Config.register(AlgorithmConfig)
     tune.run, tune.report = _translated_run(tune.run), _translated_report(tune.report)
+    tune.run_experiments = _translated_experiments(tune.run_experiments)
+    tune.ExperimentAnalysis.get_best_checkpoint = _with_return_path(tune.ExperimentAnalysis.get_best_checkpoint)
     _patch_tuner(tune.Tuner)
     # Checkpoints were paths once, and programs still open them and join names to them.
     tune.Checkpoint.__mro__[-2].__fspath__ = lambda checkpoint: checkpoint.path
     missing: dict[Any, dict[str, Any]] = {
-        tune: {"function": lambda function: function},
-        tune.logger: dict.fromkeys(("Logger", "UnifiedLogger", "NoopLogger"), Logger) | {"DEFAULT_LOGGERS": ()},
+        tune: {"function": lambda function: function, "Analysis": tune.ExperimentAnalysis},
+        load("ray.air"): {"Checkpoint": tune.Checkpoint},
+        tune.result: {"DEFAULT_RESULTS_DIR": os.path.expanduser("~/ray_results")},
+        tune.logger: dict.fromkeys(_LOGGERS, Logger) | {"DEFAULT_LOGGERS": ()},
+        tune.Checkpoint.__mro__[-2]: dict.fromkeys(("value", "dir_or_data"), property(os.fspath)),
         tune.ExperimentAnalysis: {
             "get_trial_checkpoints_paths": _checkpoint_paths,
             "get_best_logdir": _best_logdir,
@@ -119,6 +165,7 @@ def apply(tune: Any) -> None:
         },
         tune.Result: {"log_dir": property(lambda result: Path(result.path))},
     }
+    tune.experiment.Trial.logdir = property(lambda trial: trial.path)
     for owner, members in missing.items():
         for name, value in members.items():
             if not hasattr(owner, name):

@@ -284,6 +284,8 @@ class Rollout:
             batch = trajectory._batch
             slot.earned[: len(batch)] = batch.reward.tolist()
             slot.edits = batch.edited_advantage, batch.edited_target
+            for name, column in batch.obs.items() if trajectory._obs_replaced else ():
+                slot.block.obs[name][slot.rows] = column
 
     def _announce(self, lane: Lane) -> None:
         try:
