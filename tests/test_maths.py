@@ -163,7 +163,7 @@ def test_a_mask_over_5000_actions_gives_exact_probabilities_and_finite_gradients
     terms = distribution.terms(inputs, np.float32([[7]]), inputs)
 
     assert np.exp(terms.log_prob) == pytest.approx(1 / len(legal))
-    assert terms.entropy == pytest.approx(entropy)
+    assert terms.entropy() == pytest.approx(entropy)
     assert np.isfinite(terms.backward(np.ones(1), 1.0, 1.0)).all()
 
 

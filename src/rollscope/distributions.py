@@ -21,14 +21,14 @@ _HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
 
 
 class Terms(NamedTuple):
-    """What a loss needs, by row. `kl` is KL(old || new), or None without old inputs.
+    """What a loss needs, by row. `kl` is KL(old || new), or None without old inputs. Few steps ask for the entropy.
 
     `backward(a, b, c)` is the gradient, with respect to the inputs, of sum(a * log_prob + b * entropy + c * kl),
     where `a` has one weight per row and `b` and `c` are numbers.
     """
 
     log_prob: np.ndarray
-    entropy: np.ndarray
+    entropy: Callable[[], np.ndarray]
     kl: np.ndarray | None
     backward: Callable[[np.ndarray, float, float], np.ndarray]
 
@@ -41,6 +41,11 @@ class _Categorical:
         self.action_size = heads
         self._shape = (-1, heads, count)
         self._values = np.arange(count, dtype=np.float32)[:, None]
+        # A product with this sums over all choices several times faster than a reduction does.
+        self._ones = np.ones(self.input_size, np.float32)
+
+    def _total(self, values: np.ndarray) -> np.ndarray:
+        return self._ones.dot(values.reshape(self.input_size, -1))
 
     def noise(self, rng: np.random.Generator, rows: int) -> np.ndarray:
         return rng.gumbel(size=(rows, self.noise_size))
@@ -55,26 +60,28 @@ class _Categorical:
         shifted = logits - np.maximum.reduce(logits, axis=1, keepdims=True)
         weights = np.exp(shifted)
         total = np.add.reduce(weights, axis=1, keepdims=True)
-        return shifted - np.log(total), weights / total
+        shifted -= np.log(total)
+        weights /= total
+        return shifted, weights
 
     def terms(self, inputs: np.ndarray, actions: np.ndarray, old: np.ndarray | None) -> Terms:
         log_p, p = self._log_softmax(inputs)
-        chosen = actions.T[:, None, :] == self._values
-        p_log_p = p * log_p
+        chosen = (actions.T[:, None, :] == self._values).astype(p.dtype)
         kl = old_p = None
         if old is not None:
             old_log_p, old_p = self._log_softmax(old)
-            kl = np.add.reduce(old_p * (old_log_p - log_p), axis=(0, 1))
+            kl = self._total(old_p * (old_log_p - log_p))
 
         def backward(log_prob_weight: np.ndarray, entropy_weight: float, kl_weight: float) -> np.ndarray:
             gradient = (chosen - p) * log_prob_weight
             if entropy_weight:
+                p_log_p = p * log_p
                 gradient -= entropy_weight * (p_log_p - p * np.add.reduce(p_log_p, axis=1, keepdims=True))
             if kl_weight:
                 gradient += kl_weight * (p - old_p)
             return gradient.reshape(self.input_size, -1).T
 
-        return Terms(np.add.reduce(log_p * chosen, axis=(0, 1)), -np.add.reduce(p_log_p, axis=(0, 1)), kl, backward)
+        return Terms(self._total(log_p * chosen), lambda: -self._total(p * log_p), kl, backward)
 
 
 class _Gaussian:
@@ -114,7 +121,7 @@ class _Gaussian:
             return np.concatenate([d_mean, d_log_std * (log_std == raw_log_std)]).T
 
         log_prob = -0.5 * np.add.reduce(z_squared, axis=0) - total_log_std - size * _HALF_LOG_TWO_PI
-        return Terms(log_prob, total_log_std + size * (0.5 + _HALF_LOG_TWO_PI), kl, backward)
+        return Terms(log_prob, lambda: total_log_std + size * (0.5 + _HALF_LOG_TWO_PI), kl, backward)
 
 
 def _limit(log_std: np.ndarray) -> np.ndarray:
@@ -177,7 +184,7 @@ class ActionDistribution:
         ]
         return Terms(
             np.add.reduce([part.log_prob for part in parts]),
-            np.add.reduce([part.entropy for part in parts]),
+            lambda: np.add.reduce([part.entropy() for part in parts]),
             None if old is None else np.add.reduce(np.array([part.kl for part in parts])),
             lambda *weights: np.concatenate([part.backward(*weights) for part in parts], axis=1),
         )

@@ -29,7 +29,7 @@ def standardize(values: np.ndarray) -> np.ndarray:
     if len(values) < 2:
         return values
     centred = values - np.add.reduce(values) / len(values)
-    centred *= 1.0 / (math.sqrt(centred @ centred / (len(values) - 1)) + 1e-8)
+    centred *= 1.0 / (math.sqrt(float(centred.dot(centred)) / (len(values) - 1)) + 1e-8)
     return centred
 
 

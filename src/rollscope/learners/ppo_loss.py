@@ -76,7 +76,7 @@ def gradients(
         by_row = {
             "policy_loss": -np.minimum(gain, clipped_gain),
             "value_loss": value_loss,
-            "entropy": terms.entropy,
+            "entropy": terms.entropy(),
             "kl": ratio - 1 - log_ratio if terms.kl is None else terms.kl,
             "clip_fraction": np.abs(ratio - 1) > rates.clip,
         }

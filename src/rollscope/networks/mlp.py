@@ -34,13 +34,22 @@ def _views(flat: np.ndarray, shapes: list[tuple[int, ...]]) -> list[np.ndarray]:
     return [flat[start:stop].reshape(shape) for (start, stop), shape in zip(ends, shapes, strict=True)]
 
 
+def _aligned(shape: tuple[int, ...], values: float | np.ndarray) -> np.ndarray:
+    """Return an array that starts on a cache line. NumPy's own need not, which costs matrix products a tenth."""
+    size = math.prod(shape)
+    spare = np.empty(size + 16, np.float32)
+    array = spare[-spare.ctypes.data % 64 // 4 :][:size].reshape(shape)
+    array[...] = values
+    return array
+
+
 class _Buffers:
     """Activations and their gradients for one minibatch size. A last feature of ones carries the bias."""
 
     def __init__(self, towers: int, sizes: list[int], rows: int) -> None:
-        self.layers = [np.ones((towers if i else 1, size + 1, rows), np.float32) for i, size in enumerate(sizes)]
+        self.layers = [_aligned((towers if i else 1, size + 1, rows), 1.0) for i, size in enumerate(sizes)]
         self.units = [layer[:, :-1] for layer in self.layers]
-        self.gradients = [np.empty(unit.shape, np.float32) for unit in self.units]
+        self.gradients = [_aligned(unit.shape, 0.0) for unit in self.units]
 
 
 class MLP:
@@ -54,7 +63,7 @@ class MLP:
         shapes: list[tuple[int, ...]] = [(self._towers, b, a + 1) for a, b in itertools.pairwise(self._sizes)]
         shapes += [(distribution.input_size, self._sizes[-1] + 1), (1, self._sizes[-1] + 1)]
         self._flat, self._gradient, self._mean, self._square, self._scratch = (
-            np.zeros(sum(map(math.prod, shapes)), np.float32) for _ in range(5)
+            _aligned((sum(map(math.prod, shapes)),), 0.0) for _ in range(5)
         )
         *self._hidden, self._policy_head, self._value_head = _views(self._flat, shapes)
         *self._d_hidden, self._d_policy_head, self._d_value_head = _views(self._gradient, shapes)
@@ -86,7 +95,7 @@ class MLP:
             path = [(weight, bias.repeat(rows, axis=0)) for weight, bias in once]
         else:
             matrices = (*(layer[tower] for layer in self._hidden), self._value_head if tower else self._policy_head)
-            path = [(matrix[:, :-1].T.copy(), matrix[:, -1:].T.copy()) for matrix in matrices]
+            path = [(_aligned(each[:-1].shape, each[:-1]), each[-1:].copy()) for each in (m.T for m in matrices)]
         self._paths[tower, rows] = path
         return path
 
@@ -151,7 +160,7 @@ class MLP:
 
     def step(self, lr: float, max_norm: float | None, eps: float) -> float:
         gradient, mean, square, scratch = self._gradient, self._mean, self._square, self._scratch
-        norm = math.sqrt(gradient @ gradient)
+        norm = math.sqrt(gradient.dot(gradient))
         scale = min(1.0, max_norm / (norm + 1e-6)) if max_norm else 1.0
         self._steps += 1
         mean *= _BETA1

@@ -215,7 +215,7 @@ class _Distribution:
 
     def entropy(self) -> Tensor:
         distribution = self._core.distribution
-        return self._tensor(distribution.terms(self._rows, distribution.sample(self._rows, None)).entropy)
+        return self._tensor(distribution.terms(self._rows, distribution.sample(self._rows, None)).entropy())
 
 
 def distribution_class(core: Any) -> type:
