@@ -377,3 +377,10 @@ def test_a_scripts_own_id_package_and_callback_are_found_again_from_another_fold
 
     assert (scores["eval/length/mean"], scores["eval/bonus/mean"]) == (3, 7)
     assert "token" not in Path("project/run/config.toml").read_text()
+
+
+def test_waiting_for_a_rare_evaluation_gives_no_warning(recwarn):
+    settings = config(Walk, evaluation={"every": 30, "episodes": 1}, checkpoint={"best_by": "eval/return/mean"})
+
+    assert "eval/return/mean" in train(settings, 30)[-1]
+    assert not recwarn.list

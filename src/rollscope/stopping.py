@@ -33,7 +33,10 @@ class WatchedKeys:
         settings = {"stop.metric": config.stop.metric, "checkpoint.best_by": config.checkpoint.best_by}
         self._unseen = {setting: key for setting, key in settings.items() if key}
         self._known: set[str] = set()
-        self._iterations, self._strict = 0, strict
+        self._strict = strict
+        # How many results could have held a key, by setting.
+        self._chances = dict.fromkeys(settings, 0)
+        self._evaluates = bool(config.evaluation.every)
         for setting, key in self._unseen.items():
             if key.startswith("eval/") and not config.evaluation.every and not hooks_write_keys:
                 raise ConfigError(f"{setting} is {key!r}, but the run never evaluates. Set evaluation.every.")
@@ -44,7 +47,6 @@ class WatchedKeys:
         if not self._unseen:
             return None
         self._known |= set(map(str, result))
-        self._iterations += 1
         for setting, key in self._unseen.items() if self._strict else ():
             if near := [known for known in self._known if _is_slip(key, known)]:
                 meant = f"{key}/mean" if f"{key}/mean" in near else difflib.get_close_matches(key, near, 1, 0)[0]
@@ -52,14 +54,23 @@ class WatchedKeys:
                     f"{setting} is {key!r}, which no result has. Did you mean {meant!r}? {self._keys()} "
                     "If it is right, and only rare, resume the run."
                 )
-        return self.overdue() if self._iterations == _PATIENCE else None
+        evaluated = not self._evaluates or any(str(key).startswith("eval/") for key in result)
+        for setting, key in self._unseen.items():
+            if evaluated or not key.startswith("eval/"):
+                self._chances[setting] += 1
+                if self._chances[setting] == _PATIENCE:
+                    return self._warning(setting)
+        return None
 
     def overdue(self) -> str | None:
         """Return a warning if a watched key has never appeared."""
-        for setting, key in self._unseen.items() if self._iterations else ():
-            hint = suggest(key, self._known, otherwise="")
-            return f"{setting} is {key!r}, which no result has held. {hint} {self._keys()}"
-        return None
+        return self._warning(next(iter(self._unseen))) if self._unseen and self._known else None
+
+    def _warning(self, setting: str) -> str:
+        key = self._unseen[setting]
+        return (
+            f"{setting} is {key!r}, which no result has held. {suggest(key, self._known, otherwise='')} {self._keys()}"
+        )
 
     def _keys(self) -> str:
         shown = [key for key in self._known if not key.endswith(("/min", "/max", "/std", "/sum", "/count"))]
