@@ -153,3 +153,15 @@ def test_examples_run():
     assert "The checkpoint is" in launch(examples / "rllib_program.py", 1).stdout
     tuned = subprocess.run([sys.executable, examples / "tune_native.py", "10000"], capture_output=True, text=True)
     assert "The best learning rate is 0.001" in tuned.stdout, tuned.stderr
+
+
+def test_tunes_wandb_logger_takes_images_and_videos_as_rllib_lays_them_out():
+    text = """
+import json
+import numpy as np
+from ray.air.integrations.wandb import _clean_log
+logged = _clean_log({"image": np.zeros((3, 16, 24), np.uint8), "video": np.zeros((1, 4, 3, 16, 24), np.uint8)})
+print(json.dumps({"size": logged["image"].image.size, "video": type(logged["video"]).__name__}))
+"""
+
+    assert output_of(program(text)) == {"size": [24, 16], "video": "Video"}
