@@ -3,9 +3,8 @@
 from collections.abc import Collection
 
 import numpy as np
-from gymnasium import spaces as gym
 
-from rollscope.spaces import ActionCodec, choices
+from rollscope.spaces import ActionCodec, choices, is_one_hot
 
 
 class PreviousStep:
@@ -16,7 +15,7 @@ class PreviousStep:
         self._entries: list[tuple[int, bool]] = []
         stop = start
         for field in actions.fields if "action" in parts else ():
-            one_hot = isinstance(field.space, gym.Discrete | gym.MultiDiscrete)
+            one_hot = is_one_hot(field.space)
             for width in choices(field.space)[0].tolist() if one_hot else [1] * (field.span.stop - field.span.start):
                 self._entries.append((stop, one_hot))
                 stop += width

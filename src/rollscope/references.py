@@ -21,6 +21,10 @@ _ROOTS: dict[str, None] = {}
 _COPIES: dict[Path, Path] = {}
 
 
+class CodeNotFound(ConfigError):
+    """The file or module that a string names is not on this machine."""
+
+
 @dataclass(frozen=True)
 class Missing:
     """Stands for code or data that a run recorded by name only."""
@@ -129,7 +133,7 @@ def _load_module(name: str) -> ModuleType:
             if root not in sys.path and (Path(root, top).is_dir() or Path(root, f"{top}.py").is_file()):
                 sys.path.append(root)
                 return _load_module(name)
-        raise ConfigError(
+        raise CodeNotFound(
             f"There is no module {name!r}. Install it, put its folder on PYTHONPATH, or write path/to/file.py:name."
         ) from None
 
@@ -140,7 +144,7 @@ def _load_file(path: Path) -> ModuleType:
         if not path.is_file() and path.is_relative_to(folder):
             path = (copy / path.relative_to(folder)).resolve()
     if not path.is_file():
-        raise ConfigError(f"There is no file {path}. {suggest(path.name, (p.name for p in path.parent.glob('*.py')))}")
+        raise CodeNotFound(f"There is no file {path}. {suggest(path.name, (p.name for p in path.parent.glob('*.py')))}")
     # The file may import its neighbours, and worker processes find it by the same route.
     if str(path.parent) not in sys.path:
         sys.path.append(str(path.parent))

@@ -130,7 +130,8 @@ def _fields(space: gym.Space, root: str, width: Callable[[Any], int], images: bo
     return fields, size
 
 
-def _one_hot(space: gym.Space) -> bool:
+def is_one_hot(space: gym.Space) -> bool:
+    """Say whether networks see a field's values as one-hot."""
     return isinstance(space, gym.Discrete | gym.MultiDiscrete)
 
 
@@ -143,18 +144,21 @@ class ObservationCodec:
     def __init__(self, space: gym.Space, spare: int = 0) -> None:
         self.space, self.spare = space, spare
         self.fields, self.size = _fields(
-            space, "obs", lambda leaf: int(choices(leaf)[0].sum()) if _one_hot(leaf) else math.prod(leaf.shape), True
+            space, "obs", lambda leaf: int(choices(leaf)[0].sum()) if is_one_hot(leaf) else math.prod(leaf.shape), True
         )
+        self.width = self.size + spare
         self.images = [field for field in self.fields if field.image]
         self.has_mask = isinstance(space, gym.Dict) and MASK_KEY in space.spaces
         # The shape of an observation that can be stored as it is, with one assignment.
         self.plain_shape = space.shape if isinstance(space, gym.Box) and len(space.shape) == 1 and not spare else None
-        self._choices = {f.name: [each.tolist() for each in choices(f.space)] for f in self.fields if _one_hot(f.space)}
+        self._choices = {
+            f.name: [each.tolist() for each in choices(f.space)] for f in self.fields if is_one_hot(f.space)
+        }
 
     def allocate(self, rows: int) -> Columns:
         """Return columns for `rows` observations."""
         columns: Columns = {field.name: np.empty((rows, *field.space.shape), np.uint8) for field in self.images}
-        return {VECTOR: np.zeros((rows, self.size + self.spare), np.float32), **columns}
+        return {VECTOR: np.zeros((rows, self.width), np.float32), **columns}
 
     def write(self, columns: Columns, row: int, obs: Any) -> None:
         """Copy one observation into a row. Finiteness is checked for many rows at once, by `check_finite`."""
@@ -204,7 +208,7 @@ class ObservationCodec:
         if field.image:
             return columns[field.name]
         values = columns[VECTOR][:, field.span]
-        if _one_hot(field.space):
+        if is_one_hot(field.space):
             counts, starts = choices(field.space)
             parts = np.split(values, np.cumsum(counts)[:-1], axis=1)
             values = np.stack([part.argmax(axis=1) for part in parts], axis=1) + starts
@@ -212,7 +216,7 @@ class ObservationCodec:
 
     def continuous(self) -> np.ndarray:
         """Return which entries of the vector are measurements, as opposed to flags and masks."""
-        chosen = np.zeros(self.size + self.spare, bool)
+        chosen = np.zeros(self.width, bool)
         for field in self.fields:
             chosen[field.span] = isinstance(field.space, gym.Box) and MASK_KEY not in field.path
         return chosen
@@ -239,8 +243,6 @@ class ActionCodec:
         self.mask_size = sum(counts)
         self._mask_starts = np.cumsum([0, *counts[:-1]])
         self._plain = isinstance(space, gym.Discrete) and space.start == 0
-        # Looking a few choices up is faster than making a NumPy integer for each row.
-        self._few = list(np.arange(self.mask_size, dtype=space.dtype)) if self._plain and self.mask_size <= 1024 else []
         self._rounds = bool(self._whole.any())
 
     def _lay_out_box(self, field: Field, scale: bool) -> None:
@@ -267,8 +269,8 @@ class ActionCodec:
 
     def split(self, sent: np.ndarray) -> list[Any]:
         """Return one action for `env.step` from each row, in the space's own types, as its `sample` gives them."""
-        if self._few and sent.dtype.kind == "i":
-            return list(map(self._few.__getitem__, sent.ravel().tolist()))
+        if self._plain:
+            return list(sent[:, 0].astype(self.space.dtype, copy=False))
         columns = [list(self._decode_field(field, sent)) for field in self.fields]
         if not self.fields[0].path:
             return columns[0]

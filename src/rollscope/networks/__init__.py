@@ -25,7 +25,7 @@ def build_network(
         "An image observation": bool(observations.images),
     }
     if not any(reasons.values()):
-        return MLP(observations.size + observations.spare, distribution, config, seed)
+        return MLP(observations.width, distribution, config, seed)
     import_extra("torch", "torch", next(reason for reason, holds in reasons.items() if holds))
     from rollscope.networks.torch_network import TorchNetwork
 

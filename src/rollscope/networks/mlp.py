@@ -19,8 +19,6 @@ from rollscope.spaces import VECTOR, Columns
 _BETA1, _BETA2 = 0.9, 0.999
 # One tower's weights and biases, layer by layer.
 _Path = list[tuple[np.ndarray, np.ndarray]]
-# Up to this many rows, biases are repeated for each row: a sum that broadcasts takes twice as long.
-_FEW_ROWS = 32
 
 
 def _orthogonal(rng: np.random.Generator, shape: tuple[int, ...], gain: float) -> np.ndarray:
@@ -71,8 +69,7 @@ class MLP:
         self._constant = distribution.log_std_columns[: 0 if config.state_dependent_std else None]
         self._steps = 0
         self._buffers: dict[int, _Buffers] = {}
-        # By tower, and by how often the biases are repeated.
-        self._paths: dict[tuple[int, int], _Path] = {}
+        self._paths: list[_Path] = []
         self._initialise(np.random.default_rng(seed))
         self._policy_head[distribution.log_std_columns, -1] = config.log_std
 
@@ -88,20 +85,16 @@ class MLP:
         else:
             np.maximum(values, 0.0, out=values)
 
-    def _lay_out(self, tower: int, rows: int) -> _Path:
+    def _lay_out(self) -> None:
         """Copy the weights into the contiguous, rows-first layout in which a few rows run fastest."""
-        if rows > 1:
-            once = self._paths.get((tower, 1)) or self._lay_out(tower, 1)
-            path = [(weight, bias.repeat(rows, axis=0)) for weight, bias in once]
-        else:
-            matrices = (*(layer[tower] for layer in self._hidden), self._value_head if tower else self._policy_head)
-            path = [(_aligned(each[:-1].shape, each[:-1]), each[-1:].copy()) for each in (m.T for m in matrices)]
-        self._paths[tower, rows] = path
-        return path
+        for tower, head in ((0, self._policy_head), (-1, self._value_head)):
+            matrices = (matrix.T for matrix in (*(layer[tower] for layer in self._hidden), head))
+            self._paths.append([(_aligned(each[:-1].shape, each[:-1]), each[-1].copy()) for each in matrices])
 
     def _run(self, values: np.ndarray, tower: int) -> np.ndarray:
-        key = tower, len(values) if 0 < len(values) <= _FEW_ROWS else 1
-        *hidden, (head, head_bias) = self._paths.get(key) or self._lay_out(*key)
+        if not self._paths:
+            self._lay_out()
+        *hidden, (head, head_bias) = self._paths[tower]
         for weight, bias in hidden:
             values = values.dot(weight)
             values += bias
@@ -112,7 +105,7 @@ class MLP:
         return Outputs(self._run(obs[VECTOR], 0))
 
     def predict(self, obs: Columns, state: np.ndarray | None) -> tuple[np.ndarray, Arrays]:
-        return self._run(obs[VECTOR], -1)[:, 0], {}
+        return self._run(obs[VECTOR], 1)[:, 0], {}
 
     def forward(self, obs: Columns, sequences: Sequences | None) -> tuple[np.ndarray, np.ndarray]:
         rows = len(obs[VECTOR])
@@ -176,7 +169,7 @@ class MLP:
         np.divide(mean, scratch, out=scratch)
         scratch *= lr * correction / (1 - _BETA1**self._steps)
         self._flat -= scratch
-        self._paths = {}
+        self._paths = []
         return norm
 
     def _named(self, flat: np.ndarray) -> Arrays:
@@ -194,7 +187,7 @@ class MLP:
     def load_weights(self, weights: Mapping[str, np.ndarray]) -> None:
         for name, view in self._named(self._flat).items():
             view[...] = weights[name]
-        self._paths = {}
+        self._paths = []
 
     def optimizer_state(self) -> Arrays:
         return {"mean": self._mean.copy(), "square": self._square.copy(), "steps": np.array(self._steps)}

@@ -60,7 +60,7 @@ class StandardModule(nn.Module):
         self.image_names = [field.name for field in observations.images]
         encoders = [ImageEncoder(field.space.shape, config.conv) for field in observations.images]
         self.encoders = nn.ModuleList(encoders)
-        sizes = [observations.size + observations.spare + sum(encoder.size for encoder in encoders), *config.hidden]
+        sizes = [observations.width + sum(encoder.size for encoder in encoders), *config.hidden]
         towers = range(1 if config.share_layers else 2)
         self.towers = nn.ModuleList(self._tower(sizes, config.activation) for _ in towers)
         self.memory = config.memory if config.recurrent else 0

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from gymnasium import spaces as gym
 from torch import Tensor, nn
 
 from rollscope.config import ModelConfig
@@ -18,7 +17,7 @@ from rollscope.networks.torch_modules import StandardModule
 from rollscope.previous_step import PreviousStep
 from rollscope.references import named_arguments, parameters, resolve
 from rollscope.seeds import borrowed_globals
-from rollscope.spaces import VECTOR, Columns, Field, ObservationCodec, Spaces, nest
+from rollscope.spaces import VECTOR, Columns, Field, ObservationCodec, Spaces, is_one_hot, nest
 
 
 def pick_device(name: str) -> torch.device:
@@ -61,10 +60,9 @@ class TorchNetwork:
     ) -> None:
         self.device = pick_device(device)
         self._observations, self._outputs = observations, distribution.input_size
-        offered = {"observation_space": spaces.observation, "action_space": spaces.action}
-        offered |= {"inputs": observations.size, "outputs": self._outputs}  # type: ignore[dict-item]
+        offered: dict[str, Any] = {"observation_space": spaces.observation, "action_space": spaces.action}
+        offered |= {"inputs": observations.size, "previous_inputs": observations.spare, "outputs": self._outputs}
         spans = {f"previous_{part}": getattr(previous, part) for part in config.previous}
-        offered |= {"previous_inputs": observations.spare}  # type: ignore[dict-item]
         with borrowed_globals(seed):
             built_in = config.module is None
             module = StandardModule(observations, distribution, config) if built_in else _user_module(config, offered)
@@ -102,7 +100,7 @@ class TorchNetwork:
         if field.image:
             return columns[field.name].float() / 255.0
         values = columns[VECTOR][..., field.span]
-        one_hot = isinstance(field.space, gym.Discrete | gym.MultiDiscrete)
+        one_hot = is_one_hot(field.space)
         return values if one_hot else values.reshape(*values.shape[:-1], *(field.space.shape or (1,)))
 
     def _call(self, obs: Columns, state: np.ndarray | None) -> tuple[Tensor, Tensor, list[Tensor]]:
@@ -178,12 +176,14 @@ class TorchNetwork:
         method = getattr(self.module, "auxiliary_loss", None)
         if method is None:
             return None
-        offered: dict[str, Any] = {"filled": None if self._sequences is None else self._tensor(self._sequences.filled)}
-        if steps is not None and "batch" in parameters(method):
+        named, arguments = parameters(method), dict[str, Any]()
+        if "filled" in named:
+            arguments["filled"] = None if self._sequences is None else self._tensor(self._sequences.filled)
+        if steps is not None and "batch" in named:
             next_obs, columns = steps()
-            offered["batch"] = {name: self._tensor(column) for name, column in self._padded(columns).items()}
-            offered["batch"]["next_obs"] = self._inputs(self._padded(next_obs))
-        return method(**named_arguments(method, offered))
+            arguments["batch"] = {name: self._tensor(column) for name, column in self._padded(columns).items()}
+            arguments["batch"]["next_obs"] = self._inputs(self._padded(next_obs))
+        return method(**arguments)
 
     def backward(
         self, d_dist_inputs: np.ndarray, d_values: np.ndarray, steps: Callable[[], Steps] | None = None

@@ -13,13 +13,17 @@ from rollscope.errors import brief, printable
 MAX_SIDE = 8192
 
 
+def channels_last(array: np.ndarray) -> np.ndarray:
+    """Move a picture's channels to its last axis, if they are first."""
+    first = array.ndim == 3 and array.shape[2] not in (1, 3, 4) and array.shape[0] in (1, 3, 4)
+    return array.transpose(1, 2, 0) if first else array
+
+
 def as_rgb(frame: Any) -> np.ndarray:
     """Return a picture as uint8, shape [height, width, 3]. Floats may run from 0 to 1 or to 255."""
     if frame is None:
         raise ValueError("render() returned None. It should return an RGB array when render_mode is 'rgb_array'")
-    array = np.asarray(frame.detach().cpu() if hasattr(frame, "detach") else frame)
-    if array.ndim == 3 and array.shape[2] not in (1, 3, 4) and array.shape[0] in (1, 3, 4):
-        array = array.transpose(1, 2, 0)
+    array = channels_last(np.asarray(frame.detach().cpu() if hasattr(frame, "detach") else frame))
     if array.ndim == 2:
         array = array[:, :, None]
     if array.dtype.kind not in "biuf" or array.ndim != 3 or array.shape[2] not in (1, 3, 4) or not array.size:

@@ -119,11 +119,10 @@ def _patch_wandb(integration: Any) -> None:
         recorder.finish()
         return video(str(recorder.path), **options | {"format": "mp4"}) if recorder.path.exists() else None
 
-    def channels_last(kind: type, picture: Any, **options: Any) -> Any:
-        first = picture.shape[0] in (1, 3, 4) and picture.shape[2] not in (1, 3, 4)
-        return image(picture.transpose(1, 2, 0) if first else picture, **options)
+    def turned(kind: type, picture: Any, **options: Any) -> Any:
+        return image(load("rollscope.recording.frames:channels_last")(picture), **options)
 
-    integration.Image = type("Image", (), {"__new__": channels_last})
+    integration.Image = type("Image", (), {"__new__": turned})
     integration.Video = type("Video", (), {"__new__": encoded})
 
 

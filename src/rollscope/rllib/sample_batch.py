@@ -179,8 +179,7 @@ class EditableBatch:
         """Hand the edited entries to the engine. The rest keep their full precision."""
         for name, before in self._before.items():
             after = np.asarray(self.batch[name], np.float32)
-            if after.shape != before.shape:
-                raise ConfigError(f"A hook gave {name!r} the shape {after.shape}. It must keep {before.shape}.")
+            _require_shape(name, after, before)
             np.copyto(self._source[name], after, where=after != before)
             self._before[name] = after.copy()
         for name, before in self._watched.items():
@@ -189,10 +188,14 @@ class EditableBatch:
                 continue
             if name != "obs":
                 refuse(f"editing a batch's {name!r}", f"Edits to obs, {', '.join(_EDITABLE)} are trained on.")
-            if after.shape != before.shape:
-                raise ConfigError(f"A hook gave 'obs' the shape {after.shape}. It must keep {before.shape}.")
+            _require_shape(name, after, before)
             self._source._replace_obs(self._preprocessor.to_columns(after))
             self._watched[name] = after.copy()
+
+
+def _require_shape(name: str, after: np.ndarray, before: np.ndarray) -> None:
+    if after.shape != before.shape:
+        raise ConfigError(f"A hook gave {name!r} the shape {after.shape}. It must keep {before.shape}.")
 
 
 def shape_actions(policy: Any, sampled: np.ndarray) -> np.ndarray:

@@ -23,7 +23,7 @@ from rollscope.rllib.torch_models import (
     VisionNetwork,
     leaves_of,
 )
-from rollscope.spaces import choices, leaves, nest
+from rollscope.spaces import choices, is_one_hot, leaves, nest
 
 # RLlib's names for the columns that an auxiliary loss gets.
 _COLUMNS = {"terminated": "terminateds", "truncated": "truncateds", "log_probs": "action_logp", "values": "vf_preds"}
@@ -103,7 +103,7 @@ class ModelModule(nn.Module):
         leading, space = batch["rewards"].ndim, self._action_space
         inputs = InputDict(self._inputs, new_obs=self._rows(batch.pop("next_obs"), leading))
         inputs.update({_COLUMNS.get(name, name): each.flatten(0, leading - 1) for name, each in batch.items()})
-        if isinstance(space, gymnasium.spaces.Discrete | gymnasium.spaces.MultiDiscrete):
+        if is_one_hot(space):
             inputs["actions"] = inputs["actions"].long() + inputs["actions"].new_tensor(choices(space)[1]).long()
         if space.shape is not None:
             inputs["actions"] = inputs["actions"].reshape(-1, *space.shape)
@@ -124,7 +124,7 @@ class ModelModule(nn.Module):
 
 
 def _undo_one_hot(part: Tensor, space: Any) -> Tensor:
-    if not isinstance(space, gymnasium.spaces.Discrete | gymnasium.spaces.MultiDiscrete):
+    if not is_one_hot(space):
         return part
     counts, starts = choices(space)
     picked = [

@@ -14,7 +14,7 @@ from rollscope.rllib.lacking import refuse
 from rollscope.rllib.preprocessing import Preprocessor
 from rollscope.rllib.settings import MODEL_DEFAULTS, lstm_inputs
 from rollscope.rllib.torch_layers import SlimConv2d, SlimFC, add_time_dimension, normc_initializer, same_padding
-from rollscope.spaces import choices, nest
+from rollscope.spaces import choices, is_one_hot, nest
 
 _DEFAULT_FILTERS = ([16, 4, 2], [32, 4, 2], [64, 3, 2, "same"])
 
@@ -47,7 +47,7 @@ def restore_original_dimensions(obs: Any, obs_space: Any, tensorlib: Any = None)
         return obs
     fields = []
     for field, span in _preprocessor(obs_space).spans():
-        one_hot = isinstance(field.space, gymnasium.spaces.Discrete | gymnasium.spaces.MultiDiscrete)
+        one_hot = is_one_hot(field.space)
         fields.append(
             obs[..., span] if one_hot else obs[..., span].reshape(*obs.shape[:-1], *(field.space.shape or (1,)))
         )
@@ -253,7 +253,7 @@ class VisionNetwork(FullyConnectedNetwork):
 
 
 def _one_hot(actions: Tensor, space: Any) -> Tensor:
-    if not isinstance(space, gymnasium.spaces.Discrete | gymnasium.spaces.MultiDiscrete):
+    if not is_one_hot(space):
         return actions
     entries = zip(actions.long().reshape(len(actions), -1).T, *(each.tolist() for each in choices(space)), strict=True)
     return torch.cat([nn.functional.one_hot(entry - start, count) for entry, count, start in entries], dim=1)

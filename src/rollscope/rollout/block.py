@@ -15,7 +15,6 @@ from rollscope.spaces import MASK_KEY, VECTOR, find_mask
 from rollscope.trajectory import Estimator
 
 _FIRST_ROWS = 64
-_NOISE = attrgetter("noise")
 
 
 class BadRow(Exception):
@@ -128,7 +127,7 @@ class Block:
         mask = None if self._mask is None else self._legal(rows, slots)
         noise = None
         if self.samples:
-            noise = np.frombuffer(b"".join(map(next, map(_NOISE, slots))), np.float32).reshape(len(slots), -1)
+            noise = np.frombuffer(b"".join([next(slot.noise) for slot in slots]), np.float32).reshape(len(slots), -1)
         state = self._state[rows] if self.recurrent else None
         action, dist_inputs, value, after = policy.choose(take(self.obs, rows), mask, state, noise, slots)
         self.action[rows] = action

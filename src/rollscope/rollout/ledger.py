@@ -47,7 +47,7 @@ class Ledger:
 
     def add(self, episode: Episode, finished_at: int, *, by_life: bool) -> None:
         """Take an episode whose end hooks have run. With `by_life` its lives have been reported in its place."""
-        metrics = episode._fold(self._metrics._finite) if episode._logged else {}
+        metrics = episode._fold(self._metrics._finite)
         for name, value in metrics.items():
             self._metrics._add(name, (value,))
             if episode._logged[name][0] == "sum":

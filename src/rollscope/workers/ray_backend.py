@@ -49,9 +49,7 @@ class RollscopeWorker:
                 self._worker = Worker(pickle.loads(self._setup), self._board)
             return self._worker.call(*pickle.loads(call))
         except Exception as error:
-            if isinstance(error, ModuleNotFoundError) or str(error).startswith(
-                ("There is no file", "There is no module")
-            ):
+            if isinstance(error, ModuleNotFoundError | references.CodeNotFound):
                 error.add_note("Each Ray node needs your code: install it there, or pass Ray a runtime_env.")
             return PackedError.of(error)
 
