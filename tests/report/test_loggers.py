@@ -193,3 +193,12 @@ def test_a_logger_with_a_misspelt_method_is_refused():
 
     with pytest.raises(rs.ConfigError, match=r"log\(self, result\).*log_result"):
         rs.Trainer(config(Counter, loggers=[Typo]))
+
+
+def test_a_logger_may_have_its_log_assigned():
+    logger, results = rs.Logger(), []
+    logger.log = results.append
+
+    train(config(Counter, loggers=[logger]))
+
+    assert [result["iteration"] for result in results] == [1]

@@ -10,7 +10,7 @@ from rllib.kit import Pair, Steps, result_of, small, train
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from toys import frames, same_weights
 
-from rollscope.rllib import MetricsLogger, NotSupportedError, RLlibCallback
+from rollscope.rllib import MetricsLogger, NotSupportedError, RLlibCallback, rl_module
 
 
 def seen(hook, look, config, iterations=1):
@@ -259,3 +259,7 @@ def test_steps_and_returns_by_agent_and_module():
     assert section["num_agent_steps_sampled"] == {"a": 3, "b": 2}
     assert section["num_agent_steps_sampled_lifetime"] == {"a": 6, "b": 4}
     assert (section["agent_steps"], section["module_episode_returns_mean"]) == ({"a": 4, "b": 2}, {"default_policy": 8})
+
+
+def test_a_state_of_many_parts_keeps_its_order():
+    assert rl_module._parts(rl_module._named(list(range(12)))) == list(range(12))

@@ -44,9 +44,11 @@ class Logger:
 
 
 def check_logger(logger: Logger) -> Logger:
-    """Return a logger, unless it would never see a result because `log` is misspelt."""
+    """Return a logger, unless it has none of a logger's methods, as when `log` is misspelt."""
     kind = type(logger)
-    if all(getattr(kind, name) is getattr(Logger, name) for name in ("start", "log", "close")):
+    if all(
+        getattr(getattr(logger, name), "__func__", None) is getattr(Logger, name) for name in ("start", "log", "close")
+    ):
         own = [name for name in vars(kind) if not name.startswith("_")]
         has = f" It has {listing(own)}." if own else ""
         raise ConfigError(f"The logger {kind.__name__} does nothing. Give it a method log(self, result).{has}")

@@ -171,7 +171,7 @@ def _named(parts: list[Any]) -> dict[str, Any]:
 
 def _parts(state: Mapping[str, Any]) -> list[Any]:
     """Undo `_named`, whatever order the keys have come to be in."""
-    order = sorted(state, key=lambda key: (key not in ("actor", "h"), key))
+    order = sorted(state, key=lambda key: (key not in ("actor", "h"), len(key), key))
     return [part for key in order for part in (_parts(state[key]) if isinstance(state[key], Mapping) else [state[key]])]
 
 
