@@ -183,7 +183,11 @@ def check(real_python):
         build.write_text(f'#!/bin/sh\nexec "{sys.executable}" "{PLAYER}" "$@"\n')
         build.chmod(0o755)
         for case, flags in CASES.items():
-            seen, received = record("real", real_python, folder, build, flags)
+            # The real library stops its server as it says goodbye, which now and then loses that last message.
+            for _ in range(5):
+                seen, received = record("real", real_python, folder, build, flags)
+                if "goodbye" in received[-1]:
+                    break
             for who, expected in ("library", seen), ("scene", as_scene(seen)):
                 count, gap = compare(record(who, sys.executable, folder, build, flags), (expected, received), who)
                 label = "rs.Unity" if who == "scene" else "rollscope's mlagents_envs"
