@@ -13,7 +13,7 @@ PACKAGES = {
     "sbx": ["torch==2.13.0", "sbx-rl"],
     "rllib": ["torch==2.13.0", "ray[rllib]==2.61.*", "mpe2"],
 }
-_home = tempfile.TemporaryDirectory(prefix="rollscope-home-")
+_home = tempfile.TemporaryDirectory(prefix="rollscope-", dir="/tmp", ignore_cleanup_errors=True)
 Path(_home.name, "ray_bootstrap_config.yaml").write_text("{}")
 
 
@@ -30,9 +30,10 @@ def python(system: str) -> str:
 
 
 def environment() -> dict[str, str]:
-    """One thread each. The home folder and the Ray settings keep any Ray node on loopback, and quiet."""
+    """One thread each. The home folder and the Ray settings keep any Ray node on loopback, and to itself."""
     threads = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
     ray = {"HOME": _home.name, "RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+    ray["RAY_TMPDIR"] = _home.name
     return {name: value for name, value in os.environ.items() if name != "RAY_ADDRESS"} | threads | ray
 
 

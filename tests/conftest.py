@@ -18,11 +18,15 @@ def pytest_configure(config):
 
     Without these settings a new Ray node reports usage and binds to an outside address, and without the file in
     its home folder it asks the cloud metadata services where it is.
+
+    A bare `ray.init()` joins whichever cluster has left its address in RAY_TMPDIR, so each of the processes that run
+    tests side by side has its own. The folder is in /tmp since the paths of Ray's sockets must be short.
     """
-    home = tempfile.TemporaryDirectory(prefix="rollscope-home-")
+    home = tempfile.TemporaryDirectory(prefix="rollscope-", dir="/tmp", ignore_cleanup_errors=True)
     config.add_cleanup(home.cleanup)
     Path(home.name, "ray_bootstrap_config.yaml").write_text("{}")
     os.environ.update(HOME=home.name, RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0")
+    os.environ.update(RAY_TMPDIR=home.name)
     os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false")
     os.environ.pop("RAY_ADDRESS", None)
     os.environ.pop("DISPLAY", None)
