@@ -28,11 +28,7 @@ _BOOT = "import json, sys; sys.path[:] = json.loads(sys.argv[1]); from rollscope
 
 def _ray_variables() -> dict[str, str]:
     """Have a child that uses Ray join this process's cluster, where it would otherwise start one of its own."""
-    ray: Any = sys.modules.get("ray")
-    if not hasattr(ray, "ObjectRef") or not ray.is_initialized():
-        return {}
-    context = ray.get_runtime_context()
-    return {"RAY_ADDRESS": context.gcs_address, "RAY_NAMESPACE": context.namespace}
+    return dict(zip(("RAY_ADDRESS", "RAY_NAMESPACE"), transport.ray_cluster() or (), strict=False))
 
 
 class Child:

@@ -38,22 +38,31 @@ def _code_in(file: str, make: Any, arguments: tuple[Any, ...]) -> types.CodeType
     return code.replace(co_filename=file)
 
 
-def _joined_ray() -> Any:
+def ray_cluster() -> tuple[str, str] | None:
+    """Return the address and namespace of the Ray cluster that this process has joined, if it has."""
+    ray: Any = sys.modules.get("ray")
+    if not hasattr(ray, "ObjectRef") or not ray.is_initialized():
+        return None
+    context = ray.get_runtime_context()
+    return context.gcs_address, context.namespace
+
+
+def _joined_ray(cluster: tuple[str, str] | None) -> Any:
     import ray
 
-    if not ray.is_initialized():
-        ray.init(os.environ.get("RAY_ADDRESS", "auto"), namespace=os.environ.get("RAY_NAMESPACE"), log_to_driver=False)
+    if cluster and not ray.is_initialized():
+        ray.init(cluster[0], namespace=cluster[1], log_to_driver=False)
     return ray
 
 
-def _from_ray(pickled: bytes) -> Any:
+def _from_ray(cluster: tuple[str, str] | None, pickled: bytes) -> Any:
     """Load an actor's handle, which needs a connection to its cluster."""
-    _joined_ray()
+    _joined_ray(cluster)
     return pickle.loads(pickled)
 
 
-def _put_in_ray(value: Any) -> Any:
-    return _joined_ray().put(value)
+def _put_in_ray(cluster: tuple[str, str] | None, value: Any) -> Any:
+    return _joined_ray(cluster).put(value)
 
 
 class Pickler(cloudpickle.Pickler):
@@ -69,8 +78,8 @@ class Pickler(cloudpickle.Pickler):
             ray = sys.modules["ray"]
             # A pickled reference loses its owner, so the object itself travels.
             if isinstance(value, ray.ObjectRef):
-                return _put_in_ray, (ray.get(value),)
-            return _from_ray, (ray.cloudpickle.dumps(value),)
+                return _put_in_ray, (ray_cluster(), ray.get(value))
+            return _from_ray, (ray_cluster(), ray.cloudpickle.dumps(value))
         return super().reducer_override(value)
 
 

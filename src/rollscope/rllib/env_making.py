@@ -138,17 +138,11 @@ class _Made:
         adapter = kind(env) if by_agent else EnvFactory(None).adapt(env)
         if isinstance(adapter, SingleAgent | DictAgents):
             adapter._takes_seed &= all(_takes_seed(layer.reset) for layer in _old_layers(env))
-        # Set on the object, since a wrapper would cost a call at every step.
-        vars(adapter)["reset"] = functools.partial(_reset, adapter.reset, maker.seed_for(self._context))
         if maker.no_done_at_end:
             adapter = _NeverTerminates(adapter)
         if maker.clip_rewards:
             adapter = _ClippedRewards(adapter, maker.clip_rewards)
         return _Shown(adapter, maker, self._context) if maker.videos or maker.render else adapter
-
-
-def _reset(reset: Callable[[int | None], Step], own_seed: int | None, seed: int | None) -> Step:
-    return reset(None if seed is None else own_seed)
 
 
 def _old_layers(env: Any) -> Iterator[Any]:

@@ -178,7 +178,8 @@ class Rollout:
         lane.opened += 1
         lane.started, lane.was_seeded = False, True
         self._fire(self._hooks.created, lane, "on_episode_created")
-        pool.reset(lane.index, seed)
+        # A hook may have chosen another seed, and the record must name the one that the env got.
+        pool.reset(lane.index, episode.seed if pool.seeds_episodes else seed)
 
     def _collect(self) -> list[Lane]:
         """Link every answer that is ready, check the new rows together, and then run the hooks."""
