@@ -73,6 +73,26 @@ class Pair(MultiAgentEnv):
         return obs, {agent: {"a": 1.0, "b": 2.0}[agent] for agent in actions}, ends, {"__all__": False}, infos
 
 
+class Turns(MultiAgentEnv):
+    """ "a" and "b" take turns for five moves. Move n pays its mover n."""
+
+    observation_space, action_space = BOX, TWO
+
+    def __init__(self, config=None):
+        super().__init__()
+        self._agent_ids = {"a", "b"}
+
+    def reset(self, *, seed=None, options=None):
+        self.t = 0
+        return {"a": np.zeros(1, np.float32)}, {}
+
+    def step(self, actions):
+        self.t += 1
+        mover, other = "ab" if self.t % 2 else "ba"
+        infos = {other: {"t": self.t}} if self.t < 3 else {}
+        return {other: np.array([self.t], np.float32)}, {mover: float(self.t)}, {"__all__": self.t == 5}, {}, infos
+
+
 def small(env=Steps, callbacks=None, *, batch=6, new=None, workers=0, **env_config):
     """A quick config. `new` pins the API stack."""
     config = PPOConfig().environment(env, env_config=env_config).callbacks(callbacks).debugging(seed=0)
@@ -88,6 +108,16 @@ def train(config, iterations=1):
         return algorithm, [algorithm.train() for _ in range(iterations)]
     finally:
         algorithm.stop()
+
+
+def seen(hook, look, config, iterations=1):
+    values = []
+    train(config.callbacks(**{hook: lambda **given: values.append(look(**given))}), iterations)
+    return values
+
+
+def at(hook, look, env=Steps, iterations=1, **options):
+    return seen(hook, lambda episode, **_: look(episode), small(env, new=True, **options), iterations)
 
 
 def result_of(config, iterations=1):

@@ -6,21 +6,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from rllib.kit import Pair, Steps, result_of, small, train
+from rllib.kit import Pair, Steps, at, result_of, seen, small, train
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from toys import frames, same_weights
 
 from rollscope.rllib import MetricsLogger, NotSupportedError, RLlibCallback, rl_module
-
-
-def seen(hook, look, config, iterations=1):
-    values = []
-    train(config.callbacks(**{hook: lambda **given: values.append(look(**given))}), iterations)
-    return values
-
-
-def at(hook, look, env=Steps, iterations=1, **options):
-    return seen(hook, lambda episode, **_: look(episode), small(env, new=True, **options), iterations)
 
 
 @pytest.mark.parametrize(

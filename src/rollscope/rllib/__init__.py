@@ -13,7 +13,7 @@ _NAMES = {
     "callbacks": "RLlibCallback DefaultCallbacks=RLlibCallback Callbacks=RLlibCallback MultiCallbacks "
     "make_multi_callbacks MemoryTrackingCallbacks",
     "catalog": "ModelCatalog",
-    "chunks": "SingleAgentEpisode MultiAgentEpisode",
+    "chunks": "SingleAgentEpisode",
     "config": "AlgorithmConfig TrainerConfig=AlgorithmConfig PPOConfig NotProvided merge_dicts",
     "connectors": "FlattenObservations MeanStdFilter",
     "env_views": "BaseEnv",
@@ -24,6 +24,7 @@ _NAMES = {
     "launcher": "install",
     "metrics_logger": "MetricsLogger",
     "monitor": "Monitor",
+    "multi_agent_chunks": "MultiAgentEpisode",
     "policy": "Policy PolicySpec RandomPolicy",
     "preprocessing": "Preprocessor get_preprocessor DictFlatteningPreprocessor=Preprocessor unbatch",
     "registry": "register_env",

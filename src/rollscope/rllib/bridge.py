@@ -13,11 +13,13 @@ from rollscope.callbacks import Callback
 from rollscope.envs.adapter import Context
 from rollscope.episode import Episode
 from rollscope.metrics import MetricPool
-from rollscope.rllib import chunks
+from rollscope.rllib.both_stacks import AnyMultiAgentEpisode, AnySingleAgentEpisode
 from rollscope.rllib.callbacks import make_callbacks
 from rollscope.rllib.casting import Casting
+from rollscope.rllib.chunks import Chunk, SingleAgentEpisode, finalize
 from rollscope.rllib.episodes import VIEW, EpisodeV2, agent_rewards
 from rollscope.rllib.hooks import Hooks
+from rollscope.rllib.multi_agent_chunks import MultiAgentEpisode
 from rollscope.rllib.plan import Plan
 from rollscope.rllib.results import RolloutMetrics
 from rollscope.rllib.runner import Runner
@@ -121,9 +123,9 @@ class Bridge(Callback):
         if runner._stack.pinned and not runner._stack.new:
             kind: Any = EpisodeV2
         elif runner._stack.pinned:
-            kind = chunks.MultiAgentEpisode if multi else chunks.SingleAgentEpisode
+            kind = MultiAgentEpisode if multi else SingleAgentEpisode
         else:
-            kind = chunks.AnyMultiAgentEpisode if multi else chunks.AnySingleAgentEpisode
+            kind = AnyMultiAgentEpisode if multi else AnySingleAgentEpisode
         view = episode.data[VIEW] = self._running[episode.env_index] = kind(
             episode, runner, runner._random.getrandbits(53)
         )
@@ -138,7 +140,7 @@ class Bridge(Callback):
             self._shared["rl_module"] = runner.module
         view._values = {**self._shared, "episode": view, "env_index": runner._index_of(episode)}
         view._on_step = runner._hooks.prepare("on_episode_step", view._values)
-        if isinstance(view, chunks.MultiAgentEpisode):
+        if isinstance(view, MultiAgentEpisode):
             view._on_step.insert(0, view._note_step)
         if multi and self.on_trajectory is not None:
             view._on_step.insert(0, view._note_times)
@@ -147,7 +149,7 @@ class Bridge(Callback):
     def on_episode_start(self, episode: Episode) -> None:
         view = episode.data[VIEW]
         view._started = True
-        if self.keep_history and isinstance(view, chunks.MultiAgentEpisode):
+        if self.keep_history and isinstance(view, MultiAgentEpisode):
             view._note_step()
         if episode._adapter.multi_agent and self.on_trajectory is not None:
             view._note_times()
@@ -221,7 +223,7 @@ class Bridge(Callback):
             name: concat_samples([b for _, b in sorted(each, key=lambda p: p[0])])
             for name, each in self._labels.items()
         }
-        running = [view for view in self._running.values() if isinstance(view, chunks.Chunk) and len(view)]
+        running = [view for view in self._running.values() if isinstance(view, Chunk) and len(view)]
         episodes, self._chunks, self._labels = self._chunks + [view._cut() for view in running], [], {}
         if self._keeps or runner._hooks.any("on_sample_end"):
             self._show_samples(batch, labels, episodes)
@@ -246,6 +248,7 @@ class Bridge(Callback):
         samples: Any = MultiAgentBatch({name: each.batch for name, each in editable.items()}, batch.env_steps)
         if runner._stack.new:
             samples = episodes
+            finalize(episodes, batch, to_numpy=runner.config.episodes_to_numpy)
         elif list(runner._plan.roles) == list(editable) == [DEFAULT_POLICY_ID]:
             samples = samples[DEFAULT_POLICY_ID]
         values = {"worker": runner, "env_runner": runner, "metrics_logger": runner.metrics, "samples": samples}

@@ -3,100 +3,46 @@
 import functools
 import math
 import time
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
 
 from rollscope.batch import TERMINATED, TRUNCATED
 from rollscope.envs.adapter import SOLE_AGENT
-from rollscope.episode import Episode, Slot
-from rollscope.rllib.config import Flag
-from rollscope.rllib.episodes import EpisodeV2, EpisodeView, acted_rows, model_outputs
+from rollscope.episode import Episode
+from rollscope.rllib.chunk_columns import (
+    ACTIONS,
+    EXTRA,
+    INFOS,
+    OBS,
+    REWARDS,
+    Column,
+    pick,
+    places_of,
+    refuse_edit,
+    stacked,
+)
+from rollscope.rllib.episodes import EpisodeView, acted_rows, model_outputs
 from rollscope.rllib.lacking import refuse
-from rollscope.rllib.preprocessing import map_leaves
+from rollscope.rllib.sample_batch import SampleBatch
+from rollscope.trajectory import WorkerBatch
 
-# The columns of a slot's history. Observations and infos have one entry more than the others.
-_OBS, _ACTIONS, _REWARDS, _INFOS = range(4)
-_EXTRA = (1, 0, 0, 1)
 _NO_PAST: tuple[list[Any], ...] = ([], [], [], [])
-
-
-def _places(indices: Any, start: int, stop: int, first: int, into_lookback: bool, pad: bool) -> Sequence[int]:
-    """Turn indices into places in the history. The chunk is `start:stop`, and its lookback begins at `first`."""
-
-    def place(index: int) -> int:
-        return start + index if index >= 0 or into_lookback else stop + index
-
-    if indices is None:
-        return range(start, stop)
-    if not isinstance(indices, slice):
-        return [place(index) for index in indices]
-    low = start if indices.start is None else place(indices.start)
-    high = stop if indices.stop is None else place(indices.stop)
-    return (range(low, high) if pad else range(max(low, first), min(high, stop)))[:: indices.step]
-
-
-def _pick(items: Sequence[Any], start: int, stop: int, first: int, indices: Any, lookback: bool, fill: Any) -> Any:
-    one = isinstance(indices, int | np.integer)
-    picked = []
-    for place in _places([indices] if one else indices, start, stop, first, lookback, fill is not None):
-        if first <= place < stop:
-            picked.append(items[place])
-        elif fill is None:
-            raise IndexError(f"Index {indices} is outside this chunk of {stop - start} items. Pass fill= to pad it.")
-        elif items and isinstance(items[0], np.ndarray):
-            picked.append(np.full_like(items[0], fill))
-        else:
-            picked.append(fill)
-    return picked[0] if one else picked
-
-
-class _Column(Sequence[Any]):
-    """One column of a chunk, read as a list."""
-
-    def __init__(self, get: Any, put: Any = None) -> None:
-        self.get, self._put = get, put or _refuse_edit
-
-    def __getitem__(self, index: Any) -> Any:
-        return self.get(index)
-
-    def __len__(self) -> int:
-        return len(self.get())
-
-    def __iter__(self) -> Iterator[Any]:
-        return iter(self.get())
-
-    def __setitem__(self, index: Any, value: Any) -> None:
-        self._put(new_data=value, at_indices=index)
-
-
-class _Outputs:
-    """The network's outputs in a chunk, by name."""
-
-    def __init__(self, chunk: "SingleAgentEpisode") -> None:
-        self._chunk = chunk
-
-    def __getitem__(self, key: str) -> _Column:
-        return _Column(functools.partial(self._chunk.get_extra_model_outputs, key))
-
-
-def _refuse_edit(*args: Any, **kwargs: Any) -> None:
-    refuse("editing a running episode, but for one agent's rewards", "Use an env wrapper.")
+# The network's outputs for some steps of one life, by name, after the step at which they begin.
+_Outputs = tuple[int, dict[str, np.ndarray]]
 
 
 def _getter(column: int) -> Any:
     def get(
         self: "SingleAgentEpisode", indices: Any = None, *, neg_index_as_lookback: bool = False, fill: Any = None
     ) -> Any:
-        slot = self._core._slots.get(self._agent)
-        items = ((slot and slot.past) or _NO_PAST)[column]
-        stop = min(self.t + _EXTRA[column], len(items))
+        items, stop = self._history(column)
         # Step hooks mostly ask for the latest item.
         if type(indices) is int and indices == -1 and stop > self.t_started and not neg_index_as_lookback:
             return items[stop - 1]
         first = max(self.t_started - self._lookback, 0)
-        return _pick(items, self.t_started, stop, first, indices, neg_index_as_lookback, fill)
+        return self._as_kept(pick(items, self.t_started, stop, first, indices, neg_index_as_lookback, fill), column)
 
     return get
 
@@ -113,13 +59,29 @@ class Chunk(EpisodeView):
         self.t_started = 0
         # The step at which a chunk was cut; None while it can still grow.
         self._cut_at: int | None = None
+        # By life, once the chunk's rows have left with their batch.
+        self._kept_outputs: Mapping[int, _Outputs] | None = None
+        self.is_numpy = False
 
-    set_observations = set_actions = set_rewards = _refuse_edit
+    set_observations = set_actions = set_rewards = refuse_edit
 
     @property
     def id_(self) -> str:
         """The same for all chunks of an episode."""
         return f"{self._number:014x}"
+
+    @property
+    def is_reset(self) -> bool:
+        """Whether the first observation has arrived."""
+        return self._started
+
+    def to_numpy(self) -> Self:
+        """Have the getters return arrays in place of lists, but for infos."""
+        self.is_numpy = True
+        return self
+
+    def _as_kept(self, picked: Any, column: int | None = None) -> Any:
+        return stacked(picked) if self.is_numpy and type(picked) is list and column != INFOS else picked
 
     def _end(self) -> int:
         return self._core._end if self._cut_at is None else 0
@@ -168,240 +130,119 @@ class Chunk(EpisodeView):
 
     def _cut(self) -> Self:
         """Return this chunk as it stands, and start the next."""
-        done = object.__new__(type(self))
-        vars(done).update(vars(self), _cut_at=self.t, _earlier=[], _values={}, _on_step=[])
+        done = self._part(self.t_started, self.t)
         self._earlier.append(done)
         self.t_started = self.t
         return done
+
+    def _part(self, start: int, cut_at: int | None) -> Self:
+        part = object.__new__(type(self))
+        vars(part).update(vars(self), t_started=start, _cut_at=cut_at, _earlier=[], _values={}, _on_step=[])
+        return part
 
 
 class SingleAgentEpisode(Chunk):
     """n steps hold n actions and rewards, and n + 1 observations and infos. Actions are as the env received them."""
 
     _agent: Hashable = SOLE_AGENT
-    get_observations, get_actions = _getter(_OBS), _getter(_ACTIONS)
-    get_rewards, get_infos = _getter(_REWARDS), _getter(_INFOS)
-    observations = property(lambda self: _Column(self.get_observations))
-    actions = property(lambda self: _Column(self.get_actions))
-    rewards = property(lambda self: _Column(self.get_rewards, self.set_rewards))
-    infos = property(lambda self: _Column(self.get_infos))
+    get_observations, get_actions = _getter(OBS), _getter(ACTIONS)
+    get_rewards, get_infos = _getter(REWARDS), _getter(INFOS)
+    observations = property(lambda self: Column(self.get_observations, self._count(OBS)))
+    actions = property(lambda self: Column(self.get_actions, self._count(ACTIONS)))
+    rewards = property(lambda self: Column(self.get_rewards, self._count(REWARDS), self.set_rewards))
+    infos = property(lambda self: Column(self.get_infos, self._count(INFOS)))
+    observation_space = property(lambda self: self._core._adapter.spaces(self._agent).observation)
+    action_space = property(lambda self: self._core._adapter.spaces(self._agent).action)
 
-    extra_model_outputs = property(lambda self: _Outputs(self))
+    def _history(self, column: int) -> tuple[list[Any], int]:
+        """Return a column from the agent's first step on, and where this chunk stops in it."""
+        slot = self._core._slots.get(self._agent)
+        items = ((slot and slot.past) or _NO_PAST)[column]
+        return items, min(self.t + EXTRA[column], len(items))
+
+    def _count(self, column: int) -> int:
+        return self._history(column)[1] - self.t_started
+
+    def __getitem__(self, steps: slice) -> Self:
+        """Return a run of steps as a chunk of their own."""
+        if not isinstance(steps, slice) or steps.step not in (None, 1):
+            refuse(f"indexing an episode with {steps!r}", "Use episode[start:stop], or a getter such as get_rewards.")
+        start, stop, _ = steps.indices(len(self))
+        keeps_end = self.is_done and stop == len(self)
+        return self._part(self.t_started + start, self._cut_at if keeps_end else self.t_started + max(start, stop))
+
+    def slice(self, slice_: Any, **_: Any) -> Self:
+        """Return `self[slice_]`."""
+        return self[slice_]
 
     def set_rewards(self, *, new_data: Any, at_indices: Any = None, neg_index_as_lookback: bool = False) -> None:
         """Replace rewards of this chunk while it is being sampled. They are trained on, and count in the return."""
         slot, one = self._core._slots[self._agent], isinstance(at_indices, int | np.integer)
-        places = _places([at_indices] if one else at_indices, self.t_started, self.t, 0, neg_index_as_lookback, False)
+        places = places_of([at_indices] if one else at_indices, self.t_started, self.t, 0, neg_index_as_lookback, False)
         for place, value in zip(places, map(float, [new_data] if one else new_data), strict=True):
             if not self.t_started <= place < self.t or not math.isfinite(value):
                 raise IndexError(f"Rewards must be finite, at indices inside this chunk of {len(self)} steps.")
             if self._cut_at is not None or slot.episode is None or slot.past is None:
                 refuse("setting rewards after their chunk was cut", "Set them in on_episode_step or on_episode_end.")
-            slot.total += value - slot.past[_REWARDS][place]
-            slot.earned[place - slot.steps] = slot.past[_REWARDS][place] = value
+            slot.total += value - slot.past[REWARDS][place]
+            slot.earned[place - slot.steps] = slot.past[REWARDS][place] = value
 
     def get_return(self) -> float:
         """Return the reward in this chunk."""
-        return sum(self.get_rewards(), 0.0)
+        return float(sum(self.get_rewards(), 0.0))
 
     def agent_steps(self) -> int:
         """Return the steps in this chunk."""
         return len(self)
 
+    def _outputs(self) -> dict[str, np.ndarray]:
+        """Return the network's outputs from this chunk's first step on, or none if its rows are gone."""
+        slot, kept = self._core._slots[self._agent], self._kept_outputs
+        first, columns = (slot.steps, model_outputs(slot, acted_rows(slot))) if kept is None else kept[slot.life]
+        span = np.s_[self.t_started - first : None if self._cut_at is None else self._cut_at - first]
+        return {name: column[span] for name, column in columns.items()} if first <= self.t_started else {}
+
+    @property
+    def extra_model_outputs(self) -> dict[str, Column]:
+        """The network's outputs, by name."""
+        get = self.get_extra_model_outputs
+        return {key: Column(functools.partial(get, key), len(column)) for key, column in self._outputs().items()}
+
     def get_extra_model_outputs(self, key: str, indices: Any = None, *, fill: Any = None, **_: Any) -> Any:
-        """Return `vf_preds`, `action_dist_inputs` or `action_logp`, while this chunk is being sampled."""
-        slot = self._core._slots[self._agent]
-        rows = acted_rows(slot) if self._cut_at is None else []
-        items = list(model_outputs(slot, rows)[key]) if rows else []
-        return _pick(items, 0, len(items), 0, indices, False, fill)
+        """Return `vf_preds`, `action_dist_inputs` or `action_logp`."""
+        items = list(outputs[key]) if (outputs := self._outputs()) else []
+        return self._as_kept(pick(items, 0, len(items), 0, indices, False, fill))
 
-
-class _AgentChunk(SingleAgentEpisode):
-    """One agent's own steps in a multi-agent chunk. A step counts once its next observation has arrived."""
-
-    def __init__(self, whole: "MultiAgentEpisode", slot: Slot) -> None:
-        vars(self).update(vars(whole), _agent=slot.agent, _slot=slot, t_started=whole._starts.get(slot.life, 0))
-        self._cut_at = None if whole._stops is None else whole._stops[slot.life]
-        self.agent_id, self.module_id, self.multi_agent_episode_id = slot.agent, slot.policy, whole.id_
-        self.custom_data = whole._agent_data.setdefault(slot.agent, {})
-        self._slot = slot
-
-    def _end(self) -> int:
-        return self._slot.end if self._cut_at is None else 0
-
-    @property
-    def t(self) -> int:
-        return _steps(self._slot) if self._cut_at is None else self._cut_at
-
-
-def _steps(slot: Slot) -> int:
-    return len(slot.past[_OBS]) - 1 if slot.past else slot.steps + len(slot.earned)
-
-
-def _by_agent_getter(column: int) -> Any:
-    def get(
-        self: "MultiAgentEpisode",
-        indices: Any = None,
-        agent_ids: Any = None,
-        *,
-        env_steps: bool = True,
-        neg_index_as_lookback: bool = False,
-        fill: Any = None,
-        return_list: bool = False,
-    ) -> Any:
-        agents = list(self.agent_episodes) if agent_ids is None else agent_ids
-        agents = agents if isinstance(agents, list | set | frozenset) else [agents]
-        if not env_steps:
-            return self._by_own_steps(column, agents, indices, neg_index_as_lookback, fill)
-        log, one = self._log[column], isinstance(indices, int | np.integer)
-        stop, first = min(self.t + _EXTRA[column], len(log)), max(self.t_started - self._lookback, 0)
-        if one and fill is None and indices >= stop - self.t_started:
-            raise IndexError(f"Index {indices} is outside this chunk of {len(self)} steps. Pass fill= to pad it.")
-        steps = _pick(log, self.t_started, stop, first, [indices] if one else indices, neg_index_as_lookback, {})
-        if fill is not None:
-            steps = [{agent: step.get(agent, self._filler(column, agent, fill)) for agent in agents} for step in steps]
-        if one or return_list:
-            steps = [{agent: step[agent] for agent in agents if agent in step} for step in steps]
-            return steps if return_list else steps[0]
-        by_agent = {agent: [step[agent] for step in steps if agent in step] for agent in agents}
-        return {agent: items for agent, items in by_agent.items() if items}
-
-    return get
-
-
-class MultiAgentEpisode(Chunk):
-    """Getters return `{agent: ...}` by env step, and leave out agents with nothing at that step."""
-
-    def __init__(self, core: Episode, runner: Any, number: int) -> None:
-        super().__init__(core, runner, number)
-        # For each column, one dict by agent for each env step.
-        self._log: tuple[list[dict[Hashable, Any]], ...] = ([], [], [], [])
-        # By life: the agent's own step at which this chunk starts, and at which it was cut.
-        self._starts: dict[int, int] = {}
-        self._stops: dict[int, int] | None = None
-        self._agent_data: dict[Hashable, dict[Any, Any]] = {}
-
-    get_observations, get_actions = _by_agent_getter(_OBS), _by_agent_getter(_ACTIONS)
-    get_rewards, get_infos = _by_agent_getter(_REWARDS), _by_agent_getter(_INFOS)
-    env_t = property(lambda self: self.t)
-    env_t_started = property(lambda self: self.t_started)
-
-    def _note_step(self) -> None:
-        """Record who saw, did and earned what in the step that has just been linked."""
-        core, slots = self._core, self._core._slots
-        events = [event for event in core._events if event[0] in slots]
-        self._log[_OBS].append({agent: slots[agent].obs for agent, obs, *_ in events if obs is not None})
-        infos = {agent: slots[agent].info for agent, obs, _, info, _ in events if obs is not None or info is not None}
-        self._log[_INFOS].append(infos)
-        if core.length:
-            self._log[_ACTIONS].append({agent: slots[agent].action for agent in core._actions})
-            paid = {agent: slots[agent].reward for agent, *_ in events if slots[agent].reward}
-            self._log[_REWARDS].append(dict.fromkeys(core._actions, 0.0) | paid)
-
-    def _by_own_steps(self, column: int, agents: Any, indices: Any, lookback: bool, fill: Any) -> dict[Hashable, Any]:
-        name, picked = ("get_observations", "get_actions", "get_rewards", "get_infos")[column], {}
-        for agent, chunk in self.agent_episodes.items():
-            try:
-                items = getattr(chunk, name)(indices, neg_index_as_lookback=lookback, fill=fill)
-            except IndexError:
-                continue
-            if agent in agents and not (type(items) is list and not items):
-                picked[agent] = items
-        return picked
-
-    def _filler(self, column: int, agent: Hashable, fill: Any) -> Any:
-        slot = self._core._slots.get(agent)
-        like = None if slot is None or column > _ACTIONS else (slot.obs, slot.action)[column]
-        return map_leaves(lambda leaf: np.full_like(leaf, fill) if isinstance(leaf, np.ndarray) else fill, like)
-
-    @property
-    def agent_episodes(self) -> dict[Hashable, SingleAgentEpisode]:
-        """Each agent's own steps in this chunk. An agent that left in an earlier chunk has none."""
-        return {
-            agent: _AgentChunk(self, slot)
-            for agent, slot in self._core._slots.items()
-            if (self._stops is None or slot.life in self._stops) and self._starts.get(slot.life) != -1
+    def get_data_dict(self) -> dict[str, Any]:
+        """Return one entry for each step, in columns that are named as a `SampleBatch`'s."""
+        steps, before_last = range(self.t_started, self.t), np.s_[: len(self)]
+        columns: dict[str, list[Any]] = {
+            "t": list(steps),
+            "eps_id": [self.id_] * len(self),
+            "terminateds": [bool(self.is_terminated) and step == steps[-1] for step in steps],
+            "truncateds": [bool(self.is_truncated) and step == steps[-1] for step in steps],
+            **{name: list(column[before_last]) for name, column in self._outputs().items()},
+        }
+        return {name: self._as_kept(column) for name, column in columns.items()} | {
+            "obs": self.get_observations(before_last),
+            "infos": self.get_infos(before_last),
+            "actions": self.get_actions(),
+            "rewards": self.get_rewards(),
         }
 
-    @property
-    def agent_ids(self) -> set[Hashable]:
-        """The agents of this chunk."""
-        return set(self.agent_episodes)
-
-    def module_for(self, agent_id: Hashable) -> str:
-        """Return the id of the agent's module, choosing it now if need be."""
-        return self._core.policy_for(agent_id)
-
-    def agent_steps(self) -> int:
-        """Return the steps of all agents in this chunk."""
-        return sum(map(len, self.agent_episodes.values()))
-
-    def get_return(self, include_hanging_rewards: bool = False) -> float:
-        """Return the reward in this chunk. What an agent earns while it waits counts at its next observation."""
-        hanging = [slot.pending for slot in self._core._lives if include_hanging_rewards and not slot.end]
-        return sum([chunk.get_return() for chunk in self.agent_episodes.values()] + hanging, 0.0)
-
-    def get_extra_model_outputs(self, key: str, indices: Any = None, agent_ids: Any = None, **_: Any) -> Any:
-        """Return an output of the network by agent, indexed by each agent's own steps."""
-        acted = self.get_actions(indices, agent_ids)
-        return {agent: self.agent_episodes[agent].get_extra_model_outputs(key, indices) for agent in acted}
-
-    def get_agents_to_act(self) -> set[Hashable]:
-        """Return the agents that were observed in the latest step and have not finished."""
-        return {agent for agent in self.get_observations(-1) if not self._core._slots[agent].end}
-
-    def get_agents_that_stepped(self) -> set[Hashable]:
-        """Return the agents that were observed in the latest step."""
-        return set(self.get_observations(-1))
-
-    def get_terminateds(self) -> dict[Hashable, bool]:
-        """Return who has reached a true end, and `__all__`."""
-        return {agent: c.is_terminated for agent, c in self.agent_episodes.items()} | {"__all__": self.is_terminated}
-
-    def get_truncateds(self) -> dict[Hashable, bool]:
-        """Return who was cut short, and `__all__`."""
-        return {agent: c.is_truncated for agent, c in self.agent_episodes.items()} | {"__all__": self.is_truncated}
-
-    def _cut(self) -> Self:
-        done, slots = super()._cut(), self._core._slots.values()
-        done._stops = {slot.life: _steps(slot) for slot in slots}
-        self._starts = {slot.life: -1 if slot.end else _steps(slot) for slot in slots}
-        return done
+    def get_sample_batch(self) -> SampleBatch:
+        """Return `get_data_dict` as a batch."""
+        return SampleBatch(self.get_data_dict())
 
 
-class _EndFlag(Flag):
-    """The new stack reads `is_done` and its kin as attributes, and the old one calls them with an agent."""
-
-    ask: Any
-
-    def __call__(self, agent_id: Hashable = SOLE_AGENT) -> bool:
-        return self.ask(agent_id)
-
-    def __repr__(self) -> str:
-        return repr(bool(self))
-
-
-def _either_way(name: str) -> property:
-    def read(self: Any) -> Any:
-        value = getattr(Chunk, name).fget(self)
-        if self._runner is None or self._runner._stack.new:
-            return value
-        flag = _EndFlag(value)
-        flag.ask = getattr(EpisodeV2, name).__get__(self)
-        return flag
-
-    return property(read)
-
-
-class _BothStacks(EpisodeV2):
-    is_done: Any = _either_way("is_done")
-    is_terminated: Any = _either_way("is_terminated")
-    is_truncated: Any = _either_way("is_truncated")
-
-
-class AnySingleAgentEpisode(_BothStacks, SingleAgentEpisode):
-    """For a program that named no API stack."""
-
-
-class AnyMultiAgentEpisode(_BothStacks, MultiAgentEpisode):
-    """For a program that named no API stack."""
+def finalize(chunks: Sequence[Chunk], batch: WorkerBatch, *, to_numpy: bool) -> None:
+    """Give the chunks of a batch that has just been cut the network's outputs, which have left with it."""
+    by_life: dict[int, dict[str, np.ndarray]] = {}
+    for part in batch.policies.values():
+        named = {"action_dist_inputs": part.dist_inputs, "action_logp": part.log_probs, "vf_preds": part.values}
+        for life, first, count in zip(*np.unique(part._batch.life, return_index=True, return_counts=True), strict=True):
+            by_life[life] = {name: each[first : first + count] for name, each in named.items() if each is not None}
+    for chunk in chunks:
+        kept = [(slot, by_life.get(slot.life, {})) for slot in chunk._core._lives]
+        chunk._kept_outputs = {slot.life: (slot.steps - len(own.get("vf_preds", ())), own) for slot, own in kept}
+        chunk.is_numpy = to_numpy

@@ -146,6 +146,7 @@ DEFAULTS: dict[str, Any] = {
     "min_train_timesteps_per_iteration": 0,
     "logger_creator": None,
     "logger_config": None,
+    "episodes_to_numpy": True,
     # Running.
     "seed": None,
     "num_gpus": 0,
@@ -223,7 +224,7 @@ INERT: dict[str, Any] = {"log_level": "WARN", "log_sys_usage": False, "disable_e
     compress_observations create_local_env_runner custom_resources_for_main_process custom_resources_per_learner
     delay_between_env_runner_restarts_s delay_between_worker_restarts_s eager eager_max_retraces eager_tracing
     enable_async_evaluation enable_connectors enable_tf1_exec_eagerly env_runner_health_probe_timeout_s
-    env_runner_restore_timeout_s episodes_to_numpy evaluation_auto_duration_max_env_steps_per_sample
+    env_runner_restore_timeout_s evaluation_auto_duration_max_env_steps_per_sample
     evaluation_auto_duration_min_env_steps_per_sample evaluation_force_reset_envs_before_iteration
     evaluation_parallel_to_training evaluation_sample_timeout_s export_native_model_files gym_env_vectorize_mode
     input_config input_evaluation is_atari learner_config_dict local_gpu_idx local_tf_session_args log_gradients
