@@ -1,5 +1,9 @@
 """Old gym envs and vector envs."""
 
+import subprocess
+import sys
+from pathlib import Path
+
 import gymnasium
 import numpy as np
 import pytest
@@ -172,3 +176,29 @@ def test_dicts_keyed_by_agent_are_told_from_one_agents_dicts(env, agents):
     result = train(config(env))[0]
 
     assert (result["train/return/mean"], result["agent_steps"]) == (3, 10 * agents)
+
+
+def test_an_imported_gym_is_mended_for_numpy_2():
+    """This `gym` has the two faults that the real one shows under NumPy 2."""
+    Path("gym/utils").mkdir(parents=True)
+    Path("gym/utils/seeding.py").write_text(
+        "import numpy as np\n"
+        "class RandomNumberGenerator(np.random.Generator):\n"
+        "    def __reduce__(self): raise ValueError('not a known BitGenerator')\n"
+    )
+    program = """
+import copy, gymnasium, numpy as np, rollscope as rs
+from gym.utils.seeding import RandomNumberGenerator
+
+def make():
+    return gymnasium.wrappers.TransformReward(gymnasium.make("CartPole-v1"), lambda pay: np.float_(np.bool8(pay)))
+
+rs.Trainer(rs.Config(env=make, rollout={"batch_steps": 32}, progress=False)).train()
+generator = RandomNumberGenerator(np.random.PCG64(1))
+twin = copy.deepcopy(generator)
+print(type(twin).__name__, twin.random() == generator.random())
+"""
+
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=False)
+
+    assert done.stdout == "RandomNumberGenerator True\n", done.stderr

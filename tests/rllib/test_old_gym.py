@@ -2,11 +2,12 @@
 
 import copy
 import json
+import pickle
 from pathlib import Path
 
 import gymnasium
 import pytest
-from rllib.kit import Steps, result_of, small
+from rllib.kit import Steps, output_of, result_of, small
 from toys import frames
 
 import rollscope as rs
@@ -91,3 +92,44 @@ def test_record_video_and_the_video_recorder_write_their_files():
     env.close()
 
     assert (len(frames("films/pole-episode-0.mp4")), len(frames("own.mp4"))) == (4, 3)
+
+
+@pytest.mark.parametrize("name", ["CartPole-v1", "LunarLander-v3"])
+def test_a_made_env_has_the_old_interface_at_every_depth(name):
+    env, new = old_gym.make(name), gymnasium.make(name)
+    expected = [new.reset(seed=3)[0].tolist(), new.step(1)[0].tolist()]
+
+    for layer in (env, env.env, env.unwrapped, pickle.loads(pickle.dumps(env))):
+        layer.seed(3)
+        first, (second, _, done, _) = layer.reset(), layer.step(1)
+        assert [first.tolist(), second.tolist(), done] == [*expected, False]
+    assert env.spec.max_episode_steps == env._max_episode_steps == new.spec.max_episode_steps
+
+
+def test_a_made_envs_state_can_be_read_and_set_inside_its_time_limit():
+    env = old_gym.make("CartPole-v1", max_episode_steps=1)
+    env.reset()
+
+    env.env.state = (1.0, 0.0, 0.0, 0.0)
+
+    obs, _, done, info = env.step(0)
+    assert (obs[0], env.state[0], done, info) == (1, 1, True, {"TimeLimit.truncated": True})
+
+
+def test_a_program_can_use_the_names_that_numpy_has_dropped():
+    Path("old.py").write_text(
+        "import json, numpy as np\n"
+        "print(json.dumps({'type': np.ones(1, np.float).dtype.name, 'size': np.int(np.product((2, 3))),"
+        "'top': np.Inf}))"
+    )
+
+    assert output_of("old.py") == {"type": "float64", "size": 6, "top": float("inf")}
+
+
+def test_monitor_films_an_env_that_was_made_with_no_render_mode():
+    env = Monitor(gymnasium.make("CartPole-v1"), "films")
+    env.reset()
+    env.step(0)
+    env.close()
+
+    assert [len(frames(film)) for film in Path("films").glob("*.mp4")] == [2]

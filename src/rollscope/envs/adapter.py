@@ -91,12 +91,10 @@ class Adapter:
         from rollscope.envs.headless import prepare_to_render
 
         prepare_to_render(self.env)
-        inner = unwrapped(self.env)
-        if "mode" in parameters(inner.render) and getattr(inner, "metadata", {}).get("render_modes") is None:
-            return self.env.render(mode="rgb_array")
-        if "mode" in parameters(self.env.render):
-            return self.env.render(mode="rgb_array")
-        return self.env.render()
+        inner, outer = unwrapped(self.env), parameters(self.env.render)
+        passes_on = any(each.kind is each.VAR_KEYWORD for each in outer.values())
+        needs_mode = "mode" in parameters(inner.render) or getattr(inner, "render_mode", "") is None
+        return self.env.render(mode="rgb_array") if "mode" in outer or (passes_on and needs_mode) else self.env.render()
 
     def fps(self) -> float | None:
         """Return the frame rate that the env asks for."""

@@ -17,6 +17,7 @@ from rollscope.envs import headless
 from rollscope.envs.adapter import Adapter, Context, unwrapped
 from rollscope.envs.detection import adapter_for
 from rollscope.envs.groups import Grouped
+from rollscope.envs.old_numpy import mend_gym
 from rollscope.envs.registry import register_missing, self_contained
 from rollscope.errors import ConfigError, brief, suggest
 from rollscope.references import parameters, resolve
@@ -40,17 +41,19 @@ class EnvFactory:
         if render:
             headless.set_drivers()
         source = locate(self.source)
+        mend_gym()
         try:
             env = self._construct(source, context, render)
         except gymnasium.error.UnregisteredEnv:
             if not register_missing(self.registry):
                 raise
             env = self._construct(source, context, render)
+        # The constructor may be the first to import it.
+        mend_gym()
         if not (hasattr(env, "reset") and hasattr(env, "step")):
             raise ConfigError(f"The env setting gave {brief(env)}, which has no reset() and step(). Return the env.")
-        if render and getattr(unwrapped(env), "render_mode", None) != "rgb_array":
-            with contextlib.suppress(AttributeError):
-                unwrapped(env).render_mode = "rgb_array"
+        if render:
+            headless.ask_for_arrays(unwrapped(env))
         return env
 
     def adapt(self, env: Any) -> Adapter:

@@ -1,5 +1,6 @@
 """Rendering on a machine with no display."""
 
+import contextlib
 import functools
 import os
 import subprocess
@@ -21,9 +22,22 @@ def set_drivers() -> None:
             os.environ.setdefault(name, value)
 
 
+def ask_for_arrays(inner: Any) -> None:
+    """Set an unwrapped env's `render_mode`. Those of gym 0.25 would then draw nothing, and take `mode` instead."""
+    if getattr(inner, "render_mode", None) != "rgb_array" and not hasattr(
+        getattr(inner, "renderer", None), "get_renders"
+    ):
+        with contextlib.suppress(AttributeError):
+            inner.render_mode = "rgb_array"
+
+
 def prepare_to_render(env: Any) -> None:
-    """Give a MuJoCo env a working OpenGL backend, or raise: with a broken one it can abort the process."""
-    if "MUJOCO_GL" in os.environ or _has_display() or not hasattr(getattr(env, "unwrapped", env), "mujoco_renderer"):
+    """Get an env ready to draw into an array. Raises if MuJoCo has no working OpenGL, which could abort the process."""
+    inner = getattr(env, "unwrapped", env)
+    set_drivers()
+    if getattr(inner, "render_mode", None) is None:
+        ask_for_arrays(inner)
+    if "MUJOCO_GL" in os.environ or _has_display() or not hasattr(inner, "mujoco_renderer"):
         return
     backend = _working_mujoco_backend()
     if backend is None:

@@ -4,6 +4,7 @@ import os
 import sys
 from typing import Any
 
+from rollscope.envs import old_numpy
 from rollscope.processes import SETUP_VARIABLE
 from rollscope.rllib import aliases, ray_patches, unity
 from rollscope.rllib.importing import FINDER, exists, load, when_imported
@@ -13,7 +14,7 @@ def _from(module: str, names: str) -> dict[str, str]:
     return {name: f"{module}:{name}" for name in names.split()}
 
 
-_GYM_CORE = _from(".old_gym", "Env Wrapper ObservationWrapper RewardWrapper ActionWrapper")
+_GYM_CORE = _from(".old_gym", "Env GoalEnv Wrapper ObservationWrapper RewardWrapper ActionWrapper")
 _GYM_REGISTRY = _from(".old_gym", "make register spec registry EnvSpec")
 _MONITOR = _from(".monitor", "Monitor capped_cubic_video_schedule")
 _EXTRAS = ".old_gym_extras"
@@ -63,7 +64,9 @@ def install() -> None:
     has_gym, has_ray = exists("gym"), exists("ray")
     sys.meta_path.insert(0, FINDER)
     FINDER.claim = aliases.claim
+    old_numpy.restore_names()
     if has_gym:
+        when_imported("gym", old_numpy.mend_gym)
         when_imported("gym.wrappers", _add_monitor)
     else:
         FINDER.tables |= _GYM

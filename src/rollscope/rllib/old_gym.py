@@ -1,13 +1,16 @@
 """The old `gym` on top of Gymnasium: `reset` returns an observation, and `step` four values."""
 
+import functools
 import importlib
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import gymnasium
 import numpy as np
 
+from rollscope.envs.headless import prepare_to_render
+from rollscope.envs.old_numpy import reduce_generator
 from rollscope.errors import ConfigError, suggest
 
 # The last release with this interface and a Monitor.
@@ -23,6 +26,13 @@ class Env(gymnasium.Env):
         """Seed `np_random`."""
         self.np_random, seed = np_random(seed)
         return [seed]
+
+
+class GoalEnv(Env):
+    """The base class of envs that observe an achieved and a desired goal."""
+
+    def reset(self, **_: Any) -> Any:
+        """Do nothing. Subclasses call it before they reset."""
 
 
 class Wrapper(Env):
@@ -111,39 +121,44 @@ class TimeLimit(Wrapper):
         return obs, reward, True, {**info, "TimeLimit.truncated": not flags[0]}
 
 
-class _FromGymnasium(Wrapper):
-    """A Gymnasium env with the old interface."""
+class OldInterface(Env):
+    """Comes before one of Gymnasium's envs among a class's bases, and gives it the old interface."""
 
-    def __init__(self, env: Any) -> None:
-        super().__init__(env)
-        self._seed: int | None = None
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("__") or name == "env":
-            raise AttributeError(name)
-        return self.env.get_wrapper_attr(name)
+    _next_seed: int | None = None
 
     def seed(self, seed: int | None = None) -> Any:
-        self._seed = seed
-        return [seed]
+        # Some simulators take a seed only from their reset.
+        self._next_seed = seed
+        return super().seed(seed)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
-        seed, self._seed = self._seed if seed is None else seed, None
-        return self.env.reset(seed=seed, options=options)[0]
+        seed, self._next_seed = self._next_seed if seed is None else seed, None
+        return super().reset(seed=seed, options=options)[0]
 
     def step(self, action: Any) -> Any:
-        obs, reward, terminated, truncated, info = self.env.step(action)
+        obs, reward, terminated, truncated, info = super().step(action)
         if truncated:
             info = {**info, "TimeLimit.truncated": not terminated}
         return obs, reward, bool(terminated or truncated), info
 
-    def render(self, mode: str = "rgb_array") -> Any:
-        from rollscope.envs.headless import prepare_to_render
-
-        self.unwrapped.render_mode = mode
+    def render(self, mode: str | None = None) -> Any:
+        mode = self.unwrapped.render_mode = mode or self.render_mode or "rgb_array"
         if mode == "rgb_array":
-            prepare_to_render(self.env)
-        return self.unwrapped.render()
+            prepare_to_render(self)
+        return super().render()
+
+
+@functools.cache
+def _old_class(kind: type) -> type:
+    def reduce(env: Any, protocol: int) -> Any:
+        # No module holds this class, so a copy is made from its base.
+        return _blank, (kind,), env.__getstate__()
+
+    return type(kind.__name__, (OldInterface, kind), {"__reduce_ex__": reduce, "__module__": __name__})
+
+
+def _blank(kind: type) -> Any:
+    return object.__new__(_old_class(kind))
 
 
 @dataclass
@@ -190,7 +205,12 @@ def make(id: str, **kwargs: Any) -> Any:
     found = spec(id)
     if isinstance(found, EnvSpec):
         return found.make(**kwargs)
-    return _FromGymnasium(gymnasium.make(found, **{"disable_env_checker": True, **kwargs}))
+    limit = kwargs.pop("max_episode_steps", found.max_episode_steps)
+    bare = replace(found, max_episode_steps=None, order_enforce=False)
+    env: Any = gymnasium.make(bare, **{"disable_env_checker": True, **kwargs})
+    # Programs step `env.env` and `env.unwrapped` too, so the env itself changes its interface.
+    env.__class__, env.unwrapped.spec = _old_class(env.__class__), replace(found, max_episode_steps=limit)
+    return TimeLimit(env, limit) if limit else env
 
 
 class _Generator(np.random.Generator):
@@ -205,8 +225,7 @@ class _Generator(np.random.Generator):
     def randint(self, low: Any, high: Any = None, size: Any = None, dtype: Any = int) -> Any:
         return self.integers(low, high, size, dtype)
 
-    def __reduce__(self) -> Any:
-        return _Generator, (self.bit_generator,)
+    __reduce__ = reduce_generator
 
 
 def np_random(seed: int | None = None) -> tuple[_Generator, Any]:

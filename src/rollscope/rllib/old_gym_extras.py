@@ -11,9 +11,8 @@ import numpy as np
 from gymnasium.envs import classic_control
 
 from rollscope.envs.adapter import Adapter
-from rollscope.envs.headless import prepare_to_render
 from rollscope.rllib.monitor import Monitor, Recorder
-from rollscope.rllib.old_gym import Env, ObservationWrapper
+from rollscope.rllib.old_gym import ObservationWrapper, OldInterface
 
 
 class FlattenObservation(ObservationWrapper):
@@ -83,34 +82,17 @@ class VideoRecorder:
         self._recorder.finish()
 
 
-class _OldInterface(Env):
-    """Comes before one of Gymnasium's envs among a class's bases."""
-
-    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
-        return super().reset(seed=seed, options=options)[0]
-
-    def step(self, action: Any) -> Any:
-        obs, reward, terminated, truncated, info = super().step(action)
-        return obs, reward, bool(terminated or truncated), info
-
-    def render(self, mode: str = "rgb_array") -> Any:
-        self.render_mode = mode
-        if mode == "rgb_array":
-            prepare_to_render(self)
-        return super().render()
-
-
-class CartPoleEnv(_OldInterface, classic_control.CartPoleEnv):
+class CartPoleEnv(OldInterface, classic_control.CartPoleEnv):
     """Gymnasium's, with the old interface."""
 
 
-class PendulumEnv(_OldInterface, classic_control.PendulumEnv):
+class PendulumEnv(OldInterface, classic_control.PendulumEnv):
     """Gymnasium's, with the old interface."""
 
 
-class MountainCarEnv(_OldInterface, classic_control.MountainCarEnv):
+class MountainCarEnv(OldInterface, classic_control.MountainCarEnv):
     """Gymnasium's, with the old interface."""
 
 
-class AcrobotEnv(_OldInterface, classic_control.AcrobotEnv):
+class AcrobotEnv(OldInterface, classic_control.AcrobotEnv):
     """Gymnasium's, with the old interface."""
