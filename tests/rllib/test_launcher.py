@@ -143,6 +143,7 @@ def test_old_tune_forms_run_and_envs_on_workers_reach_the_programs_ray():
         "length": 2,
         "experiment": [1, True, True],
         "reporter": 4,
+        "logged": ["4", 1],
         "starred": ["env_runners", "PPO"],
     }
 

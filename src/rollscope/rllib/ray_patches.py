@@ -105,7 +105,8 @@ def _patch_run_config(config: Any) -> None:
 
 
 def _patch_wandb(integration: Any) -> None:
-    """Have Tune's W&B logger take images as RLlib lays them out, and encode videos without moviepy."""
+    """Give Tune's W&B logger its old name, have it take images as RLlib lays them out, and encode without moviepy."""
+    integration.WandbLogger = load(".tune_loggers:WandbLogger")
     video, image = (getattr(integration, name, None) for name in ("Video", "Image"))
     if not (isinstance(video, type) and isinstance(image, type)):
         return

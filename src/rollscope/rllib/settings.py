@@ -241,7 +241,7 @@ INERT: dict[str, Any] = {"log_level": "WARN", "log_sys_usage": False, "disable_e
     torch_compile_learner_what_to_compile torch_compile_worker torch_compile_worker_dynamo_backend
     torch_compile_worker_dynamo_mode torch_ddp_kwargs update_worker_filter_stats use_pytorch use_worker_filter_stats
     validate_env_runners_after_construction validate_workers_after_construction worker_health_probe_timeout_s
-    worker_restore_timeout_s
+    wandb worker_restore_timeout_s
     """.split()  # noqa: SIM905
 )
 

@@ -9,10 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from rollscope.references import parameters
-from rollscope.rllib import remembered
+from rollscope.rllib import remembered, tune_loggers
 from rollscope.rllib.config import AlgorithmConfig
 from rollscope.rllib.importing import load
-from rollscope.rllib.lacking import warn
 from rollscope.rllib.ray_patches import storage_folder
 
 # These steered machinery that Tune no longer has.
@@ -20,26 +19,6 @@ _DROPPED = (
     *("queue_trials", "global_checkpoint_period", "server_port", "with_server", "sync_to_driver", "sync_on_checkpoint"),
     *("ray_auto_init", "return_trials", "trial_executor"),
 )
-_LOGGERS = ("Logger", "UnifiedLogger", "NoopLogger", "JsonLogger", "CSVLogger", "TBXLogger")
-
-
-class Logger:
-    """The base of what a `logger_creator` returns. Its `logdir` becomes the algorithm's."""
-
-    def __init__(self, config: Any, logdir: str, trial: Any = None, loggers: Any = None) -> None:
-        self.config, self.logdir, self.trial = config, logdir, trial
-        self._init()
-
-    def _init(self) -> None:
-        """Open whatever a subclass needs."""
-
-    def on_result(self, result: Mapping[str, Any]) -> None:
-        """Take one result. The algorithm itself writes `result.json` and TensorBoard events into `logdir`."""
-
-    def flush(self) -> None:
-        """Write whatever a subclass has buffered."""
-
-    close = flush
 
 
 def _settings(config: Any) -> Any:
@@ -86,10 +65,6 @@ def _translated_run(run: Any) -> Any:
     @functools.wraps(run)
     def translated(run_or_experiment: Any, name: str | None = None, **options: Any) -> Any:
         options = {key: value for key, value in options.items() if key not in _DROPPED}
-        if options.pop("loggers", None):
-            warn(
-                "Tune has dropped loggers=. Its JSON, CSV and TensorBoard logs are written; pass others as callbacks=."
-            )
         if not options.pop("chdir_to_trial_dir", True):
             os.environ["RAY_CHDIR_TO_TRIAL_DIR"] = "0"
         path = [options.pop(key, None) for key in ("storage_path", "upload_dir", "local_dir")]
@@ -99,6 +74,9 @@ def _translated_run(run: Any) -> Any:
             _settings(options.get("config")),
             _checkpoint_folder(options.get("restore")),
         )
+        if loggers := options.pop("loggers", None):
+            own = tune_loggers.as_callbacks(loggers, options["config"] or {})
+            options["callbacks"] = [*(options.get("callbacks") or ()), *own]
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "(keep_checkpoints_num|checkpoint_|using min-)", DeprecationWarning)
             return run(_with_reporter(run_or_experiment), name=name, **options)
@@ -156,7 +134,7 @@ def apply(tune: Any) -> None:
         tune: {"function": lambda function: function, "Analysis": tune.ExperimentAnalysis},
         load("ray.air"): {"Checkpoint": tune.Checkpoint},
         tune.result: {"DEFAULT_RESULTS_DIR": os.path.expanduser("~/ray_results")},
-        tune.logger: dict.fromkeys(_LOGGERS, Logger) | {"DEFAULT_LOGGERS": ()},
+        tune.logger: dict.fromkeys(tune_loggers.BUILT_IN, tune_loggers.Logger) | {"DEFAULT_LOGGERS": ()},
         tune.Checkpoint.__mro__[-2]: dict.fromkeys(("value", "dir_or_data"), property(os.fspath)),
         tune.ExperimentAnalysis: {
             "get_trial_checkpoints_paths": _checkpoint_paths,

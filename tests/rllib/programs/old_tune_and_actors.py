@@ -2,12 +2,15 @@
 
 import json
 import os
+from pathlib import Path
 
 import gym
 import ray
 from gym.envs.classic_control import CartPoleEnv
 from ray import tune
 from ray.rllib.agents.ppo import PPOTrainer
+from ray.tune.integration.wandb import WandbLogger
+from ray.tune.logger import DEFAULT_LOGGERS, Logger
 
 
 @ray.remote(num_cpus=0)
@@ -30,6 +33,17 @@ class Reporting(CartPoleEnv):
         return super().reset()
 
 
+class StepsLogger(Logger):
+    def _init(self):
+        self.file = open(os.path.join(self.logdir, "steps.txt"), "w")  # noqa: SIM115
+
+    def on_result(self, result):
+        self.file.write(str(result["timesteps_total"]))
+
+    def close(self):
+        self.file.close()
+
+
 def with_reporter(config, reporter):
     reporter(**PPOTrainer(config=config).train())
 
@@ -46,7 +60,10 @@ spec = {"run": "PPO", "env": "CartPole-v1", "config": small, "stop": {"training_
 (trial,) = tune.run_experiments({"early": spec | {"local_dir": "results"}}, verbose=0)
 folders = [os.path.isdir(folder) for folder in (trial.logdir, trial.checkpoint.value)]
 output["experiment"] = [trial.last_result["training_iteration"], *folders]
-analysis = tune.run(with_reporter, config=small | {"env": "CartPole-v1"}, local_dir="results", verbose=0)
+config = small | {"env": "CartPole-v1", "wandb": {"project": "early", "dir": os.getcwd()}}
+loggers = (*DEFAULT_LOGGERS, StepsLogger, WandbLogger)
+analysis = tune.run(with_reporter, config=config, local_dir="results", loggers=loggers, verbose=0)
+output["logged"] = [Path(analysis.trials[0].logdir, "steps.txt").read_text(), len(list(Path("wandb").rglob("*.wandb")))]
 output["reporter"] = analysis.trials[0].last_result["timesteps_total"]
 
 names = {}

@@ -1,0 +1,70 @@
+"""The logger classes that `tune.run(loggers=...)` once took, as the callbacks that Tune takes now."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from ray.tune.logger import LoggerCallback
+
+from rollscope.errors import ConfigError
+from rollscope.rllib.importing import load
+
+# Tune writes these logs anyway.
+BUILT_IN = ("Logger", "UnifiedLogger", "NoopLogger", "JsonLogger", "CSVLogger", "TBXLogger")
+
+
+class Logger:
+    """Logs one trial. From a `logger_creator`, its `logdir` becomes the algorithm's."""
+
+    def __init__(self, config: Any, logdir: str, trial: Any = None, loggers: Any = None) -> None:
+        self.config, self.logdir, self.trial = config, logdir, trial
+        self._init()
+
+    def _init(self) -> None:
+        """Open whatever a subclass needs."""
+
+    def on_result(self, result: Mapping[str, Any]) -> None:
+        """Take one result. The algorithm itself writes `result.json` and TensorBoard events into `logdir`."""
+
+    def flush(self) -> None:
+        """Write whatever a subclass has buffered."""
+
+    close = flush
+
+
+class WandbLogger(Logger):
+    """Stands for `WandbLoggerCallback`, with the settings under "wandb" in the config or its `logger_config`."""
+
+
+class _PerTrial(LoggerCallback):
+    """Makes one logger of a class for each trial."""
+
+    def __init__(self, kind: type[Logger]) -> None:
+        self._kind = kind
+        self._open: dict[str, Logger] = {}
+
+    def log_trial_start(self, trial: Any) -> None:
+        if trial.trial_id not in self._open:
+            trial.init_local_path()
+            # Tune copies this folder to the trial's own.
+            self._open[trial.trial_id] = self._kind(trial.config, trial.local_path, trial)
+
+    def log_trial_result(self, iteration: int, trial: Any, result: Mapping[str, Any]) -> None:
+        self.log_trial_start(trial)
+        self._open[trial.trial_id].on_result(result)
+        self._open[trial.trial_id].flush()
+
+    def log_trial_end(self, trial: Any, failed: bool = False) -> None:
+        if logger := self._open.pop(trial.trial_id, None):
+            logger.close()
+
+
+def as_callbacks(loggers: Iterable[type[Logger]], config: Mapping[str, Any]) -> list[Any]:
+    """Return the callbacks that do these loggers' work."""
+    return [_wandb(config) if kind is WandbLogger else _PerTrial(kind) for kind in loggers if kind is not Logger]
+
+
+def _wandb(config: Mapping[str, Any]) -> Any:
+    settings = (config.get("logger_config") or {}).get("wandb") or config.get("wandb")
+    if not settings:
+        raise ConfigError('WandbLogger needs its settings. Add {"logger_config": {"wandb": {"project": ...}}}.')
+    return load("ray.air.integrations.wandb:WandbLoggerCallback")(**settings)
