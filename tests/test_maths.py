@@ -1,5 +1,8 @@
 """Every hand-derived gradient against autograd, and every recurrence against a plain sum."""
 
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 import scipy.stats
@@ -17,6 +20,7 @@ from rollscope.learners.advantages import RewardScaler, estimate
 from rollscope.learners.minibatches import shuffled_sequences
 from rollscope.learners.ppo_loss import Minibatch, Rates, gradients
 from rollscope.moments import Moments
+from rollscope.networks import matrices
 from rollscope.networks.base import Sequences
 from rollscope.networks.mlp import MLP
 from rollscope.policies import NetworkPolicy
@@ -110,7 +114,7 @@ def test_the_mlp_takes_the_same_steps_as_autograd_with_adam(settings):
             x = getattr(torch, config.activation)(x @ weights[f"{layer}.weight"].T + weights[f"{layer}.bias"])
         return x @ weights[f"{tower}_head.weight"].T + weights[f"{tower}_head.bias"]
 
-    for rows in (9, 9, 4, 1):
+    for rows in (9, 9, 4, 1, 256):
         x, d_inputs, d_values = (rng.normal(size=shape).astype("f") for shape in ((rows, 3), (rows, 4), rows))
         inputs, values = run(torch.tensor(x), "policy"), run(torch.tensor(x), "value")[:, 0]
         obs = {"vector": x}
@@ -128,6 +132,48 @@ def test_the_mlp_takes_the_same_steps_as_autograd_with_adam(settings):
         assert network.step(0.01, 0.5, 1e-5) == pytest.approx(norm.item(), rel=1e-4)
     for name, each in network.weights().items():
         np.testing.assert_allclose(each, weights[name].detach(), atol=1e-4)
+
+
+@pytest.mark.parametrize(("transposed", "blocks"), [(False, 2), (True, 4)])
+def test_a_product_in_blocks_equals_the_whole(monkeypatch, transposed, blocks):
+    monkeypatch.setattr(matrices, "_has_small_kernels", lambda: True)
+    layer, gradient, weights = (np.zeros(shape, "f") for shape in ((2, 65, 256), (2, 65, 256), (2, 64, 65)))
+    left, right, out = (gradient[:, :-1], layer.mT, weights) if transposed else (weights, layer, gradient[:, :-1])
+    multiply = matrices.product(left, right, out)
+    for each in (left, right):
+        each[:] = np.random.default_rng(0).integers(-3, 4, each.shape)
+
+    multiply()
+
+    assert matrices._blocks(left, right) == blocks
+    assert np.array_equal(out, np.einsum("tik,tkj->tij", left, right))
+
+
+def test_a_pickled_mlp_acts_and_learns_as_its_original():
+    rng = np.random.default_rng(0)
+    original = MLP(3, ActionDistribution(BOX), ModelConfig(), seed=0)
+
+    def learn(network, x):
+        network.backward(*network.forward({"vector": x}, None))
+        network.step(0.01, None, 1e-5)
+        return network.act({"vector": x}, None).dist_inputs
+
+    first, second = rng.normal(size=(2, 5, 3)).astype("f")
+    learn(original, first)
+    twin = pickle.loads(pickle.dumps(original))
+
+    assert np.array_equal(learn(twin, second), learn(original, second))
+
+
+def test_threads_can_share_an_mlp():
+    network = MLP(3, ActionDistribution(BOX), ModelConfig(), seed=0)
+    batches = np.random.default_rng(0).normal(size=(400, 200, 3)).astype("f")
+
+    def act(x):
+        return network.act({"vector": x}, None).dist_inputs
+
+    with ThreadPoolExecutor(4) as pool:
+        assert np.array_equal(list(pool.map(act, batches)), list(map(act, batches)))
 
 
 def test_an_lstm_gives_the_same_outputs_step_by_step_as_in_padded_sequences():

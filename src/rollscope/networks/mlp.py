@@ -2,23 +2,25 @@
 
 At this size PyTorch spends most of its time in dispatch. Here the weights are views of one flat vector, the policy
 and value towers are stacked so that one call serves both, and each bias is the last column of its matrix.
-Training keeps features first, shape [towers, features, rows], so that every array operation runs along rows.
+Activations keep features first, shape [towers, features, rows], so that every array operation runs along rows. A last
+feature of ones carries the bias.
 """
 
 import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
 from rollscope.config import ModelConfig
 from rollscope.distributions import ActionDistribution
 from rollscope.networks.base import Arrays, Outputs, Sequences
+from rollscope.networks.matrices import aligned, product
 from rollscope.spaces import VECTOR, Columns
 
 _BETA1, _BETA2 = 0.9, 0.999
-# One tower's weights and biases, layer by layer.
-_Path = list[tuple[np.ndarray, np.ndarray]]
+# How many scratches are kept for reuse, and the largest that is.
+_SPARES, _SPARE_BYTES = 32, 2**19
 
 
 def _orthogonal(rng: np.random.Generator, shape: tuple[int, ...], gain: float) -> np.ndarray:
@@ -27,27 +29,39 @@ def _orthogonal(rng: np.random.Generator, shape: tuple[int, ...], gain: float) -
     return q if shape[0] >= shape[1] else q.T
 
 
+def _relu(values: np.ndarray, out: np.ndarray) -> None:
+    np.maximum(values, 0.0, out=out)
+
+
 def _views(flat: np.ndarray, shapes: list[tuple[int, ...]]) -> list[np.ndarray]:
     ends = itertools.pairwise(itertools.accumulate(map(math.prod, shapes), initial=0))
     return [flat[start:stop].reshape(shape) for (start, stop), shape in zip(ends, shapes, strict=True)]
 
 
-def _aligned(shape: tuple[int, ...], values: float | np.ndarray) -> np.ndarray:
-    """Return an array that starts on a cache line. NumPy's own need not, which costs matrix products a tenth."""
-    size = math.prod(shape)
-    spare = np.empty(size + 16, np.float32)
-    array = spare[-spare.ctypes.data % 64 // 4 :][:size].reshape(shape)
-    array[...] = values
-    return array
-
-
 class _Buffers:
-    """Activations and their gradients for one minibatch size. A last feature of ones carries the bias."""
+    """Activations and their gradients for one minibatch size, and each hidden layer's products between them."""
 
-    def __init__(self, towers: int, sizes: list[int], rows: int) -> None:
-        self.layers = [_aligned((towers if i else 1, size + 1, rows), 1.0) for i, size in enumerate(sizes)]
+    def __init__(self, hidden: list[np.ndarray], d_hidden: list[np.ndarray], sizes: list[int], rows: int) -> None:
+        towers = [1, *map(len, hidden)]
+        self.layers = [aligned((count, size + 1, rows), 1.0) for count, size in zip(towers, sizes, strict=True)]
         self.units = [layer[:, :-1] for layer in self.layers]
-        self.gradients = [_aligned(unit.shape, 0.0) for unit in self.units]
+        self.gradients = [aligned(unit.shape, 0.0) for unit in self.units]
+        self.sums, self.to_weights, self.to_inputs = [], [], []
+        for index, matrix in enumerate(hidden):
+            below, gradient = self.layers[index], self.gradients[index + 1]
+            self.sums.append(product(matrix, below, self.units[index + 1]))
+            self.to_weights.append(product(gradient, below.mT, d_hidden[index]))
+            self.to_inputs.append(product(matrix[:, :, :-1].mT, gradient, self.gradients[index]))
+
+
+class _Scratch:
+    """One tower's activations for a number of rows, outside training."""
+
+    def __init__(self, sizes: list[int], rows: int) -> None:
+        whole = aligned((sum(sizes) + len(sizes), rows), 1.0)
+        layers = _views(whole.ravel(), [(size + 1, rows) for size in sizes])
+        self.inputs, self.top, self.nbytes = layers[0][:-1].T, layers[-1].T, whole.nbytes
+        self.steps = [(below, layer[:-1]) for below, layer in itertools.pairwise(layers)]
 
 
 class MLP:
@@ -56,12 +70,14 @@ class MLP:
     initial_state = np.zeros(0, np.float32)
 
     def __init__(self, inputs: int, distribution: ActionDistribution, config: ModelConfig, seed: int) -> None:
+        self._arguments = inputs, distribution, config, seed
         self._sizes, self._towers = [inputs, *config.hidden], 1 if config.share_layers else 2
         self._tanh = config.activation == "tanh"
+        self._activate: Callable[[np.ndarray, np.ndarray], object] = np.tanh if self._tanh else _relu
         shapes: list[tuple[int, ...]] = [(self._towers, b, a + 1) for a, b in itertools.pairwise(self._sizes)]
         shapes += [(distribution.input_size, self._sizes[-1] + 1), (1, self._sizes[-1] + 1)]
         self._flat, self._gradient, self._mean, self._square, self._scratch = (
-            _aligned((sum(map(math.prod, shapes)),), 0.0) for _ in range(5)
+            aligned((sum(map(math.prod, shapes)),), 0.0) for _ in range(5)
         )
         *self._hidden, self._policy_head, self._value_head = _views(self._flat, shapes)
         *self._d_hidden, self._d_policy_head, self._d_value_head = _views(self._gradient, shapes)
@@ -69,9 +85,19 @@ class MLP:
         self._constant = distribution.log_std_columns[: 0 if config.state_dependent_std else None]
         self._steps = 0
         self._buffers: dict[int, _Buffers] = {}
-        self._paths: list[_Path] = []
+        self._spare: dict[int, _Scratch] = {}
+        heads = ((0, self._policy_head), (-1, self._value_head))
+        self._paths = [([layer[tower] for layer in self._hidden], head.T) for tower, head in heads]
         self._initialise(np.random.default_rng(seed))
         self._policy_head[distribution.log_std_columns, -1] = config.log_std
+
+    def __reduce__(self) -> tuple[type, tuple[object, ...], tuple[Arrays, Arrays]]:
+        # Copied one by one, the arrays would no longer be views of each other.
+        return MLP, self._arguments, (self.weights(), self.optimizer_state())
+
+    def __setstate__(self, state: tuple[Arrays, Arrays]) -> None:
+        self.load_weights(state[0])
+        self.load_optimizer_state(state[1])
 
     def _initialise(self, rng: np.random.Generator) -> None:
         gains = [(matrix, math.sqrt(2)) for layer in self._hidden for matrix in layer]
@@ -79,27 +105,19 @@ class MLP:
             matrix[:, :-1] = _orthogonal(rng, matrix[:, :-1].shape, gain)
         self._policy_head[self._constant] = 0.0
 
-    def _activate(self, values: np.ndarray) -> None:
-        if self._tanh:
-            np.tanh(values, out=values)
-        else:
-            np.maximum(values, 0.0, out=values)
-
-    def _lay_out(self) -> None:
-        """Copy the weights into the contiguous, rows-first layout in which a few rows run fastest."""
-        for tower, head in ((0, self._policy_head), (-1, self._value_head)):
-            matrices = (matrix.T for matrix in (*(layer[tower] for layer in self._hidden), head))
-            self._paths.append([(_aligned(each[:-1].shape, each[:-1]), each[-1].copy()) for each in matrices])
-
-    def _run(self, values: np.ndarray, tower: int) -> np.ndarray:
-        if not self._paths:
-            self._lay_out()
-        *hidden, (head, head_bias) = self._paths[tower]
-        for weight, bias in hidden:
-            values = values.dot(weight)
-            values += bias
-            self._activate(values)
-        return values.dot(head) + head_bias
+    def _run(self, vectors: np.ndarray, tower: int) -> np.ndarray:
+        # The scratch is taken out while it is in use, so that several threads can share a policy.
+        rows, (hidden, head) = len(vectors), self._paths[tower]
+        scratch = self._spare.pop(rows, None) or _Scratch(self._sizes, rows)
+        scratch.inputs[...] = vectors
+        for matrix, (below, units) in zip(hidden, scratch.steps, strict=False):
+            self._activate(matrix.dot(below, units), units)
+        outputs = scratch.top.dot(head)
+        if scratch.nbytes <= _SPARE_BYTES:
+            if len(self._spare) >= _SPARES:
+                self._spare.clear()
+            self._spare[rows] = scratch
+        return outputs
 
     def act(self, obs: Columns, state: np.ndarray | None) -> Outputs:
         return Outputs(self._run(obs[VECTOR], 0))
@@ -112,12 +130,12 @@ class MLP:
         if rows not in self._buffers:
             if len(self._buffers) >= 4:
                 self._buffers.clear()
-            self._buffers[rows] = _Buffers(self._towers, self._sizes, rows)
+            self._buffers[rows] = _Buffers(self._hidden, self._d_hidden, self._sizes, rows)
         buffers = self._last = self._buffers[rows]
         buffers.units[0][0] = obs[VECTOR].T
-        for matrix, below, units in zip(self._hidden, buffers.layers, buffers.units[1:], strict=False):
-            np.matmul(matrix, below, out=units)
-            self._activate(units)
+        for sums, units in zip(buffers.sums, buffers.units[1:], strict=True):
+            sums()
+            self._activate(units, units)
         top = buffers.layers[-1]
         return (self._policy_head @ top[0]).T, self._value_head[0] @ top[-1]
 
@@ -145,10 +163,9 @@ class MLP:
             else:
                 np.sign(units, out=units)
             gradient *= units
-            np.matmul(gradient, buffers.layers[index - 1].transpose(0, 2, 1), out=self._d_hidden[index - 1])
+            buffers.to_weights[index - 1]()
             if index > 1:
-                weights = self._hidden[index - 1][:, :, :-1]
-                np.matmul(weights.transpose(0, 2, 1), gradient, out=buffers.gradients[index - 1])
+                buffers.to_inputs[index - 1]()
         return None
 
     def step(self, lr: float, max_norm: float | None, eps: float) -> float:
@@ -169,7 +186,6 @@ class MLP:
         np.divide(mean, scratch, out=scratch)
         scratch *= lr * correction / (1 - _BETA1**self._steps)
         self._flat -= scratch
-        self._paths = []
         return norm
 
     def _named(self, flat: np.ndarray) -> Arrays:
@@ -187,7 +203,6 @@ class MLP:
     def load_weights(self, weights: Mapping[str, np.ndarray]) -> None:
         for name, view in self._named(self._flat).items():
             view[...] = weights[name]
-        self._paths = []
 
     def optimizer_state(self) -> Arrays:
         return {"mean": self._mean.copy(), "square": self._square.copy(), "steps": np.array(self._steps)}
