@@ -20,6 +20,7 @@ _NAMES = {
     "envs": "MultiAgentEnv EnvContext make_multi_agent PettingZooEnv ParallelPettingZooEnv GroupAgentsWrapper "
     "TaskSettableEnv GROUP_INFO GROUP_REWARDS",
     "episodes": "EpisodeV2 Episode=EpisodeV2",
+    "example_scripts": "add_rllib_example_script_args run_rllib_example_script_experiment",
     "lacking": "NotSupportedError",
     "launcher": "install",
     "metrics_logger": "MetricsLogger",

@@ -120,6 +120,9 @@ class Runner:
     @property
     def env(self) -> Any:
         """The first env on the old stack, and the vector of all on the new. None if there are no envs."""
+        # Evaluation functions of some releases expect an env on every worker, the algorithm's own too.
+        if self._worker is None and self._stack.new and self.config.in_evaluation and not self._spare_env:
+            self._spare_env.append(Adapter(self.make_env()))
         adapters = self._adapters()
         return None if not adapters else self._vector if self._stack.new else adapters[0].env
 

@@ -4,6 +4,7 @@ import functools
 from collections import ChainMap
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from types import GeneratorType
 from typing import Any
 
 from rollscope.rllib.bridge import Bridge
@@ -27,7 +28,12 @@ class Done:
 
 
 def _run(task: Task | None, worker: Any) -> Any:
-    return None if task is None else task(worker.roster.runner)
+    return None if task is None else _finished(task(worker.roster.runner))
+
+
+def _finished(value: Any) -> Any:
+    """Run a generator, which could not leave its worker. RLlib's own examples return one where they mean a list."""
+    return list(value) if isinstance(value, GeneratorType) else value
 
 
 def _invoke(method: str, args: Sequence[Any], kwargs: Mapping[str, Any], runner: Runner) -> Any:
@@ -136,7 +142,7 @@ class RunnerGroup:
             return self._call(dict(zip(indices, task, strict=False)))
         if not self._remote:
             return self._call({0: task}) if local_env_runner and local_worker else []
-        local = [task(self.local_worker())] if local_env_runner and local_worker else []
+        local = [_finished(task(self.local_worker()))] if local_env_runner and local_worker else []
         return local + self._call(dict.fromkeys(indices, task))
 
     foreach_worker = foreach_env_runner

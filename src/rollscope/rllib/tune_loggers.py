@@ -8,8 +8,6 @@ from ray.tune.logger import LoggerCallback
 from rollscope.errors import ConfigError
 from rollscope.rllib.importing import load
 
-# Tune writes these logs anyway.
-BUILT_IN = ("Logger", "UnifiedLogger", "NoopLogger", "JsonLogger", "CSVLogger", "TBXLogger")
 
 
 class Logger:
@@ -35,32 +33,33 @@ class WandbLogger(Logger):
     """Stands for `WandbLoggerCallback`, with the settings under "wandb" in the config or its `logger_config`."""
 
 
-class _PerTrial(LoggerCallback):
-    """Makes one logger of a class for each trial."""
+class LegacyLoggerCallback(LoggerCallback):
+    """Makes one logger of each class for each trial."""
 
-    def __init__(self, kind: type[Logger]) -> None:
-        self._kind = kind
-        self._open: dict[str, Logger] = {}
+    def __init__(self, logger_classes: Iterable[type[Logger]]) -> None:
+        self._kinds = list(logger_classes)
+        self._open: dict[str, list[Logger]] = {}
 
     def log_trial_start(self, trial: Any) -> None:
         if trial.trial_id not in self._open:
             trial.init_local_path()
             # Tune copies this folder to the trial's own.
-            self._open[trial.trial_id] = self._kind(trial.config, trial.local_path, trial)
+            self._open[trial.trial_id] = [kind(trial.config, trial.local_path, trial) for kind in self._kinds]
 
     def log_trial_result(self, iteration: int, trial: Any, result: Mapping[str, Any]) -> None:
         self.log_trial_start(trial)
-        self._open[trial.trial_id].on_result(result)
-        self._open[trial.trial_id].flush()
+        for logger in self._open[trial.trial_id]:
+            logger.on_result(result)
+            logger.flush()
 
     def log_trial_end(self, trial: Any, failed: bool = False) -> None:
-        if logger := self._open.pop(trial.trial_id, None):
+        for logger in self._open.pop(trial.trial_id, ()):
             logger.close()
 
 
 def as_callbacks(loggers: Iterable[type[Logger]], config: Mapping[str, Any]) -> list[Any]:
     """Return the callbacks that do these loggers' work."""
-    return [_wandb(config) if kind is WandbLogger else _PerTrial(kind) for kind in loggers if kind is not Logger]
+    return [_wandb(config) if kind is WandbLogger else LegacyLoggerCallback([kind]) for kind in loggers]
 
 
 def _wandb(config: Mapping[str, Any]) -> Any:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from rollscope.references import parameters
-from rollscope.rllib import remembered, tune_loggers
+from rollscope.rllib import remembered
 from rollscope.rllib.config import AlgorithmConfig
 from rollscope.rllib.importing import load
 from rollscope.rllib.ray_patches import storage_folder
@@ -19,6 +19,16 @@ _DROPPED = (
     *("queue_trials", "global_checkpoint_period", "server_port", "with_server", "sync_to_driver", "sync_on_checkpoint"),
     *("ray_auto_init", "return_trials", "trial_executor"),
 )
+
+
+def _dropped_logger(name: str) -> Any:
+    """Load a logger class when it is asked for. Its module imports Tune, and may be why Tune is being patched."""
+    if name == "LegacyLoggerCallback":
+        return load(f".tune_loggers:{name}")
+    # Tune writes these logs anyway.
+    if name in ("Logger", "UnifiedLogger", "NoopLogger", "JsonLogger", "CSVLogger", "TBXLogger"):
+        return load(".tune_loggers:Logger")
+    raise AttributeError(f"module 'ray.tune.logger' has no attribute {name!r}")
 
 
 def _settings(config: Any) -> Any:
@@ -75,7 +85,7 @@ def _translated_run(run: Any) -> Any:
             _checkpoint_folder(options.get("restore")),
         )
         if loggers := options.pop("loggers", None):
-            own = tune_loggers.as_callbacks(loggers, options["config"] or {})
+            own = load(".tune_loggers:as_callbacks")(loggers, options["config"] or {})
             options["callbacks"] = [*(options.get("callbacks") or ()), *own]
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "(keep_checkpoints_num|checkpoint_|using min-)", DeprecationWarning)
@@ -134,7 +144,7 @@ def apply(tune: Any) -> None:
         tune: {"function": lambda function: function, "Analysis": tune.ExperimentAnalysis},
         load("ray.air"): {"Checkpoint": tune.Checkpoint},
         tune.result: {"DEFAULT_RESULTS_DIR": os.path.expanduser("~/ray_results")},
-        tune.logger: dict.fromkeys(tune_loggers.BUILT_IN, tune_loggers.Logger) | {"DEFAULT_LOGGERS": ()},
+        tune.logger: {"__getattr__": _dropped_logger, "DEFAULT_LOGGERS": ()},
         tune.Checkpoint.__mro__[-2]: dict.fromkeys(("value", "dir_or_data"), property(os.fspath)),
         tune.ExperimentAnalysis: {
             "get_trial_checkpoints_paths": _checkpoint_paths,
