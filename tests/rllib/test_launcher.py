@@ -144,8 +144,28 @@ def test_old_tune_forms_run_and_envs_on_workers_reach_the_programs_ray():
         "experiment": [1, True, True],
         "reporter": 4,
         "logged": ["4", 1],
+        "function": [2, [4, 4], 4],
+        "own folder": True,
         "starred": ["env_runners", "PPO"],
     }
+
+
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [
+        (
+            "--num-cpus 2 --verbose 0 --stop-iters 2 --num-env-runners 1 --checkpoint-at-end",
+            {"iterations": 2, "length": 4, "workers": 1, "evaluated": False, "logged": [1, 2], "saved": True},
+        ),
+        (
+            "--no-tune --stop-timesteps 24 --length 2 --num-env-runners 0 --evaluation-interval 3",
+            {"iterations": 3, "length": 2, "workers": 0, "evaluated": True, "logged": [], "saved": False},
+        ),
+    ],
+    ids=["tune", "no tune"],
+)
+def test_a_script_that_began_as_an_example_follows_its_flags(flags, expected):
+    assert output_of(HERE / "programs" / "from_an_example.py", *flags.split()) == expected
 
 
 def test_examples_run():

@@ -13,6 +13,7 @@ _NAMES = {
     "callbacks": "RLlibCallback DefaultCallbacks=RLlibCallback Callbacks=RLlibCallback MultiCallbacks "
     "make_multi_callbacks MemoryTrackingCallbacks",
     "catalog": "ModelCatalog",
+    "chunk_columns": "batch=stacked",
     "chunks": "SingleAgentEpisode",
     "config": "AlgorithmConfig TrainerConfig=AlgorithmConfig PPOConfig NotProvided merge_dicts",
     "connectors": "FlattenObservations MeanStdFilter",
@@ -26,7 +27,7 @@ _NAMES = {
     "metrics_logger": "MetricsLogger",
     "monitor": "Monitor",
     "multi_agent_chunks": "MultiAgentEpisode",
-    "policy": "Policy PolicySpec RandomPolicy",
+    "policy": "Policy PolicySpec RandomPolicy ViewRequirement",
     "preprocessing": "Preprocessor get_preprocessor DictFlatteningPreprocessor=Preprocessor unbatch",
     "registry": "register_env",
     "results": "RolloutMetrics summarize_episodes",
@@ -45,6 +46,7 @@ _NAMES = {
     "utilities": "override PublicAPI=mark DeveloperAPI=mark ExperimentalAPI=mark OldAPIStack=mark "
     "Deprecated=mark OverrideToImplementCustomLogic_CallToSuperRecommended=mark "
     "OverrideToImplementCustomLogic=mark try_import_torch try_import_tf try_import_tfp convert_to_numpy softmax "
+    "flatten_space check "
     "one_hot force_list check_env check_learning_achieved get_algorithm_class get_trainer_class=get_algorithm_class "
     "get_agent_class=get_algorithm_class with_common_config MultiAgentCartPole MultiAgentPendulum",
 }

@@ -58,6 +58,9 @@ class Algorithm:
         creator = logger_creator or self.config.logger_creator
         self._logger = creator(self.config.to_dict()) if creator and not self._trial else None
         self._logdir = Path(self._trial.logdir if self._trial else self._own_logdir()).expanduser().resolve()
+        if not (self._logger or self._trial) and callable(kind := (self.config.logger_config or {}).get("type")):
+            self._logdir.mkdir(parents=True, exist_ok=True)
+            self._logger = kind(self.config.to_dict(), str(self._logdir))
         self._iteration, self._time_total = self._restored_at = 0, 0.0
         self._last_result: dict[str, Any] = {}
         self.evaluation_metrics: dict[str, Any] = {}
@@ -337,6 +340,9 @@ class Algorithm:
         """Close the envs and the logs, and end the workers."""
         self._session.close()
         self._log.close()
+        close, self._logger = getattr(self._logger, "close", None), None
+        if close:
+            close()
 
     def stop(self) -> None:
         """End the algorithm. It is safe to call twice, and its policies can still compute actions."""

@@ -18,11 +18,12 @@ from rollscope.envs.stepping import DictAgents, SingleAgent, _takes_seed
 from rollscope.errors import ConfigError, brief, suggest
 from rollscope.references import parameters
 from rollscope.rllib import registry
+from rollscope.rllib.aliases import is_early
 from rollscope.rllib.config import copied
 from rollscope.rllib.envs import EnvContext, MultiAgentEnv
 from rollscope.rllib.lacking import warn
 from rollscope.rllib.monitor import Recorder, capped_cubic_video_schedule
-from rollscope.rllib.old_gym import Wrapper
+from rollscope.rllib.old_gym import Wrapper, from_gymnasium
 from rollscope.rllib.unity.adapter import UnityAgents
 from rollscope.spaces import Spaces
 
@@ -53,7 +54,7 @@ def _by_id(name: str) -> Creator:
     if rest not in gymnasium.registry and rest in (specs := getattr(old_registry, "env_specs", old_registry)):
         return functools.partial(_make_old, specs[rest])
     if spec := find_spec(rest):
-        return functools.partial(_make_registered, spec)
+        return functools.partial(from_gymnasium if is_early() else _make_registered, spec)
     package, _, attribute = name.rpartition(".")
     if package and attribute.isidentifier():
         return find_creator(getattr(importlib.import_module(package), attribute))

@@ -2,7 +2,7 @@
 
 import functools
 import importlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -205,6 +205,12 @@ def make(id: str, **kwargs: Any) -> Any:
     found = spec(id)
     if isinstance(found, EnvSpec):
         return found.make(**kwargs)
+    return from_gymnasium(found, kwargs)
+
+
+def from_gymnasium(found: Any, settings: Mapping[str, Any]) -> Any:
+    """Make the env of one of Gymnasium's specs, with the old interface."""
+    kwargs = dict(settings)
     limit = kwargs.pop("max_episode_steps", found.max_episode_steps)
     bare = replace(found, max_episode_steps=None, order_enforce=False)
     env: Any = gymnasium.make(bare, **{"disable_env_checker": True, **kwargs})

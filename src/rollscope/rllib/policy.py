@@ -30,6 +30,16 @@ class PolicySpec(Described):
         return (self.policy_class, self.observation_space, self.action_space, self.config)[index]
 
 
+class ViewRequirement:
+    """Asks for an input that models and fixed policies get anyway: the state, or the previous action or reward."""
+
+    def __init__(self, data_col: str | None = None, space: Any = None, *, shift: Any = 0, **_: Any) -> None:
+        previous = data_col in ("actions", "rewards") or str(data_col).startswith("state_out")
+        if not ((previous and shift == -1) or (data_col is None and shift == 0)):
+            refuse(f"a view of {data_col!r} with shift={shift!r}", "Put it in the observation, with an env wrapper.")
+        self.data_col, self.space, self.shift = data_col, space, shift
+
+
 class Policy:
     """Subclass it and define `compute_actions` for a policy that acts but does not learn."""
 

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from rollscope.rllib import aliases
 from rollscope.rllib.importing import FINDER, load, when_imported
 from rollscope.rllib.lacking import warn
 
@@ -72,6 +73,8 @@ def _patch_ray(ray: Any) -> None:
         # Ray connects by itself at its first use in a worker, and would not read this variable.
         options.setdefault("namespace", os.environ.get("RAY_NAMESPACE"))
         environment = dict(options.get("runtime_env") or {})
+        if aliases.is_early():
+            environment["env_vars"] = {**environment.get("env_vars", {}), aliases.EARLY_VARIABLE: "1"}
         own_hook = environment.get("worker_process_setup_hook")
         environment["worker_process_setup_hook"] = _chained(own_hook) if own_hook else _SETUP_HOOK
         return init(*args, **options | {"runtime_env": environment})

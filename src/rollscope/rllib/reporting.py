@@ -14,6 +14,7 @@ from rollscope.metrics import MAX_DEPTH, Histogram
 from rollscope.plain_data import json_line
 from rollscope.recording.metrics import Metrics
 from rollscope.results import Result
+from rollscope.rllib.aliases import is_early
 from rollscope.rllib.bridge import HARVEST
 from rollscope.rllib.lacking import warn
 from rollscope.rllib.metrics_logger import MetricsLogger
@@ -72,6 +73,10 @@ class Reporter:
             result["num_healthy_workers"] = self._plan.config.num_env_runners
             if not stack.pinned:
                 result["timesteps_this_iter"] = steps
+            if not stack.pinned and is_early():
+                # There, what on_learn_on_batch wrote stood among the episodes' metrics.
+                learnt = {name: each["custom_metrics"] for name, each in custom.items() if each.get("custom_metrics")}
+                result.setdefault("custom_metrics", {}).update(learnt)
         return result
 
     def _count_steps(self, harvests: Sequence[Harvest]) -> None:

@@ -39,6 +39,8 @@ def build_model(obs_space: Any, action_space: Any, num_outputs: int, settings: d
     takes_all = any(each.kind is each.VAR_KEYWORD for each in named.values())
     own = {key: value for key, value in settings["custom_model_config"].items() if takes_all or key in named}
     wraps = settings["use_lstm"] and kind.get_initial_state is ModelV2.get_initial_state
+    if wraps and not issubclass(kind, nn.Module):
+        kind = _as_module(kind)
     arguments = obs_space, action_space, None if wraps else num_outputs, settings, name
     try:
         model = kind(*arguments, **own)
@@ -48,6 +50,16 @@ def build_model(obs_space: Any, action_space: Any, num_outputs: int, settings: d
             raise
         model = kind(*arguments)
     return LSTMWrapper(model, num_outputs) if wraps else model
+
+
+def _as_module(kind: Any) -> Any:
+    """RLlib lets a model leave out `nn.Module` where its LSTM brings that base."""
+
+    def construct(model: Any, *args: Any, **options: Any) -> None:
+        nn.Module.__init__(model)
+        kind.__init__(model, *args, **options)
+
+    return type(kind.__name__, (kind, nn.Module), {"__init__": construct})
 
 
 class ModelModule(nn.Module):

@@ -9,7 +9,6 @@ from rollscope.errors import ConfigError
 from rollscope.rllib.importing import load
 
 
-
 class Logger:
     """Logs one trial. From a `logger_creator`, its `logdir` becomes the algorithm's."""
 
@@ -36,8 +35,8 @@ class WandbLogger(Logger):
 class LegacyLoggerCallback(LoggerCallback):
     """Makes one logger of each class for each trial."""
 
-    def __init__(self, logger_classes: Iterable[type[Logger]]) -> None:
-        self._kinds = list(logger_classes)
+    def __init__(self, logger_classes: type[Logger] | Iterable[type[Logger]]) -> None:
+        self._kinds = [logger_classes] if isinstance(logger_classes, type) else list(logger_classes)
         self._open: dict[str, list[Logger]] = {}
 
     def log_trial_start(self, trial: Any) -> None:
@@ -59,7 +58,7 @@ class LegacyLoggerCallback(LoggerCallback):
 
 def as_callbacks(loggers: Iterable[type[Logger]], config: Mapping[str, Any]) -> list[Any]:
     """Return the callbacks that do these loggers' work."""
-    return [_wandb(config) if kind is WandbLogger else LegacyLoggerCallback([kind]) for kind in loggers]
+    return [_wandb(config) if kind is WandbLogger else LegacyLoggerCallback(kind) for kind in loggers]
 
 
 def _wandb(config: Mapping[str, Any]) -> Any:

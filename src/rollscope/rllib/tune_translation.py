@@ -2,14 +2,12 @@
 
 import functools
 import os
-import types
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from rollscope.references import parameters
-from rollscope.rllib import remembered
+from rollscope.rllib import remembered, tune_functions
 from rollscope.rllib.config import AlgorithmConfig
 from rollscope.rllib.importing import load
 from rollscope.rllib.ray_patches import storage_folder
@@ -19,6 +17,7 @@ _DROPPED = (
     *("queue_trials", "global_checkpoint_period", "server_port", "with_server", "sync_to_driver", "sync_on_checkpoint"),
     *("ray_auto_init", "return_trials", "trial_executor"),
 )
+_IN_TRIALS = ("checkpoint_dir", "get_trial_dir", "get_trial_id", "get_trial_name")
 
 
 def _dropped_logger(name: str) -> Any:
@@ -41,18 +40,6 @@ def _checkpoint_folder(path: Any) -> Any:
     """Early checkpoints were named by a file inside their folder."""
     path = getattr(path, "path", path)
     return str(Path(path).parent) if path and Path(path).name.startswith("checkpoint-") else path
-
-
-def _with_reporter(trainable: Any) -> Any:
-    """Early trainable functions took a second argument, which they called with their results."""
-    if not isinstance(trainable, types.FunctionType) or list(parameters(trainable))[1:2] != ["reporter"]:
-        return trainable
-
-    def reporting(config: Any) -> Any:
-        return trainable(config, load("ray.tune:report"))
-
-    reporting.__name__ = trainable.__name__
-    return reporting
 
 
 def _translated_experiments(run_experiments: Any) -> Any:
@@ -89,7 +76,7 @@ def _translated_run(run: Any) -> Any:
             options["callbacks"] = [*(options.get("callbacks") or ()), *own]
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "(keep_checkpoints_num|checkpoint_|using min-)", DeprecationWarning)
-            return run(_with_reporter(run_or_experiment), name=name, **options)
+            return run(tune_functions.with_one_argument(run_or_experiment), name=name, **options)
 
     return translated
 
@@ -103,14 +90,6 @@ def _patch_tuner(tuner: Any) -> None:
         init(self, *args, **options)
 
     tuner.__init__ = remembering
-
-
-def _translated_report(report: Any) -> Any:
-    @functools.wraps(report)
-    def translated(metrics: Any = None, *, checkpoint: Any = None, **named: Any) -> None:
-        report({**(metrics or {}), **named}, checkpoint=checkpoint)
-
-    return translated
 
 
 def _checkpoint_paths(analysis: Any, trial: Any, metric: str | None = None) -> list[tuple[str, Any]]:
@@ -134,14 +113,17 @@ def _best_logdir(analysis: Any, metric: str | None = None, mode: str | None = No
 def apply(tune: Any) -> None:
     """Patch the imported `ray.tune`."""
     tune.tune._Config.register(AlgorithmConfig)
-    tune.run, tune.report = _translated_run(tune.run), _translated_report(tune.report)
+    tune.run, tune.report = _translated_run(tune.run), tune_functions.with_keywords(tune.report)
     tune.run_experiments = _translated_experiments(tune.run_experiments)
     tune.ExperimentAnalysis.get_best_checkpoint = _with_return_path(tune.ExperimentAnalysis.get_best_checkpoint)
     _patch_tuner(tune.Tuner)
     # Checkpoints were paths once, and programs still open them and join names to them.
     tune.Checkpoint.__mro__[-2].__fspath__ = lambda checkpoint: checkpoint.path
     missing: dict[Any, dict[str, Any]] = {
-        tune: {"function": lambda function: function, "Analysis": tune.ExperimentAnalysis},
+        tune: {"function": lambda function: function, "Analysis": tune.ExperimentAnalysis}
+        | {name: getattr(tune_functions, name) for name in _IN_TRIALS},
+        # It was a dict once, and `resources_per_trial` takes it as it is.
+        tune.PlacementGroupFactory: {"to_json": lambda resources: resources},
         load("ray.air"): {"Checkpoint": tune.Checkpoint},
         tune.result: {"DEFAULT_RESULTS_DIR": os.path.expanduser("~/ray_results")},
         tune.logger: {"__getattr__": _dropped_logger, "DEFAULT_LOGGERS": ()},

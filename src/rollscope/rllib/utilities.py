@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from rollscope.errors import import_extra
+from rollscope.errors import brief, import_extra
 from rollscope.rllib.config import default_dict, merge_dicts
 from rollscope.rllib.envs import make_multi_agent
 from rollscope.rllib.lacking import refuse
@@ -50,12 +50,12 @@ def try_import_tfp(error: bool = False) -> None:
 
 
 def convert_to_numpy(x: Any, reduce_type: bool = True) -> Any:
-    """Turn every tensor in nested dicts, lists and tuples into an array."""
+    """Turn every tensor in nested dicts, lists and tuples into an array of its own."""
     if isinstance(x, Mapping):
         return {key: convert_to_numpy(each) for key, each in x.items()}
     if type(x) in (list, tuple):
         return type(x)(map(convert_to_numpy, x))
-    return to_numpy(x) if hasattr(x, "detach") else x
+    return to_numpy(x).copy() if hasattr(x, "detach") else x
 
 
 def softmax(x: Any, axis: int = -1, epsilon: float | None = None) -> np.ndarray:
@@ -73,6 +73,32 @@ def one_hot(x: Any, depth: int = 0, on_value: float = 1.0, off_value: float = 0.
 def force_list(elements: Any = None) -> list[Any]:
     """Return a collection as a list, None as an empty one, and anything else as a list of one."""
     return [] if elements is None else list(elements) if isinstance(elements, list | tuple | set) else [elements]
+
+
+def flatten_space(space: Any) -> list[Any]:
+    """Return the spaces inside a Dict or Tuple, with a Dict's in the order of its keys."""
+    parts = getattr(space, "spaces", None)
+    if parts is None:
+        return [space]
+    ordered = [parts[key] for key in sorted(parts)] if isinstance(parts, Mapping) else parts
+    return [leaf for part in ordered for leaf in flatten_space(part)]
+
+
+def check(x: Any, y: Any, decimals: int = 5, atol: Any = None, rtol: Any = None, false: bool = False) -> None:
+    """Raise AssertionError unless two nested values are nearly equal, or with `false` unless they differ."""
+    bounds = {"atol": 1.5 * 10.0**-decimals if atol is None and rtol is None else atol or 0, "rtol": rtol or 0}
+    if _close(convert_to_numpy(x), convert_to_numpy(y), bounds) == false:
+        raise AssertionError(f"{brief(x)} and {brief(y)} {'are equal' if false else 'differ'}.")
+
+
+def _close(x: Any, y: Any, bounds: Mapping[str, Any]) -> bool:
+    if isinstance(x, Mapping):
+        return isinstance(y, Mapping) and x.keys() == y.keys() and all(_close(x[key], y[key], bounds) for key in x)
+    if isinstance(x, list | tuple):
+        return len(x) == len(y) and all(_close(a, b, bounds) for a, b in zip(x, y, strict=True))
+    if any(np.asarray(each).dtype.kind not in "biuf" for each in (x, y)):
+        return np.array_equal(x, y)
+    return (np.shape(x) == np.shape(y) or not np.shape(y)) and np.allclose(x, y, equal_nan=True, **bounds)
 
 
 def resize(img: np.ndarray, height: int, width: int) -> np.ndarray:

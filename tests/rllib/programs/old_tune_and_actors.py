@@ -8,6 +8,7 @@ import gym
 import ray
 from gym.envs.classic_control import CartPoleEnv
 from ray import tune
+from ray.rllib.agents.callbacks import DefaultCallbacks
 from ray.rllib.agents.ppo import PPOTrainer
 from ray.tune.integration.wandb import WandbLogger
 from ray.tune.logger import DEFAULT_LOGGERS, Logger
@@ -48,6 +49,22 @@ def with_reporter(config, reporter):
     reporter(**PPOTrainer(config=config).train())
 
 
+class CountsRows(DefaultCallbacks):
+    def on_learn_on_batch(self, *, policy, train_batch, result):
+        result["rows"] = len(train_batch)
+
+
+def with_folder(config, checkpoint_dir=None):
+    before = int(Path(checkpoint_dir, "count").read_text()) if checkpoint_dir else 0
+    with tune.checkpoint_dir(step=1) as folder:
+        Path(folder, "count").write_text(str(before + 1))
+    trainer = PPOTrainer(config=config, env="CartPole-v1")
+    env = trainer.workers.local_worker().env
+    Path(tune.get_trial_dir(), "id").write_text(tune.get_trial_id())
+    sizes = [len(env.reset()), len(env.step(0))]
+    tune.report(count=before + 1, sizes=sizes, rows=trainer.train()["custom_metrics"]["default_policy"]["rows"])
+
+
 ray.init(num_cpus=2, include_dashboard=False)
 small = {"train_batch_size": 4, "sgd_minibatch_size": 4, "num_sgd_iter": 1, "num_workers": 0, "framework": "torch"}
 tally = Tally.options(name="tally").remote()
@@ -65,6 +82,13 @@ loggers = (*DEFAULT_LOGGERS, StepsLogger, WandbLogger)
 analysis = tune.run(with_reporter, config=config, local_dir="results", loggers=loggers, verbose=0)
 output["logged"] = [Path(analysis.trials[0].logdir, "steps.txt").read_text(), len(list(Path("wandb").rglob("*.wandb")))]
 output["reporter"] = analysis.trials[0].last_result["timesteps_total"]
+
+options = {"config": small | {"callbacks": CountsRows}, "local_dir": "results", "verbose": 0}
+resources = PPOTrainer.default_resource_request(small).to_json()
+(first,) = tune.run(with_folder, resources_per_trial=resources, **options).trials
+(second,) = tune.run(with_folder, restore=first.checkpoint.value, **options).trials
+output["function"] = [second.last_result[key] for key in ("count", "sizes", "rows")]
+output["own folder"] = Path(second.logdir, "id").read_text() == second.trial_id
 
 names = {}
 exec("from ray.rllib.utils.metrics import *\nfrom ray.rllib.agents.ppo import *", names)

@@ -1,0 +1,71 @@
+"""What Tune once offered a trainable that is a function."""
+
+import contextlib
+import functools
+import os
+import tempfile
+import types
+from collections.abc import Iterator
+from typing import Any
+
+from rollscope.references import parameters
+from rollscope.rllib.importing import load
+
+# The folder of the last `checkpoint_dir` block, which goes with the next report.
+_unreported: list[str] = []
+
+
+def with_one_argument(trainable: Any) -> Any:
+    """Supply a function's second argument: a `reporter` to call, or the `checkpoint_dir` to resume from."""
+    second = list(parameters(trainable))[1:2] if isinstance(trainable, types.FunctionType) else None
+    if second not in (["reporter"], ["checkpoint_dir"]):
+        return trainable
+
+    def translated(config: Any) -> Any:
+        tune = load("ray.tune")
+        if second == ["reporter"]:
+            return trainable(config, tune.report)
+        with saved.as_directory() if (saved := tune.get_checkpoint()) else contextlib.nullcontext() as folder:
+            return trainable(config, folder)
+
+    translated.__name__ = trainable.__name__
+    return translated
+
+
+@contextlib.contextmanager
+def checkpoint_dir(step: int) -> Iterator[str]:
+    """Yield a folder to save into. Tune copies it to the trial's checkpoints at the next report."""
+    folder = tempfile.mkdtemp(prefix=f"checkpoint_tmp{step}-", dir=load("ray.tune:get_context")().get_trial_dir())
+    yield folder
+    _unreported[:] = [folder]
+
+
+def with_keywords(report: Any) -> Any:
+    """Let `tune.report` take its metrics as keywords."""
+
+    @functools.wraps(report)
+    def translated(metrics: Any = None, *, checkpoint: Any = None, **named: Any) -> None:
+        if checkpoint is None and _unreported:
+            checkpoint = load("ray.tune:Checkpoint").from_directory(_unreported.pop())
+        report({**(metrics or {}), **named}, checkpoint=checkpoint)
+
+    return translated
+
+
+def get_trial_dir() -> str:
+    """Return the trial's own folder where that is on disk, since Tune discards what stays in the working folder."""
+    context = load("ray.tune:get_context")()
+    storage = context.get_storage()
+    folder: str = storage.trial_fs_path if storage.storage_filesystem.type_name == "local" else context.get_trial_dir()
+    os.makedirs(folder, exist_ok=True)
+    return folder
+
+
+def get_trial_id() -> Any:
+    """Return the running trial's id."""
+    return load("ray.tune:get_context")().get_trial_id()
+
+
+def get_trial_name() -> Any:
+    """Return the running trial's name."""
+    return load("ray.tune:get_context")().get_trial_name()
