@@ -18,13 +18,14 @@ def rollscope_config(work: Workload, folder: str):
             episode.log("pole_angle", abs(episode.last_obs()[2]))
 
     models = {"mlp": {}, "lstm": {"recurrent": True, "sequence_length": 32}, "cnn": {"hidden": []}}
+    as_the_peers = {"scale_rewards": False, "gae_lambda": 0.95}
     return rs.Config(
         env=work.env,
         run_dir=folder,
         callbacks=[PoleAngle()] if work.callback else [],
         rollout={"envs": work.envs, "batch_steps": work.batch_steps},
         model={"normalize_obs": False, **models[work.network]},
-        ppo={"lr": work.lr, "epochs": work.epochs, "minibatch": work.minibatch, "scale_rewards": False},
+        ppo={"lr": work.lr, "epochs": work.epochs, "minibatch": work.minibatch, **as_the_peers},
         progress=False,
     )
 

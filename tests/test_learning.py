@@ -87,9 +87,12 @@ def test_the_last_target_bootstraps_from_the_final_observation_only_if_truncated
     assert result["train/return/mean"] == 1
 
 
-@pytest.mark.parametrize(("env", "steps", "mark"), [("CartPole-v1", 100_000, 475), ("Acrobot-v1", 200_000, -100)])
-def test_the_defaults_learn(env, steps, mark):
-    with rs.Trainer(rs.Config(env=env, stop={"env_steps": steps}, progress=False)) as trainer:
+@pytest.mark.parametrize(
+    ("env", "steps", "mark", "seed"),
+    [*(("CartPole-v1", 100_000, 475, seed) for seed in range(3)), ("Acrobot-v1", 200_000, -100, 0)],
+)
+def test_the_defaults_learn(env, steps, mark, seed):
+    with rs.Trainer(rs.Config(env=env, seed=seed, stop={"env_steps": steps}, progress=False)) as trainer:
         trainer.fit()
 
         assert trainer.evaluate(episodes=50)["eval/return/mean"] >= mark

@@ -112,7 +112,8 @@ class PPOConfig(Section):
     """Rows in one gradient step."""
     gamma: Fraction = 0.99
     """The discount."""
-    gae_lambda: Fraction = 0.95
+    # With the usual 0.95, about one CartPole run in twenty unlearns the task, by drifting slowly off the track.
+    gae_lambda: Fraction = 0.98
     """The decay of generalised advantage estimation."""
     clip: Schedule = 0.2
     """How far a probability ratio may move from 1, or a schedule."""

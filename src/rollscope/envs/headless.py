@@ -24,9 +24,8 @@ def set_drivers() -> None:
 
 def ask_for_arrays(inner: Any) -> None:
     """Set an unwrapped env's `render_mode`. Those of gym 0.25 would then draw nothing, and take `mode` instead."""
-    if getattr(inner, "render_mode", None) != "rgb_array" and not hasattr(
-        getattr(inner, "renderer", None), "get_renders"
-    ):
+    takes_mode = hasattr(getattr(inner, "renderer", None), "get_renders")
+    if getattr(inner, "render_mode", None) != "rgb_array" and not takes_mode:
         with contextlib.suppress(AttributeError):
             inner.render_mode = "rgb_array"
 
