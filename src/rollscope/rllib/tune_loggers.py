@@ -57,8 +57,9 @@ class LegacyLoggerCallback(LoggerCallback):
 
 
 def as_callbacks(loggers: Iterable[type[Logger]], config: Mapping[str, Any]) -> list[Any]:
-    """Return the callbacks that do these loggers' work."""
-    return [_wandb(config) if kind is WandbLogger else LegacyLoggerCallback(kind) for kind in loggers]
+    """Return the callbacks that do these loggers' work. Tune's own, which older Rays still have, run anyway."""
+    own = [kind for kind in loggers if not kind.__module__.startswith("ray.tune.logger")]
+    return [_wandb(config) if kind is WandbLogger else LegacyLoggerCallback(kind) for kind in own]
 
 
 def _wandb(config: Mapping[str, Any]) -> Any:

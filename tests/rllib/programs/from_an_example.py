@@ -28,7 +28,7 @@ def make(config):
 register_env("short", make)
 config = get_trainable_cls(args.algo).get_default_config().environment("short")
 config.training(train_batch_size_per_learner=8, minibatch_size=8, num_epochs=1)
-outcome = run_rllib_example_script_experiment(config, args, tune_callbacks=[LegacyLoggerCallback(Iterations)])
+outcome = run_rllib_example_script_experiment(config, args, tune_callbacks=[LegacyLoggerCallback([Iterations])])
 result = outcome if args.no_tune else outcome[0].metrics
 output = {
     "iterations": result["training_iteration"],
