@@ -92,9 +92,13 @@ class Runner:
     def _adapters(self) -> list[Adapter]:
         if self._worker is not None:
             return self._worker.pool.adapters if self._worker.pool else []
-        if self.config.create_env_on_local_worker and not self._spare_env:
-            self._spare_env.append(Adapter(self.make_env()))
+        if self.config.create_env_on_local_worker:
+            self._make_spare_env()
         return self._spare_env
+
+    def _make_spare_env(self) -> None:
+        if not self._spare_env:
+            self._spare_env.append(Adapter(self.make_env()))
 
     def _index_of(self, episode: Episode) -> int:
         return episode.env_index % max(len(self._adapters()), 1)
@@ -121,8 +125,8 @@ class Runner:
     def env(self) -> Any:
         """The first env on the old stack, and the vector of all on the new. None if there are no envs."""
         # Evaluation functions of some releases expect an env on every worker, the algorithm's own too.
-        if self._worker is None and self._stack.new and self.config.in_evaluation and not self._spare_env:
-            self._spare_env.append(Adapter(self.make_env()))
+        if self._worker is None and self._stack.new and self.config.in_evaluation:
+            self._make_spare_env()
         adapters = self._adapters()
         return None if not adapters else self._vector if self._stack.new else adapters[0].env
 

@@ -52,11 +52,15 @@ def with_keywords(report: Any) -> Any:
     return translated
 
 
-def get_trial_dir() -> str:
+def lasting_folder(storage: Any, working: str) -> str:
     """Return the trial's own folder where that is on disk, since Tune discards what stays in the working folder."""
+    return storage.trial_fs_path if storage and storage.storage_filesystem.type_name == "local" else working
+
+
+def get_trial_dir() -> str:
+    """Return where the running trial should write."""
     context = load("ray.tune:get_context")()
-    storage = context.get_storage()
-    folder: str = storage.trial_fs_path if storage.storage_filesystem.type_name == "local" else context.get_trial_dir()
+    folder = lasting_folder(context.get_storage(), context.get_trial_dir())
     os.makedirs(folder, exist_ok=True)
     return folder
 

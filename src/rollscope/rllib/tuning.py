@@ -7,6 +7,7 @@ from rollscope.errors import import_extra
 from rollscope.rllib import registry
 from rollscope.rllib.algorithm import PPO, Algorithm
 from rollscope.rllib.config import AlgorithmConfig
+from rollscope.rllib.tune_functions import lasting_folder
 
 tune: Any = import_extra("ray.tune", "ray", "Tuning")
 
@@ -51,9 +52,8 @@ class _Trial(tune.Trainable):
 
     @property
     def logdir(self) -> str:
-        """The trial's own folder where that is on disk, since Tune discards what stays in the working folder."""
-        storage = self._storage
-        return storage.trial_fs_path if storage and storage.storage_filesystem.type_name == "local" else self._logdir
+        """Where the algorithm writes."""
+        return lasting_folder(self._storage, self._logdir)
 
     def setup(self, config: dict[str, Any]) -> None:
         os.makedirs(self.logdir, exist_ok=True)
