@@ -1,5 +1,6 @@
 """`rollscope rllib`: import paths, the old gym, and real Ray Tune."""
 
+import json
 import subprocess
 import sys
 from pathlib import Path
@@ -133,6 +134,12 @@ def test_grid_search_from_checkpoint_and_function_trainable():
 
     assert "the algorithm 'DQN'" in output.pop("refusal")
     assert output == {"best": [{"price": 5.0}, 3, {"seller": 10.0}], "printed": True, "function_trial": 4}
+
+
+def test_a_program_with_changed_imports_keeps_the_best_checkpoints_by_a_nested_metric():
+    run = subprocess.run([sys.executable, HERE / "programs" / "changed_imports.py"], capture_output=True, text=True)
+
+    assert json.dumps({"kept": [2, 4, 5], "best": 2}) in run.stdout, run.stdout + run.stderr[-4000:]
 
 
 def test_old_tune_forms_run_and_envs_on_workers_reach_the_programs_ray():

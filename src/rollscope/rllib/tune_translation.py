@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from rollscope.rllib import remembered, tune_functions
+from rollscope.rllib import remembered, tune_functions, tune_ranking
 from rollscope.rllib.config import AlgorithmConfig
 from rollscope.rllib.importing import load
 from rollscope.rllib.ray_patches import storage_folder
@@ -117,6 +117,7 @@ def apply(tune: Any) -> None:
     tune.run_experiments = _translated_experiments(tune.run_experiments)
     tune.ExperimentAnalysis.get_best_checkpoint = _with_return_path(tune.ExperimentAnalysis.get_best_checkpoint)
     _patch_tuner(tune.Tuner)
+    tune_ranking.mend()
     # Checkpoints were paths once, and programs still open them and join names to them.
     tune.Checkpoint.__mro__[-2].__fspath__ = lambda checkpoint: checkpoint.path
     missing: dict[Any, dict[str, Any]] = {

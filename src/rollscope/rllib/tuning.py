@@ -4,7 +4,7 @@ import os
 from typing import Any
 
 from rollscope.errors import import_extra
-from rollscope.rllib import registry
+from rollscope.rllib import registry, tune_ranking
 from rollscope.rllib.algorithm import PPO, Algorithm
 from rollscope.rllib.config import AlgorithmConfig
 from rollscope.rllib.tune_functions import lasting_folder
@@ -83,6 +83,7 @@ class _Trial(tune.Trainable):
 def as_trainable(algorithm_class: type[Algorithm] = PPO) -> Any:
     """Return the class that `Tuner` and `tune.run` take for an algorithm. Under `rollscope rllib` this is automatic."""
     registry.share_with_tune()
+    tune_ranking.mend()
     tune.tune._Config.register(AlgorithmConfig)
     return type(algorithm_class.__name__, (_Trial,), {"algorithm_class": algorithm_class})
 
