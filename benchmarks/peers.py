@@ -22,10 +22,12 @@ def python(system: str) -> str:
     if system not in PACKAGES:
         return sys.executable
     interpreter = FOLDER / system / "bin" / "python"
-    if not interpreter.exists():
+    installed = FOLDER / system / "installed"
+    if not installed.exists():
         print(f"Installing {system} in {FOLDER / system}", flush=True)
         subprocess.run([sys.executable, "-m", "venv", FOLDER / system], check=True)
         subprocess.run([interpreter, "-m", "pip", "install", "-q", *PACKAGES[system]], check=True)
+        installed.touch()
     return str(interpreter)
 
 
