@@ -57,6 +57,11 @@ def test_a_file_that_cannot_be_read_names_the_cause(clean, typed, message):
     [
         ({"ppo": {"gama": 0.9}}, "no setting 'ppo.gama'. Did you mean 'ppo.gamma'"),
         ({"lr": 0.1}, "Did you mean 'ppo.lr'"),
+        ({"ppo": {"learning_rate": 0.1}}, "Did you mean 'ppo.lr'"),
+        ({"learning_rate": 0.1}, "Did you mean 'ppo.lr'"),
+        ({"ppo": {"clip_range": 0.1}}, "Did you mean 'ppo.clip'"),
+        ({"rollout": {"colour": 1}}, r"The choices are: rollout\.backend, "),
+        ({"ppo": {"grad_clip": 0.1}}, r"Did you mean 'ppo.max_grad_norm'\?"),
         ({"rolout": {}}, "Did you mean 'rollout'"),
         ({"ppo": {"gamma": 2, "epochs": 0}}, r"(?s)ppo\.epochs should be greater.*ppo\.gamma should be less"),
         ({"ppo": {"lr": [[5, 1], [5, 0]]}}, "rising order"),

@@ -1,12 +1,13 @@
 """What settings are made of: frozen sections, and values read as people type them."""
 
+import difflib
 import itertools
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
-from rollscope.errors import ConfigError, brief, suggest
+from rollscope.errors import ConfigError, brief, listing
 from rollscope.references import Missing
 
 
@@ -103,24 +104,44 @@ class Section(BaseModel):
         return type(self)(**settings)
 
 
-def setting_names(section: type[Section]) -> list[str]:
-    """Return the dotted name of every section and setting."""
-    names = []
+def _descriptions(section: type[Section]) -> dict[str, str]:
+    """Return what each section and setting is for, by dotted name."""
+    found = {}
     for name, field in section.model_fields.items():
-        names.append(name)
+        found[name] = field.description or ""
         if isinstance(field.default_factory, type) and issubclass(field.default_factory, Section):
-            names += [f"{name}.{inner}" for inner in setting_names(field.default_factory)]
-    return names
+            found |= {f"{name}.{inner}": text for inner, text in _descriptions(field.default_factory).items()}
+    return found
+
+
+def _meant(section: type[Section], path: str) -> str:
+    """Say which setting an unknown one may stand for: misplaced, misspelt, or called what other libraries call it."""
+    described, (parent, _, leaf) = _descriptions(section), path.lower().rpartition(".")
+    # Only last parts are compared, since a shared section would make any two names look alike.
+    beside = {name.rpartition(".")[2]: name for name in described if name.rpartition(".")[0] == parent}
+    words = leaf.split("_")
+
+    def alike(cutoff: float) -> list[str]:
+        return [beside[name] for name in difflib.get_close_matches(leaf, beside, n=1, cutoff=cutoff)]
+
+    def describes(text: str) -> bool:
+        return len(words) > 1 and all(len(word) > 2 and f" {word}" in f" {text.lower()}" for word in words)
+
+    near = (
+        [name for own, name in beside.items() if sorted(own) == sorted(leaf)]
+        or alike(0.8)
+        or [name for name in described if name.rpartition(".")[2] == leaf]
+        or [name for name, text in described.items() if name.startswith(parent) and describes(text)]
+        or [beside[word] for word in words if word in beside]
+        or alike(0.6)
+    )
+    return f"Did you mean {' or '.join(map(repr, near))}?" if near else f"The choices are: {listing(beside.values())}."
 
 
 def _explain(section: type[Section], fault: Mapping[str, Any]) -> str:
     path = ".".join(map(str, fault["loc"]))
     if fault["type"] == "extra_forbidden":
-        names, (parent, _, leaf) = setting_names(section), path.rpartition(".")
-        moved = [name for name in names if name.rpartition(".")[2] == leaf.lower()]
-        beside = [name for name in names if name.rpartition(".")[0] == parent]
-        hint = suggest(path, moved) if len(moved) > 1 else f"Did you mean {moved[0]!r}?" if moved else ""
-        return f"There is no setting {path!r}. {hint or suggest(path, beside)}"
+        return f"There is no setting {path!r}. {_meant(section, path)}"
     if fault["type"] == "missing":
         return f"The setting {path!r} is required."
     message = fault["msg"].removeprefix("Value error, ").removeprefix("Input ")
