@@ -68,6 +68,18 @@ def test_a_key_that_never_comes_is_reported():
         trainer.fit()
 
 
+@pytest.mark.filterwarnings("error:checkpoint.best_by")
+def test_a_key_from_evaluation_is_missed_only_until_the_run_has_evaluated():
+    settings = config(Walk, evaluation={"every": 3}, checkpoint={"best_by": "eval/return/mean"}, stop={"iterations": 2})
+    with pytest.warns(rs.RollscopeWarning, match="no evaluation has been due"), rs.Trainer(settings) as trainer:
+        trainer.fit()
+    for iterations in (3, 4):
+        with rs.Trainer.resume("run", stop={"iterations": iterations}) as trainer:
+            trainer.fit()
+
+    assert kept() == [3, 4]
+
+
 def test_counters_schedules_and_logs_go_on_after_a_resume():
     settings = config(Walk, envs=4, steps=2000, ppo={"lr": [[0, 1e-3], [10_000, 0]], "minibatch": 2000})
     first = train(settings, 2)[-1]

@@ -5,7 +5,7 @@ import difflib
 import re
 import signal
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from rollscope.config import Config, StopConfig
@@ -41,12 +41,23 @@ class WatchedKeys:
             if key.startswith("eval/") and not config.evaluation.every and not hooks_write_keys:
                 raise ConfigError(f"{setting} is {key!r}, but the run never evaluates. Set evaluation.every.")
 
+    def recall(self, results: Iterable[Mapping[str, Any]]) -> None:
+        """Take in what a run had logged before it was resumed."""
+        for result in results:
+            self._see(result)
+            if not self._unseen:
+                return
+
+    def _see(self, result: Mapping[str, Any]) -> None:
+        self._unseen = {setting: key for setting, key in self._unseen.items() if key not in result}
+        if self._unseen:
+            self._known |= set(map(str, result))
+
     def check(self, result: Mapping[str, Any]) -> str | None:
         """Raise for a key that is a near miss of a real one. Return a warning for one that is overdue."""
-        self._unseen = {setting: key for setting, key in self._unseen.items() if key not in result}
+        self._see(result)
         if not self._unseen:
             return None
-        self._known |= set(map(str, result))
         for setting, key in self._unseen.items() if self._strict else ():
             if near := [known for known in self._known if _is_slip(key, known)]:
                 meant = f"{key}/mean" if f"{key}/mean" in near else difflib.get_close_matches(key, near, 1, 0)[0]
@@ -68,6 +79,8 @@ class WatchedKeys:
 
     def _warning(self, setting: str) -> str:
         key = self._unseen[setting]
+        if self._evaluates and key.startswith("eval/") and not any(known.startswith("eval/") for known in self._known):
+            return f"{setting} is {key!r}, but no evaluation has been due yet. Train on, or lower evaluation.every."
         return (
             f"{setting} is {key!r}, which no result has held. {suggest(key, self._known, otherwise='')} {self._keys()}"
         )

@@ -25,7 +25,7 @@ from rollscope.sections import merge
 from rollscope.stopping import Abandoned, Signals, WatchedKeys, reached
 from rollscope.storage import checkpoints
 from rollscope.storage.config_file import encode_section, make_plugin, require_present
-from rollscope.storage.run_folder import CHECKPOINTS, EVALUATIONS, RunFolder, read_lines, run_settings
+from rollscope.storage.run_folder import CHECKPOINTS, EVALUATIONS, METRICS, RunFolder, read_lines, run_settings
 from rollscope.summary import AgentNames, flatten
 from rollscope.training.counters import Counters
 from rollscope.training.engine import Engine, Stopwatch
@@ -69,6 +69,7 @@ class Trainer:
         self._folder.write_config(self._settings)
         if resumed:
             self._rewind(self._store.latest().path)
+            self._watched.recall(read_lines(self.run_dir / METRICS))
         self._journal.start_loggers(loggers, self._settings, resumed, self.env_steps)
         engine.fire("on_trainer_start")
 
