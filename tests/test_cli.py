@@ -84,6 +84,27 @@ def test_train_resume_evaluate_and_replay(run):
     assert f"return {worst:.10g}" in run("replay run worst")
 
 
+def test_resume_takes_a_file_evaluate_a_seed_and_replay_a_folder_or_a_format(run):
+    run(f"train mine.py:Mine {SMALL}")
+    Path("more.toml").write_text('run_dir = "elsewhere"\n[stop]\nenv_steps = 72\n[ppo]\nlr = 0.25\n')
+    run("resume run --config more.toml")
+    assert [line["learn/default/lr"] for line in lines("run/metrics.jsonl")] == [1e-3, 1e-3, 0.25]
+
+    assert run("evaluate run --seed 50") == run("evaluate run --evaluation.seed 50") != run("evaluate run")
+
+    Path("films").mkdir()
+    assert re.search(r"Wrote films/replay-train-\d+\.mp4", run("replay run best --output films"))
+    run("replay run best --output best.webm")
+    assert b"webm" in Path("best.webm").read_bytes()[:64]
+    assert "end in .mp4 or .webm" in run("replay run best --output best.gif", status=1)
+
+
+def test_baselines_that_would_never_play_get_a_warning(capsys):
+    assert main(f"train CartPole-v1 {SMALL} --evaluation.baselines.chance random".split()) == 0
+
+    assert "No baseline will play" in capsys.readouterr().err
+
+
 def test_flags_override_the_file_and_silence_is_silent(run):
     Path("sub").mkdir()
     Path("sub/beside.py").write_text("from toys import Counter\n")
@@ -100,6 +121,7 @@ def test_flags_override_the_file_and_silence_is_silent(run):
         ("train CartPole-v1 --config nowhere.toml", "Cannot read nowhere.toml"),
         ("train mine.py", "as in mine.py:MyEnv"),
         ("resume nowhere", "not a run folder"),
+        ("evaluate nowhere --baselines random", "Did you mean 'evaluation.baselines'"),
         ("evaluate nowhere", "There is no nowhere"),
         ("check mine.py:Broken", "obs has shape (4,), but its space declares (1,)"),
     ],

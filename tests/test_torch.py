@@ -196,3 +196,16 @@ def test_a_recurrent_modules_auxiliary_loss_gets_the_transitions_laid_out_as_its
     train(config(Counter, steps=7, model={"module": Forecaster, "normalize_obs": False, "sequence_length": 3}))
 
     assert sorted(checked) == [[t, t + 1, t + 1, t == 4] for t in (0, 0, 1, 1, 2, 3, 4)]
+
+
+def test_a_small_lstm_trains_on_one_thread_and_the_users_setting_comes_back():
+    class Threads(rs.Callback):
+        def on_sample_end(self, metrics):
+            metrics.log("threads", torch.get_num_threads())
+
+    torch.set_num_threads(2)
+    try:
+        result = train(config(Walk, Threads(), model={"hidden": [8], "recurrent": True}))[0]
+        assert (result["train/threads/mean"], torch.get_num_threads()) == (1, 2)
+    finally:
+        torch.set_num_threads(1)

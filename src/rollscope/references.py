@@ -144,7 +144,9 @@ def _load_file(path: Path) -> ModuleType:
         if not path.is_file() and path.is_relative_to(folder):
             path = (copy / path.relative_to(folder)).resolve()
     if not path.is_file():
-        raise CodeNotFound(f"There is no file {path}. {suggest(path.name, (p.name for p in path.parent.glob('*.py')))}")
+        cure = "If it has moved, give its new path in each setting that names it."
+        near = suggest(path.name, (each.name for each in path.parent.glob("*.py")), otherwise=cure)
+        raise CodeNotFound(f"There is no file {path}. {near}")
     # The file may import its neighbours, and worker processes find it by the same route.
     if str(path.parent) not in sys.path:
         sys.path.append(str(path.parent))

@@ -20,7 +20,15 @@ from rollscope.rollout.casting import Everyone
 from rollscope.rollout.tapes import Recording
 from rollscope.sections import merge
 from rollscope.storage.config_file import is_small_and_plain, require_present
-from rollscope.storage.run_folder import EPISODES, REPLAYS, read_lines, run_settings, safe_name, write_atomically
+from rollscope.storage.run_folder import (
+    EPISODES,
+    REPLAYS,
+    output_path,
+    read_lines,
+    run_settings,
+    safe_name,
+    write_atomically,
+)
 
 _SMALL_ITEMS = 100
 # The settings that decide what an env does.
@@ -62,6 +70,13 @@ def replay(run: str | os.PathLike[str], episode: str = "best", *, output: Any = 
     used["env_config"] = merge(then, settings.get("env_config", {}))
     require_present(used, "rs.replay(run, episode, env=...)")
     config, recording = Config(**used), Recording.from_json(line["lives"])
+    # The episode has its recorded length, whatever limit a resume has set since.
+    config = config.replace(rollout={"max_episode_steps": None})
+    name = f"replay-{safe_name(line['id'])}.{config.video.format}"
+    path = output_path(output, run, name) if output else run / "videos" / name
+    if path.suffix.lower() not in (".mp4", ".webm"):
+        raise ConfigError(f"A replay is a video, so {path} should be a folder, or end in .mp4 or .webm.")
+    config = config.replace(video={"format": path.suffix[1:]})
     stage = Stage(config, EnvFactory(config.env, config.env_config, config.agent_groups), Guard(None))
     context = Context(line["worker_index"], line["env_index"], line["evaluation"], seed=line["seed"])
     game = Game(line["id"], context, line["length"], film=True, expect_end=False)
@@ -78,9 +93,11 @@ def replay(run: str | os.PathLike[str], episode: str = "best", *, output: Any = 
     if media is None:
         reason = outcome.take.video.failure
         raise EnvError(f"Episode {line['id']} repeats, with return {line['return']:g}, but has no video: {reason}.")
-    path = Path(output) if output else run / "videos" / f"replay-{safe_name(line['id'])}{media.suffix}"
-    path.parent.mkdir(parents=True, exist_ok=True)
-    write_atomically(path, media.data)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(path, media.data)
+    except OSError as error:
+        raise ConfigError(f"Cannot write {path}: {error.strerror}. Choose another place with --output.") from None
     return Replay(line["id"], outcome.record.length, outcome.record.total_reward, path)
 
 

@@ -2,7 +2,7 @@
 
 import difflib
 import itertools
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
@@ -136,6 +136,13 @@ def _meant(section: type[Section], path: str) -> str:
         or alike(0.6)
     )
     return f"Did you mean {' or '.join(map(repr, near))}?" if near else f"The choices are: {listing(beside.values())}."
+
+
+def refuse_unknown(section: type[Section], names: Iterable[str]) -> None:
+    """Raise for the first name that is not one of a section's own."""
+    for name in names:
+        if name not in section.model_fields:
+            raise ConfigError(_explain(section, {"type": "extra_forbidden", "loc": (name,)}))
 
 
 def _explain(section: type[Section], fault: Mapping[str, Any]) -> str:

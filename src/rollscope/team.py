@@ -1,12 +1,22 @@
 """The trainer's own copy of every network policy, and the learner of each that learns."""
 
+import warnings
+
 from rollscope.config import Config, Frozen, Learned
-from rollscope.errors import CheckpointError, ConfigError, listing, suggest
+from rollscope.errors import CheckpointError, ConfigError, RollscopeWarning, listing, suggest
 from rollscope.learners import Learner, build_learner
 from rollscope.policies import NetworkPolicy, Snapshot
 from rollscope.rollout.casting import new_policy
 from rollscope.spaces import Spaces
 from rollscope.storage import checkpoints
+from rollscope.storage.config_file import encode_section
+
+# Saved weights fit whatever these are, and act otherwise.
+_READINGS = ("activation", "normalize_obs", "scale_actions")
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, RollscopeWarning, stacklevel=2)
 
 
 class Team:
@@ -40,13 +50,21 @@ class Team:
         """Take a checkpoint's policies. Learned ones are built from today's settings, which must fit the weights."""
         listed = self._config.policies
         for name in checkpoint.policy_ids:
-            if isinstance(listed.get(name), Frozen):
-                if not checkpoint.describe(name)["learns"]:
-                    self.policies[name] = NetworkPolicy.restore(checkpoint.snapshot(name))
-            elif not listed or isinstance(listed.get(name), Learned):
+            spec, learned = listed.get(name), checkpoint.describe(name)["learns"]
+            if isinstance(spec, Learned) or (learned and not listed):
                 self._restore_learned(checkpoint, name, learning)
-            elif name not in listed:
+            elif learned and spec is None:
                 raise CheckpointError(f"{checkpoint.path} has a policy {name!r}, and policies has {listing(listed)}.")
+            elif learned and learning:
+                _warn(
+                    f"The policy {name!r} no longer learns, so new checkpoints will not hold what it had learnt. "
+                    f"To keep that, copy {checkpoint.path} now."
+                )
+            elif not learned and isinstance(spec, Frozen):
+                # A frozen policy that is now given another source is left for `load_frozen`.
+                saved, given = checkpoint.state["config"]["policies"].get(name, {}), encode_section(spec)
+                if name in self.policies or all(saved.get(key) == given.get(key) for key in ("path", "policy")):
+                    self.policies[name] = NetworkPolicy.restore(checkpoint.snapshot(name))
 
     def _restore_learned(self, checkpoint: checkpoints.Checkpoint, name: str, learning: bool) -> None:
         saved = checkpoint.snapshot(name, model=self._config.model_for(name))
@@ -60,6 +78,10 @@ class Team:
                 f"The policy {name!r} in {checkpoint.path} does not fit the model settings. Use those that it was "
                 f"trained with. ({error})"
             ) from None
+        before = checkpoint.describe(name)["model"]
+        for key in _READINGS:
+            if before.get(key, now := getattr(policy.config, key)) != now:
+                _warn(f"The policy {name!r} was trained with model.{key} = {before[key]}, and will act differently.")
         if learning and checkpoint.describe(name)["learns"]:
             self.learners[name].load_state(checkpoint.learner_state(name))
 

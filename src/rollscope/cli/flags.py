@@ -10,7 +10,7 @@ from typing import Any
 
 from rollscope.config import Config
 from rollscope.errors import ConfigError
-from rollscope.sections import Section, merge
+from rollscope.sections import Section, merge, refuse_unknown
 from rollscope.storage.config_file import read_settings
 
 # Below these, keys are the user's own and keep their hyphens.
@@ -43,7 +43,9 @@ def parse(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> tuple[ar
         for key in reversed(path):
             value = {key: value}
         settings = merge(settings, value)
-    return parser.parse_args(own), settings
+    args = parser.parse_args(own)
+    refuse_unknown(Config, settings)
+    return args, settings
 
 
 def _is_text(path: list[str]) -> bool:

@@ -18,6 +18,9 @@ def main(parser: argparse.ArgumentParser, arguments: list[str]) -> int:
     config = flags.env_config(parser, *flags.parse(parser, arguments))
     if not config.stop.model_fields_set:
         config = config.replace(stop={"env_steps": DEFAULT_ENV_STEPS})
+    if config.evaluation.baselines and not (config.evaluation.every or config.video.every):
+        message = "No baseline will play in this run. Set evaluation.every, or run `rollscope evaluate` afterwards."
+        warnings.warn(message, RollscopeWarning, stacklevel=1)
     return fit(Trainer(config))
 
 

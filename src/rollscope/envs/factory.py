@@ -56,6 +56,16 @@ class EnvFactory:
             headless.ask_for_arrays(unwrapped(env))
         return env
 
+    def check_arguments(self) -> None:
+        """Refuse an argument that the env does not take, without making one."""
+        source, context = locate(self.source), Context(0, 0)
+        if not isinstance(source, EnvSpec):
+            self._arguments_for(source, context)
+            return
+        # The env's package may be installed only where the workers run.
+        with contextlib.suppress(ImportError):
+            self._arguments_for(_creator(source), context, source.kwargs)
+
     def adapt(self, env: Any) -> Adapter:
         """Return the adapter for an env that `make` returned, closing the env if it has none."""
         try:
@@ -72,8 +82,7 @@ class EnvFactory:
         return _call(source, self._arguments_for(source, context), render)
 
     def _make_registered(self, spec: EnvSpec, context: Context, render: bool) -> Any:
-        entry = spec.entry_point
-        creator: Any = load_env_creator(entry) if isinstance(entry, str) else entry
+        creator = _creator(spec)
         arguments = self._arguments_for(creator, context, spec.kwargs)
         if render and "rgb_array" in getattr(creator, "metadata", {}).get("render_modes", ()):
             arguments["render_mode"] = "rgb_array"
@@ -95,6 +104,10 @@ class EnvFactory:
         if "context" in named:
             arguments.setdefault("context", context)
         return arguments
+
+
+def _creator(spec: EnvSpec) -> Any:
+    return load_env_creator(spec.entry_point) if isinstance(spec.entry_point, str) else spec.entry_point
 
 
 def _call(source: Any, arguments: dict[str, Any], render: bool) -> Any:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from rollscope.config import EvaluationConfig, Frozen, Scripted
+from rollscope.episode import STAND_IN
 from rollscope.errors import ConfigError, brief, suggest
 from rollscope.evaluation import intervals
 from rollscope.metrics import REDUCERS, MetricPool
@@ -38,11 +39,12 @@ def load_baseline(name: str, spec: Any) -> Baseline:
     if not isinstance(spec, Frozen | str | os.PathLike) or (isinstance(spec, str) and not Path(spec).exists()):
         raise ConfigError(
             f"The baseline {name!r} is {brief(spec, 200)}, which is not 'random', a function, file.py:name, "
-            "or a run or checkpoint that exists."
+            f"or a run or checkpoint that exists. To resume without it, add --evaluation.baselines.{name} none."
         )
     frozen = spec if isinstance(spec, Frozen) else Frozen(spec)
     source = checkpoints.find(frozen.path)
-    names = source.policy_ids if frozen.policy is None else [source.pick(frozen.policy)]
+    learned = [each for each in source.policy_ids if source.describe(each)["learns"]]
+    names = (learned or source.policy_ids) if frozen.policy is None else [source.pick(frozen.policy)]
     return {each: source.snapshot(each) for each in names}
 
 
@@ -128,6 +130,10 @@ class Evaluator:
         scores = {"return": record.total_reward, "length": float(record.length)}
         reductions = {name: REDUCERS[outcome.metrics._reduce.get(name) or "mean"] for name in pooled}
         scores |= {name: reductions[name](values) for name, values in pooled.items() if values} | record.metrics
+        by_policy: dict[str, list[float]] = {}
+        for policy, value in record.lives:
+            by_policy.setdefault(f"policy/{policy.removeprefix(STAND_IN)}/return", []).append(value)
+        scores |= {name: REDUCERS["mean"](values) for name, values in by_policy.items()}
         named = {self.agent_names(agent): value for agent, value in record.returns.items()}
         return scores | {f"agent/{name}/return": value for name, value in named.items() if name != OTHER_AGENTS}
 

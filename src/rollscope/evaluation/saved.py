@@ -8,15 +8,16 @@ from typing import Any
 
 from rollscope.callbacks import Callback, check_hooks
 from rollscope.config import Config
-from rollscope.errors import RollscopeWarning
+from rollscope.errors import ConfigError, RollscopeWarning, listing
 from rollscope.evaluation.evaluator import Evaluator
 from rollscope.plain_data import decode
 from rollscope.references import Missing
 from rollscope.results import Result
 from rollscope.sections import merge
 from rollscope.storage import checkpoints
+from rollscope.storage.changes import changed, task_differences
 from rollscope.storage.config_file import find_missing, make_plugin, require_present
-from rollscope.storage.run_folder import CHECKPOINTS, save_media
+from rollscope.storage.run_folder import CHECKPOINTS, CONFIG, relocated_settings, save_media
 from rollscope.summary import AgentNames
 from rollscope.team import Team
 from rollscope.workers.group import WorkerGroup
@@ -38,6 +39,7 @@ def evaluate(
     """
     checkpoint = checkpoints.find(path)
     config = _config(checkpoint, settings, episodes, baselines, video)
+    _warn_of_another_task(checkpoint, settings)
     callbacks = [make_plugin(spec, Callback, "callbacks") for spec in config.callbacks]
     for callback in callbacks:
         check_hooks(callback)
@@ -70,6 +72,21 @@ def run_of(checkpoint: checkpoints.Checkpoint) -> Path:
     return checkpoint.path.parent.parent if checkpoint.path.parent.name == CHECKPOINTS else checkpoint.path
 
 
+def _warn_of_another_task(checkpoint: checkpoints.Checkpoint, changes: Mapping[str, Any]) -> None:
+    run = run_of(checkpoint)
+    try:
+        differing = task_differences(checkpoint.state["config"], relocated_settings(run))
+    except ConfigError:
+        # A checkpoint needs no run around it.
+        return
+    if differing := [name for name in differing if name not in changes]:
+        message = (
+            f"Iteration {checkpoint.iteration} is evaluated with the {listing(differing)} that it was trained with, "
+            f"which {run / CONFIG} has since changed. Pass the new values to use them."
+        )
+        warnings.warn(message, RollscopeWarning, stacklevel=3)
+
+
 def _config(
     checkpoint: checkpoints.Checkpoint,
     changes: dict[str, Any],
@@ -78,7 +95,10 @@ def _config(
     video: Any,
 ) -> Config:
     unused: dict[str, Any] = {"loggers": [], "rollout": {"workers": 0}, "evaluation": {"function": None}}
-    settings = merge(merge(decode(checkpoint.state["config"]), unused), changes)
+    if "seed" in changes:
+        # The run's own seed does not choose the episodes.
+        unused["evaluation"]["seed"] = changes["seed"]
+    settings = changed(merge(decode(checkpoint.state["config"]), unused), changes)
     evaluation = settings["evaluation"] = dict(settings["evaluation"])
     evaluation["episodes"] = episodes or evaluation["episodes"] or 10
     if baselines is not None:
@@ -86,7 +106,8 @@ def _config(
     if video and video is not True:
         settings = merge(settings, {"video": video if isinstance(video, Mapping) else {"episodes": video}})
     for name, spec in evaluation["baselines"].items() if baselines is None else ():
-        if isinstance(spec, str) and os.path.isabs(spec) and ".py:" not in spec and not os.path.exists(spec):
+        file = spec.rpartition(":")[0] if isinstance(spec, str) and ".py:" in spec else spec
+        if isinstance(file, str) and os.path.isabs(file) and not os.path.exists(file):
             evaluation["baselines"][name] = Missing(spec)
     lost = [*find_missing(settings["callbacks"], "callbacks"), *find_missing(evaluation["baselines"], "baselines")]
     if lost:

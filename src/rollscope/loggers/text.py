@@ -62,6 +62,8 @@ def comparisons(result: Mapping[str, Any], *, agents: int = 4) -> str:
         metrics = [key[len(prefix) : -len("/diff")] for key in keys if key.startswith(prefix) and key.endswith("/diff")]
         if sum(metric.startswith("agent/") for metric in metrics) > agents:
             metrics = [metric for metric in metrics if not metric.startswith("agent/")]
+        if sum(metric.startswith("policy/") for metric in metrics) < 2:
+            metrics = [metric for metric in metrics if not metric.startswith("policy/")]
         rows = [[printable(metric), *_compared(result, prefix + metric)] for metric in metrics]
         how = "the same episodes" if result.get(f"{prefix}paired") else "different episodes (unpaired)"
         title = f"Trained against {name}, on {how} (n = {result.get(f'{prefix}return/count')})"

@@ -25,6 +25,7 @@ from rollscope.plain_data import decode, encode
 from rollscope.policies import Snapshot
 from rollscope.references import Missing, add_roots, roots
 from rollscope.storage.config_file import encode_section, find_missing
+from rollscope.storage.relocation import Relocation
 from rollscope.storage.run_folder import CHECKPOINTS, CONFIG, FORMAT, newer_format, versions
 
 STATE, POLICIES, TRAINING = "state.json", "policies.safetensors", "training.safetensors"
@@ -72,7 +73,8 @@ def write(path: Path, contents: Contents) -> None:
         }
         for name, snapshot in contents.policies.items()
     ]
-    state = {"format": FORMAT, "versions": versions(), "roots": roots(), "policies": described, **contents.state}
+    about = {"format": FORMAT, "versions": versions(), "folder": str(path.resolve()), "roots": roots()}
+    state = {**about, "policies": described, **contents.state}
     learners = {places[name]: each for name, each in contents.learners.items()}
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = Path(tempfile.mkdtemp(prefix=_PARTIAL, dir=path.parent))
@@ -95,8 +97,12 @@ class Checkpoint:
             self.state: dict[str, Any] = json.loads((path / STATE).read_bytes())
             if message := newer_format(path / STATE, self.state["format"]):
                 raise CheckpointError(message)
+            relocation = Relocation(self.state.get("folder"), path)
+            self.state["config"] = relocation.settings(self.state["config"])
+            for each in self.state["policies"]:
+                each["model"] = relocation.settings(each["model"])
             self._described = {each["id"]: (str(place), each) for place, each in enumerate(self.state["policies"])}
-            add_roots(self.state["roots"])
+            add_roots(relocation.roots(self.state["roots"]))
             self.iteration: int = self.state["counters"]["iteration"]
         except CheckpointError:
             raise
@@ -219,7 +225,10 @@ class Store:
     def latest(self) -> Checkpoint:
         """Return the newest."""
         if not self._results:
-            raise CheckpointError(f"{self._folder.parent} has no checkpoint yet: the run ended before its first.")
+            raise CheckpointError(
+                f"{self._folder.parent} has no checkpoint yet. If the run ended before its first, delete the folder "
+                "or choose another, and train again."
+            )
         return Checkpoint(list(self._results)[-1])
 
     def best(self) -> Checkpoint:
@@ -229,6 +238,14 @@ class Store:
             warnings.warn(f"Cannot read {listing(unread)} in {self._folder}.", RollscopeWarning, stacklevel=2)
         ranked = self._best_first(self._rules[latest.path])
         return Checkpoint(ranked[0][1]) if ranked else latest
+
+    def ranked(self, config: CheckpointConfig) -> list[Checkpoint]:
+        """Return those that have a score by a rule, the best first."""
+        return [Checkpoint(path) for _, path in self._ranked(config)]
+
+    def would_own(self, path: Path) -> bool:
+        """Say whether a folder at this path would be taken for one of the run's own checkpoints."""
+        return path.resolve().parent == self._folder.resolve() and path.name.partition("-")[0].isdigit()
 
     def _ranked(self, config: CheckpointConfig) -> list[tuple[float, Path]]:
         scores = [(score(result or {}, config), path) for path, result in self._results.items()]

@@ -25,7 +25,7 @@ _ATTRIBUTES = "$attributes"
 # A value of env_config with more numbers than this is recorded by name only.
 _MAX_ITEMS = 20_000
 _CODE_SETTINGS = {"env", "policy_for", "module", "function", "baseline_agents"}
-_DATA_SETTINGS = {"env_config", "module_config"}
+DATA_SETTINGS = {"env_config", "module_config"}
 # Built-in callbacks and loggers by their short names, for flags and TOML.
 _SHORT_NAMES = {
     "callbacks": {"memory": "rollscope:MemoryTracker", "actions": "rollscope:ActionCounts"},
@@ -84,15 +84,18 @@ def _text(data: bytes) -> str:
 
 def read_settings(path: Path) -> dict[str, Any]:
     """Return a file's settings, for `Config(**settings)`. What was recorded by name only comes back as `Missing`."""
-    document = read_toml(path)
-    document.pop(ABOUT, None)
-    return _beside(decode(document), path.parent)
+    return settings_in(read_toml(path), path.parent)
+
+
+def settings_in(document: Mapping[str, Any], folder: Path) -> dict[str, Any]:
+    """Do the same for a file in `folder` that has been parsed."""
+    return _beside(decode({key: value for key, value in document.items() if key != ABOUT}), folder)
 
 
 def _beside(value: Any, folder: Path) -> Any:
     """Let `file.py:name` mean a file beside the settings file, when the working folder has none."""
     if isinstance(value, dict):
-        return {key: each if key in _DATA_SETTINGS else _beside(each, folder) for key, each in value.items()}
+        return {key: each if key in DATA_SETTINGS else _beside(each, folder) for key, each in value.items()}
     if isinstance(value, list):
         return [_beside(each, folder) for each in value]
     if isinstance(value, str) and ".py:" in value:
@@ -126,7 +129,7 @@ def _encode_setting(name: str, value: Any, top_level: bool) -> Any:
         return [_encode_plugin(each) for each in value]
     if name == "env" and (spec := _encode_spec(value)):
         return spec
-    if name in _DATA_SETTINGS:
+    if name in DATA_SETTINGS:
         return encode({key: Missing("large data") if _is_large(each) else each for key, each in value.items()})
     if name in _CODE_SETTINGS and (callable(value) or isinstance(value, str)):
         return _encode_code(value)

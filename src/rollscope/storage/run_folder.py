@@ -23,13 +23,15 @@ from rollscope.metrics import Media
 from rollscope.plain_data import json_line
 from rollscope.references import add_roots, roots
 from rollscope.results import MediaFile
-from rollscope.storage.config_file import ABOUT, read_settings, read_toml
+from rollscope.storage.config_file import ABOUT, read_toml, settings_in
+from rollscope.storage.relocation import Relocation
 
 FORMAT = 1
 CONFIG, CHECKPOINTS, TENSORBOARD = "config.toml", "checkpoints", "tensorboard"
 METRICS, EPISODES, EVALUATIONS = "metrics.jsonl", "episodes.jsonl", "evaluations.jsonl"
 REPLAYS, MEDIA, HISTOGRAMS = "replays.jsonl", "media.jsonl", "histograms.jsonl"
 STEPS, REPORT = "steps.jsonl", "report.html"
+_LOGS = (METRICS, EPISODES, EVALUATIONS, REPLAYS, MEDIA, HISTOGRAMS, STEPS)
 # What a run did after the checkpoint that it was resumed from.
 DISCARDED = "discarded"
 _LOCK = ".lock"
@@ -64,7 +66,6 @@ def stored_settings(run: Path) -> dict[str, Any]:
     if not os.path.isfile(run / CONFIG):
         raise ConfigError(f"{run} is not a run folder: it has no {CONFIG}.{_runs_near(run)}")
     document = read_toml(run / CONFIG)
-    add_roots(document.get(ABOUT, {}).get("roots", ()))
     if message := newer_format(run / CONFIG, document.get(ABOUT, {}).get("format", FORMAT)):
         raise ConfigError(message)
     return document
@@ -80,10 +81,18 @@ def _runs_near(path: Path) -> str:
     return ""
 
 
+def relocated_settings(run: Path) -> dict[str, Any]:
+    """Return a run's encoded settings, with its code and its baselines named where they are now."""
+    document = stored_settings(run)
+    about = document.pop(ABOUT, {})
+    relocation = Relocation(about.get("folder"), run)
+    add_roots(relocation.roots(about.get("roots", ())))
+    return relocation.settings(document)
+
+
 def run_settings(run: Path) -> dict[str, Any]:
     """Return the settings that a run was made with, with `run_dir` set to where it is now."""
-    stored_settings(run)
-    return read_settings(run / CONFIG) | {"run_dir": run}
+    return settings_in(relocated_settings(run), run) | {"run_dir": run}
 
 
 def read_lines(path: Path) -> Iterator[dict[str, Any]]:
@@ -177,6 +186,7 @@ class RunFolder:
         self._files: dict[str, IO[bytes]] = {}
         self._lock: IO[bytes] | None = None
         self._is_new, self.handed_over = not resume, False
+        self._recorded: Mapping[str, Any] | None = None
         try:
             self.shown = config.run_dir.expanduser() if config.run_dir else _new_path(config.env)
             self.path = self.shown.resolve()
@@ -219,8 +229,11 @@ class RunFolder:
 
     def write_config(self, settings: Mapping[str, Any]) -> None:
         """Record encoded settings, defaults included, so that a later release's defaults cannot change the run."""
-        about = {"format": FORMAT, "roots": roots(), "versions": versions()}
+        if settings is self._recorded:
+            return
+        about = {"format": FORMAT, "folder": str(self.path), "roots": roots(), "versions": versions()}
         write_atomically(self.path / CONFIG, tomli_w.dumps({**settings, ABOUT: about}).encode())
+        self._recorded = settings
 
     def append(self, log: str, records: Iterable[Any]) -> None:
         """Add lines to a log, and hand them to the system, so that they outlive this process."""
@@ -243,7 +256,7 @@ class RunFolder:
     def rewind(self, iteration: int) -> None:
         """Move aside whatever came after an iteration, so that no iteration is logged twice."""
         self._close_logs()
-        for log in self.path.glob("*.jsonl"):
+        for log in filter(Path.exists, (self.path / name for name in _LOGS)):
             self._rewind_log(log, iteration)
         for folder in ("videos", "images", CHECKPOINTS):
             for path in list((self.path / folder).glob("[0-9]*")):

@@ -24,6 +24,8 @@ class Counters:
     next_episode: int = 0
     recent_returns: list[float] = field(default_factory=list)
     agent_names: list[str] = field(default_factory=list)
+    # Whether the last iteration's evaluation was due, and cut short.
+    evaluation_owed: bool = False
 
     def advance(self, env_steps: int, agent_steps: int, records: list[EpisodeRecord]) -> None:
         """Count one iteration."""

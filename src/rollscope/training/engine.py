@@ -5,12 +5,11 @@ import time
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from threadpoolctl import ThreadpoolController
-
 from rollscope import seeds
 from rollscope.batch import Batch, concatenate
 from rollscope.callbacks import TRAINER_SIDE, Callback, check_hooks, listeners
 from rollscope.config import Config, EvaluationConfig
+from rollscope.envs.factory import EnvFactory
 from rollscope.errors import ConfigError, brief
 from rollscope.evaluation.evaluator import Evaluation, Evaluator
 from rollscope.learners import build_estimator
@@ -25,11 +24,9 @@ from rollscope.summary import AgentNames, flatten, summarize
 from rollscope.team import Team
 from rollscope.training.counters import Counters
 from rollscope.training.journal import Journal
+from rollscope.training.threads import Threads
 from rollscope.trajectory import Transitions
 from rollscope.workers.group import WorkerGroup, filmed_envs
-
-# Below this width, BLAS threads cost more in waking and spinning than they save.
-_THREADED_WIDTH = 512
 
 
 class Engine:
@@ -44,12 +41,14 @@ class Engine:
             check_hooks(callback)
         self.hooks = {event: listeners(self.callbacks, event) for event in TRAINER_SIDE}
         resolve(config.evaluation.function)
+        if config.evaluation.env_config:
+            EnvFactory(config.env, config.evaluation_env_config(config.evaluation)).check_arguments()
         self.counters, self.team = Counters(), Team(config)
         # What trainer-side code logs. It joins the next result that is written.
         self.metrics = Metrics(config.video)
         self._summarized = MetricPool()
         self._filmed = filmed_envs(config)
-        self._blas = ThreadpoolController().select(user_api="blas")
+        self._threads = Threads(config.model)
         self._evaluating = False
         self.group = WorkerGroup(config, self.callbacks, self.team)
         try:
@@ -78,9 +77,8 @@ class Engine:
             self.fire("on_worker_restarted", fault.worker_index, fault.env_index, fault.error)
 
     def few_threads(self) -> contextlib.AbstractContextManager[Any]:
-        """Return a block in which NumPy's matrix products use one thread, unless the network is wide."""
-        wide = max(self.config.model.hidden, default=0) >= _THREADED_WIDTH
-        return contextlib.nullcontext() if wide else self._blas.limit(limits=1)
+        """Return a block in which small networks run on one thread."""
+        return self._threads.few(self.team.policies.values())
 
     def video_due(self, iteration: int, source: str) -> bool:
         """Say whether an iteration films episodes from this source."""

@@ -20,10 +20,10 @@ from rollscope.loggers.base import Logger, check_logger
 from rollscope.networks.base import Arrays
 from rollscope.plain_data import for_reading
 from rollscope.recording.metrics import Metrics
-from rollscope.results import Result
-from rollscope.sections import merge
+from rollscope.results import MissingKeyError, Result
 from rollscope.stopping import Abandoned, Signals, WatchedKeys, reached
 from rollscope.storage import checkpoints
+from rollscope.storage.changes import changed, task_differences
 from rollscope.storage.config_file import encode_section, make_plugin, require_present
 from rollscope.storage.run_folder import CHECKPOINTS, EVALUATIONS, METRICS, RunFolder, read_lines, run_settings
 from rollscope.summary import AgentNames, flatten
@@ -66,18 +66,34 @@ class Trainer:
         engine = self._engine
         engine.team.load_frozen()
         engine.group.start()
-        self._folder.write_config(self._settings)
         if resumed:
             self._rewind(self._store.latest().path)
             self._watched.recall(read_lines(self.run_dir / METRICS))
+            self._warn_of_stale_scores()
+        else:
+            self._folder.write_config(self._settings)
         self._journal.start_loggers(loggers, self._settings, resumed, self.env_steps)
         engine.fire("on_trainer_start")
+
+    def _warn_of_stale_scores(self) -> None:
+        ranked = self._store.ranked(self.config.checkpoint)
+        differences = {each.path.name: task_differences(each.state["config"], self._settings) for each in ranked}
+        if stale := [name for name, settings in differences.items() if settings]:
+            differing = {setting for name in stale for setting in differences[name]}
+            self._journal.warn(
+                f"The checkpoints {listing(stale)} were scored with another {listing(differing)}, "
+                f"and still compete for best. To rank afresh, move them out of {self._folder.shown / CHECKPOINTS} "
+                "once the run has a later one."
+            )
 
     @classmethod
     def resume(cls, config: Config | str | os.PathLike[str], **changes: Any) -> Self:
         """Go on from the latest checkpoint of `config.run_dir`, or of a run folder with the settings that it holds."""
         if not isinstance(config, Config):
-            config = Config(**merge(run_settings(Path(config).expanduser()), changes))
+            run = Path(config).expanduser()
+            config = Config(**changed(run_settings(run), changes))
+            if config.run_dir is None or config.run_dir.expanduser().resolve() != run.resolve():
+                raise ConfigError(f"A run resumes in its own folder. To branch {run}, copy it and resume the copy.")
         elif changes:
             config = config.replace(**changes)
         if config.run_dir is None:
@@ -120,6 +136,7 @@ class Trainer:
         with self._signals.caught():
             try:
                 with progress.live(), contextlib.suppress(Abandoned):
+                    self._make_up_evaluation()
                     while not (self.interrupted or reached(self.config.stop, self._result)):
                         self.train()
             finally:
@@ -134,6 +151,15 @@ class Trainer:
             raise SystemExit(0)
         return self._result
 
+    def _make_up_evaluation(self) -> None:
+        """Run an evaluation that was cut short, since those weights could otherwise never rank."""
+        if self._engine.counters.evaluation_owed and self.config.evaluation.every:
+            with self._signals.abandonable():
+                self._result.update(self.evaluate())
+            self._engine.counters.evaluation_owed = False
+            self._watched.recall([self._result])
+            self.save()
+
     def train(self) -> Result:
         """Run one iteration: sample, learn, evaluate if it is due, log, and save if that is due."""
         self._require_open()
@@ -145,6 +171,8 @@ class Trainer:
             self._scored = False
             with watch("learn"):
                 learned = engine.learn(sample.batches, counters.env_steps + sample.env_steps)
+        # A resume's changes are recorded only now that they have worked.
+        self._folder.write_config(self._settings)
         counters.advance(sample.env_steps, sample.agent_steps, sample.records)
         result = self._result = engine.summarize(sample)
         result.update(learned)
@@ -162,13 +190,17 @@ class Trainer:
 
     def _conclude(self, result: Result, watch: Stopwatch, env_steps: int) -> None:
         """Evaluate and run the result's hooks. The iteration has been trained, so it is logged even if they fail."""
+        counters, every = self._engine.counters, self.config.evaluation.every
+        counters.evaluation_owed = bool(every) and self.iteration % every == 0
         try:
             try:
                 with contextlib.suppress(Abandoned), self._signals.abandonable(), self._engine.few_threads():
                     self._evaluate_if_due(result, watch)
             finally:
-                result.update(watch.read(self._engine.counters.seconds, env_steps))
-            self._engine.fire("on_train_result", result)
+                result.update(watch.read(counters.seconds, env_steps))
+            # A hook may count on the keys of an evaluation that a signal has just cut short.
+            with contextlib.suppress(MissingKeyError) if counters.evaluation_owed else contextlib.nullcontext():
+                self._engine.fire("on_train_result", result)
         finally:
             self._engine.add_late_metrics(result)
             flatten(result)
@@ -177,11 +209,12 @@ class Trainer:
     def _evaluate_if_due(self, result: Result, watch: Stopwatch) -> None:
         engine, settings = self._engine, self.config.evaluation
         videos = self.config.video.episodes * engine.video_due(self.iteration, "evaluation")
-        if settings.every and self.iteration % settings.every == 0:
+        if engine.counters.evaluation_owed:
             filmed = videos if videos <= settings.episodes else 0
             videos -= filmed
             with watch("evaluate"):
                 result.evaluation = self._evaluate(settings, filmed)
+            engine.counters.evaluation_owed = False
             result.update(result.evaluation)
             result.histograms |= result.evaluation.histograms
             result.media += result.evaluation.media
@@ -225,11 +258,14 @@ class Trainer:
         contents = checkpoints.Contents(engine.team.snapshots(), learners, engine.group.masks_in_info, state, arrays)
         if path is None:
             self._require_folder()
+            self._folder.write_config(self._settings)
             saved, self._saved = self._store.add(contents, self.config.checkpoint), True
         else:
             saved = Path(path).expanduser()
             if saved.exists() and (not saved.is_dir() or any(saved.iterdir())):
                 raise CheckpointError(f"{saved} already exists, and is left as it is. Choose a new path.")
+            if self._store.would_own(saved):
+                raise CheckpointError(f"The run's own checkpoints go by numbers. Choose another name than {saved}.")
             checkpoints.write(saved, contents)
         engine.fire("on_checkpoint_saved", saved)
         return saved
@@ -257,7 +293,8 @@ class Trainer:
         self._result, self._scored = Result(checkpoint.state["result"]), True
         if unclaimed := checkpoint.restore_callbacks(engine.callbacks):
             self._journal.warn(
-                f"The checkpoint holds state for {listing(unclaimed)}, which is not among the callbacks."
+                f"The checkpoint holds state for {listing(unclaimed)}, which no callback takes. "
+                "Each saved state goes to the next callback of its class, in list order."
             )
 
     def _rewind(self, loaded: Path) -> None:
