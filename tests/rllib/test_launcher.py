@@ -133,7 +133,13 @@ def test_grid_search_from_checkpoint_and_function_trainable():
     output = output_of(HERE / "programs" / "tune_search.py")
 
     assert "the algorithm 'DQN'" in output.pop("refusal")
-    assert output == {"best": [{"price": 5.0}, 3, {"seller": 10.0}], "printed": True, "function_trial": 4}
+    assert output == {
+        "best": [{"price": 5.0}, 3, {"seller": 10.0}],
+        "printed": True,
+        "function_trial": 4,
+        "former names": [30, 30, 0],
+        "by folder": [1, 1],
+    }
 
 
 def test_a_program_with_changed_imports_keeps_the_best_checkpoints_by_a_nested_metric():

@@ -38,6 +38,7 @@ _NAMES = {
     "sample_batch": "SampleBatch MultiAgentBatch Columns Postprocessing=Columns concat_samples compute_advantages "
     "discount_cumsum",
     "settings": "MODEL_DEFAULTS",
+    "space_utils": "unsquash_action normalize_action clip_action get_base_struct_from_space flatten_to_single_ndarray",
     "torch_layers": "SlimFC SlimConv2d normc_initializer same_padding get_activation_fn add_time_dimension "
     "convert_to_torch_tensor",
     "torch_models": "ModelV2 TorchModelV2 RecurrentNetwork FullyConnectedNetwork VisionNetwork "

@@ -25,6 +25,7 @@ from rollscope.rllib.runner import Runner
 from rollscope.rllib.runner_group import RunnerGroup, refuse_new_policies
 from rollscope.rllib.session import Session
 from rollscope.rllib.settings import DEFAULT_POLICY_ID
+from rollscope.rllib.space_utils import clip_action
 from rollscope.storage import checkpoints
 from rollscope.storage.run_folder import safe_name
 
@@ -57,10 +58,10 @@ class Algorithm:
         self.config.env = self.config.env if env is None else env
         creator = logger_creator or self.config.logger_creator
         self._logger = creator(self.config.to_dict()) if creator and not self._trial else None
-        self._logdir = Path(self._trial.logdir if self._trial else self._own_logdir()).expanduser().resolve()
+        self._folder = Path(self._trial.logdir if self._trial else self._own_logdir()).expanduser().resolve()
         if not (self._logger or self._trial) and callable(kind := (self.config.logger_config or {}).get("type")):
-            self._logdir.mkdir(parents=True, exist_ok=True)
-            self._logger = kind(self.config.to_dict(), str(self._logdir))
+            self._folder.mkdir(parents=True, exist_ok=True)
+            self._logger = kind(self.config.to_dict(), str(self._folder))
         self._iteration, self._time_total = self._restored_at = 0, 0.0
         self._last_result: dict[str, Any] = {}
         self.evaluation_metrics: dict[str, Any] = {}
@@ -87,9 +88,9 @@ class Algorithm:
         """Make the envs, the policies and the workers."""
         self.config.freeze()
         self._settings = self.config.to_dict()
-        session = self._session = Session(self, self.config, self._logdir, self._stack, self._no_env)
+        session = self._session = Session(self, self.config, self._folder, self._stack, self._no_env)
         self.metrics = session.metrics
-        self._log = Log(self._logdir, session.trainer._journal, figures=self._trial is None)
+        self._log = Log(self._folder, session.trainer._journal, figures=self._trial is None)
         try:
             session.fire("on_algorithm_init")
             session.fire("on_trainer_init")
@@ -110,7 +111,8 @@ class Algorithm:
         return resources_for(as_config(config, cls.get_default_config()))
 
     iteration = training_iteration = property(lambda self: self._iteration, doc="How many iterations have finished.")
-    logdir = property(lambda self: str(self._logdir), doc="The folder of the logs, images and videos.")
+    logdir = property(lambda self: str(self._folder), doc="The folder of the logs, images and videos.")
+    _logdir = logdir
     _timesteps_total = property(lambda self: self._session.trainer.env_steps)
     trial_id = property(lambda self: self._trial.trial_id if self._trial else "default")
     trial_name = property(lambda self: self._trial.trial_name if self._trial else "default")
@@ -193,6 +195,8 @@ class Algorithm:
         result = self.evaluation_metrics = self._session.evaluate()
         return result if self._session.plan.stack.pinned else result | {"evaluation": result}
 
+    _evaluate = evaluate
+
     def get_policy(self, policy_id: str = DEFAULT_POLICY_ID) -> Any:
         """Return a policy, or None if there is none with that id."""
         return self.env_runner.get_policy(policy_id)
@@ -239,7 +243,11 @@ class Algorithm:
         if policy_id not in policies:
             raise ConfigError(f"There is no policy {policy_id!r}. Pass policy_id, one of: {listing(policies)}.")
         policy: Policy = policies[policy_id]
-        observation = others.pop("input_dict")["obs"] if observation is None else observation
+        if observation is None:
+            given = others.pop("input_dict")
+            observation, parts = given["obs"], [given[key] for key in given if str(key).startswith("state_in_")]
+            state = (parts or None) if state is None else state
+            others = {f"prev_{name}": given.get(f"prev_{name}s") for name in ("action", "reward")} | others
         if not isinstance(policy, LearnedPolicy):
             observation = self.env_runner._preprocessor(policy_id).transform(observation)
         action, after, extra = policy.compute_single_action(observation, state, explore=explore, **others)
@@ -247,6 +255,8 @@ class Algorithm:
         scales = isinstance(policy, LearnedPolicy) or core._scales
         if scales and unsquash_action is not False and not np.isscalar(action):
             action = core.actions.split(core.actions.to_sent(flat_actions(core, [action])))[0]
+        elif others.get("clip_action"):
+            action = clip_action(action, policy.action_space)
         return (action, after, extra) if full_fetch or (state is not None and len(state)) else action
 
     compute_action = compute_single_action
@@ -262,9 +272,10 @@ class Algorithm:
 
     def save_to_path(self, path: str | os.PathLike[str] | None = None, **_: Any) -> str:
         """Write a checkpoint into a folder, replacing any that it holds, and return the folder."""
-        folder = Path(path).expanduser().resolve() if path else self._logdir / f"checkpoint_{self._iteration:06d}"
+        folder = Path(path).expanduser().resolve() if path else self._folder / f"checkpoint_{self._iteration:06d}"
         state = {"iteration": self._iteration, "time_total_s": self._time_total, "metrics": self.metrics.get_state()}
         state["counters"] = dict(self._counters)
+        state["fixed"] = saving.savable(self.env_runner._fixed_weights())
         saving.write(self._session.trainer, folder, self.config, self._session.plan.stack, state)
         return str(folder)
 
@@ -275,7 +286,7 @@ class Algorithm:
     def save(self, checkpoint_dir: str | os.PathLike[str] | None = None, **_: Any) -> saving.Saved:
         """Write a checkpoint. For a program of the old style, each goes into a numbered folder of its own."""
         stack, numbered = self._session.plan.stack, f"checkpoint_{self._iteration:06d}"
-        folder = Path(checkpoint_dir or self._logdir).expanduser().resolve()
+        folder = Path(checkpoint_dir or self._folder).expanduser().resolve()
         folder = folder if checkpoint_dir and (stack.new or stack.pinned) else folder / numbered
         folder.mkdir(parents=True, exist_ok=True)
         self.save_checkpoint(str(folder))
@@ -292,6 +303,9 @@ class Algorithm:
         self._iteration, self._time_total = self._restored_at = state["iteration"], state["time_total_s"]
         self.metrics.set_state(state["metrics"])
         self._counters.update(state["counters"])
+        fixed = {name: each for name, each in state.get("fixed", {}).items() if name in self.env_runner.policy_map}
+        self.workers._set_everywhere(fixed)
+        self._session.share_timestep()
         self._session.fire("on_checkpoint_loaded")
 
     def restore(self, checkpoint_path: Any) -> None:

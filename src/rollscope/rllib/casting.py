@@ -1,7 +1,7 @@
 """Which policy plays which agent, by RLlib's rules, and hand-written policies as the engine's."""
 
 import contextlib
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Container, Hashable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import gymnasium
@@ -93,12 +93,19 @@ class Casting(Roster):
         self.runner, self._team, self._roles = runner, team, runner._plan.roles
         self.policies.update(team.policies if team else plain.policies)
         self._agents: set[Hashable] = set()
+        self._received: Mapping[str, Snapshot] = {}
 
     def load(self, snapshots: Mapping[str, Snapshot]) -> None:
         if self._team:
             self.policies.update(self._team.policies)
-        else:
-            super().load(snapshots)
+            return
+        # Weights that a program has set on this worker alone last until the algorithm's own change.
+        earlier, self._received = self._received, snapshots
+        super().load({name: each for name, each in snapshots.items() if not _same(each, earlier.get(name))})
+
+    def reload(self, names: Container[str] | None) -> None:
+        """Take the algorithm's weights again, for some or all policies."""
+        super().load({name: each for name, each in self._received.items() if names is None or name in names})
 
     def greedy(self, name: str) -> bool:
         asked = self.runner._explore
@@ -165,6 +172,10 @@ class Casting(Roster):
             with contextlib.suppress(Exception):
                 players.setdefault(self.runner._map(agent, None), agent)
         return players
+
+
+def _same(one: Snapshot, other: Snapshot | None) -> bool:
+    return other is not None and all(np.array_equal(each, other.weights[name]) for name, each in one.weights.items())
 
 
 def _declared(adapter: Adapter, roles: Mapping[str, "Role"]) -> dict[Hashable, Spaces]:

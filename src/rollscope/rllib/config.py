@@ -17,6 +17,9 @@ _MULTI_AGENT = ("policies", "policy_mapping_fn", "policies_to_train", "count_ste
 # Dicts that an update is merged into, and the keys that `to_dict` spells as RLlib does.
 _MERGED = ("env_config", "model", "evaluation_config", "exploration_config")
 _DICT_KEYS = {"lambda_": "lambda", "framework_str": "framework", "callbacks_class": "callbacks", "input_": "input"}
+# Former names that `to_dict` keeps if the program used them, since it looks for them in what Tune gives back.
+_SPELLINGS = {key: key for key in RENAMED if not key.startswith("_")} | {"num_rollout_workers": "num_workers"}
+_NO_SETTINGS = ("_is_frozen", "_algo_class", "_spellings")
 
 
 class _NotProvided:
@@ -48,15 +51,34 @@ def _is_default(name: str, value: Any) -> bool:
 
 
 class SettingsDict(dict[str, Any]):
-    """A config as a dict. It holds each setting once, and can be read by any of the setting's names."""
+    """A config as a dict. It holds each setting once, and can be read and changed by any of the setting's names."""
 
     def __missing__(self, key: str) -> Any:
         if key == "multiagent":
             return self.setdefault(key, {name: self[name] for name in _MULTI_AGENT})
-        for name in self:
-            if RENAMED.get(name, name) == RENAMED.get(key, key):
-                return self[name]
-        return copied(ALL_DEFAULTS[RENAMED.get(key, key)])
+        held = self._held_as(key)
+        return copied(ALL_DEFAULTS[RENAMED.get(key, key)]) if held is None else self[held]
+
+    def _held_as(self, key: Any) -> str | None:
+        return next((name for name in self if RENAMED.get(name, name) == RENAMED.get(key, key)), None)
+
+    def __contains__(self, key: object) -> bool:
+        return super().__contains__(key) or self._held_as(key) is not None
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        if not super().__contains__(key):
+            self.pop(key, None)
+        super().__setitem__(key, value)
+
+    def __delitem__(self, key: str) -> None:
+        self.pop(key)
+
+    def pop(self, key: str, *default: Any) -> Any:
+        return super().pop(self._held_as(key) or key, *default)
+
+    def update(self, *args: Any, **settings: Any) -> None:
+        for key, value in dict(*args, **settings).items():
+            self[key] = value
 
     def get(self, key: str, default: Any = None) -> Any:
         try:
@@ -100,6 +122,7 @@ class AlgorithmConfig:
 
     def __init__(self, algo_class: Any = None) -> None:
         vars(self).update(copied(ALL_DEFAULTS), _style="builder", _is_frozen=False, _algo_class=algo_class)
+        vars(self)["_spellings"] = dict(_DICT_KEYS)
 
     environment = _builder("environment", "env")
     framework = _builder("framework", "framework")
@@ -132,15 +155,15 @@ class AlgorithmConfig:
         elif name in _MERGED and isinstance(value, Mapping | None) and "grid_search" not in (value or {}):
             setattr(self, name, merge_dicts(getattr(self, name), value or {}))
         else:
-            setattr(self, name, value)
+            setattr(self, key, value)
 
     def _update_all(self, settings: Mapping[str, Any]) -> None:
         changed: set[str] = set()
         nested = settings.get("multiagent") or {}
         for key, value in [*((k, v) for k, v in settings.items() if k != "multiagent"), *nested.items()]:
             name = RENAMED.get(key, key)
-            # A dict of defaults that was edited under another of a setting's names holds both.
-            if _is_default(name, value) and name in changed:
+            # A plain dict of defaults that was edited under a setting's former name holds both.
+            if key == _DICT_KEYS.get(name, name) and _is_default(name, value) and name in changed:
                 continue
             if name not in vars(self) and name != "vf_share_layers":
                 self._admit(key)
@@ -171,13 +194,13 @@ class AlgorithmConfig:
         return {key: value for key, value in settings.items() if cls().training(**{key: value})}
 
     def _settings(self) -> Iterator[tuple[str, Any]]:
-        return ((name, value) for name, value in vars(self).items() if name not in ("_is_frozen", "_algo_class"))
+        return ((name, value) for name, value in vars(self).items() if name not in _NO_SETTINGS)
 
     def to_dict(self) -> SettingsDict:
         """Return a copy as a dict, which Tune can search and `from_dict` can read."""
         # Tune prints and logs every key, so those that mean nothing here appear only if the program set them.
         shown = ((name, value) for name, value in self._settings() if name in DEFAULTS or not _is_default(name, value))
-        settings = SettingsDict({_DICT_KEYS.get(name, name): copied(value) for name, value in shown})
+        settings = SettingsDict({self._spellings.get(name, name): copied(value) for name, value in shown})
         remembered.remember(settings)
         return settings
 
@@ -256,6 +279,8 @@ class AlgorithmConfig:
     def __setattr__(self, name: str, value: Any) -> None:
         if vars(self).get("_is_frozen") and name != "_is_frozen":
             raise AttributeError(f"{name!r} cannot be set on a built algorithm's config. Change a config.copy(False).")
+        if name in _SPELLINGS:
+            self._spellings[RENAMED[name]] = _SPELLINGS[name]
         object.__setattr__(self, RENAMED.get(name, name), value)
 
     def __getitem__(self, key: str) -> Any:

@@ -9,6 +9,7 @@ import numpy as np
 from rollscope.errors import ConfigError
 from rollscope.policies import NetworkPolicy
 from rollscope.references import parameters
+from rollscope.rllib.importing import exists, load
 from rollscope.rllib.lacking import lacking_member, refuse
 from rollscope.rllib.preprocessing import Preprocessor, map_leaves, to_numpy, unbatch
 from rollscope.rllib.remembered import Described
@@ -45,6 +46,7 @@ class Policy:
 
     model: Any = None
     global_timestep = 0
+    framework = "torch"
 
     def __init__(self, observation_space: Any, action_space: Any, config: Any = None) -> None:
         self.observation_space, self.action_space, self.config = observation_space, action_space, config or {}
@@ -65,11 +67,18 @@ class Policy:
         return self.compute_actions(input_dict["obs"], **{k: v for k, v in offered.items() if takes_all or k in named})
 
     def compute_single_action(
-        self, obs: Any = None, state: Any = None, *, input_dict: Any = None, explore: Any = None, **kwargs: Any
+        self,
+        obs: Any = None,
+        state: Any = None,
+        *previous: Any,
+        input_dict: Any = None,
+        explore: Any = None,
+        **kwargs: Any,
     ) -> tuple[Any, list[Any], dict[str, Any]]:
         """Return the action, the state and extra outputs for one observation."""
         obs = input_dict["obs"] if obs is None else obs
         given = {"prev_actions": "prev_action", "prev_rewards": "prev_reward", "infos": "info"}
+        kwargs |= dict(zip(given.values(), previous, strict=False))
         batch: dict[str, Any] = {
             column: [kwargs[name]] for column, name in given.items() if kwargs.get(name) is not None
         }
@@ -155,6 +164,15 @@ class LearnedPolicy(Policy):
 
         return model_of(self)
 
+    def _refuse_frozen_layers(self) -> None:
+        """The built-in MLP is updated as one vector, so it cannot follow `requires_grad`."""
+        model = None if hasattr(self.core.network, "module") else vars(self).get("model")
+        if model is not None and not all(each.requires_grad for each in model.parameters()):
+            refuse(
+                "freezing layers of the built-in network",
+                "Set custom_model to FullyConnectedNetwork, from ray.rllib.models.torch.fcnet, whose layers can be.",
+            )
+
     @property
     def dist_class(self) -> Any:
         """Makes the action distribution from a model's outputs."""
@@ -224,10 +242,11 @@ class LearnedPolicy(Policy):
         prev_action_batch: Any = None,
         prev_reward_batch: Any = None,
         **_: Any,
-    ) -> np.ndarray:
-        """Return the log-probability of each action, given in the network's units."""
+    ) -> Any:
+        """Return the log-probability of each action, given in the network's units: a tensor, if torch is installed."""
         inputs = self.forward(obs_batch, state_batches, prev_action_batch, prev_reward_batch)[0]
-        return self.core.distribution.terms(inputs, flat_actions(self.core, unbatch(actions))).log_prob
+        log_prob = self.core.distribution.terms(inputs, flat_actions(self.core, unbatch(actions))).log_prob
+        return load("torch:from_numpy")(log_prob) if exists("torch") else log_prob
 
     def get_initial_state(self) -> list[Any]:
         return self._split(self.core.initial_state.copy())

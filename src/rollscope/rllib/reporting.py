@@ -1,7 +1,7 @@
 """One iteration's result, as RLlib programs read it, and its copy in the log folder."""
 
 import dataclasses
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -33,6 +33,7 @@ class Reporter:
         self._plan, self._metrics = plan, metrics
         self._recent: deque[RolloutMetrics] = deque(maxlen=plan.config.metrics_num_episodes_for_smoothing)
         self._left_out: set[str] = set()
+        self._evaluated = Counter[str]()
 
     def take(self, harvests: Sequence[Harvest], key: tuple[str, ...]) -> list[RolloutMetrics]:
         """Merge the workers' logged values under `key`, and return their episodes."""
@@ -63,7 +64,10 @@ class Reporter:
         }
         if recorded := game_statistics(updates):
             result.setdefault("custom_metrics", {}).update(recorded)
+        result["timers"]["learn_throughput"] = steps / result["timers"]["learner_update_timer"]
         result |= self._learning(last, custom)
+        if "learners" in result:
+            result["learners"]["__all_modules__"]["num_env_steps_trained"] = steps
         if not (stack.new and stack.pinned):
             counts = {f"num_{unit}_steps_{verb}": last[f"{unit}_steps"] for unit in ("env", "agent") for verb in _VERBS}
             result["info"] |= counts | {f"num_steps_{verb}": last["env_steps"] for verb in _VERBS}
@@ -117,7 +121,8 @@ class Reporter:
         if own is None or (episodes and "episode_return_mean" not in logged.get("env_runners", own)):
             steps = sum(harvest.env_steps for harvest in harvests)
             result = sampling_section(episodes, episodes, self._plan.stack, self._plan.config)
-            result["env_runners"]["num_env_steps_sampled"] = steps
+            self._evaluated.update(num_env_steps_sampled_lifetime=steps, num_episodes_lifetime=len(episodes))
+            result["env_runners"] |= {"num_env_steps_sampled": steps, **self._evaluated}
             result |= {"num_env_steps_sampled_this_iter": steps, "timesteps_this_iter": steps}
         return merge_into(merge_into(result, logged), own or {})
 

@@ -175,12 +175,17 @@ def _new_stack_keys(episodes: Sequence[RolloutMetrics]) -> dict[str, Any]:
     rewards = [(key, reward) for each in episodes for key, reward in each.agent_rewards.items()]
     sole = "default_agent" if not any(each.agent_steps for each in episodes) else None
     steps = means(item for each in episodes for item in each.agent_steps.items())
+    returns = {
+        "agent": means((sole or agent, reward) for (agent, _), reward in rewards),
+        "module": means(item for each in episodes for item in each.module_returns().items()),
+    }
+    # RLlib's single-agent runner spells these keys without the "s".
+    spellings = ("returns", "return") if sole else ("returns",)
     return {
         **_spread("episode_return", [each.episode_reward for each in episodes]),
         **_spread("episode_len", [each.episode_length for each in episodes]),
         "episode_duration_sec_mean": _mean([each.seconds for each in episodes]),
-        "agent_episode_returns_mean": means((sole or agent, reward) for (agent, _), reward in rewards),
-        "module_episode_returns_mean": means(item for each in episodes for item in each.module_returns().items()),
+        **{f"{whose}_episode_{word}_mean": dict(each) for whose, each in returns.items() for word in spellings},
         **({"agent_steps": steps} if steps else {}),
     }
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from rollscope.errors import ConfigError, brief
+from rollscope.policies import NetworkPolicy
 from rollscope.rllib.lacking import describe, refuse, stands_for
 from rollscope.rllib.preprocessing import map_leaves, to_numpy
 from rollscope.rllib.remembered import Described
@@ -112,7 +113,7 @@ class RLModule:
         """Return `action_dist_inputs` for `batch["obs"]`, and for a recurrent module `state_out`."""
         return self._forward(batch)
 
-    forward_exploration = forward_train = forward_inference
+    __call__ = forward = forward_exploration = forward_train = forward_inference
 
     def compute_values(self, batch: Mapping[str, Any], embeddings: Any = None) -> Any:
         """Return the value of each observation."""
@@ -123,6 +124,12 @@ class RLModule:
         return self._policy.dist_class
 
     get_exploration_action_dist_cls = get_train_action_dist_cls = get_inference_action_dist_cls
+    action_dist_cls = property(get_inference_action_dist_cls)
+
+    def __deepcopy__(self, memo: Any) -> "RLModule":
+        policy = self._policy
+        twin = type(policy)(NetworkPolicy.restore(policy.core.snapshot()), policy.config)
+        return RLModule({self._id: twin}, self._id)
 
     def get_initial_state(self) -> dict[str, Any]:
         """Return the state at the start of an episode."""

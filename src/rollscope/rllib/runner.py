@@ -248,11 +248,20 @@ class Runner:
         return {name: self.policy_map[name].get_weights() for name in names}
 
     def set_weights(self, weights: Mapping[str, Any], global_vars: Any = None, **_: Any) -> None:
-        """Set weights by policy id. A remote worker's are replaced by the algorithm's before it samples."""
+        """Set weights by policy id. A remote worker keeps them until the algorithm's change, or are synced."""
         if unknown := weights.keys() - self.policy_map.keys():
             raise ConfigError(f"There is no policy {listing(unknown)}. The ids are: {listing(self.policy_map)}.")
         for name, each in weights.items():
             self.policy_map[name].set_weights(each)
+
+    def _fixed_weights(self) -> dict[str, Any]:
+        """Return the weights of the hand-written policies that have any."""
+        weights = self.get_weights([name for name in self.policy_map if self._plan.roles[name].fixed])
+        return {name: each for name, each in weights.items() if each is not None and (type(each) is not dict or each)}
+
+    def get_global_vars(self) -> dict[str, Any]:
+        """Return the env steps that have been trained on, as `timestep`."""
+        return self.global_vars
 
     def get_metrics(self) -> Any:
         """Return what was sampled since the last call, for `collect_metrics` (old stack) or `metrics.aggregate`."""

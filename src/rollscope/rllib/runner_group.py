@@ -44,6 +44,15 @@ def _fixed_spaces(runner: Runner) -> dict[str, Any]:
     return {name: core.spaces for name, core in runner._cores.items() if isinstance(core, FixedPlayer)}
 
 
+def _set_known(weights: Mapping[str, Any], runner: Runner) -> None:
+    runner.set_weights({name: each for name, each in weights.items() if name in runner.policy_map})
+
+
+def _synced(policies: Any, fixed: Mapping[str, Any], runner: Any) -> None:
+    runner._worker.roster.reload(policies)
+    _set_known(fixed, runner)
+
+
 class _RemoteMethod:
     def __init__(self, group: "RunnerGroup", index: int, name: str) -> None:
         self._group, self._index, self._name = group, index, name
@@ -177,10 +186,18 @@ class RunnerGroup:
     foreach_trainable_policy = foreach_policy_to_train
 
     def sync_weights(self, policies: Any = None, **options: Any) -> None:
-        """Send the algorithm's weights now. Workers get them before they sample in any case."""
+        """Give every worker the algorithm's weights, of some or all policies, fixed ones included."""
+        fixed = self.local_worker()._fixed_weights() if self._remote else {}
+        chosen = {name: each for name, each in fixed.items() if policies is None or name in policies}
+        self._call(dict.fromkeys(self._remote, functools.partial(_synced, policies, chosen)))
+
+    def sync_env_runner_states(self, **options: Any) -> None:
+        """Send what has changed now. Workers get it before they sample in any case."""
         self._call({})
 
-    sync_env_runner_states = sync_weights
+    def _set_everywhere(self, weights: Mapping[str, Any]) -> None:
+        if weights:
+            self.foreach_env_runner(functools.partial(_set_known, weights))
 
     def add_policy(self, *args: Any, **kwargs: Any) -> None:
         """Refuse."""

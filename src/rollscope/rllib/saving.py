@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from rollscope import plain_data
-from rollscope.errors import CheckpointError
+from rollscope.errors import CheckpointError, listing
 from rollscope.policies import NetworkPolicy
 from rollscope.rllib import remembered
 from rollscope.rllib.config import AlgorithmConfig, PPOConfig
@@ -22,6 +22,7 @@ from rollscope.rllib.policy import LearnedPolicy, PolicySpec
 from rollscope.rllib.settings import HOOK_SETTINGS
 from rollscope.spaces import from_json
 from rollscope.storage import checkpoints
+from rollscope.storage.config_file import is_small_and_plain
 from rollscope.training.trainer import Trainer
 
 SETTINGS = "rllib.json"
@@ -59,6 +60,14 @@ class Saved(str):
     checkpoint: Any
     metrics: dict[str, Any]
     path = property(str)
+
+
+def savable(weights: Mapping[str, Any]) -> dict[str, Any]:
+    """Return those fixed policies' weights that JSON can hold, and warn of the rest."""
+    kept = {name: each for name, each in weights.items() if is_small_and_plain(each)}
+    if lost := weights.keys() - kept.keys():
+        warn(f"The weights of the fixed policy {listing(lost)} are too large, or not plain data, and are not saved.")
+    return kept
 
 
 def write(trainer: Trainer, folder: Path, config: AlgorithmConfig, stack: Stack, state: Mapping[str, Any]) -> None:

@@ -154,6 +154,7 @@ class Session:
 
     def retune(self, name: str) -> None:
         """Set a policy's rates for the update that is about to run."""
+        self._view(name)._refuse_frozen_layers()
         if name not in self._retuners:
             learner: Any = self._team().learners[name]
             self._retuners[name] = Retuner(self._view(name), learner, self.plan.roles[name].config.to_dict())
@@ -169,9 +170,9 @@ class Session:
             config.min_time_s_per_iteration or 0
         ):
             self._team().paused = {name for name in self.plan.roles if not self.plan.trains(name)}
-            self.workers._bridge.timestep = self.workers.local_worker().global_vars["timestep"] = self.trainer.env_steps
             self.workers._share_state()
             updates.append(self.trainer.train())
+            self.share_timestep()
         for harvest in (each for update in updates for each in update.attachments[HARVEST] if self._sender):
             self._sender.mirror.changed_by_workers |= harvest.changed_attributes  # type: ignore[union-attr]
         for name, retuner in self._retuners.items():
@@ -182,6 +183,13 @@ class Session:
                 extras.setdefault(name, {})["model"] = model.metrics()
         return self._reporter.training(updates, extras)
 
+    def share_timestep(self) -> None:
+        """Tell the workers and the algorithm's policies how many env steps have been trained on."""
+        local = self.workers.local_worker()
+        self.workers._bridge.timestep = local.global_vars["timestep"] = self.trainer.env_steps
+        for policy in local.policy_map.values():
+            policy.global_timestep = self.trainer.env_steps
+
     def logged(self, result: dict[str, Any]) -> dict[str, Any]:
         """Add what was logged through `metrics_logger` to a result, and end the iteration for those keys."""
         self.metrics._built_in = result
@@ -191,6 +199,7 @@ class Session:
         """Run one round, with its hooks."""
         group, config = self.evaluation_workers(start=True), self.plan.config
         assert group is not None
+        group._set_everywhere(self.workers.local_worker()._fixed_weights())
         self.fire("on_evaluate_start")
         own = None
         if config.custom_evaluation_function:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from rollscope.errors import ConfigError
+from rollscope.policies import OBS_LIMIT
 from rollscope.references import parameters
 from rollscope.rllib.lacking import refuse
 from rollscope.rllib.policy import LearnedPolicy, flat_actions, nested_actions
@@ -146,7 +147,12 @@ def _undo_one_hot(part: Tensor, space: Any) -> Tensor:
 
 
 class BuiltInModel(RecurrentNetwork, nn.Module):
-    """One of the engine's own networks. Its parameters share their memory with it; no gradients flow through it."""
+    """One of the engine's own networks. Its parameters share their memory and their names with the policy's weights.
+
+    Gradients flow through an MLP, but not through an LSTM or a CNN.
+    """
+
+    _values: Any
 
     def __init__(self, policy: LearnedPolicy) -> None:
         nn.Module.__init__(self)
@@ -156,13 +162,17 @@ class BuiltInModel(RecurrentNetwork, nn.Module):
         )
         self._policy = policy
         if hasattr(network, "module"):
-            self.network = network.module
+            for store in ("_modules", "_parameters"):
+                getattr(self, store).update(getattr(network.module, store))
             return
         for name, array in network._named(network._flat).items():  # type: ignore[attr-defined]
             layer, _, part = name.rpartition(".")
-            if not hasattr(self, layer := layer.replace(".", "_")):
-                self.add_module(layer, nn.Linear(*array.shape[::-1]))
-            setattr(getattr(self, layer), part, nn.Parameter(torch.from_numpy(array)))
+            tower, _, place = layer.rpartition(".")
+            if tower and not hasattr(self, tower):
+                self.add_module(tower, nn.ModuleList())
+            if part == "weight":
+                self.get_submodule(tower).add_module(place, nn.Linear(*array.shape[::-1]))
+            setattr(self.get_submodule(layer), part, nn.Parameter(torch.from_numpy(array)))
 
     def get_initial_state(self) -> list[Any]:
         return [torch.from_numpy(part) for part in self._policy.get_initial_state()]
@@ -170,8 +180,26 @@ class BuiltInModel(RecurrentNetwork, nn.Module):
     def forward(self, input_dict: Any, state: list[Tensor], seq_lens: Any) -> tuple[Tensor, list[Tensor]]:
         if self._policy.is_recurrent():
             return super().forward(input_dict, state, seq_lens)
+        if not hasattr(self._policy.core.network, "module"):
+            return self._through_mlp(torch.as_tensor(input_dict["obs_flat"], dtype=torch.float32)), []
         inputs, self._values, _ = self._policy.forward(self._shaped(input_dict["obs_flat"]), None)
         return torch.from_numpy(inputs), []
+
+    def _through_mlp(self, obs: Tensor) -> Tensor:
+        core, layers = self._policy.core, dict(self.named_children())
+        rows = obs.reshape(-1, core.observations.size)
+        if core._normalizes:
+            rows = (rows - torch.from_numpy(core._shift)) * torch.from_numpy(core._gain)
+            rows = rows.clamp(-float(OBS_LIMIT), float(OBS_LIMIT))
+
+        def head(name: str) -> Tensor:
+            units = rows
+            for layer in layers.get("shared", layers.get(name, nn.ModuleList())).children():
+                units = getattr(torch, core.config.activation)(layer(units))
+            return layers[f"{name}_head"](units)
+
+        self._values = head("value")
+        return head("policy")
 
     def _shaped(self, rows: Any) -> np.ndarray:
         return to_numpy(rows).reshape(-1, *self.obs_space.shape)
@@ -185,7 +213,7 @@ class BuiltInModel(RecurrentNetwork, nn.Module):
         return torch.from_numpy(logits), [torch.from_numpy(part) for part in memory]
 
     def value_function(self) -> Tensor:
-        return torch.from_numpy(self._values.reshape(-1))
+        return torch.as_tensor(self._values).reshape(-1)
 
 
 def model_of(policy: LearnedPolicy) -> TorchModelV2:

@@ -48,9 +48,7 @@ def restore_original_dimensions(obs: Any, obs_space: Any, tensorlib: Any = None)
     fields = []
     for field, span in _preprocessor(obs_space).spans():
         one_hot = is_one_hot(field.space)
-        fields.append(
-            obs[..., span] if one_hot else obs[..., span].reshape(*obs.shape[:-1], *(field.space.shape or (1,)))
-        )
+        fields.append(obs[..., span] if one_hot else obs[..., span].reshape((*obs.shape[:-1], *field.space.shape)))
     return nest(original, iter(fields))
 
 

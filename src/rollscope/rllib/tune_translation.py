@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from rollscope.errors import ConfigError
 from rollscope.rllib import remembered, tune_functions, tune_ranking
 from rollscope.rllib.config import AlgorithmConfig
 from rollscope.rllib.importing import load
@@ -92,15 +93,45 @@ def _patch_tuner(tuner: Any) -> None:
     tuner.__init__ = remembering
 
 
+def _trial(analysis: Any, given: Any) -> Any:
+    """A trial could once be named by its folder."""
+    if not isinstance(given, str | os.PathLike):
+        return given
+    for trial in analysis.trials:
+        if Path(trial.path).resolve() == Path(given).expanduser().resolve():
+            return trial
+    raise ConfigError(f"{given} is the folder of none of this experiment's trials.")
+
+
+class _ByIdOrFolder(dict[str, Any]):
+    """`trial_dataframes`, whose keys were once the trials' folders."""
+
+    analysis: Any
+
+    def __missing__(self, key: str) -> Any:
+        if not os.path.isdir(key):
+            raise KeyError(key)
+        return self[_trial(self.analysis, key).trial_id]
+
+
+def _with_folders(dataframes: property) -> property:
+    def translated(analysis: Any) -> Any:
+        frames = _ByIdOrFolder(dataframes.__get__(analysis))
+        frames.analysis = analysis
+        return frames
+
+    return property(translated)
+
+
 def _checkpoint_paths(analysis: Any, trial: Any, metric: str | None = None) -> list[tuple[str, Any]]:
-    pairs = analysis._get_trial_checkpoints_with_metric(trial, metric or "training_iteration")
+    pairs = analysis._get_trial_checkpoints_with_metric(_trial(analysis, trial), metric or "training_iteration")
     return [(checkpoint.path, value) for checkpoint, value in pairs]
 
 
 def _with_return_path(best_checkpoint: Any) -> Any:
     @functools.wraps(best_checkpoint)
-    def translated(*args: Any, return_path: bool = False, **options: Any) -> Any:
-        found = best_checkpoint(*args, **options)
+    def translated(analysis: Any, trial: Any, *args: Any, return_path: bool = False, **options: Any) -> Any:
+        found = best_checkpoint(analysis, _trial(analysis, trial), *args, **options)
         return found.path if return_path and found else found
 
     return translated
@@ -116,6 +147,7 @@ def apply(tune: Any) -> None:
     tune.run, tune.report = _translated_run(tune.run), tune_functions.with_keywords(tune.report)
     tune.run_experiments = _translated_experiments(tune.run_experiments)
     tune.ExperimentAnalysis.get_best_checkpoint = _with_return_path(tune.ExperimentAnalysis.get_best_checkpoint)
+    tune.ExperimentAnalysis.trial_dataframes = _with_folders(tune.ExperimentAnalysis.trial_dataframes)
     _patch_tuner(tune.Tuner)
     tune_ranking.mend()
     # Checkpoints were paths once, and programs still open them and join names to them.
@@ -128,7 +160,7 @@ def apply(tune: Any) -> None:
         load("ray.air"): {"Checkpoint": tune.Checkpoint},
         tune.result: {"DEFAULT_RESULTS_DIR": os.path.expanduser("~/ray_results")},
         tune.logger: {"__getattr__": _dropped_logger, "DEFAULT_LOGGERS": ()},
-        tune.Checkpoint.__mro__[-2]: dict.fromkeys(("value", "dir_or_data"), property(os.fspath)),
+        tune.Checkpoint.__mro__[-2]: dict.fromkeys(("value", "dir_or_data", "_local_path"), property(os.fspath)),
         tune.ExperimentAnalysis: {
             "get_trial_checkpoints_paths": _checkpoint_paths,
             "get_best_logdir": _best_logdir,

@@ -36,6 +36,14 @@ def by_hand(settings):
 
 run = train.RunConfig(storage_path="results", stop={"training_iteration": 1}, verbose=0)
 (function_trial,) = tune.Tuner(by_hand, param_space={"price": 1.0}, run_config=run).fit()
+edited = config.copy().rollouts(num_rollout_workers=0).to_dict()
+edited["env_config"], edited["num_sgd_iter"] = {"price": 1.0}, tune.grid_search([30])
+analysis = tune.run("PPO", config=edited, stop={"training_iteration": 1}, local_dir="results", checkpoint_at_end=True)
+folder, chosen = analysis.get_best_logdir(metric, "max"), analysis.get_best_config(metric, "max")
+trained = Algorithm.from_checkpoint(analysis.get_best_checkpoint(folder, metric, "max"))
+trained.stop()
+former = [chosen["num_sgd_iter"], trained.config.num_epochs, chosen["num_workers"]]
+by_folder = [len(analysis.trial_dataframes[folder]), len(analysis.get_trial_checkpoints_paths(folder))]
 try:
     tune.run("DQN")
 except NotImplementedError as error:
@@ -46,6 +54,8 @@ print(
             "best": [best.config["env_config"], result["training_iteration"], result["policy_reward_mean"]],
             "printed": "episode_return_mean: 10.0" in pretty_print(result),
             "function_trial": function_trial.metrics["steps"],
+            "former names": former,
+            "by folder": by_folder,
             "refusal": refusal,
         }
     )
