@@ -76,7 +76,7 @@ class _Inspector(Callback):
 def check(config: Config) -> Iterator[Finding]:
     """Play the env at random through the training loop, and yield findings as they are made."""
     locate(config.env)
-    factory = EnvFactory(config.env, config.env_config, config.agent_groups)
+    factory = EnvFactory.for_run(config, config.env_config)
     inspector = _Inspector()
     stage = Stage(config, factory, Guard(config.rollout.timeout_s))
     games = [Game(f"check-{k}", Context(evaluation=True, seed=k), MAX_STEPS, expect_end=False) for k in range(EPISODES)]

@@ -94,8 +94,13 @@ class NetworkPolicy(Policy):
     def restore(cls, snapshot: Snapshot, device: str = "cpu") -> "NetworkPolicy":
         """Undo `snapshot`."""
         policy = cls(snapshot.spaces, snapshot.config, snapshot.seed, device)
-        policy.load_weights(snapshot.weights)
+        policy.take_over(snapshot)
         return policy
+
+    def take_over(self, snapshot: Snapshot) -> None:
+        """Act from now on as a saved policy did. Raises ConfigError if its weights do not fit this one's network."""
+        self.check_weights(snapshot.weights)
+        self.load_weights(snapshot.weights)
 
     def snapshot(self) -> Snapshot:
         """Return a copy that can be sent or saved."""

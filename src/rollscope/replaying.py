@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from rollscope.config import Config
+from rollscope.config.section import merge
 from rollscope.envs.adapter import Context
 from rollscope.envs.factory import EnvFactory
 from rollscope.envs.timeouts import Guard
@@ -18,7 +19,6 @@ from rollscope.policies import PlaybackPolicy, TapeEnded
 from rollscope.results import EpisodeRecord
 from rollscope.rollout.casting import Everyone
 from rollscope.rollout.tapes import Recording
-from rollscope.sections import merge
 from rollscope.storage.config_file import is_small_and_plain, require_present
 from rollscope.storage.run_folder import (
     EPISODES,
@@ -32,7 +32,7 @@ from rollscope.storage.run_folder import (
 
 _SMALL_ITEMS = 100
 # The settings that decide what an env does.
-_USED = ("env", "env_config", "agent_groups", "rollout", "video")
+_USED = ("env", "env_config", "preset", "wrappers", "agent_groups", "rollout", "video")
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,7 @@ def replay(run: str | os.PathLike[str], episode: str = "best", *, output: Any = 
     if path.suffix.lower() not in (".mp4", ".webm"):
         raise ConfigError(f"A replay is a video, so {path} should be a folder, or end in .mp4 or .webm.")
     config = config.replace(video={"format": path.suffix[1:]})
-    stage = Stage(config, EnvFactory(config.env, config.env_config, config.agent_groups), Guard(None))
+    stage = Stage(config, EnvFactory.for_run(config, config.env_config), Guard(None))
     context = Context(line["worker_index"], line["env_index"], line["evaluation"], seed=line["seed"])
     game = Game(line["id"], context, line["length"], film=True, expect_end=False)
     try:

@@ -68,11 +68,14 @@ class Team:
 
     def _restore_learned(self, checkpoint: checkpoints.Checkpoint, name: str, learning: bool) -> None:
         saved = checkpoint.snapshot(name, model=self._config.model_for(name))
-        self.adopt(name, saved.spaces)
-        policy = self.policies[name]
+        policy = self.policies.get(name)
         try:
-            policy.check_weights(saved.weights)
-            policy.load_weights(saved.weights)
+            if policy is None:
+                policy = NetworkPolicy.restore(saved, self._config.device)
+                self.policies[name] = policy
+                self.learners[name] = build_learner(self._config, name, policy)
+            else:
+                policy.take_over(saved)
         except (ConfigError, KeyError) as error:
             raise CheckpointError(
                 f"The policy {name!r} in {checkpoint.path} does not fit the model settings. Use those that it was "

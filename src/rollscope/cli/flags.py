@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from rollscope.config import Config
+from rollscope.config.section import Section, merge, refuse_unknown
 from rollscope.errors import ConfigError
-from rollscope.sections import Section, merge, refuse_unknown
 from rollscope.storage.config_file import read_settings
 
 # Below these, keys are the user's own and keep their hyphens.
-_OPEN_TABLES = {"env_config", "module_config", "baselines", "resources", "info_keys", "agent_groups"}
-_LISTS = {"hidden", "callbacks", "loggers", "info_keys", "lower_is_better", "baseline_agents"}
+_OPEN_TABLES = {"env_config", "module_config", "baselines", "resources", "info_keys", "agent_groups", "inputs"}
+_LISTS = {"hidden", "wrappers", "callbacks", "loggers", "info_keys", "lower_is_better", "baseline_agents"}
 _TEXT = {"env", "run_dir", "best_by", "metric", "ray_address"}
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from rollscope.cli import flags
 from rollscope.cli.train import fit
 from rollscope.config import Config, StopConfig
-from rollscope.sections import merge, refuse_unknown
+from rollscope.config.section import merge, refuse_unknown
 from rollscope.storage.config_file import read_settings
 from rollscope.training.trainer import Trainer
 

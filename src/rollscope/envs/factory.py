@@ -36,6 +36,11 @@ class EnvFactory:
     # Used only if the env asks Gymnasium for an id that this process does not know.
     registry: Sequence[bytes] = ()
 
+    @classmethod
+    def for_run(cls, config: Config, env_config: Mapping[str, Any], registry: Sequence[bytes] = ()) -> "EnvFactory":
+        """Return the factory of a run's env, with the arguments of training or of an evaluation."""
+        return cls(config.env, env_config, config.agent_groups, registry)
+
     def make(self, context: Context, *, render: bool = False) -> Any:
         """Return a new env, set to render to arrays if asked."""
         if render:

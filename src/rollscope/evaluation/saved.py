@@ -8,12 +8,12 @@ from typing import Any
 
 from rollscope.callbacks import Callback, check_hooks
 from rollscope.config import Config
+from rollscope.config.section import merge
 from rollscope.errors import ConfigError, RollscopeWarning, listing
 from rollscope.evaluation.evaluator import Evaluator
 from rollscope.plain_data import decode
 from rollscope.references import Missing
 from rollscope.results import Result
-from rollscope.sections import merge
 from rollscope.storage import checkpoints
 from rollscope.storage.changes import changed, task_differences
 from rollscope.storage.config_file import find_missing, make_plugin, require_present

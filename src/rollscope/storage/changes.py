@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from rollscope.sections import merge
+from rollscope.config.section import merge
 
 # Tables whose keys are the user's own.
 _TABLES = ("env_config", "module_config", "baselines", "policies", "agent_groups", "info_keys", "resources")

@@ -16,7 +16,6 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from rollscope import spaces
 from rollscope.callbacks import Callback
 from rollscope.config import CheckpointConfig, ModelConfig
 from rollscope.errors import CheckpointError, RollscopeWarning, listing, suggest
@@ -24,7 +23,8 @@ from rollscope.networks.base import Arrays
 from rollscope.plain_data import decode, encode
 from rollscope.policies import Snapshot
 from rollscope.references import Missing, add_roots, roots
-from rollscope.storage.config_file import encode_section, find_missing
+from rollscope.storage import policy_format
+from rollscope.storage.config_file import find_missing
 from rollscope.storage.relocation import Relocation
 from rollscope.storage.run_folder import CHECKPOINTS, CONFIG, FORMAT, newer_format, versions
 
@@ -64,10 +64,7 @@ def write(path: Path, contents: Contents) -> None:
     described = [
         {
             "id": name,
-            "observation_space": spaces.to_json(snapshot.spaces.observation),
-            "action_space": spaces.to_json(snapshot.spaces.action),
-            "model": encode_section(snapshot.config),
-            "seed": snapshot.seed,
+            **policy_format.describe(snapshot),
             "learns": name in contents.learners,
             "masks_in_info": name in contents.masks_in_info,
         }
@@ -151,8 +148,7 @@ class Checkpoint:
                 f"The policy {policy!r} in {self.path} uses the module {model.module.name}, which cannot be imported "
                 "by name. Pass it again, as in rs.load_policy(path, module=...), or define it in a file of its own."
             )
-        both = spaces.Spaces(*(spaces.from_json(described[name]) for name in ("observation_space", "action_space")))
-        return Snapshot(both, model, self._arrays(POLICIES, place), described["seed"])
+        return policy_format.read(described, model, self._arrays(POLICIES, place), self.state["format"])
 
     def learner_state(self, policy: str) -> Arrays:
         """Return a learned policy's optimiser and the like."""

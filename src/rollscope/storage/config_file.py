@@ -13,10 +13,10 @@ from typing import Any
 import numpy as np
 
 from rollscope.config import Config
+from rollscope.config.section import Section
 from rollscope.errors import ConfigError, brief, listing, suggest
 from rollscope.plain_data import MAX_DEPTH, decode, encode
 from rollscope.references import Missing, parameters, reference_to, resolve
-from rollscope.sections import Section
 
 MAX_BYTES = 16 * 2**20
 # A run's own config.toml keeps its versions under this table, which is not a setting.
@@ -125,7 +125,7 @@ def _encode_setting(name: str, value: Any, top_level: bool) -> Any:
         return {key: _encode_setting(key, each, False) for key, each in value.items()}
     if name == "baselines":
         return {key: _encode_baseline(each) for key, each in value.items()}
-    if name in ("callbacks", "loggers"):
+    if name in ("callbacks", "loggers", "wrappers"):
         return [_encode_plugin(each) for each in value]
     if name == "env" and (spec := _encode_spec(value)):
         return spec

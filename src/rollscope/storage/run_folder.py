@@ -26,7 +26,7 @@ from rollscope.results import MediaFile
 from rollscope.storage.config_file import ABOUT, read_toml, settings_in
 from rollscope.storage.relocation import Relocation
 
-FORMAT = 1
+FORMAT = 2
 CONFIG, CHECKPOINTS, TENSORBOARD = "config.toml", "checkpoints", "tensorboard"
 METRICS, EPISODES, EVALUATIONS = "metrics.jsonl", "episodes.jsonl", "evaluations.jsonl"
 REPLAYS, MEDIA, HISTOGRAMS = "replays.jsonl", "media.jsonl", "histograms.jsonl"

@@ -42,7 +42,7 @@ class Engine:
         self.hooks = {event: listeners(self.callbacks, event) for event in TRAINER_SIDE}
         resolve(config.evaluation.function)
         if config.evaluation.env_config:
-            EnvFactory(config.env, config.evaluation_env_config(config.evaluation)).check_arguments()
+            EnvFactory.for_run(config, config.evaluation_env_config(config.evaluation)).check_arguments()
         self.counters, self.team = Counters(), Team(config)
         # What trainer-side code logs. It joins the next result that is written.
         self.metrics = Metrics(config.video)

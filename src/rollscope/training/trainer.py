@@ -329,7 +329,7 @@ class Trainer:
         arguments = (config.evaluation_env_config(config.evaluation) if evaluation else config.env_config) | env_config
         index = self._engine.group.envs + config.evaluation.episodes + self._envs_made
         self._envs_made += 1
-        return EnvFactory(config.env, arguments).make(Context(0, index, evaluation), render=render)
+        return EnvFactory.for_run(config, arguments).make(Context(0, index, evaluation), render=render)
 
     def for_each_env(self, function: Callable[[Any], T]) -> list[T]:
         """Call `function(env)` on every training env, wherever it lives, and return the results by env index."""

@@ -7,11 +7,11 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from rollscope.config import Config, Count, Positive, Size
+from rollscope.config import Config
+from rollscope.config.section import Count, Positive, Section, Size
 from rollscope.envs.adapter import Context
 from rollscope.errors import ConfigError, brief
 from rollscope.references import Missing, reference_to, resolve
-from rollscope.sections import Section
 from rollscope.seeds import derive
 from rollscope.unity.errors import PortBusyError
 from rollscope.unity.player import EDITOR_PORT, MAX_MESSAGE_MB, Launch

@@ -133,7 +133,7 @@ class Worker:
             )
             for index in setup.env_indices
         ]
-        factory = EnvFactory(config.env, config.env_config, config.agent_groups, setup.registry)
+        factory = EnvFactory.for_run(config, config.env_config, setup.registry)
         pool = self.pool = open_pool(factory, self._guard, orders, remote=config.rollout.remote_envs)
         if pool.pacing == "lockstep":
             self._stride = len(pool.orders) * max(config.rollout.workers, 1)
@@ -186,7 +186,7 @@ class Worker:
     def _stage(self, settings: EvaluationConfig) -> Stage:
         config = self.setup.config
         arguments = config.evaluation_env_config(settings)
-        factory = EnvFactory(config.env, arguments, config.agent_groups, self.setup.registry)
+        factory = EnvFactory.for_run(config, arguments, self.setup.registry)
         return Stage(config, factory, self._guard, self._all_callbacks, self._restarts_left)
 
     def probe(self, settings: EvaluationConfig, env_index: int, try_seed: bool = True) -> Pairing:

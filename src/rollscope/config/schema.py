@@ -1,4 +1,4 @@
-"""The settings: one validated tree, with the same names in Python, TOML and flags."""
+"""`Config` and its sections."""
 
 from collections.abc import Hashable, Mapping
 from pathlib import Path
@@ -6,24 +6,24 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from rollscope.references import Missing
-from rollscope.sections import (
+from rollscope.config.facts import Fact
+from rollscope.config.learning import ModelConfig, PPOConfig
+from rollscope.config.section import (
     AsSeveral,
     AsWord,
     Code,
     Count,
     Direction,
-    Fraction,
     Positive,
     Real,
     Reduce,
-    Schedule,
     Section,
     Size,
     Weight,
     merge,
     reduction_by_key,
 )
+from rollscope.references import Missing
 from rollscope.seeds import EVALUATION_SEEDS
 
 
@@ -40,7 +40,7 @@ class RolloutConfig(Section):
     """Cut each env's share of a batch every this many steps, which bounds how far advantages look ahead."""
     whole_episodes: bool = False
     """Sample on until every open episode has ended."""
-    max_episode_steps: Size | None = None
+    max_episode_steps: Annotated[Size | None, Fact.TASK] = None
     """Truncate episodes at this length."""
     reseed: bool = True
     """Give each episode its own seed, so that it can be replayed. False seeds only the first reset."""
@@ -66,93 +66,18 @@ class RolloutConfig(Section):
         return self
 
 
-class ModelConfig(Section):
-    """The network of a learned policy."""
-
-    hidden: Annotated[tuple[Size, ...], AsSeveral] = (64, 64)
-    """Layer sizes."""
-    activation: Annotated[Literal["tanh", "relu"], AsWord] = "tanh"
-    """tanh or relu."""
-    share_layers: bool = False
-    """Let the policy and the value use the same hidden layers."""
-    recurrent: bool = False
-    """Add an LSTM."""
-    memory: Size = 64
-    """The LSTM's size."""
-    sequence_length: Size = 16
-    """Steps that gradients flow back through, in a recurrent network."""
-    previous: Annotated[tuple[Annotated[Literal["action", "reward"], AsWord], ...], AsSeveral] = ()
-    """Also show the network the agent's previous action, its reward, or both."""
-    conv: tuple[tuple[Size, Size, Size], ...] | None = None
-    """[channels, kernel, stride] for each convolution. The default suits the image's size."""
-    module: Code = None
-    """Your own torch module: a class, a factory or an instance."""
-    module_config: dict[str, Any] = {}
-    """Keyword arguments for the module."""
-    normalize_obs: bool = True
-    """Standardise Box observations by their running mean and deviation."""
-    scale_actions: bool = True
-    """Map -1..1 onto the bounds of a Box action."""
-    log_std: Real = 0.0
-    """The first log deviation of Box actions."""
-    state_dependent_std: bool = False
-    """Compute that deviation from the observation."""
-    action_masks: bool = True
-    """Obey action_mask in observations and infos."""
-
-
-class PPOConfig(Section):
-    """Proximal policy optimisation."""
-
-    lr: Schedule = 1e-3
-    """Adam's learning rate, or a schedule."""
-    epochs: Size = 10
-    """Passes over each batch."""
-    minibatch: Size = 256
-    """Rows in one gradient step."""
-    gamma: Fraction = 0.99
-    """The discount."""
-    # With the usual 0.95, about one CartPole run in twenty unlearns the task, by drifting slowly off the track.
-    gae_lambda: Fraction = 0.98
-    """The decay of generalised advantage estimation."""
-    clip: Schedule = 0.2
-    """How far a probability ratio may move from 1, or a schedule."""
-    entropy: Schedule = 0.0
-    """The entropy bonus, or a schedule."""
-    scale_rewards: bool = True
-    """Divide rewards by the running deviation of the discounted return."""
-    normalize_advantages: Annotated[Literal["minibatch", "batch", "off"], AsWord] = "minibatch"
-    """Standardise advantages by minibatch, by batch, or not (off)."""
-    value_weight: Weight = 0.5
-    """The weight of the squared value error."""
-    value_clip: Positive | None = None
-    """How far a value may move from its sampled estimate and still lower the loss."""
-    value_loss_cap: Positive | None = None
-    """A ceiling on each row's squared value error."""
-    kl_penalty: Weight = 0.0
-    """The weight of the KL divergence from the sampling policy."""
-    kl_target: Positive | None = None
-    """Adapt kl_penalty to hold the divergence near this."""
-    kl_stop: Positive | None = None
-    """End an update once the divergence passes this."""
-    max_grad_norm: Positive | None = 0.5
-    """Clip the gradient to this norm."""
-    adam_eps: Positive = 1e-5
-    """Adam's epsilon."""
-
-
 class StopConfig(Section):
     """When `fit` ends: at the first limit reached."""
 
-    env_steps: Size | None = None
+    env_steps: Annotated[Size | None, Fact.LIMIT] = None
     """Lifetime env steps."""
-    iterations: Size | None = None
+    iterations: Annotated[Size | None, Fact.LIMIT] = None
     """Lifetime iterations."""
-    seconds: Positive | None = None
+    seconds: Annotated[Positive | None, Fact.LIMIT] = None
     """Lifetime seconds of training."""
-    metric: str | None = None
+    metric: Annotated[str | None, Fact.LIMIT] = None
     """A result key to watch."""
-    at: Real | None = None
+    at: Annotated[Real | None, Fact.LIMIT] = None
     """The value of that key which ends the run."""
     mode: Direction = "max"
     """max stops at or above it, min at or below."""
@@ -167,7 +92,7 @@ class StopConfig(Section):
 class MetricsConfig(Section):
     """What is logged without a callback."""
 
-    info_keys: Annotated[dict[str, Reduce], BeforeValidator(reduction_by_key)] = {}
+    info_keys: Annotated[dict[str, Reduce], BeforeValidator(reduction_by_key), Fact.SEVERAL] = {}
     """Keys of info to average over each episode, or a table of key to mean, sum, min, max or last."""
     max_agents: Count = 32
     """How many agents get result keys of their own."""
@@ -178,23 +103,23 @@ class EvaluationConfig(Section):
 
     every: Count = 0
     """Evaluate every N iterations. 0 evaluates only on demand."""
-    episodes: Count = 10
+    episodes: Annotated[Count, Fact.SCORING] = 10
     """Episodes in one evaluation."""
-    seed: Annotated[Count, Field(lt=EVALUATION_SEEDS // 2)] = 0
+    seed: Annotated[Count, Field(lt=EVALUATION_SEEDS // 2), Fact.SCORING] = 0
     """The first episode's seed; the rest count up from it."""
-    sample: bool = False
+    sample: Annotated[bool, Fact.SCORING] = False
     """Sample actions instead of acting greedily."""
-    max_steps: Size = 10_000
+    max_steps: Annotated[Size, Fact.SCORING] = 10_000
     """Cut an episode off at this length."""
-    env_config: dict[str, Any] = {}
+    env_config: Annotated[dict[str, Any], Fact.DATA, Fact.SCORING] = {}
     """Changes to env_config for evaluation."""
-    baselines: dict[str, Any] = {}
+    baselines: Annotated[dict[str, Any], Fact.CODE, Fact.PATH, Fact.SCORING] = {}
     """Name to "random", a function of the observation, or a run or checkpoint."""
-    baseline_agents: Any = None
+    baseline_agents: Annotated[Any, Fact.CODE, Fact.IDS, Fact.SEVERAL, Fact.SCORING] = None
     """The agents that a baseline plays: a list, or a function of the agent. The default is all that learn."""
-    lower_is_better: Annotated[tuple[str, ...], AsSeveral] = ()
+    lower_is_better: Annotated[tuple[str, ...], AsSeveral, Fact.SEVERAL] = ()
     """Metrics for which the lower value wins."""
-    function: Code = None
+    function: Annotated[Code, Fact.SCORING] = None
     """A function of the trainer that returns a dict of your own metrics."""
 
 
@@ -207,9 +132,9 @@ class VideoConfig(Section):
     """Episodes to record each time."""
     source: Annotated[Literal["evaluation", "training"], AsWord] = "evaluation"
     """evaluation or training."""
-    workers: Annotated[tuple[Count, ...] | None, AsSeveral] = None
+    workers: Annotated[tuple[Count, ...] | None, AsSeveral, Fact.SEVERAL] = None
     """Record training episodes only on these workers."""
-    envs: Annotated[tuple[Count, ...] | None, AsSeveral] = None
+    envs: Annotated[tuple[Count, ...] | None, AsSeveral, Fact.SEVERAL] = None
     """Record training episodes only in these envs."""
     scale: Annotated[Real, Field(gt=0, le=8)] = 1.0
     """Resize frames by this factor."""
@@ -262,7 +187,7 @@ class Learned(Section):
 class Scripted(Section):
     """A fixed policy: a function of the observation that may also name `agent`, `info` and `episode`."""
 
-    function: Code
+    function: Annotated[Code, Fact.TASK]
 
     def __init__(self, function: Any = None, **settings: Any) -> None:
         super().__init__(function=function, **settings)
@@ -271,9 +196,9 @@ class Scripted(Section):
 class Frozen(Section):
     """A trained policy from a run or checkpoint, which acts but does not learn."""
 
-    path: Path
-    policy: str | None = None
-    sample: bool = False
+    path: Annotated[Path, Fact.PATH, Fact.TASK]
+    policy: Annotated[str | None, Fact.TASK] = None
+    sample: Annotated[bool, Fact.TASK] = False
 
     def __init__(self, path: Any = None, **settings: Any) -> None:
         super().__init__(path=path, **settings)
@@ -299,21 +224,25 @@ def _env(value: Any) -> Any:
 class Config(Section):
     """Everything about a run. A section takes a dict or its own class."""
 
-    env: Annotated[Any, BeforeValidator(_env)]
+    env: Annotated[Any, BeforeValidator(_env), Fact.CODE, Fact.TASK]
     """A registered id, a class, a factory, module:name or file.py:name."""
-    env_config: dict[str, Any] = {}
+    env_config: Annotated[dict[str, Any], Fact.DATA, Fact.TASK] = {}
     """Keyword arguments for the env."""
-    agent_groups: dict[str, tuple[Hashable, ...]] = {}
+    preset: Annotated[Literal["atari"] | None, AsWord, Fact.TASK] = None
+    """The usual preprocessing of a family of envs: atari."""
+    wrappers: Annotated[tuple[Any, ...], AsSeveral, Fact.SEVERAL, Fact.PLUGINS, Fact.TASK] = ()
+    """Wrappers round the env, innermost first: each a class, module:name, or a table with class and its arguments."""
+    agent_groups: Annotated[dict[str, tuple[Hashable, ...]], Fact.IDS, Fact.TASK] = {}
     """Name to the agents that act as one."""
     algorithm: Annotated[Literal["ppo"], AsWord] = "ppo"
     """The learning algorithm."""
     seed: Count = 0
     """Decides the first weights, every episode's seed and all sampling."""
-    run_dir: Path | None = None
+    run_dir: Annotated[Path | None, Fact.PATH] = None
     """The run folder. The default is a new one under runs/."""
-    callbacks: Annotated[tuple[Any, ...], AsSeveral] = ()
+    callbacks: Annotated[tuple[Any, ...], AsSeveral, Fact.SEVERAL, Fact.PLUGINS] = ()
     """Callbacks, which run in this order."""
-    loggers: Annotated[tuple[Any, ...], AsSeveral] = ()
+    loggers: Annotated[tuple[Any, ...], AsSeveral, Fact.SEVERAL, Fact.PLUGINS] = ()
     """Further places that results go to."""
     device: Annotated[str, AsWord, Field(pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")] = "auto"
     """Where torch networks run: auto, cpu, cuda or mps."""
@@ -321,7 +250,7 @@ class Config(Section):
     """Show progress in the terminal."""
     policies: dict[str, Annotated[Any, BeforeValidator(_policy)]] = {}
     """Policy id to Learned, Scripted or Frozen. By default agents with equal spaces share one learned policy."""
-    policy_for: Code = None
+    policy_for: Annotated[Code, Fact.TASK] = None
     """A function of the agent and the episode that returns a policy id."""
     rollout: RolloutConfig = Field(default_factory=RolloutConfig)
     model: ModelConfig = Field(default_factory=ModelConfig)

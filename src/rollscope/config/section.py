@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
+from rollscope.config.facts import Fact
 from rollscope.errors import ConfigError, brief, listing
 from rollscope.references import Missing
 
@@ -57,14 +58,16 @@ def reduction_by_key(value: Any) -> Any:
     return value if isinstance(value, Mapping) else dict.fromkeys(_several(value), "mean")
 
 
-AsNumber, AsWord, AsSeveral = BeforeValidator(_number), BeforeValidator(_word), BeforeValidator(_several)
+AsNumber = BeforeValidator(_number)
+AsWord = BeforeValidator(_word)
+AsSeveral = BeforeValidator(_several)
 Count = Annotated[int, Field(ge=0), AsNumber]
 Size = Annotated[int, Field(ge=1), AsNumber]
 Real = Annotated[float, Field(allow_inf_nan=False), AsNumber]
 Positive = Annotated[Real, Field(gt=0)]
 Weight = Annotated[Real, Field(ge=0)]
 Fraction = Annotated[Real, Field(ge=0, le=1)]
-Code = Annotated[Any, BeforeValidator(_code)]
+Code = Annotated[Any, BeforeValidator(_code), Fact.CODE]
 Schedule = Annotated[float | tuple[tuple[float, float], ...], BeforeValidator(_schedule)]
 Direction = Annotated[Literal["max", "min"], AsWord]
 Reduce = Annotated[Literal["mean", "sum", "min", "max", "last"], AsWord]

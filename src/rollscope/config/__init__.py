@@ -1,0 +1,34 @@
+"""The settings: one validated tree, with the same names in Python, TOML and flags."""
+
+from rollscope.config.learning import ModelConfig, PPOConfig
+from rollscope.config.schema import (
+    CheckpointConfig,
+    Config,
+    EvaluationConfig,
+    Frozen,
+    Learned,
+    MetricsConfig,
+    ReplayConfig,
+    RolloutConfig,
+    Scripted,
+    StepLogConfig,
+    StopConfig,
+    VideoConfig,
+)
+
+__all__ = [
+    "CheckpointConfig",
+    "Config",
+    "EvaluationConfig",
+    "Frozen",
+    "Learned",
+    "MetricsConfig",
+    "ModelConfig",
+    "PPOConfig",
+    "ReplayConfig",
+    "RolloutConfig",
+    "Scripted",
+    "StepLogConfig",
+    "StopConfig",
+    "VideoConfig",
+]
