@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 
 import rollscope as rs
-from rollscope.storage.config_file import read_settings
+from rollscope.config.toml_file import read_settings
 
 EXAMPLES = Path(__file__).resolve().parent.parent / "examples"
 TASKS = {

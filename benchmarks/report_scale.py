@@ -15,7 +15,7 @@ import numpy as np
 
 import rollscope as rs
 from rollscope.metrics import Histogram, statistics
-from rollscope.plain_data import json_line
+from rollscope.readable_data import json_line
 
 EPISODES, EPISODE_METRICS, HISTOGRAMS = 100, 5, 5
 

@@ -12,8 +12,6 @@ from toys import BOX, TWO, Counter, Walk, config, lines, same_weights, train, ve
 
 import rollscope as rs
 
-pytestmark = pytest.mark.filterwarnings("error::rollscope.RollscopeWarning")
-
 
 class Duel:
     """One step, in which whoever picks the higher action takes 1 from the other."""
@@ -70,38 +68,38 @@ def test_a_learner_that_swaps_seats_is_compared_by_its_policy():
     assert rs.evaluate("weak", baselines={"run": "run"}, episodes=1)["eval/vs/run/return/count"] == 1
 
 
-def test_a_policy_that_stops_learning_is_not_dropped_in_silence_and_a_frozen_one_may_go():
-    train(duel(rs.Learned()))
-    with pytest.warns(rs.RollscopeWarning, match=r"'foe' no longer learns.*copy .*000001"):
-        resumed = rs.Trainer.resume("run", policies={"foe": rs.Frozen(always(0, "weak"))})
-    with resumed:
-        resumed.train()
+@pytest.mark.parametrize("frozen", [False, True])
+def test_a_policy_that_stops_learning_is_kept_and_a_fixed_one_may_go(frozen):
+    with rs.Trainer(duel(rs.Learned(), checkpoint={"every": 1, "keep": 1})) as trainer:
+        trainer.train()
+        learnt = trainer.get_weights("foe")
+    foe = rs.Frozen(always(0, "weak")) if frozen else rs.Scripted(zero)
+    with rs.Trainer.resume("run", policies={"foe": foe}) as trainer:
+        for _ in range(3):
+            trainer.train()
 
+    assert same_weights(rs.load_policy("run/checkpoints/000001" if frozen else "run", "foe").get_weights(), learnt)
     with rs.Trainer.resume("run", policies={"foe": None}, policy_for=None) as trainer:
         assert trainer.train()["train/policy/me/return/count"] == 20
 
 
-def test_scores_from_another_task_are_named_on_resume_and_in_evaluation():
-    train(config(Counter, checkpoint={"best_by": "train/return/mean", "keep": 1}))
-    with rs.Trainer.resume("run", ppo={"lr": 0.01}):
-        pass
-    with pytest.warns(rs.RollscopeWarning, match="000001 were scored with another env_config"):
-        resumed = rs.Trainer.resume("run", env_config={"length": 2})
-    with resumed:
-        resumed.train()
+def test_scores_from_another_task_do_not_compete_and_its_best_is_kept():
+    train(config(Counter, evaluation={"every": 1}, checkpoint={"best_by": "eval/return/mean", "keep": 1}), 2)
+    with rs.Trainer.resume("run", env_config={"length": 2}) as trainer:
+        for _ in range(3):
+            trainer.train()
 
-    with pytest.warns(rs.RollscopeWarning, match="Iteration 1 is evaluated with the env_config that it was trained"):
-        assert rs.evaluate("run")["eval/length/mean"] == 5
-    assert rs.evaluate("run", env_config={"length": 2})["eval/length/mean"] == 2
-    shutil.move("run/checkpoints/000001", "aside")
-    assert rs.evaluate("run")["eval/length/mean"] == 2
+    assert (rs.evaluate("run")["iteration"], rs.evaluate("run")["eval/length/mean"]) == (5, 2)
+    assert rs.evaluate("run/checkpoints/000002")["eval/length/mean"] == 5
 
 
-def test_weights_that_will_be_read_differently_get_a_warning():
+@pytest.mark.parametrize("change", [{"activation": "relu"}, {"normalize_obs": False}, {"scale_actions": False}])
+def test_settings_under_which_the_weights_would_act_otherwise_are_refused(change):
     train(config(Walk))
 
-    with pytest.warns(rs.RollscopeWarning, match=r"trained with model\.activation = tanh"):
-        rs.evaluate("run", model={"activation": "relu"})
+    for call in (rs.evaluate, rs.Trainer.resume):
+        with pytest.raises(rs.CheckpointError, match=rf"trained with model\.{next(iter(change))} = "):
+            call("run", model=change)
 
 
 def test_a_baseline_can_be_removed_and_a_table_emptied():

@@ -8,21 +8,16 @@ import signal
 import subprocess
 import sys
 import time
-from collections import defaultdict, deque
 from pathlib import Path
 
 import numpy as np
 import pytest
-from toys import Counter, Walk, config, lines, same_weights, tensorboard, train, vector
+from toys import Counter, Walk, config, kept, lines, same_weights, tensorboard, train, vector
 
 import rollscope as rs
-from rollscope.storage import checkpoints
+from rollscope.storage.finding import find
 
 TESTS = Path(__file__).parent
-
-
-def kept(run="run"):
-    return sorted(int(path.name.partition("-")[0]) for path in Path(run, "checkpoints").iterdir())
 
 
 class Scores(rs.Callback):
@@ -43,7 +38,7 @@ def test_the_best_by_a_nested_metric_is_kept_with_the_latest_also_after_a_resume
     with rs.Trainer.resume(settings) as trainer:
         trainer.train()
 
-    assert kept() == [best, 6] and checkpoints.find("run").iteration == best
+    assert kept() == [best, 6] and find("run").iteration == best
 
 
 def test_without_a_ranking_the_latest_are_kept():
@@ -112,26 +107,6 @@ def test_a_resumed_run_takes_the_same_update_as_one_that_never_stopped(model):
         assert same_weights(resumed.get_weights(), straight.get_weights())
     untimed = [{key: value for key, value in each.items() if not key.startswith("time/")} for each in results]
     assert untimed[0] == untimed[1]
-
-
-def test_callbacks_get_back_the_state_that_they_chose_to_save():
-    state = {"level": 3, "best": -math.inf, "table": {(1, 2): None}, "window": deque([1.5], 4), "seen": {"a"}}
-    state["tally"] = defaultdict(list, a=[1])
-
-    class Stateful(rs.Callback):
-        def state_dict(self):
-            return {**state, "array": np.arange(6).reshape(2, 3).T, "lock": object()}
-
-        def on_checkpoint_loaded(self, path):
-            self.loaded = path.name
-
-    callback = Stateful()
-    with pytest.warns(rs.RollscopeWarning, match="'lock'.* is not saved"):
-        train(config(Counter, Stateful()))
-    rs.Trainer.resume(config(Counter, callback)).close()
-
-    assert callback.array.tolist() == [[0, 3], [1, 4], [2, 5]] and callback.loaded == "000001"
-    assert {name: getattr(callback, name) for name in state} == state and callback.tally["new"] == []
 
 
 def test_code_that_cannot_be_imported_is_named_and_asked_for_again():
@@ -244,8 +219,15 @@ def test_loading_an_earlier_checkpoint_moves_later_logs_aside():
 
 def start(*arguments):
     environment = os.environ | {"PYTHONPATH": str(TESTS)}
-    command = [sys.executable, "-m", "rollscope", *arguments]
-    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, env=environment)
+    return subprocess.Popen(
+        [sys.executable, "-m", "rollscope", *arguments],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        env=environment,
+        # The tests themselves may run under nohup.
+        preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL),
+    )
 
 
 def await_iteration(process):
@@ -255,8 +237,8 @@ def await_iteration(process):
 ENDLESS = ["train", "toys:Walk", "--run-dir", "run", "--rollout.batch-steps", "64", "--stop.env-steps", "1e9"]
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_a_signal_saves_and_exits_cleanly(number):
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+def test_a_signal_saves_and_exits_with_a_status_that_says_unfinished(number):
     process = start(*ENDLESS, "--checkpoint.every", "0")
     await_iteration(process)
     with pytest.raises(rs.ConfigError, match="another process is training"):
@@ -264,8 +246,8 @@ def test_a_signal_saves_and_exits_cleanly(number):
     process.send_signal(number)
     output = process.communicate(timeout=60)[0]
 
-    assert process.returncode == 0 and "Traceback" not in output and "rollscope resume run" in output
-    assert kept() == [lines("run/metrics.jsonl")[-1]["iteration"]]
+    assert process.returncode == 128 + number and "Traceback" not in output and "rollscope resume run" in output
+    assert kept()[-1] == lines("run/metrics.jsonl")[-1]["iteration"]
 
 
 def test_resume_works_after_kill_9_at_20_random_moments():
@@ -311,7 +293,7 @@ def test_a_misspelt_key_on_resume_keeps_the_best():
         trainer.train()
         trainer.train()
 
-    assert kept() == [2, 5] and checkpoints.find("run").iteration == 2
+    assert kept() == [2, 5] and find("run").iteration == 2
 
 
 @pytest.mark.parametrize(("hook", "saved"), [("on_learn_start", 2), ("on_evaluate_end", 3), ("on_train_result", 3)])
@@ -322,7 +304,7 @@ def test_an_error_in_a_hook_loses_no_finished_iteration(hook, saved):
     with pytest.raises(AssertionError):
         train(config(Counter, type("Bug", (rs.Callback,), {hook: fail}), evaluation={"every": 1}), 5)
 
-    assert kept() == [saved] and [line["iteration"] for line in lines("run/metrics.jsonl")] == [1, 2, 3][:saved]
+    assert kept() == [1, saved] and [line["iteration"] for line in lines("run/metrics.jsonl")] == [1, 2, 3][:saved]
 
 
 def test_a_signal_does_not_wait_for_an_evaluation():
@@ -336,7 +318,7 @@ def test_a_signal_does_not_wait_for_an_evaluation():
     with rs.Trainer(config(Endless, evaluation={"every": 2})) as trainer:
         result = trainer.fit()
 
-    assert trainer.interrupted and result["iteration"] == 2 and kept() == [2]
+    assert trainer.interrupted and result["iteration"] == 2 and kept() == [1, 2]
 
 
 def test_a_trainer_that_resumes_a_run_takes_it_from_one_left_open():

@@ -52,9 +52,8 @@ SMALL = "--run-dir run --rollout.envs 2 --rollout.batch-steps 24 --stop.iteratio
 
 
 @pytest.fixture
-def run(capsys, monkeypatch):
+def run(capsys):
     Path("mine.py").write_text(MINE)
-    monkeypatch.setattr(sys, "path", list(sys.path))
 
     def run(command, status=0):
         assert main(command.split()) == status
@@ -99,6 +98,7 @@ def test_resume_takes_a_file_evaluate_a_seed_and_replay_a_folder_or_a_format(run
     assert "end in .mp4 or .webm" in run("replay run best --output best.gif", status=1)
 
 
+@pytest.mark.filterwarnings("default:No baseline will play")
 def test_baselines_that_would_never_play_get_a_warning(capsys):
     assert main(f"train CartPole-v1 {SMALL} --evaluation.baselines.chance random".split()) == 0
 

@@ -1,6 +1,5 @@
 """Settings in Python, in TOML and as flags."""
 
-import argparse
 import math
 from pathlib import Path
 
@@ -10,8 +9,8 @@ import tomli_w
 import toys
 
 import rollscope as rs
-from rollscope.cli import flags
-from rollscope.storage.config_file import encode_section, read_settings
+from rollscope.config.encoding import encode_section
+from rollscope.config.toml_file import read_settings
 
 TOML = '# caf\u00e9\nenv = "CartPole-v1"\n[ppo]\nlr = 3e-4\n[stop]\nenv_steps = 100_000\n'
 CLEAN = rs.Config(env="CartPole-v1", ppo=rs.PPOConfig(lr=3e-4), stop={"env_steps": 100_000})
@@ -22,10 +21,18 @@ def load(data):
     return rs.Config(**read_settings(Path("settings.toml")))
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
 @pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
 def test_toml_loads_as_editors_save_it(encoding, ending):
     assert load(TOML.replace("\n", ending).encode(encoding)) == CLEAN
+
+
+@pytest.mark.parametrize("encoding", ["cp1251", "cp1252"])
+def test_a_legacy_code_page_is_refused_and_never_guessed(encoding):
+    word = "\u043c\u0438\u0440" if encoding == "cp1251" else "caf\u00e9"
+
+    with pytest.raises(rs.ConfigError, match=r"not UTF-8 or UTF-16 \(see line 3\).*Save it as UTF-8"):
+        load(f'env = "CartPole-v1"\n[env_config]\nname = "{word}"\n'.encode(encoding))
 
 
 @pytest.mark.parametrize(
@@ -44,6 +51,9 @@ def test_values_load_as_people_type_them(clean, typed):
         ("100_000", '"100,000"', r"stop\.env_steps should be a valid integer"),
         ('"CartPole-v1"', "\u201cCartPole-v1\u201d", "straight quotes"),
         ("3e-4", "[" * 2000 + "]" * 2000, "nests more than"),
+        ("lr", "a." * 30_000 + "lr", "nests more than"),
+        ("3e-4", "{" + "'a b'." * 30_000 + "c = 1}", "nests more than"),
+        ("100_000", "100.000", r"stop\.env_steps has a point.*Write 100_000"),
     ],
     ids=lambda value: value[:12],
 )
@@ -71,6 +81,8 @@ def test_a_file_that_cannot_be_read_names_the_cause(clean, typed, message):
         ({"stop": {"metric": "x"}}, "together"),
         ({"rollout": {"workers": 3, "envs": 2}}, r"Raise rollout\.envs"),
         ({"policies": {"a": rs.Learned(ppo={"lrr": 1})}}, "Did you mean 'lr'"),
+        ({"evaluation": {"episodes": 1e9}}, r"evaluation\.episodes should be less than or equal to 1000000"),
+        ({"rollout": {"envs": 1e9}}, r"rollout\.envs should be less"),
         ({"env": toys.Counter()}, "a class or a function"),
     ],
 )
@@ -95,26 +107,3 @@ def test_settings_come_back_from_a_runs_own_file(tmp_path):
 
     assert again.replace(policies={}) == config.replace(policies={})
     assert again.ppo_for("a") == config.ppo_for("a") and again.policies["b"] == config.policies["b"]
-
-
-def test_flags_have_the_settings_own_names():
-    parser = argparse.ArgumentParser()
-    flags.add_env_arguments(parser)
-    typed = (
-        "--seed=3 CartPole-v1 --run-dir 007 --stop.env-steps 1e5 --ppo.lr [[0,1],[5,0]] --ppo.clip .1 "
-        "--model.recurrent --model.hidden 32 16 --no-progress --env-config.max-speed -2.5 --env-config.mode hard "
-        "--ppo.max-grad-norm none --evaluation.baselines.do-nothing random --metrics.info-keys a,b"
-    )
-
-    assert flags.env_config(parser, *flags.parse(parser, typed.split())) == rs.Config(
-        env="CartPole-v1",
-        seed=3,
-        run_dir="007",
-        progress=False,
-        env_config={"max_speed": -2.5, "mode": "hard"},
-        stop={"env_steps": 100_000},
-        ppo={"lr": [[0, 1], [5, 0]], "clip": 0.1, "max_grad_norm": None},
-        model={"recurrent": True, "hidden": [32, 16]},
-        evaluation={"baselines": {"do-nothing": "random"}},
-        metrics={"info_keys": ["a", "b"]},
-    )

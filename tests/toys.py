@@ -1,7 +1,10 @@
 """Small envs and helpers that many tests share."""
 
 import json
+import os
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import gymnasium
@@ -52,6 +55,26 @@ def python_in(page):
     """The Python blocks of a page of the docs, joined into one program."""
     text = (Path(__file__).parent.parent / page).read_text()
     return "\n".join(re.findall(r"^```python\n(.*?)^```", text, re.MULTILINE | re.DOTALL))
+
+
+def python(*arguments, **options):
+    """Run Python in a process of its own, where `toys` can be imported."""
+    variables = os.environ | {"PYTHONPATH": str(Path(__file__).parent), **options.pop("env", {})}
+    return subprocess.run([sys.executable, "-B", *arguments], env=variables, capture_output=True, text=True, **options)
+
+
+def command(line, **options):
+    """Run a `rollscope` command in a process of its own."""
+    return python("-m", "rollscope", *line.split(), **options)
+
+
+def kept(run="run"):
+    """The iterations of a run's checkpoints."""
+    return sorted(int(path.name.partition("-")[0]) for path in Path(run, "checkpoints").glob("[0-9]*"))
+
+
+def iterations(run="run"):
+    return [line["iteration"] for line in lines(f"{run}/metrics.jsonl")]
 
 
 def told(error):

@@ -42,6 +42,7 @@ if TYPE_CHECKING:
     from rollscope.report.page import write_report
     from rollscope.results import Result
     from rollscope.storage.run_reader import load_run
+    from rollscope.training.starting import undo_rewind
     from rollscope.training.trainer import Trainer
     from rollscope.unity import Unity
 
@@ -63,6 +64,7 @@ _EXPORTS = {
     "report.page": "write_report",
     "results": "Result",
     "storage.run_reader": "load_run",
+    "training.starting": "undo_rewind",
     "training.trainer": "Trainer",
     "unity": "Unity",
 }

@@ -2,18 +2,17 @@
 
 import math
 import os
-import warnings
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import gymnasium
 import numpy as np
 
-from rollscope.errors import EnvError, RollscopeWarning
+from rollscope.errors import EnvError
 from rollscope.networks.base import Arrays
 from rollscope.policies import NetworkPolicy
 from rollscope.spaces import MASK_KEY, VECTOR, find_mask
-from rollscope.storage import checkpoints
+from rollscope.storage.finding import find
 
 
 class Actor:
@@ -75,10 +74,11 @@ class Actor:
     def _masks(self, observations: Sequence[Any], infos: Any) -> np.ndarray | None:
         infos = [None] * len(observations) if infos is None else infos
         found = [find_mask(obs, info) for obs, info in zip(observations, infos, strict=True)]
-        if self._expects_info and any(info is None for info in infos):
-            self._expects_info = False
-            message = f"This policy was trained with info[{MASK_KEY!r}]. Pass info=info, or its actions may be illegal."
-            warnings.warn(message, RollscopeWarning, stacklevel=4)
+        if self._expects_info and any(info is None and mask is None for info, mask in zip(infos, found, strict=True)):
+            raise EnvError(
+                f"This policy was trained with info[{MASK_KEY!r}], and its actions could be illegal without it. "
+                "Pass info=info, or info={} where every action is allowed."
+            )
         if not self._policy.obeys_masks or all(mask is None for mask in found):
             return None
         masks = np.array([self._policy.actions.flatten_mask(mask) for mask in found])
@@ -121,13 +121,27 @@ class TrainedPolicy:
 
 
 def load_policy(
-    path: str | os.PathLike[str], policy: str | None = None, *, module: Any = None, device: str = "cpu"
+    path: str | os.PathLike[str],
+    policy: str | None = None,
+    *,
+    module: Any = None,
+    module_config: Mapping[str, Any] | None = None,
+    device: str = "cpu",
+    trust_code: bool = False,
 ) -> TrainedPolicy:
-    """Load a policy from a checkpoint, or from a run's best checkpoint (its latest, if none is ranked).
+    """Load a trained policy.
 
-    `policy` picks one of several. `module` is your torch module, where the checkpoint cannot import it by name.
+    Args:
+        path: A checkpoint, or a run, for its best checkpoint (its latest, if none is ranked).
+        policy: Picks one of several.
+        module: Your torch module, where the checkpoint cannot import it by name.
+        module_config: That module's arguments, where the checkpoint could not hold them.
+        device: Where a torch network runs.
+        trust_code: Lets the checkpoint run code that lies outside your project and your installed packages.
     """
-    checkpoint = checkpoints.find(path)
+    checkpoint = find(path, policy)
     name = checkpoint.pick(policy)
-    restored = NetworkPolicy.restore(checkpoint.snapshot(name, module=module), device)
-    return TrainedPolicy(restored, checkpoint.describe(name)["masks_in_info"])
+    given = {key: value for key, value in (("module", module), ("module_config", module_config)) if value is not None}
+    model = checkpoint.model(name, trust_code=trust_code, **given)
+    restored = NetworkPolicy.restore(checkpoint.snapshot(name, model=model), device)
+    return TrainedPolicy(restored, checkpoint.masks_in_info(name))

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from rollscope.config.plugins import Plugin
 from rollscope.errors import ConfigError, listing, suggest
 
 _EPISODE = ("episode", "env", "metrics")
@@ -33,11 +34,13 @@ HOOKS = ENV_SIDE | TRAINER_SIDE
 Hook = Callable[..., Any]
 
 
-class Callback:
+class Callback(Plugin):
     """Override the hooks that you need. Each receives only the arguments that it names."""
 
     keep_history = True
     """Set to False if no hook reads `episode.history()`, or keeps a `last_obs()` or `last_info()` for later."""
+    # True for a callback of our own that reads a life's lists directly, so that they must stay whole in memory.
+    _reads_raw_history = False
 
     def on_env_created(self, *args: Any, **kwargs: Any) -> None:
         """`env`, `context`, `metrics`. Once per env copy, and again when it is rebuilt."""
@@ -91,12 +94,14 @@ class Callback:
         """Meet the worker that runs the env-side hooks, before each of its calls. For layers built on the trainer."""
 
     def state_dict(self) -> Mapping[str, Any]:
-        """Return what checkpoints should keep: numbers, text, arrays, and lists, tuples and dicts of these."""
+        """Return what checkpoints should keep: numbers, text, arrays, tensors, and containers of these."""
         return {}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Take back what `state_dict` returned. By default each key becomes an attribute."""
         for name, value in state.items():
+            if not isinstance(name, str):
+                raise ConfigError(f"{type(self).__name__} saves the key {name!r}, so it needs its own load_state_dict.")
             setattr(self, name, value)
 
 
@@ -167,3 +172,4 @@ class EnvHooks:
         self.sample_end = listeners(callbacks, "on_sample_end")
         readers = [event for event, offered in ENV_SIDE.items() if "episode" in offered]
         self.keep_history = any(c.keep_history and overrides(c, event) for c in callbacks for event in readers)
+        self.may_store_history = not any(callback._reads_raw_history for callback in callbacks)

@@ -30,3 +30,12 @@ def snapshot(value: Any) -> Any:
             copied[key] = snapshot(each)
         return copied
     return copy.copy(value) if isinstance(value, set | deque | bytearray) else value
+
+
+def can_snapshot(value: Any) -> bool:
+    """Say whether a value has a bottom, as one that holds itself has not."""
+    try:
+        snapshot(value)
+    except RecursionError:
+        return False
+    return True

@@ -1,5 +1,6 @@
 """One episode as hooks see it, and the slots of its agents."""
 
+import math
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,10 +10,12 @@ import numpy as np
 from rollscope.batch import LIVES_PER_ENV, RUNNING, TERMINATED, TRUNCATED
 from rollscope.envs.adapter import SOLE_AGENT, Adapter, Event
 from rollscope.errors import listing, suggest
+from rollscope.history_file import MIN_STEPS, HistoryFiles, Past, StoredHistory
 from rollscope.metrics import REDUCERS, SCALARS, check_log, named_values
 
 # Starts the name under which the loop knows a baseline that plays in a policy's place.
 STAND_IN = "baseline:"
+_MAX_LOGGED = 2000
 
 
 class Series(Sequence[Any]):
@@ -62,7 +65,8 @@ class Slot:
 
     __slots__ = (
         *("acted", "action", "agent", "block", "earned", "edits", "end", "episode", "held", "info", "life", "noise"),
-        *("obs", "past", "pending", "policy", "reward", "rows", "state", "steps", "tape", "total"),
+        *("obs", "past", "pending", "policy", "reward", "rows", "state", "steps", "stored", "tape", "total"),
+        "was_read",
     )
 
     def __init__(self, agent: Hashable, episode: "Episode", life: int) -> None:
@@ -91,7 +95,24 @@ class Slot:
         self.tape: Any = None
         self.edits: tuple[np.ndarray, np.ndarray] | None = None
         # Observations, actions, rewards and infos, if history is kept.
-        self.past: tuple[list[Any], list[Any], list[float], list[Any]] | None = None
+        self.past: Past | None = None
+        # The part of it that has gone to disk, as none does once a hook has asked for the history.
+        self.stored: StoredHistory | None = None
+        self.was_read = False
+
+    def store_history(self, files: HistoryFiles) -> None:
+        """Move the history of earlier batches out of memory, if the life is long and nobody reads it."""
+        # The last step stays, since a late reward may yet be added to it.
+        steps = self.steps - 1
+        if self.past is not None and not self.was_read and steps > MIN_STEPS:
+            self.stored = self.stored or StoredHistory()
+            if steps > self.stored.steps:
+                self.stored.take(self.past, steps, files)
+
+    def infos(self, start: int, count: int) -> list[Any] | None:
+        """Return some infos of this batch, by their steps in the life. None means that no history is kept."""
+        start -= self.stored.steps if self.stored else 0
+        return self.past[3][start : start + count] if self.past else None
 
 
 class Episode:
@@ -131,6 +152,8 @@ class Episode:
         self._lives: list[Slot] = []
         self._chosen: dict[Hashable, str] = {}
         self._logged: dict[str, tuple[str, list[float]]] = {}
+        # For a mean, how many more values were logged than its list holds, as `_shorten_logs` adds them up.
+        self._merged: dict[str, int] = {}
         # The latest step as the env gave it, and the actions that it was given.
         self._events: Sequence[Event] = ()
         self._shared_info: Mapping[Any, Any] | None = None
@@ -208,6 +231,10 @@ class Episode:
         slot = self._slot(agent)
         if slot.past is None and slot.obs is not None:
             raise LookupError("History is kept only while some callback has an episode hook and keep_history is True.")
+        if slot.stored is not None and slot.past is not None:
+            slot.stored.give_back(slot.past)
+            slot.stored = None
+        slot.was_read = True
         obs, actions, rewards, infos = slot.past or ([], [], [], [])
         return History(Series(obs), Series(actions), Series(rewards), Series(infos))
 
@@ -237,7 +264,22 @@ class Episode:
     def _fold(self, finite: Callable[[str, list[float]], list[float]]) -> dict[str, float]:
         """Return one number for each metric that has values."""
         kept = ((name, reduce, finite(name, values)) for name, (reduce, values) in self._logged.items())
-        return {name: REDUCERS[reduce](values) for name, reduce, values in kept if values}
+        return {
+            name: math.fsum(values) / (len(values) + self._merged[name])
+            if name in self._merged
+            else REDUCERS[reduce](values)
+            for name, reduce, values in kept
+            if values
+        }
+
+    def _shorten_logs(self, finite: Callable[[str, list[float]], list[float]]) -> None:
+        """Fold each long list of logged values into one, so that an episode that never ends does not grow."""
+        for name, (reduce, logged) in self._logged.items():
+            if len(logged) > _MAX_LOGGED:
+                values = finite(name, logged)
+                if reduce == "mean" and values:
+                    self._merged[name] = self._merged.get(name, 0) + len(values) - 1
+                logged[:] = [REDUCERS["sum" if reduce == "mean" else reduce](values)] if values else []
 
     def _life_id(self, slot: Slot) -> str:
         """Return the id under which one life is reported as an episode."""

@@ -2,7 +2,9 @@
 
 import difflib
 import importlib
+import os
 import re
+import shlex
 from collections.abc import Iterable
 from types import ModuleType
 
@@ -64,6 +66,14 @@ def brief(value: object, limit: int = 80) -> str:
 def printable(text: object) -> str:
     """Escape control characters, so that a user's name cannot steer a terminal."""
     return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], str(text))
+
+
+def shell_word(path: object) -> str:
+    """Return a path as one argument of a command that the user may paste into a shell."""
+    text = str(path)
+    if text.startswith("-"):
+        text = os.path.join(os.curdir, text)
+    return f'"{text}"' if os.name == "nt" else shlex.quote(text)
 
 
 def import_extra(module: str, extra: str, purpose: str) -> ModuleType:

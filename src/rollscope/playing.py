@@ -154,7 +154,8 @@ class Stage:
         hooks = EnvHooks([start, *self.callbacks, *([camera] if game.film else [])])
         if twin is not None:
             hooks.env_created = ()
-        with seeds.borrowed_globals(game.context.seed if game.globals_seed is None else game.globals_seed):
+        globals_seed = game.context.seed if game.globals_seed is None else game.globals_seed
+        with seeds.borrowed_globals(globals_seed), self.guard.stalls.watching():
             pool = self._open(EnvOrder(game.context, game.film), copies, twin)
             fork = pool.adapters[0]
             try:

@@ -1,6 +1,7 @@
 """An object in a child process, whose methods are called over a socket. The child never outlives its parent."""
 
 import contextlib
+import faulthandler
 import json
 import os
 import select
@@ -16,12 +17,14 @@ from typing import Any
 
 from rollscope import transport
 from rollscope.errors import ConfigError, WorkerError
-from rollscope.references import resolve
+from rollscope.references import resolve, search_path
 
 # Holds `module:function` references, separated by commas, that each child calls before it unpickles anything.
 SETUP_VARIABLE = "ROLLSCOPE_WORKER_SETUP"
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
-CLOSE_SECONDS = 10.0
+# How long a child gets to leave the call that it is in, and then how long each of its envs gets to close.
+STOP_SECONDS = 10.0
+CLOSE_SECONDS = 120.0
 # A fresh interpreter, unlike multiprocessing's, does not run the user's script again, so scripts need no guard.
 _BOOT = "import json, sys; sys.path[:] = json.loads(sys.argv[1]); from rollscope.processes import serve; serve()"
 
@@ -41,18 +44,21 @@ class Child:
         self._unanswered = 0
         self._socket, theirs = socket.socketpair()
         lifeline, held = os.pipe()
-        descriptors = [theirs.fileno(), lifeline]
+        # The child writes to this when it begins to close.
+        self._closing, closing = socket.socketpair()
+        descriptors = [theirs.fileno(), lifeline, closing.fileno()]
         # Its own session keeps Ctrl-C away from it, and lets one signal end it with any simulator that it starts.
         self._process = subprocess.Popen(
-            [sys.executable, "-u", "-c", _BOOT, json.dumps(list(map(str, sys.path))), *map(str, descriptors)],
+            [sys.executable, "-u", "-c", _BOOT, json.dumps(search_path()), *map(str, descriptors)],
             pass_fds=descriptors,
             stdin=subprocess.DEVNULL,
             env=os.environ | dict.fromkeys(THREAD_VARIABLES, "1") | _ray_variables(),
             start_new_session=True,
         )
         theirs.close()
+        closing.close()
         os.close(lifeline)
-        self.kill = weakref.finalize(self, _end, self._process, self._socket, held, os.getpid())
+        self.kill = weakref.finalize(self, _end, self._process, [self._socket, self._closing], held, os.getpid())
         try:
             self.submit("", factory, *args)
         except BaseException:
@@ -100,11 +106,17 @@ class Child:
             self._process.terminate()
         self._socket.close()
 
-    def wait(self, seconds: float) -> None:
-        """Give the child some time to exit, then end it and whatever it started."""
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            self._process.wait(seconds)
-        self.kill()
+    def wait(self, stop_by: float, close_by: float) -> None:
+        """Give the child until one deadline to begin closing and another to exit, then end all that it started."""
+        if not self.kill.alive:
+            return
+        try:
+            self._closing.settimeout(max(stop_by - time.monotonic(), 1e-3))
+            with contextlib.suppress(TimeoutError, subprocess.TimeoutExpired):
+                self._closing.recv(1)
+                self._process.wait(max(close_by - time.monotonic(), 0))
+        finally:
+            self.kill()
 
 
 class ProcessDied(WorkerError):
@@ -136,22 +148,23 @@ def _readable(children: list[Child], seconds: float) -> list[Child]:
     return [child for child in children if child.fileno() in ready]
 
 
-def close_all(children: Iterable[Child], seconds: float = CLOSE_SECONDS) -> None:
-    """Close children side by side."""
-    children, deadline = list(children), time.monotonic() + seconds
+def close_all(children: Iterable[Child], seconds: float) -> None:
+    """Close children side by side, within this time. One that is stuck in a call is not waited for that long."""
+    children, now = list(children), time.monotonic()
     for child in children:
         child.hang_up()
     for child in children:
-        child.wait(max(deadline - time.monotonic(), 0))
+        child.wait(now + min(seconds, STOP_SECONDS), now + seconds)
 
 
-def _end(process: subprocess.Popen[bytes], connection: socket.socket, lifeline: int, owner: int) -> None:
+def _end(process: subprocess.Popen[bytes], sockets: list[socket.socket], lifeline: int, owner: int) -> None:
     if os.getpid() != owner:
         return
     with contextlib.suppress(ProcessLookupError, PermissionError):
         os.killpg(process.pid, signal.SIGKILL)
     process.wait()
-    connection.close()
+    for each in sockets:
+        each.close()
     os.close(lifeline)
 
 
@@ -161,20 +174,35 @@ def run_setup() -> None:
         resolve(reference)()
 
 
+class _Terminated(BaseException):
+    """Unwinds a child's call on SIGTERM. Not SystemExit, which from inside an env's call is the env's own fault."""
+
+
+def _leave(*_: object) -> None:
+    raise _Terminated
+
+
 def serve() -> None:
     """The child's main function: answer calls until the parent hangs up."""
     connection, lifeline = socket.socket(fileno=int(sys.argv[2])), int(sys.argv[3])
+    closing = socket.socket(fileno=int(sys.argv[4]))
     connection.set_inheritable(False)
+    closing.set_inheritable(False)
+    faulthandler.enable(all_threads=False)
     _die_with_parent(lifeline)
     del sys.argv[1:]
     run_setup()
     served: list[Any] = []
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
+    signal.signal(signal.SIGTERM, _leave)
     try:
         while _answer(connection, served):
             pass
+    except _Terminated:
+        sys.exit(128 + signal.SIGTERM)
     finally:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        with contextlib.suppress(OSError):
+            closing.send(b"!")
         for target in served:
             target.close()
 

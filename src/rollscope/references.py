@@ -8,6 +8,7 @@ import inspect
 import sys
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -19,6 +20,25 @@ _FILE_MODULES: dict[str, Path] = {}
 _ROOTS: dict[str, None] = {}
 # Folders of another machine, each with its copy on this one.
 _COPIES: dict[Path, Path] = {}
+
+
+class _ProjectFinder:
+    """Imports from the folders of the user's files, after every other place. It leaves `sys.path` as it is."""
+
+    def __init__(self) -> None:
+        self.folders: list[str] = []
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        if path is not None:
+            return None
+        spec = PathFinder.find_spec(name, self.folders)
+        if spec is not None and spec.origin is None:
+            # A package with no __init__.py would otherwise be sought again on sys.path, and lose its folder.
+            spec.submodule_search_locations = list(spec.submodule_search_locations or ())
+        return spec
+
+
+_FINDER = _ProjectFinder()
 
 
 class CodeNotFound(ConfigError):
@@ -48,10 +68,23 @@ def resolve(value: Any) -> Any:
     return found
 
 
+def import_from(folder: str) -> None:
+    """Let the modules in a folder be imported by their names, unless others have those names."""
+    # The latest comes first, since an earlier folder may be another project's.
+    _FINDER.folders = [folder, *(each for each in _FINDER.folders if each != folder)]
+    if _FINDER not in sys.meta_path:
+        sys.meta_path.append(_FINDER)
+
+
+def search_path() -> list[str]:
+    """Return every folder that this process imports from, as the `sys.path` of a process that it starts."""
+    return [*map(str, sys.path), *(folder for folder in _FINDER.folders if folder not in sys.path)]
+
+
 def roots() -> list[str]:
     """Return the folders from which this process imports code that is not installed."""
     own = [str(Path(sys.path[0]).resolve()), str(Path.cwd())]
-    return list(dict.fromkeys([*own, *(root for root in _ROOTS if root in sys.path)]))
+    return list(dict.fromkeys([*own, *(root for root in _ROOTS if root in search_path())]))
 
 
 def add_roots(folders: Iterable[str]) -> None:
@@ -130,8 +163,8 @@ def _load_module(name: str) -> ModuleType:
             raise
         top = name.partition(".")[0]
         for root in _ROOTS:
-            if root not in sys.path and (Path(root, top).is_dir() or Path(root, f"{top}.py").is_file()):
-                sys.path.append(root)
+            if root not in search_path() and (Path(root, top).is_dir() or Path(root, f"{top}.py").is_file()):
+                import_from(root)
                 return _load_module(name)
         raise CodeNotFound(
             f"There is no module {name!r}. Install it, put its folder on PYTHONPATH, or write path/to/file.py:name."
@@ -148,8 +181,7 @@ def _load_file(path: Path) -> ModuleType:
         near = suggest(path.name, (each.name for each in path.parent.glob("*.py")), otherwise=cure)
         raise CodeNotFound(f"There is no file {path}. {near}")
     # The file may import its neighbours, and worker processes find it by the same route.
-    if str(path.parent) not in sys.path:
-        sys.path.append(str(path.parent))
+    import_from(str(path.parent))
     importlib.invalidate_caches()
     if path.stem.isidentifier() and path.stem != "__main__":
         found = sys.modules[path.stem].__spec__ if path.stem in sys.modules else importlib.util.find_spec(path.stem)

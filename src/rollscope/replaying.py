@@ -8,31 +8,27 @@ from pathlib import Path
 from typing import Any
 
 from rollscope.config import Config
+from rollscope.config.encoding import is_small_and_plain, require_present
+from rollscope.config.facts import Fact, names_with
+from rollscope.config.overrides import refuse_training_settings
 from rollscope.config.section import merge
 from rollscope.envs.adapter import Context
 from rollscope.envs.factory import EnvFactory
 from rollscope.envs.timeouts import Guard
 from rollscope.errors import ConfigError, EnvError, suggest
-from rollscope.plain_data import decode, encode
+from rollscope.plain_data import any_code, decode, encode
 from rollscope.playing import Game, Stage
 from rollscope.policies import PlaybackPolicy, TapeEnded
 from rollscope.results import EpisodeRecord
 from rollscope.rollout.casting import Everyone
 from rollscope.rollout.tapes import Recording
-from rollscope.storage.config_file import is_small_and_plain, require_present
-from rollscope.storage.run_folder import (
-    EPISODES,
-    REPLAYS,
-    output_path,
-    read_lines,
-    run_settings,
-    safe_name,
-    write_atomically,
-)
+from rollscope.storage.files import output_path, read_lines, safe_name, write_atomically
+from rollscope.storage.layout import EPISODES, REPLAYS
+from rollscope.storage.stored_settings import run_settings
 
 _SMALL_ITEMS = 100
 # The settings that decide what an env does.
-_USED = ("env", "env_config", "preset", "wrappers", "agent_groups", "rollout", "video")
+_USED = [*(name for name in names_with(Config, Fact.TASK) if name != "policy_for"), "rollout", "video"]
 
 
 @dataclass(frozen=True)
@@ -49,7 +45,7 @@ def replay_lines(
     records: Sequence[EpisodeRecord], recordings: Mapping[str, Recording], env_config: Mapping[str, Any]
 ) -> Iterator[dict[str, Any]]:
     """Yield lines for `replays.jsonl`. Each has the small values of `env_config`, which a resume may change."""
-    small = {key: encode(value) for key, value in env_config.items() if is_small_and_plain(value, _SMALL_ITEMS)}
+    small = {key: encode(value) for key, value in env_config.items() if is_small_and_plain({key: value}, _SMALL_ITEMS)}
     kept = ("id", "iteration", "evaluation", "seed", "env_index", "worker_index", "length", "return")
     for line in (record.line() for record in records if record.id in recordings):
         lives = recordings[line["id"]].to_json()
@@ -61,12 +57,13 @@ def replay(run: str | os.PathLike[str], episode: str = "best", *, output: Any = 
 
     `settings` change the run's, as in `env=MyEnv` or `video={"scale": 0.5}`.
     """
+    refuse_training_settings(settings, "a replay")
     run = Path(run).expanduser()
     saved = merge(run_settings(run), settings)
     line = _find(run, episode.strip())
     used = {name: saved[name] for name in (*_USED, *settings) if name in saved}
     now = merge(used["env_config"], saved["evaluation"]["env_config"] if line["evaluation"] else {})
-    then = {key: now[key] for key in line["env_keys"] if key in now} | decode(line["env_config"])
+    then = {key: now[key] for key in line["env_keys"] if key in now} | decode(line["env_config"], code=any_code)
     used["env_config"] = merge(then, settings.get("env_config", {}))
     require_present(used, "rs.replay(run, episode, env=...)")
     config, recording = Config(**used), Recording.from_json(line["lives"])

@@ -5,7 +5,7 @@ import random
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,34 +27,97 @@ def training_seed(offset: int, episode_number: int) -> int:
 
 
 def seed_globals(seed: int) -> None:
-    """Seed the generators that envs without one of their own draw from."""
+    """Seed the generators that envs without one of their own draw from: Python's, NumPy's, and torch's if loaded."""
     random.seed(seed)
     np.random.seed(seed)
+    if torch := sys.modules.get("torch"):
+        torch.default_generator.manual_seed(seed)
 
 
-def global_state() -> tuple[Any, Any]:
-    """Return the state of Python's and NumPy's global generators."""
-    return random.getstate(), np.random.get_state()
+class GlobalState(NamedTuple):
+    """The state of the global generators. `torch` is None if torch was not loaded."""
+
+    python: Any
+    numpy: Any
+    torch: np.ndarray | None
+
+    def packed(self) -> list[Any]:
+        """Return it with Python's long tuple as an array, which is quicker to save."""
+        version, words, spare = self.python
+        return [version, np.array(words, np.uint32), spare, self.numpy, self.torch]
+
+    @classmethod
+    def unpacked(cls, parts: list[Any]) -> "GlobalState":
+        """Return the state that `packed` was called on."""
+        version, words, spare, numpy, torch = parts
+        return cls((version, tuple(words.tolist()), spare), numpy, torch)
 
 
-def set_global_state(state: tuple[Any, Any]) -> None:
+def global_state() -> GlobalState:
+    """Return the state of the global generators."""
+    torch = sys.modules.get("torch")
+    return GlobalState(
+        random.getstate(), np.random.get_state(legacy=False), torch.get_rng_state().numpy() if torch else None
+    )
+
+
+def set_global_state(state: GlobalState) -> None:
     """Put back what `global_state` returned."""
-    random.setstate(state[0])
-    np.random.set_state(state[1])
+    random.setstate(state.python)
+    np.random.set_state(state.numpy)
+    torch = sys.modules.get("torch")
+    if torch and state.torch is not None:
+        torch.set_rng_state(torch.tensor(state.torch))
 
 
 @contextmanager
 def borrowed_globals(seed: int) -> Iterator[None]:
-    """Seed the global generators for a block and restore them after, torch's too if it is loaded."""
+    """Seed the global generators for a block, and restore them after."""
     saved = global_state()
-    torch = sys.modules.get("torch")
-    saved_torch = torch.get_rng_state() if torch else None
     seed_globals(seed)
-    if torch:
-        torch.default_generator.manual_seed(seed)
     try:
         yield
     finally:
         set_global_state(saved)
-        if torch:
-            torch.set_rng_state(saved_torch)
+
+
+@contextmanager
+def undone_on(error: type[BaseException]) -> Iterator[None]:
+    """Take back the draws of a block that ends with this error."""
+    before = global_state()
+    try:
+        yield
+    except error:
+        set_global_state(before)
+        raise
+
+
+class OwnGlobals:
+    """One stream of the global generators that goes on from block to block, and that the caller never meets."""
+
+    def __init__(self, seed: int, is_private: bool = True) -> None:
+        """Unless `is_private`, the generators are only seeded, and the caller shares the stream."""
+        self._seed = seed
+        self._paused: GlobalState | None = None
+        self._is_in_use = not is_private
+        if not is_private:
+            seed_globals(seed)
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        """Let the global generators draw from this stream during a block. Blocks may nest."""
+        if self._is_in_use:
+            yield
+            return
+        callers = global_state()
+        self._is_in_use = True
+        try:
+            if self._paused is None or (callers.torch is not None and self._paused.torch is None):
+                seed_globals(self._seed)
+            if self._paused is not None:
+                set_global_state(self._paused)
+            yield
+        finally:
+            self._paused = global_state()
+            self._is_in_use = False
+            set_global_state(callers)

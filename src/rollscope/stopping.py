@@ -2,6 +2,7 @@
 
 import contextlib
 import difflib
+import math
 import re
 import signal
 import threading
@@ -9,21 +10,58 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from rollscope.config import Config, StopConfig
+from rollscope.config.direction import direction
 from rollscope.errors import ConfigError, listing, suggest
 
+SINCE_BEST = "stop/since_best"
 # A watched key that has not appeared after this many iterations gets a warning.
-_PATIENCE = 20
+_OVERDUE = 20
+_SIGHUP = getattr(signal, "SIGHUP", None)
 
 
-def reached(stop: StopConfig, result: Mapping[str, Any]) -> str | None:
+def reached(stop: StopConfig, result: Mapping[str, Any], lower_is_better: Iterable[str]) -> str | None:
     """Return the limit that a result has reached, if any. An iteration without the watched metric reaches nothing."""
     for name, key in (("env_steps", "env_steps"), ("iterations", "iteration"), ("seconds", "time/total_s")):
         if (limit := getattr(stop, name)) is not None and result.get(key, 0) >= limit:
             return f"stop.{name} = {limit:,}"
+    if stop.patience is not None and result.get(SINCE_BEST, 0) >= stop.patience:
+        return f"stop.patience = {stop.patience:,} with no better {stop.metric}"
     value = result.get(stop.metric or "")
-    if isinstance(value, int | float) and stop.at is not None and (value - stop.at) * (1, -1)[stop.mode == "min"] >= 0:
-        return f"{stop.metric} = {value:g}"
-    return None
+    if stop.metric is None or stop.at is None or not isinstance(value, int | float):
+        return None
+    is_reached = value <= stop.at if direction(stop.metric, stop.mode, lower_is_better) == "min" else value >= stop.at
+    return f"{stop.metric} = {value:g}" if is_reached else None
+
+
+class Patience:
+    """Counts the values of `stop.metric` that have come since its best."""
+
+    def __init__(self, config: Config) -> None:
+        self._is_on = config.stop.patience is not None
+        self._key = config.stop.metric or ""
+        self._mode = direction(self._key, config.stop.mode, config.evaluation.lower_is_better)
+        self._best: float | None = None
+        self._since_best = 0
+
+    def count(self, result: Mapping[str, Any], into: dict[str, Any]) -> None:
+        """Take in a result's value, if it has one, and write the count into another or the same."""
+        value = result.get(self._key)
+        if isinstance(value, int | float) and math.isfinite(value):
+            is_better = self._best is None or (value < self._best if self._mode == "min" else value > self._best)
+            self._best = value if is_better else self._best
+            self._since_best = 0 if is_better else self._since_best + 1
+        if self._is_on:
+            into[SINCE_BEST] = self._since_best
+
+    def state(self) -> dict[str, Any]:
+        """Return what a checkpoint keeps."""
+        return {"key": self._key, "mode": self._mode, "best": self._best, "since_best": self._since_best}
+
+    def load_state(self, state: Mapping[str, Any]) -> None:
+        """Go on counting, unless the count was of another metric."""
+        is_same = (state.get("key"), state.get("mode")) == (self._key, self._mode)
+        self._best = state["best"] if is_same else None
+        self._since_best = state["since_best"] if is_same else 0
 
 
 class WatchedKeys:
@@ -69,7 +107,7 @@ class WatchedKeys:
         for setting, key in self._unseen.items():
             if evaluated or not key.startswith("eval/"):
                 self._chances[setting] += 1
-                if self._chances[setting] == _PATIENCE:
+                if self._chances[setting] == _OVERDUE:
                     return self._warning(setting)
         return None
 
@@ -114,7 +152,7 @@ class Abandoned(BaseException):
 
 
 class Signals:
-    """Ctrl-C and SIGTERM. Sampling and evaluation stop at once. An update ends first, unless a second comes."""
+    """Ctrl-C, SIGTERM and SIGHUP. Sampling and evaluation stop at once. An update ends first, unless a second comes."""
 
     def __init__(self) -> None:
         self.received: int | None = None
@@ -122,10 +160,14 @@ class Signals:
 
     @contextlib.contextmanager
     def caught(self) -> Iterator[None]:
-        """Handle both signals during a block. Only the main thread can."""
+        """Handle the signals during a block. Only the main thread can."""
         self.received = None
-        numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-        previous = {number: signal.signal(number, self._handle) for number in numbers}
+        numbers = [signal.SIGINT, signal.SIGTERM]
+        # Under nohup it is ignored, and the run is meant to outlive its terminal.
+        if _SIGHUP is not None and signal.getsignal(_SIGHUP) is not signal.SIG_IGN:
+            numbers.append(_SIGHUP)
+        is_main_thread = threading.current_thread() is threading.main_thread()
+        previous = {number: signal.signal(number, self._handle) for number in numbers if is_main_thread}
         self._active = True
         try:
             yield
@@ -147,6 +189,9 @@ class Signals:
 
     def _handle(self, number: int, frame: object) -> None:
         if self.received is not None:
+            # One closed terminal sends several signals, and none of them is a user who will not wait.
+            if _SIGHUP in (number, self.received):
+                return
             raise KeyboardInterrupt
         self.received = number
         if self._abandonable:

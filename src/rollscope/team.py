@@ -1,22 +1,16 @@
 """The trainer's own copy of every network policy, and the learner of each that learns."""
 
-import warnings
-
-from rollscope.config import Config, Frozen, Learned
-from rollscope.errors import CheckpointError, ConfigError, RollscopeWarning, listing, suggest
+from rollscope.config import Config, Frozen, Learned, ModelConfig
+from rollscope.config.encoding import encode_section
+from rollscope.config.facts import Fact, names_with
+from rollscope.errors import CheckpointError, ConfigError, listing, suggest
 from rollscope.learners import Learner, build_learner
+from rollscope.networks.base import Arrays
 from rollscope.policies import NetworkPolicy, Snapshot
 from rollscope.rollout.casting import new_policy
-from rollscope.spaces import Spaces
-from rollscope.storage import checkpoints
-from rollscope.storage.config_file import encode_section
-
-# Saved weights fit whatever these are, and act otherwise.
-_READINGS = ("activation", "normalize_obs", "scale_actions")
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, RollscopeWarning, stacklevel=2)
+from rollscope.spaces import Spaces, signature
+from rollscope.storage.checkpoints import Checkpoint
+from rollscope.storage.finding import find
 
 
 class Team:
@@ -43,50 +37,65 @@ class Team:
         """Read the frozen policies that no checkpoint of this run has supplied."""
         for name, spec in self._config.policies.items():
             if isinstance(spec, Frozen) and name not in self.policies:
-                source = checkpoints.find(spec.path)
-                self.policies[name] = NetworkPolicy.restore(source.snapshot(source.pick(spec.policy)))
+                source = find(spec.path, spec.policy)
+                snapshot = source.snapshot(source.pick(spec.policy), trust_code=self._config.trust_code)
+                self.policies[name] = NetworkPolicy.restore(snapshot)
 
-    def restore(self, checkpoint: checkpoints.Checkpoint, *, learning: bool = True) -> None:
+    def state(self) -> tuple[dict[str, Snapshot], dict[str, Arrays]]:
+        """Return what a checkpoint keeps: every policy, and the state of every learner."""
+        return self.snapshots(), {name: learner.state() for name, learner in self.learners.items()}
+
+    def load_state(self, checkpoint: Checkpoint, *, trust_code: bool, learning: bool = True) -> None:
         """Take a checkpoint's policies. Learned ones are built from today's settings, which must fit the weights."""
         listed = self._config.policies
         for name in checkpoint.policy_ids:
             spec, learned = listed.get(name), checkpoint.describe(name)["learns"]
             if isinstance(spec, Learned) or (learned and not listed):
-                self._restore_learned(checkpoint, name, learning)
+                self._take_weights(name, checkpoint, name)
+                if learning and learned:
+                    self.learners[name].load_state(checkpoint.learner_state(name))
             elif learned and spec is None:
                 raise CheckpointError(f"{checkpoint.path} has a policy {name!r}, and policies has {listing(listed)}.")
-            elif learned and learning:
-                _warn(
-                    f"The policy {name!r} no longer learns, so new checkpoints will not hold what it had learnt. "
-                    f"To keep that, copy {checkpoint.path} now."
-                )
             elif not learned and isinstance(spec, Frozen):
                 # A frozen policy that is now given another source is left for `load_frozen`.
-                saved, given = checkpoint.state["config"]["policies"].get(name, {}), encode_section(spec)
+                saved, given = checkpoint.settings["policies"].get(name, {}), encode_section(spec)
                 if name in self.policies or all(saved.get(key) == given.get(key) for key in ("path", "policy")):
-                    self.policies[name] = NetworkPolicy.restore(checkpoint.snapshot(name))
+                    self.policies[name] = NetworkPolicy.restore(checkpoint.snapshot(name, trust_code=trust_code))
 
-    def _restore_learned(self, checkpoint: checkpoints.Checkpoint, name: str, learning: bool) -> None:
-        saved = checkpoint.snapshot(name, model=self._config.model_for(name))
+    def init_from(self, parent: Checkpoint) -> None:
+        """Start learned policies from those of the same names in a checkpoint, or a lone one from its lone one."""
+        listed = [name for name, spec in self._config.policies.items() if isinstance(spec, Learned)]
+        # Where no agent has been announced, the policies will have the names that they had before.
+        names = listed or list(self.learners) or ([] if self._config.policies else parent.learned_ids)
+        sources = {name: name for name in names if name in parent.policy_ids}
+        if not sources and len(names) == len(parent.learned_ids) == 1:
+            sources = {names[0]: parent.learned_ids[0]}
+        if not sources:
+            raise CheckpointError(
+                f"init_from holds the policies {listing(parent.policy_ids)}, and this run learns {listing(names)}. "
+                "Give those that should start from it the same names."
+            )
+        for name, source in sources.items():
+            self._take_weights(name, parent, source)
+
+    def _take_weights(self, name: str, checkpoint: Checkpoint, source: str) -> None:
+        model = self._config.model_for(name)
+        saved = checkpoint.snapshot(source, model=model)
         policy = self.policies.get(name)
         try:
+            _require_same_network(checkpoint.describe(source)["model"], model)
             if policy is None:
-                policy = NetworkPolicy.restore(saved, self._config.device)
-                self.policies[name] = policy
+                policy = self.policies[name] = NetworkPolicy.restore(saved, self._config.device)
                 self.learners[name] = build_learner(self._config, name, policy)
-            else:
+            elif signature(policy.spaces) == signature(saved.spaces):
                 policy.take_over(saved)
+            else:
+                raise ConfigError(f"It was trained on {tuple(saved.spaces)}, and this env has {tuple(policy.spaces)}.")
         except (ConfigError, KeyError) as error:
             raise CheckpointError(
-                f"The policy {name!r} in {checkpoint.path} does not fit the model settings. Use those that it was "
-                f"trained with. ({error})"
+                f"The policy {source!r} in {checkpoint.path} does not fit the model settings or the spaces. "
+                f"Use those that it was trained with. {error}"
             ) from None
-        before = checkpoint.describe(name)["model"]
-        for key in _READINGS:
-            if before.get(key, now := getattr(policy.config, key)) != now:
-                _warn(f"The policy {name!r} was trained with model.{key} = {before[key]}, and will act differently.")
-        if learning and checkpoint.describe(name)["learns"]:
-            self.learners[name].load_state(checkpoint.learner_state(name))
 
     def pick(self, name: str | None) -> str:
         """Return the id of the policy that was named, or of the only learned one."""
@@ -102,3 +111,11 @@ class Team:
         if name is None:
             raise ConfigError(f"Say which policy: {listing(self.policies)}.")
         raise ConfigError(f"There is no policy {name!r} with weights. {suggest(name, self.policies)}")
+
+
+def _require_same_network(saved: dict[str, object], model: ModelConfig) -> None:
+    """Refuse settings under which saved weights would act otherwise, even where their shapes fit."""
+    before, now = encode_section(ModelConfig()) | saved, encode_section(model)
+    for name in names_with(ModelConfig, Fact.WEIGHTS):
+        if before.get(name) != now.get(name):
+            raise ConfigError(f"It was trained with model.{name} = {before.get(name)}, and not {now.get(name)}.")

@@ -1,6 +1,7 @@
 """Python values and exceptions between a run's own processes."""
 
 import contextlib
+import contextvars
 import functools
 import io
 import os
@@ -10,6 +11,7 @@ import struct
 import sys
 import traceback
 import types
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +20,17 @@ import numpy as np
 
 # Smaller arrays ride inside the pickle, where they cost no system call of their own.
 _LARGE = 1 << 16
+_WITHOUT_ATTRIBUTES: contextvars.ContextVar[frozenset[int]] = contextvars.ContextVar("ids", default=frozenset())
+
+
+@contextlib.contextmanager
+def without_attributes(objects: Iterable[object]) -> Iterator[None]:
+    """During a block, these objects travel as empty instances of their classes."""
+    token = _WITHOUT_ATTRIBUTES.set(frozenset(map(id, objects)))
+    try:
+        yield
+    finally:
+        _WITHOUT_ATTRIBUTES.reset(token)
 
 
 @functools.cache
@@ -69,6 +82,8 @@ class Pickler(cloudpickle.Pickler):
     """Also takes code from modules that another process could not import."""
 
     def reducer_override(self, value: Any) -> Any:
+        if id(value) in _WITHOUT_ATTRIBUTES.get():
+            return object.__new__, (type(value),)
         if isinstance(value, types.CodeType):
             # cloudpickle drops the file's name, which tracebacks and the memory tracker need.
             return _code_in, (value.co_filename, *self.dispatch_table[types.CodeType](value))

@@ -8,7 +8,7 @@ from pathlib import Path
 from rollscope.cli import flags
 from rollscope.evaluation.saved import evaluate
 from rollscope.loggers import text
-from rollscope.plain_data import json_line
+from rollscope.readable_data import json_line
 
 
 def main(parser: argparse.ArgumentParser, arguments: list[str]) -> int:

@@ -1,12 +1,15 @@
 """`rollscope train`."""
 
 import argparse
+import signal
 import warnings
 
 from rollscope.cli import flags
+from rollscope.config import StopConfig
+from rollscope.config.facts import Fact, names_with
 from rollscope.errors import RollscopeWarning, printable
 from rollscope.report.page import write_report
-from rollscope.storage.run_folder import REPORT
+from rollscope.storage.layout import REPORT
 from rollscope.training.trainer import Trainer
 
 DEFAULT_ENV_STEPS = 100_000
@@ -16,7 +19,7 @@ def main(parser: argparse.ArgumentParser, arguments: list[str]) -> int:
     """Train until a limit or a signal."""
     flags.add_env_arguments(parser)
     config = flags.env_config(parser, *flags.parse(parser, arguments))
-    if not config.stop.model_fields_set:
+    if not config.stop.model_fields_set & set(names_with(StopConfig, Fact.LIMIT)):
         config = config.replace(stop={"env_steps": DEFAULT_ENV_STEPS})
     if config.evaluation.baselines and not (config.evaluation.every or config.video.every):
         message = "No baseline will play in this run. Set evaluation.every, or run `rollscope evaluate` afterwards."
@@ -31,16 +34,17 @@ def fit(trainer: Trainer) -> int:
             trainer.fit()
     finally:
         _report(trainer)
-    return 0
+    # As a shell reports Ctrl-C, so that a loop over runs stops too.
+    return 128 + signal.SIGINT if trainer.interrupted else 0
 
 
 def _report(trainer: Trainer) -> None:
-    if not trainer.iteration:
+    if not trainer.iteration or not trainer._folder.is_in_place():
         return
     try:
         write_report(trainer.run_dir)
     except Exception as error:
-        message = f"The run is saved, but has no new report: {type(error).__name__}: {error}"
+        message = f"No new report was written: {type(error).__name__}: {error}"
         warnings.warn(message, RollscopeWarning, stacklevel=1)
     else:
         trainer._journal.progress.say(f"Report: {printable(trainer._folder.shown / REPORT)}")

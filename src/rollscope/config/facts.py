@@ -3,7 +3,8 @@
 import enum
 import types
 import typing
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Annotated, Any
 
 from pydantic import BaseModel
@@ -17,6 +18,8 @@ class Fact(enum.Enum):
     """It decides what an episode is, so returns from before and after a change cannot be compared."""
     SCORING = enum.auto()
     """It decides how an evaluation is scored."""
+    COMPARISON = enum.auto()
+    """It decides what an evaluation compares the policy with."""
     WEIGHTS = enum.auto()
     """Saved weights depend on it, so a resume may not change it."""
     CODE = enum.auto()
@@ -33,8 +36,17 @@ class Fact(enum.Enum):
     """It takes a list, for which a flag gives several words."""
     LIMIT = enum.auto()
     """It ends a run."""
+    TRAINING = enum.auto()
+    """Only training uses it, so evaluating or replaying a saved run refuses it."""
     UNRECORDED = enum.auto()
     """It is the caller's to give each time, so it is neither written to a run nor read from one."""
+
+
+@dataclass(frozen=True)
+class Entries:
+    """Goes in the annotation of a table whose values are sections, and lists their classes."""
+
+    kinds: tuple[type[BaseModel], ...]
 
 
 def facts_of(field: FieldInfo) -> frozenset[Fact]:
@@ -70,3 +82,30 @@ def section_in(field: FieldInfo) -> Any:
 def names_with(section: type[BaseModel], fact: Fact) -> list[str]:
     """Return the names of a section's own settings that have a fact."""
     return [name for name, field in section.model_fields.items() if fact in facts_of(field)]
+
+
+def fields_of(kinds: Iterable[type[BaseModel]]) -> dict[str, FieldInfo]:
+    """Return the fields of several sections together, as an entry of `policies` may be any of three."""
+    return {name: field for kind in kinds for name, field in kind.model_fields.items()}
+
+
+def entry_kinds(field: FieldInfo) -> tuple[type[BaseModel], ...]:
+    """Return the sections that the values of a table may be, if they are sections."""
+    return next((each.kinds for each in field.metadata if isinstance(each, Entries)), ())
+
+
+def fields_along(section: type[BaseModel], path: Sequence[str]) -> list[FieldInfo | None]:
+    """Return the field of each part of a dotted name. A key that the user chose, or an unknown name, has None."""
+    found: list[FieldInfo | None] = []
+    fields: Mapping[str, FieldInfo] = section.model_fields
+    entries: Mapping[str, FieldInfo] = {}
+    for part in path:
+        field = fields.get(part)
+        found.append(field)
+        if field is None:
+            fields, entries = entries, {}
+        else:
+            inner = section_in(field)
+            fields = inner.model_fields if inner else {}
+            entries = fields_of(entry_kinds(field))
+    return found

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from rollscope.config.facts import Fact
+from rollscope.config.facts import Entries, Fact
 from rollscope.config.learning import ModelConfig, PPOConfig
 from rollscope.config.section import (
     AsSeveral,
@@ -26,23 +26,27 @@ from rollscope.config.section import (
 from rollscope.references import Missing
 from rollscope.seeds import EVALUATION_SEEDS
 
+# Far above what any run uses, so that a slip such as 1e9 is refused before it fills the memory.
+MAX_ENVS = 100_000
+MAX_EPISODES = 1_000_000
+
 
 class RolloutConfig(Section):
     """How experience is sampled."""
 
-    envs: Size = 16
+    envs: Annotated[Size, Field(le=MAX_ENVS), Fact.TRAINING] = 16
     """Env copies in all."""
-    batch_steps: Size = 2048
+    batch_steps: Annotated[Size, Fact.TRAINING] = 2048
     """Steps an iteration, in all."""
-    batch_unit: Annotated[Literal["env_steps", "agent_steps"], AsWord] = "env_steps"
+    batch_unit: Annotated[Literal["env_steps", "agent_steps"], AsWord, Fact.TRAINING] = "env_steps"
     """What batch_steps and fragment_steps count: env_steps or agent_steps."""
-    fragment_steps: Size | None = None
+    fragment_steps: Annotated[Size | None, Fact.TRAINING] = None
     """Cut each env's share of a batch every this many steps, which bounds how far advantages look ahead."""
-    whole_episodes: bool = False
+    whole_episodes: Annotated[bool, Fact.TRAINING] = False
     """Sample on until every open episode has ended."""
     max_episode_steps: Annotated[Size | None, Fact.TASK] = None
     """Truncate episodes at this length."""
-    reseed: bool = True
+    reseed: Annotated[bool, Fact.TRAINING] = True
     """Give each episode its own seed, so that it can be replayed. False seeds only the first reset."""
     workers: Count = 0
     """Worker processes. 0 samples in this process."""
@@ -79,13 +83,15 @@ class StopConfig(Section):
     """A result key to watch."""
     at: Annotated[Real | None, Fact.LIMIT] = None
     """The value of that key which ends the run."""
-    mode: Direction = "max"
-    """max stops at or above it, min at or below."""
+    patience: Annotated[Size | None, Fact.LIMIT] = None
+    """Stop after this many values of that key without a better one."""
+    mode: Direction | None = None
+    """Whether the max or the min of that key is best. The default is max, unless evaluation.lower_is_better has it."""
 
     @model_validator(mode="after")
     def _metric_has_mark(self) -> Self:
-        if (self.metric is None) != (self.at is None):
-            raise ValueError("set stop.metric and stop.at together.")
+        if (self.metric is None) != (self.at is None and self.patience is None):
+            raise ValueError("set stop.metric together with stop.at, stop.patience or both.")
         return self
 
 
@@ -101,9 +107,9 @@ class MetricsConfig(Section):
 class EvaluationConfig(Section):
     """Scoring on fixed seeds, alone or against baselines."""
 
-    every: Count = 0
+    every: Annotated[Count, Fact.TRAINING] = 0
     """Evaluate every N iterations. 0 evaluates only on demand."""
-    episodes: Annotated[Count, Fact.SCORING] = 10
+    episodes: Annotated[Count, Field(le=MAX_EPISODES), Fact.SCORING] = 10
     """Episodes in one evaluation."""
     seed: Annotated[Count, Field(lt=EVALUATION_SEEDS // 2), Fact.SCORING] = 0
     """The first episode's seed; the rest count up from it."""
@@ -113,9 +119,9 @@ class EvaluationConfig(Section):
     """Cut an episode off at this length."""
     env_config: Annotated[dict[str, Any], Fact.DATA, Fact.SCORING] = {}
     """Changes to env_config for evaluation."""
-    baselines: Annotated[dict[str, Any], Fact.CODE, Fact.PATH, Fact.SCORING] = {}
+    baselines: Annotated[dict[str, Any], Fact.CODE, Fact.PATH, Fact.COMPARISON] = {}
     """Name to "random", a function of the observation, or a run or checkpoint."""
-    baseline_agents: Annotated[Any, Fact.CODE, Fact.IDS, Fact.SEVERAL, Fact.SCORING] = None
+    baseline_agents: Annotated[Any, Fact.CODE, Fact.IDS, Fact.SEVERAL, Fact.COMPARISON] = None
     """The agents that a baseline plays: a list, or a function of the agent. The default is all that learn."""
     lower_is_better: Annotated[tuple[str, ...], AsSeveral, Fact.SEVERAL] = ()
     """Metrics for which the lower value wins."""
@@ -126,11 +132,11 @@ class EvaluationConfig(Section):
 class VideoConfig(Section):
     """Recording episodes."""
 
-    every: Count = 0
+    every: Annotated[Count, Fact.TRAINING] = 0
     """Record every N iterations. 0 records nothing."""
-    episodes: Size = 1
+    episodes: Annotated[Size, Field(le=MAX_EPISODES)] = 1
     """Episodes to record each time."""
-    source: Annotated[Literal["evaluation", "training"], AsWord] = "evaluation"
+    source: Annotated[Literal["evaluation", "training"], AsWord, Fact.TRAINING] = "evaluation"
     """evaluation or training."""
     workers: Annotated[tuple[Count, ...] | None, AsSeveral, Fact.SEVERAL] = None
     """Record training episodes only on these workers."""
@@ -165,12 +171,14 @@ class CheckpointConfig(Section):
 
     every: Count = 10
     """Save every N iterations. 0 turns that off."""
+    seconds: Weight = 300.0
+    """The longest time between checkpoints. 0 turns that off."""
     keep: Size = 3
     """How many to keep: the best by best_by, plus the latest; without best_by, the latest."""
     best_by: str | None = None
     """The result key that ranks checkpoints."""
-    mode: Direction = "max"
-    """Whether the max or the min of that key is best."""
+    mode: Direction | None = None
+    """Whether the max or the min of that key is best. The default is max, unless evaluation.lower_is_better has it."""
     at_end: bool = True
     """Save when training ends."""
 
@@ -234,34 +242,38 @@ class Config(Section):
     """Wrappers round the env, innermost first: each a class, module:name, or a table with class and its arguments."""
     agent_groups: Annotated[dict[str, tuple[Hashable, ...]], Fact.IDS, Fact.TASK] = {}
     """Name to the agents that act as one."""
-    algorithm: Annotated[Literal["ppo"], AsWord] = "ppo"
+    algorithm: Annotated[Literal["ppo"], AsWord, Fact.TRAINING] = "ppo"
     """The learning algorithm."""
     seed: Count = 0
     """Decides the first weights, every episode's seed and all sampling."""
-    run_dir: Annotated[Path | None, Fact.PATH] = None
+    run_dir: Annotated[Path | None, Fact.PATH, Fact.TRAINING] = None
     """The run folder. The default is a new one under runs/."""
+    init_from: Annotated[Path | None, Fact.PATH, Fact.TRAINING] = None
+    """A run or checkpoint whose weights and normalisers start this run. Counters and optimisers start afresh."""
+    trust_code: Annotated[bool, Fact.UNRECORDED] = False
+    """Let other runs' weights run code that lies outside your project and installed packages."""
     callbacks: Annotated[tuple[Any, ...], AsSeveral, Fact.SEVERAL, Fact.PLUGINS] = ()
     """Callbacks, which run in this order."""
-    loggers: Annotated[tuple[Any, ...], AsSeveral, Fact.SEVERAL, Fact.PLUGINS] = ()
+    loggers: Annotated[tuple[Any, ...], AsSeveral, Fact.SEVERAL, Fact.PLUGINS, Fact.TRAINING] = ()
     """Further places that results go to."""
     device: Annotated[str, AsWord, Field(pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")] = "auto"
     """Where torch networks run: auto, cpu, cuda or mps."""
     progress: bool = True
     """Show progress in the terminal."""
-    policies: dict[str, Annotated[Any, BeforeValidator(_policy)]] = {}
+    policies: Annotated[dict[str, Annotated[Any, BeforeValidator(_policy)]], Entries((Learned, Scripted, Frozen))] = {}
     """Policy id to Learned, Scripted or Frozen. By default agents with equal spaces share one learned policy."""
     policy_for: Annotated[Code, Fact.TASK] = None
     """A function of the agent and the episode that returns a policy id."""
     rollout: RolloutConfig = Field(default_factory=RolloutConfig)
     model: ModelConfig = Field(default_factory=ModelConfig)
-    ppo: PPOConfig = Field(default_factory=PPOConfig)
-    stop: StopConfig = Field(default_factory=StopConfig)
+    ppo: Annotated[PPOConfig, Fact.TRAINING] = Field(default_factory=PPOConfig)
+    stop: Annotated[StopConfig, Fact.TRAINING] = Field(default_factory=StopConfig)
     metrics: MetricsConfig = Field(default_factory=MetricsConfig)
     evaluation: EvaluationConfig = Field(default_factory=EvaluationConfig)
     video: VideoConfig = Field(default_factory=VideoConfig)
-    replay: ReplayConfig = Field(default_factory=ReplayConfig)
-    step_log: StepLogConfig = Field(default_factory=StepLogConfig)
-    checkpoint: CheckpointConfig = Field(default_factory=CheckpointConfig)
+    replay: Annotated[ReplayConfig, Fact.TRAINING] = Field(default_factory=ReplayConfig)
+    step_log: Annotated[StepLogConfig, Fact.TRAINING] = Field(default_factory=StepLogConfig)
+    checkpoint: Annotated[CheckpointConfig, Fact.TRAINING] = Field(default_factory=CheckpointConfig)
 
     @model_validator(mode="after")
     def _policies_are_usable(self) -> Self:

@@ -2,6 +2,7 @@
 
 import difflib
 import itertools
+import re
 from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, Literal, Self
 
@@ -9,6 +10,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 
 from rollscope.config.facts import Fact
 from rollscope.errors import ConfigError, brief, listing
+from rollscope.redaction import masked
 from rollscope.references import Missing
 
 
@@ -23,6 +25,21 @@ def _number(value: Any) -> Any:
             except ValueError:
                 continue
     return value
+
+
+# 100.000 is a hundred thousand in much of the world, and a hundred in the rest.
+THOUSANDS_WITH_POINTS = re.compile(r"\s*[1-9]\d{0,2}(\.\d{3})+\s*")
+
+
+def ambiguous_count(text: str) -> str:
+    """Word the fault of a count that matches THOUSANDS_WITH_POINTS."""
+    return f"has a point, which may mark decimals or thousands. Write {text.strip().replace('.', '_')} for thousands"
+
+
+def _count(value: Any) -> Any:
+    if isinstance(value, str) and THOUSANDS_WITH_POINTS.fullmatch(value):
+        raise ValueError(ambiguous_count(value))
+    return _number(value)
 
 
 def _word(value: Any) -> Any:
@@ -61,8 +78,8 @@ def reduction_by_key(value: Any) -> Any:
 AsNumber = BeforeValidator(_number)
 AsWord = BeforeValidator(_word)
 AsSeveral = BeforeValidator(_several)
-Count = Annotated[int, Field(ge=0), AsNumber]
-Size = Annotated[int, Field(ge=1), AsNumber]
+Count = Annotated[int, Field(ge=0), BeforeValidator(_count)]
+Size = Annotated[int, Field(ge=1), BeforeValidator(_count)]
 Real = Annotated[float, Field(allow_inf_nan=False), AsNumber]
 Positive = Annotated[Real, Field(gt=0)]
 Weight = Annotated[Real, Field(ge=0)]
@@ -159,4 +176,4 @@ def _explain(section: type[Section], fault: Mapping[str, Any]) -> str:
         message = "is a section, and takes a table or dict of settings"
     if isinstance(fault["input"], Mapping) and fault["type"] == "value_error":
         return f"{path}: {message}" if path else message
-    return f"{path} {message}; it is {brief(fault['input'])}."
+    return f"{path} {message}; it is {masked(brief(fault['input']))}."

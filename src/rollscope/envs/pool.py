@@ -7,7 +7,11 @@ from typing import Any, Literal
 
 from rollscope.envs.adapter import Adapter, Context, Step
 from rollscope.envs.factory import EnvFactory
-from rollscope.envs.timeouts import Guard
+from rollscope.envs.timeouts import Guard, exit_error
+from rollscope.errors import EnvTimeoutError
+
+_HASTY_SECONDS = 0.25
+_RESET, _STEP = "reset()", "step()"
 
 
 @dataclass(frozen=True)
@@ -65,9 +69,20 @@ class Pool:
     def close(self) -> None:
         """Close every env, once."""
         adapters, self.adapters = self.adapters, []
-        with contextlib.ExitStack() as stack:
+        guard = self.guard
+
+        def close_one(adapter: Adapter, env_index: int) -> None:
+            nonlocal guard
+            try:
+                guard.run("close()", env_index, adapter.close)
+            except EnvTimeoutError:
+                # Where one hangs the rest usually do, and the limit is not waited out again for each.
+                guard = Guard(min(guard.seconds or _HASTY_SECONDS, _HASTY_SECONDS))
+                raise
+
+        with guard.stalls.watching(), contextlib.ExitStack() as stack:
             for adapter, order in reversed(list(zip(adapters, self.orders, strict=False))):
-                stack.callback(self.guard.run, "close()", order.context.env_index, adapter.close)
+                stack.callback(close_one, adapter, order.context.env_index)
 
 
 def make_env(factory: EnvFactory, guard: Guard, order: EnvOrder) -> Any:
@@ -93,7 +108,9 @@ class LocalPool(Pool):
     def __init__(self, factory: EnvFactory, guard: Guard, orders: list[EnvOrder], made: list[Adapter]) -> None:
         """`made` holds the adapters of the first orders, if those have been made already."""
         super().__init__(factory, guard, orders)
-        self._requests: list[tuple[int, bool, Any]] = []
+        # Each is the call's name, the env's index in the run and in this pool, and the call's argument.
+        self._requests: list[tuple[str, int, int, Any]] = []
+        self._env_indices = [order.context.env_index for order in orders]
         self.adapters = list(made)
         try:
             for order in orders[len(made) :]:
@@ -107,26 +124,32 @@ class LocalPool(Pool):
         return bool(self._requests)
 
     def reset(self, index: int, seed: int | None) -> None:
-        self._requests.append((index, True, seed))
+        self._requests.append((_RESET, self._env_indices[index], index, seed))
 
     def send(self, index: int, actions: Mapping[Hashable, Any]) -> None:
-        self._requests.append((index, False, actions))
+        self._requests.append((_STEP, self._env_indices[index], index, actions))
 
     def recv(self) -> Iterator[tuple[int, Step | Exception]]:
         requests, self._requests = self._requests, []
-        adapters, timed = self.adapters, self.guard.seconds is not None
+        adapters, guard = self.adapters, self.guard
+        timed = guard.seconds is not None
         answer: Step | Exception
-        for index, resetting, argument in requests:
+        for request in requests:
+            call, env_index, index, argument = request
             adapter = adapters[index]
             try:
                 if timed:
-                    call, method = ("reset()", adapter.reset) if resetting else ("step()", adapter.step)
-                    answer = self.guard.run(call, self.orders[index].context.env_index, method, argument)
+                    answer = guard.run(call, env_index, adapter.step if call is _STEP else adapter.reset, argument)
                 else:
-                    answer = adapter.reset(argument) if resetting else adapter.step(argument)
+                    # As `guard.run` would, less its two function calls on every step.
+                    guard.current_call = request
+                    answer = adapter.step(argument) if call is _STEP else adapter.reset(argument)
             except Exception as error:
                 answer = error
+            except SystemExit as stop:
+                answer = exit_error(stop)
             yield index, answer
+        guard.current_call = None
 
     def rebuild(self, index: int) -> list[int]:
         order = self.orders[index] = self.orders[index].again()

@@ -1,5 +1,6 @@
 """Each env in a process of its own, for slow or crash-prone simulators."""
 
+import contextlib
 import datetime
 import enum
 import functools
@@ -37,24 +38,29 @@ class _Host:
     def __init__(self, factory: EnvFactory, order: EnvOrder) -> None:
         self._factory, self._order = factory, order
         self._adapter: Adapter | None = None
+        # The time limit is held on the near side. This one names a call that stalls.
+        self._guard = Guard(None)
+        self._watching = contextlib.ExitStack()
+        self._watching.enter_context(self._guard.stalls.watching())
 
     def open(self) -> None:
         seed_globals(self._order.context.seed)
-        env = self._factory.make(self._order.context, render=self._order.render)
+        make = functools.partial(self._factory.make, self._order.context, render=self._order.render)
+        env = self._guard.run("the constructor", self._order.context.env_index, make)
         if isinstance(env, gymnasium.vector.VectorEnv):
             env.close()
             raise ConfigError("rollout.remote_envs runs single envs, but this is a vector env. Use one or the other.")
         self._adapter = self._factory.adapt(env)
 
     def call(self, method: str, *args: Any) -> Any:
-        return getattr(self._adapter, method)(*args)
+        return self._guard.run(f"{method}()", self._order.context.env_index, getattr(self._adapter, method), *args)
 
     def traits(self) -> dict[str, Any]:
         return {name: getattr(self._adapter, name) for name in ("kind", "multi_agent", "reports_lives")}
 
     def close(self) -> None:
         if self._adapter:
-            self._adapter.close()
+            self.call("close")
 
 
 def _find(env: Any, path: tuple[str, ...]) -> Any:
@@ -178,6 +184,10 @@ class _Remote(Adapter):
     def policy_name(self, agent: Hashable) -> str | None:
         return self._ask("policy_name()", "call", "policy_name", agent)
 
+    def never_ends(self) -> bool:
+        # Asked at every step, and only a scene that reports its lives can say yes.
+        return self.reports_lives and self._ask("never_ends()", "call", "never_ends")
+
     def render(self) -> Any:
         return self._ask("render()", "call", "render")
 
@@ -240,7 +250,7 @@ class RemotePool(Pool):
                 yield index, answer
 
     def rebuild(self, index: int) -> list[int]:
-        processes.close_all([self._remotes[index].child], self.guard.seconds or processes.CLOSE_SECONDS)
+        processes.close_all([self._remotes[index].child], self.guard.seconds or processes.STOP_SECONDS)
         self.orders[index] = self.orders[index].again()
         remote = _Remote(self.factory, self.orders[index], self.guard.seconds)
         self.adapters[index] = self._remotes[index] = remote
@@ -251,4 +261,4 @@ class RemotePool(Pool):
 
     def close(self) -> None:
         remotes, self._remotes, self.adapters = self._remotes, [], []
-        processes.close_all(remote.child for remote in remotes)
+        processes.close_all((remote.child for remote in remotes), self.guard.seconds or processes.CLOSE_SECONDS)

@@ -10,7 +10,8 @@ import time
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from rollscope.errors import EnvTimeoutError
+from rollscope.envs.stalls import Call, StallWatch
+from rollscope.errors import EnvTimeoutError, WorkerError
 
 T = TypeVar("T")
 # How long after the limit a call that ignores the alarm gets its process killed.
@@ -23,6 +24,12 @@ def timeout_error(what: str, seconds: float) -> EnvTimeoutError:
         f"{what} did not return within rollout.timeout_s ({seconds:g} s). "
         "Raise that limit if the env is only slow, or set rollout.max_restarts to rebuild it."
     )
+
+
+def exit_error(stop: SystemExit) -> WorkerError:
+    """Return the error for an env that called `sys.exit`, which would otherwise end the run as if it were done."""
+    error = WorkerError(f"The env called sys.exit({stop.code!r}). Let it raise an exception or end its episode.")
+    return error.with_traceback(stop.__traceback__)
 
 
 class CallBoard:
@@ -62,21 +69,31 @@ class Guard:
     def __init__(self, seconds: float | None, board: str | None = None) -> None:
         self.seconds = seconds
         self._board = CallBoard(board) if board else None
+        self.current_call: Call | None = None
+        self.stalls = StallWatch(lambda: self.current_call)
 
     def run(self, call: str, env_index: int, function: Callable[..., T], *args: Any) -> T:
         """Return `function(*args)`, or raise EnvTimeoutError."""
-        if self.seconds is None:
-            return function(*args)
-        what = f"{call} of env {env_index}"
+        self.current_call = call, env_index
+        try:
+            if self.seconds is None:
+                return function(*args)
+            return self._run_timed(f"{call} of env {env_index}", self.seconds, function, args)
+        except SystemExit as stop:
+            raise exit_error(stop) from None
+        finally:
+            self.current_call = None
+
+    def _run_timed(self, what: str, seconds: float, function: Callable[..., T], args: tuple[Any, ...]) -> T:
         if self._board:
             self._board.note(what)
         try:
             if hasattr(signal, "setitimer") and threading.current_thread() is threading.main_thread():
-                return _with_alarm(self.seconds, function, args)
+                return _with_alarm(seconds, function, args)
             return function(*args)
         except _Alarm as alarm:
             # The traceback shows the line on which the env was stuck.
-            raise timeout_error(what, self.seconds).with_traceback(alarm.__traceback__) from None
+            raise timeout_error(what, seconds).with_traceback(alarm.__traceback__) from None
         finally:
             if self._board:
                 self._board.note("")

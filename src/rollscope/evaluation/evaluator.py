@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from rollscope.config import EvaluationConfig, Frozen, Scripted
+from rollscope.config import Config, EvaluationConfig, Frozen, Scripted
 from rollscope.episode import STAND_IN
 from rollscope.errors import ConfigError, brief, suggest
 from rollscope.evaluation import intervals
@@ -15,13 +15,13 @@ from rollscope.playing import Outcome
 from rollscope.references import resolve
 from rollscope.results import Result
 from rollscope.rollout.tapes import Recording
-from rollscope.storage import checkpoints
+from rollscope.storage.finding import find
 from rollscope.summary import OTHER_AGENTS, AgentNames, summarize
 from rollscope.workers.group import WorkerGroup
 from rollscope.workers.matches import TRAINED, Baseline, Match, MatchResult, Pairing
 
 
-def load_baseline(name: str, spec: Any) -> Baseline:
+def load_baseline(name: str, spec: Any, trust_code: bool) -> Baseline:
     """Check a baseline, and read its weights if it has any."""
     if not name or name == TRAINED or "/" in name:
         raise ConfigError(
@@ -42,10 +42,9 @@ def load_baseline(name: str, spec: Any) -> Baseline:
             f"or a run or checkpoint that exists. To resume without it, add --evaluation.baselines.{name} none."
         )
     frozen = spec if isinstance(spec, Frozen) else Frozen(spec)
-    source = checkpoints.find(frozen.path)
-    learned = [each for each in source.policy_ids if source.describe(each)["learns"]]
-    names = (learned or source.policy_ids) if frozen.policy is None else [source.pick(frozen.policy)]
-    return {each: source.snapshot(each) for each in names}
+    source = find(frozen.path, frozen.policy)
+    names = source.learned_ids if frozen.policy is None else [source.pick(frozen.policy)]
+    return {each: source.snapshot(each, trust_code=trust_code) for each in names}
 
 
 @dataclass
@@ -60,18 +59,36 @@ class Evaluation:
 class Evaluator:
     """Plays the same seeds every time, each in fresh envs."""
 
-    def __init__(self, group: WorkerGroup, agent_names: AgentNames, settings: EvaluationConfig) -> None:
-        self._group, self.agent_names, self._settings = group, agent_names, settings
+    def __init__(self, group: WorkerGroup, config: Config) -> None:
+        self._group, self._config = group, config
+        settings = self._settings = config.evaluation
+        self.agent_names = AgentNames(config.metrics.max_agents)
         # Read once, so that a baseline stays the same while its own run goes on.
-        self._baselines = {name: load_baseline(name, spec) for name, spec in settings.baselines.items()}
+        self._baselines = {
+            name: load_baseline(name, spec, config.trust_code) for name, spec in settings.baselines.items()
+        }
         self._pairings: dict[str, Pairing] = {}
         # How many evaluations the latest iteration has had, which keeps their episodes' ids apart.
         self.rounds: dict[int, int] = {}
 
+    def count_rounds(self, iteration: int, rounds: int) -> None:
+        """Take an iteration to have been evaluated this often, unless more is known."""
+        self.rounds[iteration] = max(self.rounds.get(iteration, 0), rounds)
+
+    def state(self) -> dict[str, Any]:
+        """Return what a checkpoint keeps."""
+        return {"agent_names": list(self.agent_names.known)}
+
+    def load_state(self, state: Mapping[str, Any]) -> None:
+        """Take back what `state` returned."""
+        self.agent_names = AgentNames(self._config.metrics.max_agents, state["agent_names"])
+
     def run(self, settings: EvaluationConfig, iteration: int, videos: int) -> Evaluation:
         """Play `settings.episodes` matches, and film the first `videos`."""
         baselines = {
-            name: self._baselines[name] if spec is self._settings.baselines.get(name) else load_baseline(name, spec)
+            name: self._baselines[name]
+            if spec is self._settings.baselines.get(name)
+            else load_baseline(name, spec, self._config.trust_code)
             for name, spec in settings.baselines.items()
         }
         count = self.rounds.get(iteration, 0)

@@ -3,22 +3,23 @@
 import os
 import warnings
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from rollscope.callbacks import Callback, check_hooks
 from rollscope.config import Config
+from rollscope.config.encoding import require_present
+from rollscope.config.overrides import changed, refuse_training_settings
+from rollscope.config.plugins import make_plugin
 from rollscope.config.section import merge
 from rollscope.errors import ConfigError, RollscopeWarning, listing
 from rollscope.evaluation.evaluator import Evaluator
-from rollscope.plain_data import decode
+from rollscope.plain_data import any_code, decode, find_missing
 from rollscope.references import Missing
 from rollscope.results import Result
-from rollscope.storage import checkpoints
-from rollscope.storage.changes import changed, task_differences
-from rollscope.storage.config_file import find_missing, make_plugin, require_present
-from rollscope.storage.run_folder import CHECKPOINTS, CONFIG, relocated_settings, save_media
-from rollscope.summary import AgentNames
+from rollscope.storage.callback_state import CallbackStates
+from rollscope.storage.checkpoints import Checkpoint
+from rollscope.storage.finding import find
+from rollscope.storage.run_folder import save_media
 from rollscope.team import Team
 from rollscope.workers.group import WorkerGroup
 
@@ -37,29 +38,31 @@ def evaluate(
     `settings` change the run's, as in `env=MyEnv` or `evaluation={"sample": True}`. The run's logs are not touched.
     There is no trainer, so trainer-side hooks and `evaluation.function` do not run.
     """
-    checkpoint = checkpoints.find(path)
+    refuse_training_settings(settings, "an evaluation")
+    checkpoint = find(path)
     config = _config(checkpoint, settings, episodes, baselines, video)
-    _warn_of_another_task(checkpoint, settings)
     callbacks = [make_plugin(spec, Callback, "callbacks") for spec in config.callbacks]
     for callback in callbacks:
         check_hooks(callback)
-    checkpoint.restore_callbacks(callbacks)
+    names = {type(callback).__name__ for callback in callbacks}
+    states = [entry for entry in checkpoint.state["callbacks"] if entry["class"] in names]
+    CallbackStates(callbacks).load_state(states, checkpoint.state_arrays() if states else {}, any_code)
     team = Team(config)
-    team.restore(checkpoint, learning=False)
+    team.load_state(checkpoint, trust_code=True, learning=False)
     team.load_frozen()
     group = WorkerGroup(config, callbacks, team, training=False)
     try:
-        evaluator = Evaluator(group, AgentNames(config.metrics.max_agents), config.evaluation)
+        evaluator = Evaluator(group, config)
         evaluation = evaluator.run(config.evaluation, checkpoint.iteration, config.video.episodes if video else 0)
     finally:
         group.close()
-    if "function" in checkpoint.state["config"]["evaluation"]:
+    if "function" in checkpoint.settings["evaluation"]:
         evaluation.metrics.warn("evaluation.function needs a trainer. To run it: rs.Trainer.resume(run).evaluate().")
     result, env_steps = evaluation.result, checkpoint.state["counters"]["env_steps"]
     result.update(iteration=checkpoint.iteration, env_steps=env_steps)
     for media in evaluation.metrics._media:
         try:
-            result.media.append(save_media(run_of(checkpoint), media, "eval", checkpoint.iteration, env_steps))
+            result.media.append(save_media(checkpoint.run, media, "eval", checkpoint.iteration, env_steps))
         except OSError as error:
             evaluation.metrics.warn(f"No video was saved: {error}.", "video")
     for message in evaluation.metrics._notices.values():
@@ -67,28 +70,8 @@ def evaluate(
     return result
 
 
-def run_of(checkpoint: checkpoints.Checkpoint) -> Path:
-    """Return the run folder that holds a checkpoint, or the checkpoint's own folder if it stands alone."""
-    return checkpoint.path.parent.parent if checkpoint.path.parent.name == CHECKPOINTS else checkpoint.path
-
-
-def _warn_of_another_task(checkpoint: checkpoints.Checkpoint, changes: Mapping[str, Any]) -> None:
-    run = run_of(checkpoint)
-    try:
-        differing = task_differences(checkpoint.state["config"], relocated_settings(run))
-    except ConfigError:
-        # A checkpoint needs no run around it.
-        return
-    if differing := [name for name in differing if name not in changes]:
-        message = (
-            f"Iteration {checkpoint.iteration} is evaluated with the {listing(differing)} that it was trained with, "
-            f"which {run / CONFIG} has since changed. Pass the new values to use them."
-        )
-        warnings.warn(message, RollscopeWarning, stacklevel=3)
-
-
 def _config(
-    checkpoint: checkpoints.Checkpoint,
+    checkpoint: Checkpoint,
     changes: dict[str, Any],
     episodes: int | None,
     baselines: Mapping[str, Any] | None,
@@ -98,7 +81,9 @@ def _config(
     if "seed" in changes:
         # The run's own seed does not choose the episodes.
         unused["evaluation"]["seed"] = changes["seed"]
-    settings = changed(merge(decode(checkpoint.state["config"]), unused), changes)
+    settings = changed(
+        merge(decode(checkpoint.settings, code=checkpoint.code_finder(trust_code=True)), unused), changes
+    )
     evaluation = settings["evaluation"] = dict(settings["evaluation"])
     evaluation["episodes"] = episodes or evaluation["episodes"] or 10
     if baselines is not None:
@@ -109,11 +94,23 @@ def _config(
         file = spec.rpartition(":")[0] if isinstance(spec, str) and ".py:" in spec else spec
         if isinstance(file, str) and os.path.isabs(file) and not os.path.exists(file):
             evaluation["baselines"][name] = Missing(spec)
-    lost = [*find_missing(settings["callbacks"], "callbacks"), *find_missing(evaluation["baselines"], "baselines")]
-    if lost:
-        message = f"Left out, as they cannot be found by name: {', '.join(lost)}. Pass them again to rs.evaluate."
+    if lost := [f"{name} ({each.name})" for name, each in find_missing(evaluation["baselines"])]:
+        message = f"These baselines cannot be found by name, and are left out: {', '.join(lost)}. Pass them again."
         warnings.warn(message, RollscopeWarning, stacklevel=3)
-        settings["callbacks"] = [each for each in settings["callbacks"] if not any(find_missing(each))]
         evaluation["baselines"] = {k: v for k, v in evaluation["baselines"].items() if not any(find_missing(v))}
+    if "callbacks" not in changes:
+        settings["callbacks"] = _beside_env(settings["callbacks"], checkpoint)
     require_present(settings, "rs.evaluate(run, env=...)")
     return Config(**settings)
+
+
+def _beside_env(callbacks: list[Any], checkpoint: Checkpoint) -> list[Any]:
+    """Return the callbacks that have episode hooks. They may set the env up, so none can be left out."""
+    entries = checkpoint.state["callbacks"]
+    needed = [each for each, entry in zip(callbacks, entries, strict=False) if entry.get("beside_env", True)]
+    if lost := [each.name for _, each in find_missing(needed)]:
+        raise ConfigError(
+            f"The run's callbacks may change the env or its scores, and these cannot be made again: {listing(lost)}. "
+            "Pass them, as in rs.evaluate(run, callbacks=[...]). To do without, pass callbacks=[], or --callbacks none."
+        )
+    return needed

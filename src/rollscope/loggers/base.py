@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from rollscope.config.plugins import Plugin
 from rollscope.errors import ConfigError, RollscopeWarning, listing
 from rollscope.results import EpisodeRecord, Result
 
@@ -27,7 +28,7 @@ class RunInfo:
     """Where the step axis starts."""
 
 
-class Logger:
+class Logger(Plugin):
     """Sends results somewhere else. Its methods run in order, on a thread of its own."""
 
     def start(self, run: RunInfo) -> None:

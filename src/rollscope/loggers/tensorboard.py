@@ -5,6 +5,7 @@ than solving CartPole, and TensorBoard's own writer brings gRPC and a web server
 TensorBoard's event.proto, summary.proto and histogram.proto, and the tests read the files back with its reader.
 """
 
+import contextlib
 import os
 import struct
 import time
@@ -76,16 +77,19 @@ def _event(step: int, content: bytes) -> bytes:
 class TensorBoard:
     """Writes one event for each result. The file is made when the first one comes."""
 
-    def __init__(self, folder: Path, resumed_at: int | None = None) -> None:
-        self._folder, self._resumed_at = folder, resumed_at
+    def __init__(self, folder: Path, first_step: int | None = 0) -> None:
+        """What earlier files logged from `first_step` on is dropped. With None, all of it stays."""
+        self.folder = folder
+        self._first_step = first_step
         self._file: IO[bytes] | None = None
 
     def _open(self) -> IO[bytes]:
-        self._folder.mkdir(exist_ok=True)
-        file = (self._folder / f"events.out.tfevents.{time.time():.6f}.{os.getpid()}").open("wb")
+        self.folder.mkdir(exist_ok=True)
+        file = (self.folder / f"events.out.tfevents.{time.time():.6f}.{os.getpid()}").open("wb")
         file.write(_event(0, _block(3, b"brain.Event:2")))
-        # A session's start makes TensorBoard drop what earlier files logged from its step on.
-        file.write(_event(0 if self._resumed_at is None else self._resumed_at + 1, _block(7, _integer(1, 1))))
+        if self._first_step is not None:
+            # This marks a session's start.
+            file.write(_event(self._first_step, _block(7, _integer(1, 1))))
         return file
 
     def log(self, result: Result) -> None:
@@ -108,4 +112,6 @@ class TensorBoard:
     def close(self) -> None:
         """Close the file."""
         if self._file:
-            self._file.close()
+            # On a full disk, what could not be written has been reported already.
+            with contextlib.suppress(OSError):
+                self._file.close()

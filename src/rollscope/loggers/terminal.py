@@ -16,6 +16,7 @@ from rollscope.loggers import text
 from rollscope.results import Result
 
 _BARS = "▁▂▃▄▅▆▇█"
+_PLAIN_BARS = "_.,-=+*#"
 _TREND_POINTS = 24
 
 
@@ -47,9 +48,24 @@ def _live_view() -> Any:
     return None
 
 
+def _encoding(stream: Any) -> str:
+    return getattr(stream, "encoding", None) or "utf-8"
+
+
+def _print(message: str, stream: Any) -> None:
+    # A closed pipe or terminal, as after `| head`, must not end the run.
+    with contextlib.suppress(OSError):
+        print(_encodable(message, stream), file=stream, flush=True)
+
+
+def _encodable(text: str, stream: Any) -> str:
+    return text.encode(_encoding(stream), "backslashreplace").decode(_encoding(stream))
+
+
 def _trend(values: deque[float]) -> str:
+    bars = _BARS if _encodable(_BARS, sys.stdout) == _BARS else _PLAIN_BARS
     low, spread = min(values), max(values) - min(values)
-    return "".join(_BARS[round((value - low) / spread * 7) if spread else 3] for value in values)
+    return "".join(bars[round((value - low) / spread * 7) if spread else 3] for value in values)
 
 
 class Progress:
@@ -67,10 +83,11 @@ class Progress:
     def say(self, message: str) -> None:
         """Print a message above the view."""
         if self._enabled and message:
-            encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
-            # A closed pipe, as after `| head`, must not end the run.
-            with contextlib.suppress(BrokenPipeError):
-                print(message.encode(encoding, "backslashreplace").decode(encoding), flush=True)
+            _print(message, sys.stdout)
+
+    def notify(self, message: str) -> None:
+        """Print a message that the user must see, even with progress switched off."""
+        _print(message, sys.stdout if self._enabled else sys.stderr)
 
     @contextlib.contextmanager
     def live(self) -> Iterator[None]:
@@ -79,11 +96,15 @@ class Progress:
         if kind is None:
             yield
             return
+        view = self._live = kind(get_renderable=self._view, refresh_per_second=4)
+        view.__enter__()
         try:
-            with kind(get_renderable=self._view, refresh_per_second=4) as self._live:
-                yield
+            yield
         finally:
             self._live = None
+            # The terminal may have been closed.
+            with contextlib.suppress(OSError):
+                view.__exit__(None, None, None)
 
     def show(self, result: Result) -> None:
         """Take one iteration's result."""
@@ -102,7 +123,11 @@ class Progress:
                 means.append(figures[0])
                 rows[label + name] = result["iteration"], figures, means
         self._recent.append((result["time/total_s"], result["env_steps"], result["iteration"]))
-        self._rows, self._result, self._comparison = rows, result, comparison or self._comparison
+        self._rows, self._result, self._comparison = (
+            rows,
+            result,
+            _encodable(comparison, sys.stdout) or self._comparison,
+        )
         if isinstance(self._live, _NotebookView):
             self._live.redraw()
 
@@ -143,14 +168,15 @@ class Progress:
         from rich.text import Text
 
         table = Table(box=None, pad_edge=False, header_style="dim")
-        table.add_column(f"iteration {result['iteration']}", no_wrap=True, max_width=32)
+        # An ellipsis is not a character of every terminal.
+        table.add_column(f"iteration {result['iteration']}", no_wrap=True, max_width=32, overflow="crop")
         for column in ("mean", "min", "max", "count"):
-            table.add_column(column, justify="right", min_width=6, no_wrap=True)
-        table.add_column("trend", no_wrap=True, style="cyan")
+            table.add_column(column, justify="right", min_width=6, no_wrap=True, overflow="crop")
+        table.add_column("trend", no_wrap=True, style="cyan", overflow="crop")
         room = max(shutil.get_terminal_size((80, 40)).lines - 7 - self._comparison.count("\n"), 4)
         for name, (iteration, figures, means) in list(self._rows.items())[:room]:
             stale = iteration != result["iteration"]
-            label = Text(printable(name) + (f" (at {iteration})" if stale else ""))
+            label = Text(_encodable(printable(name), sys.stdout) + (f" (at {iteration})" if stale else ""))
             style = "dim" if stale else "bold" if name == "return" else None
             table.add_row(label, *map(text.number, figures), _trend(means), style=style)
         if len(self._rows) > room:

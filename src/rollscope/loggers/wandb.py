@@ -1,5 +1,6 @@
 """Weights & Biases: settings, scalars, histograms, images and videos, on the env-step axis."""
 
+import json
 import math
 import os
 import secrets
@@ -7,13 +8,17 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from rollscope.config.encoding import ABOUT
 from rollscope.errors import ConfigError, import_extra, suggest
 from rollscope.loggers.base import Logger, RunInfo
 from rollscope.results import MediaFile, Result
-from rollscope.storage.run_folder import safe_name, write_atomically
+from rollscope.storage.files import safe_name, write_atomically
+from rollscope.storage.stored_settings import stored_settings
 
 # In the run folder, beside the client's own files. It is what ties a resumed run to its W&B run.
 RUN_ID = Path("wandb", "run-id.txt")
+# Where that folder was, and which it is on its disk.
+_OWNER = Path("wandb", "run-folder.json")
 _MODES = ("online", "offline", "disabled")
 
 
@@ -49,15 +54,11 @@ class WandB(Logger):
         """Open the W&B run, or go on with the one that this run folder had."""
         import wandb
 
-        id_file = run.path / RUN_ID
-        if not (run.resumed and id_file.is_file()):
-            id_file.parent.mkdir(exist_ok=True)
-            write_atomically(id_file, (os.environ.get("WANDB_RUN_ID") or secrets.token_hex(6)).encode())
         defaults = {"project": "rollscope", "name": run.path.name}
         options: dict[str, Any] = {k: v for k, v in defaults.items() if f"WANDB_{k.upper()}" not in os.environ}
         self._run = wandb.init(
             **options | self._options,
-            id=id_file.read_text().strip(),
+            id=_run_id(run),
             resume="allow",
             dir=run.path,
             config=dict(run.settings),
@@ -65,7 +66,8 @@ class WandB(Logger):
             # Leaves alone any run that the user's own code has open.
             reinit="create_new",
             # Capturing the console would wrap the progress view's stream from another thread.
-            settings=wandb.Settings(console="off", quiet=True),
+            # Its record of the command line, and of uncommitted changes, would hold any secret that is there.
+            settings=wandb.Settings(console="off", quiet=True, x_disable_meta=True, disable_git=True),
         )
         # W&B's own step must never fall, and env steps do when a run goes back to a checkpoint.
         self._run.define_metric("env_steps")
@@ -92,6 +94,27 @@ class WandB(Logger):
         run, self._run = self._run, None
         if run is not None:
             run.finish()
+
+
+def _run_id(run: RunInfo) -> str:
+    """Return the id of this folder's W&B run. A copy of a run folder is a branch, and gets one of its own."""
+    id_file, owner_file = run.path / RUN_ID, run.path / _OWNER
+    earlier = id_file.read_text().strip() if id_file.is_file() else None
+    here = {"path": str(run.path), "inode": run.path.stat().st_ino}
+    if owner_file.is_file():
+        owner = json.loads(owner_file.read_bytes())
+    else:
+        # Format 1 kept no such file.
+        owner = {"path": stored_settings(run.path).get(ABOUT, {}).get("folder"), "inode": None}
+    if run.resumed and earlier and (owner["path"] == here["path"] or owner["inode"] == here["inode"]):
+        run_id = earlier
+    else:
+        asked = os.environ.get("WANDB_RUN_ID")
+        run_id = asked if asked and asked != earlier else secrets.token_hex(6)
+    id_file.parent.mkdir(exist_ok=True)
+    write_atomically(id_file, run_id.encode())
+    write_atomically(owner_file, json.dumps(here).encode())
+    return run_id
 
 
 def _media_key(file: MediaFile, taken: dict[str, Any]) -> str:

@@ -11,7 +11,7 @@ from rollscope.callbacks import Callback
 from rollscope.config import StepLogConfig
 from rollscope.episode import Episode, Slot
 from rollscope.metrics import MetricPool
-from rollscope.plain_data import for_reading, json_line
+from rollscope.readable_data import for_reading, json_line
 from rollscope.trajectory import Trajectory
 
 # The attachment that carries finished lines to the trainer, which writes them.
@@ -43,6 +43,8 @@ def _outputs(trajectory: Trajectory) -> dict[str, Any]:
 
 class StepLog(Callback):
     """Sends rows at each batch's cut, so that a long episode is never held back whole."""
+
+    _reads_raw_history = True
 
     def __init__(self, config: StepLogConfig) -> None:
         self._config = config

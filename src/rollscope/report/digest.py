@@ -1,19 +1,19 @@
 """One pass over each of a run's logs, for everything that the page says about it."""
 
-import os
-import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from rollscope.config import StopConfig
+from rollscope.errors import shell_word
+from rollscope.redaction import masked
 from rollscope.report.curves import Curves
 from rollscope.report.episodes import MAX_COLUMNS, EpisodeTable
 from rollscope.report.histograms import Heatmaps
 from rollscope.report.media import Clip, find_clips
 from rollscope.report.sizes import Allowance, count_lines, is_number, shortened
 from rollscope.stopping import reached
-from rollscope.storage.run_folder import read_lines
+from rollscope.storage.files import read_lines
 from rollscope.storage.run_reader import Run
 from rollscope.summary import OTHER_AGENTS
 
@@ -92,7 +92,7 @@ class Digest:
             "argument": _as_argument(self.run.path),
             "env": _env_name(settings.get("env")),
             "has_limit": bool(stop.keys() - {"mode"}),
-            "reached": reached(StopConfig.model_construct(**stop), latest),
+            "reached": reached(StopConfig.model_construct(**stop), latest, lower),
             "logged_at": self.run.file("metrics").stat().st_mtime if latest else None,
             "totals": _numbers({key: latest.get(key) for key in _TOTALS}),
             "evaluated": _numbers(evaluated | {"iteration": self._evaluated.get("iteration")}),
@@ -129,7 +129,10 @@ def _comparison(result: Mapping[str, Any], baseline: str, lower_is_better: Seque
 
 
 def _env_name(env: Any) -> str:
-    name = str(next(iter(env.values()), "")) if isinstance(env, Mapping) else str(env)
+    if isinstance(env, Mapping):
+        # It stands under a mark, and a spec holds the env's arguments too.
+        env = next(iter(env.values()), "")
+    name = masked(str(env.get("id") if isinstance(env, Mapping) else env))
     file, colon, inner = name.rpartition(".py:")
     return shortened(f"{Path(file).name}{colon}{inner}")
 
@@ -137,6 +140,4 @@ def _env_name(env: Any) -> str:
 def _as_argument(run: Path) -> str:
     """Return the run folder as a shell takes it: from the working folder, if it lies there."""
     path = run.resolve()
-    text = str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
-    text = os.path.join(os.curdir, text) if text.startswith("-") else text
-    return f'"{text}"' if os.name == "nt" else shlex.quote(text)
+    return shell_word(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)

@@ -15,7 +15,8 @@ from rollscope.report.digest import Digest
 from rollscope.report.media import choose_embedded, write_embedded
 from rollscope.report.settings import setting_rows
 from rollscope.report.sizes import Allowance
-from rollscope.storage.run_folder import REPORT, output_path, text_output
+from rollscope.storage.files import output_path, text_output
+from rollscope.storage.layout import REPORT
 from rollscope.storage.run_reader import Run, load_run
 
 EMBED_MB = 25.0

@@ -6,8 +6,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from rollscope.config import Config
+from rollscope.config.encoding import encode_section
+from rollscope.readable_data import for_reading
 from rollscope.report.sizes import shortened
-from rollscope.storage.config_file import encode_section
 
 
 def _plain(value: Any) -> Any:
@@ -17,6 +18,8 @@ def _plain(value: Any) -> Any:
     if not isinstance(value, Mapping):
         return value
     mark = next(iter(value)) if len(value) == 1 else ""
+    if mark == "$items":
+        return {str(_plain(key)): _plain(each) for key, each in value[mark]}
     if mark.startswith("$"):
         return None if mark == "$none" else _plain(value[mark])
     return {key: _plain(each) for key, each in value.items()}
@@ -37,7 +40,8 @@ def _defaults() -> dict[str, str]:
 
 def setting_rows(runs: Sequence[Mapping[str, Any]], most: int) -> tuple[list[dict[str, Any]], int]:
     """Return at most `most` rows, each with one value for each run, and how many settings there are."""
-    columns = [dict(_rows(_plain(settings))) for settings in runs]
+    # A run of format 1 may hold secrets, which reading hides.
+    columns = [dict(_rows(for_reading(_plain(settings)))) for settings in runs]
     rows = []
     for name in dict.fromkeys(name for column in columns for name in column if name != "run_dir"):
         values = [column.get(name) for column in columns]

@@ -27,7 +27,7 @@ from rollscope.rllib.session import Session
 from rollscope.rllib.settings import DEFAULT_POLICY_ID
 from rollscope.rllib.space_utils import clip_action
 from rollscope.storage import checkpoints
-from rollscope.storage.run_folder import safe_name
+from rollscope.storage.files import safe_name
 
 
 def as_config(config: Any, default: AlgorithmConfig) -> AlgorithmConfig:

@@ -11,7 +11,7 @@ import numpy as np
 from rollscope.config import VideoConfig
 from rollscope.loggers.tensorboard import TensorBoard
 from rollscope.metrics import MAX_DEPTH, Histogram
-from rollscope.plain_data import json_line
+from rollscope.readable_data import json_line
 from rollscope.recording.metrics import Metrics
 from rollscope.results import Result
 from rollscope.rllib.aliases import is_early

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from rollscope import plain_data
+from rollscope.config.encoding import is_small_and_plain
 from rollscope.errors import CheckpointError, listing
 from rollscope.policies import NetworkPolicy
 from rollscope.rllib import remembered
@@ -22,7 +23,6 @@ from rollscope.rllib.policy import LearnedPolicy, PolicySpec
 from rollscope.rllib.settings import HOOK_SETTINGS
 from rollscope.spaces import from_json
 from rollscope.storage import checkpoints
-from rollscope.storage.config_file import is_small_and_plain
 from rollscope.training.trainer import Trainer
 
 SETTINGS = "rllib.json"

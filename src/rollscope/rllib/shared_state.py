@@ -7,8 +7,8 @@ the algorithm's side assigns or changes afterwards is sent.
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from rollscope.rllib.callbacks import Functions, MultiCallbacks
-from rollscope.workers.mirror import Copies, Key, Mirror
+from rollscope.rllib.callbacks import Functions, MultiCallbacks, RLlibCallback
+from rollscope.workers.callback_sync import CallbackReceiver, CallbackSender, Key
 
 # Each attribute that has changed since construction: the version at which it last did, and its value.
 Updates = Mapping[Key, tuple[int, bytes]]
@@ -22,7 +22,7 @@ class Sender:
     """The algorithm's side."""
 
     def __init__(self, callbacks: Sequence[Any]) -> None:
-        self.mirror = Mirror(_stateful(callbacks))
+        self.mirror = CallbackSender(_stateful(callbacks), base=RLlibCallback)
         self.mirror.refresh()
         self._updates: Updates = {}
 
@@ -40,8 +40,8 @@ class Receiver:
     """A worker's side."""
 
     def __init__(self, callbacks: Sequence[Any]) -> None:
-        self._copies, self._version = Copies(()), 0
-        self._copies.callbacks = _stateful(callbacks)
+        self._copies = CallbackReceiver(_stateful(callbacks))
+        self._version = 0
 
     def apply(self, updates: Updates) -> None:
         """Take the changes that are new to this worker."""

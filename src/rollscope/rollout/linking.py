@@ -1,9 +1,8 @@
 """From the events of one env step to slots and rows."""
 
-import itertools
 import math
-from collections.abc import Callable, Hashable, Iterator
-from typing import Any
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,10 +14,17 @@ from rollscope.errors import EnvError, brief
 from rollscope.metrics import MetricPool
 from rollscope.rollout.block import Block
 from rollscope.rollout.casting import Casting
+from rollscope.rollout.noise import NoisePosition, NoiseStream
 from rollscope.seeds import derive
 from rollscope.trajectory import Estimator
 
-_NOISE_ROWS = 128
+
+class EnvProgress(NamedTuple):
+    """What one env's later episodes depend on, so that a resumed run can go on as an unbroken one would."""
+
+    opened: int
+    noise: Mapping[str, NoisePosition]
+    pays_late: bool = False
 
 
 class Budget:
@@ -33,7 +39,7 @@ class Budget:
 class Lane:
     """One env's place in the loop."""
 
-    def __init__(self, index: int, env_index: int, opened: int) -> None:
+    def __init__(self, index: int, env_index: int, progress: EnvProgress) -> None:
         self.index, self.env_index = index, env_index
         self.episode: Any = None
         self.started = False
@@ -42,11 +48,17 @@ class Lane:
         self.departed: list[Slot] = []
         self.budget = Budget(0)
         # Episodes opened, lives begun, and steps taken in this batch.
-        self.opened, self.lives, self.steps = opened, 0, 0
+        self.opened, self.lives, self.steps = progress.opened, 0, 0
         self.was_seeded = False
-        self.pays_late = False
+        self.pays_late = progress.pays_late
         self.blocks: dict[str, Block] = {}
-        self.noise: dict[str, Iterator[bytes]] = {}
+        self.noise: dict[str, NoiseStream] = {}
+        self.saved_noise = progress.noise
+
+    def progress(self) -> EnvProgress:
+        """Return how far this env has come."""
+        noise = {name: stream.position() for name, stream in self.noise.items()}
+        return EnvProgress(self.opened, {**self.saved_noise, **noise}, self.pays_late)
 
 
 def _as_reward(reward: Any) -> float:
@@ -176,22 +188,16 @@ class Linker:
             block = lane.blocks[name] = self.blocks[name]
         if block.samples and name not in lane.noise:
             lane.noise[name] = self._noise(lane, name, block)
-        slot.policy, slot.block, slot.noise = name, block, lane.noise.get(name)
+        slot.policy, slot.block = name, block
+        slot.noise = lane.noise[name].rows if block.samples else None
         slot.state = block.policy.initial_state
         block.slots.append(slot)
 
-    def _noise(self, lane: Lane, name: str, block: Block) -> Iterator[bytes]:
+    def _noise(self, lane: Lane, name: str, block: Block) -> NoiseStream:
         """Each env draws from its own stream, so its actions do not depend on which envs share its worker."""
         # Seeded by the policy's place, not its name, so that a baseline draws what the trained policy drew.
         key = (len(lane.noise),) if lane.episode.evaluation else (lane.env_index, lane.opened, name)
-        rng = np.random.default_rng(derive(self._seed, "actions", *key))
-
-        def draw(_: int) -> list[bytes]:
-            # One row's noise is kept as bytes, which join several times faster than small arrays stack.
-            noise = block.policy.distribution.noise(rng, _NOISE_ROWS)
-            return noise.view(f"V{noise[0].nbytes}").ravel().tolist()
-
-        return itertools.chain.from_iterable(map(draw, itertools.count()))
+        return NoiseStream(block.policy.distribution, derive(self._seed, "actions", *key), lane.saved_noise.get(name))
 
     def close(self, lane: Lane, slot: Slot, end: int) -> None:
         """End a life. With no final observation it gets a placeholder successor, so that its last reward trains."""

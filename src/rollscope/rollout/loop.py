@@ -1,7 +1,7 @@
 """Receive, link, fire hooks, act, send: the same for single-agent, simultaneous, turn-based and remote envs."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
@@ -9,10 +9,12 @@ import numpy as np
 
 from rollscope.batch import TRUNCATED, Batch, concatenate
 from rollscope.callbacks import EnvHooks, Hook
-from rollscope.copying import snapshot
+from rollscope.copying import can_snapshot, snapshot
+from rollscope.envs.adapter import Step
 from rollscope.envs.pool import Pool
 from rollscope.episode import STAND_IN, Episode, Slot
 from rollscope.errors import ConfigError, EnvError, EnvTimeoutError, RollscopeError
+from rollscope.history_file import HistoryFiles
 from rollscope.metrics import MetricPool
 from rollscope.policies import NetworkPolicy
 from rollscope.processes import ProcessDied
@@ -20,7 +22,7 @@ from rollscope.results import EpisodeRecord
 from rollscope.rollout.block import BadRow
 from rollscope.rollout.casting import Casting
 from rollscope.rollout.ledger import Ledger
-from rollscope.rollout.linking import Budget, Lane, Linker
+from rollscope.rollout.linking import Budget, EnvProgress, Lane, Linker
 from rollscope.rollout.tapes import Recording
 from rollscope.trajectory import Estimator, Trajectory, Transitions, WorkerBatch, fill_values
 
@@ -88,9 +90,18 @@ class Rollout:
     """Plays a pool's envs. An episode opens only when it is about to be stepped, and lives on across cuts."""
 
     def __init__(
-        self, pool: Pool, casting: Casting, hooks: EnvHooks, metrics: MetricPool, rules: Rules, opened: int = 0
+        self,
+        pool: Pool,
+        casting: Casting,
+        hooks: EnvHooks,
+        metrics: MetricPool,
+        rules: Rules,
+        progress_of: Callable[[int], EnvProgress] = lambda env_index: EnvProgress(0, {}),
     ) -> None:
-        self.pool, self.lanes = pool, [Lane(i, order.context.env_index, opened) for i, order in enumerate(pool.orders)]
+        self.pool = pool
+        env_indices = [order.context.env_index for order in pool.orders]
+        self.lanes = [Lane(index, env_index, progress_of(env_index)) for index, env_index in enumerate(env_indices)]
+        self._history_files = HistoryFiles() if hooks.keep_history and hooks.may_store_history else None
         self.linker = Linker(casting, rules.estimator_for, metrics, rules.seed, hooks.keep_history)
         self.finished = 0
         self._casting, self._hooks, self._metrics, self._rules = casting, hooks, metrics, rules
@@ -189,6 +200,9 @@ class Rollout:
             lane = lanes[index]
             if type(step) is not tuple:
                 failed.append((lane, step))
+                if len(failed) > self._restarts_left and not isinstance(step, EnvError | ConfigError):
+                    # The run ends here, so the other envs, which may hang as well, are not waited for.
+                    self._give_up(lane, step)
                 continue
             episode = lane.episode
             if lane.started:
@@ -198,6 +212,8 @@ class Rollout:
                     step = step[0], TRUNCATED, step[2]
             try:
                 link(lane, step)
+            except RecursionError:
+                self._blame(_holds_itself(step), lane, "In the answer", self.linker.agent)
             except Exception as error:
                 self._blame(error, lane, "In the answer", self.linker.agent)
             episode._end = step[1]
@@ -317,16 +333,17 @@ class Rollout:
             error.add_note(f"{place} {hint}".strip())
         raise error
 
+    def _give_up(self, lane: Lane, error: Any) -> NoReturn:
+        """Raise the error of an env that is not going to be rebuilt."""
+        if lane.episode is None:
+            raise error
+        hint = "" if isinstance(error, RollscopeError) else NO_RESTARTS_LEFT
+        self._blame(error, lane, "Raised by the env", step=lane.episode.length + lane.started, hint=hint)
+
     def _recover(self, lane: Lane, error: Any) -> list[Lane]:
         """Rebuild a failed env if the run may, and return the lanes that start anew."""
         if self._restarts_left <= 0 or isinstance(error, EnvError | ConfigError):
-            if lane.episode is None:
-                raise error
-            step, hint = (
-                lane.episode.length + lane.started,
-                "" if isinstance(error, RollscopeError) else NO_RESTARTS_LEFT,
-            )
-            self._blame(error, lane, "Raised by the env", step=step, hint=hint)
+            self._give_up(lane, error)
         while True:
             self._restarts_left -= 1
             text, worker_index = f"{type(error).__name__}: {error}", self.pool.orders[lane.index].context.worker_index
@@ -375,6 +392,7 @@ class Rollout:
                 sample.batches[name] = batch
         for lane in running:
             lane.episode.iteration = self._iteration + (not self._rules.evaluation)
+            self._keep_memory_flat(lane.episode)
             if self._by_life(lane.episode):
                 lane.episode._forget_departed()
             elif len(lane.episode._lives) > _MANY_LIVES:
@@ -386,6 +404,12 @@ class Rollout:
             self._end_sample(WorkerBatch(sample.env_steps, views))
         return sample
 
+    def _keep_memory_flat(self, episode: Episode) -> None:
+        episode._shorten_logs(self._metrics._finite)
+        if self._history_files is not None:
+            for slot in episode._lives:
+                slot.store_history(self._history_files)
+
     def _end_sample(self, batch: WorkerBatch) -> None:
         for hook in self._hooks.sample_end:
             hook(batch, self._metrics)
@@ -393,9 +417,18 @@ class Rollout:
             view._commit()
 
 
+def _holds_itself(step: Step) -> EnvError:
+    """Name the part of an env's answer that cannot be copied, since it has no bottom."""
+    events, _, extra = step
+    infos = [info for _, _, _, info, _ in events] + [extra.info if extra else None]
+    keys = [key for info in infos if isinstance(info, Mapping) for key in info if not can_snapshot(info[key])]
+    field = f"info[{keys[0]!r}]" if keys else "The observation"
+    return EnvError(f"{field} holds itself, or nests hundreds of levels deep. Leave it out, or flatten it.")
+
+
 def _trajectory(slot: Slot) -> Trajectory:
     assert slot.policy is not None
     trajectory = Trajectory(slot.block.extract(slot), slot.block.policy, slot.block.estimator)
     trajectory.agent, trajectory.policy, trajectory.start = slot.agent, slot.policy.removeprefix(STAND_IN), slot.steps
-    trajectory.infos = slot.past[3][slot.steps : slot.steps + len(trajectory) + 1] if slot.past else None
+    trajectory.infos = slot.infos(slot.steps, len(trajectory) + 1)
     return trajectory

@@ -1,14 +1,11 @@
 """Checkpoints: a folder of safetensors and JSON that appears whole or not at all."""
 
 import json
-import math
 import os
-import re
 import shutil
 import tempfile
-import warnings
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -16,33 +13,35 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from rollscope.callbacks import Callback
-from rollscope.config import CheckpointConfig, ModelConfig
-from rollscope.errors import CheckpointError, RollscopeWarning, listing, suggest
+from rollscope.config import Config, ModelConfig
+from rollscope.errors import CheckpointError, listing, suggest
 from rollscope.networks.base import Arrays
-from rollscope.plain_data import decode, encode
+from rollscope.plain_data import CodeFinder, any_code, decode, find_missing
 from rollscope.policies import Snapshot
 from rollscope.references import Missing, add_roots, roots
 from rollscope.storage import policy_format
-from rollscope.storage.config_file import find_missing
+from rollscope.storage.layout import CHECKPOINTS, FORMAT, newer_format, versions
+from rollscope.storage.migrations import upgrade_state
 from rollscope.storage.relocation import Relocation
-from rollscope.storage.run_folder import CHECKPOINTS, CONFIG, FORMAT, newer_format, versions
+from rollscope.trust import Trust
 
-STATE, POLICIES, TRAINING = "state.json", "policies.safetensors", "training.safetensors"
-_NAME = re.compile(r"(\d+)(?:-(\d+))?")
-_PARTIAL = ".partial-"
+STATE = "state.json"
+POLICIES = "policies.safetensors"
+TRAINING = "training.safetensors"
+# Starts the name of a folder that is being written or deleted.
+PARTIAL = ".partial-"
 
 
 @dataclass
 class Contents:
-    """What a checkpoint is written from. Everything but the arrays is ready for JSON."""
+    """What a checkpoint is written from. It shares nothing with the trainer, so it can be written later."""
 
     policies: Mapping[str, Snapshot]
     learners: Mapping[str, Arrays]
-    masks_in_info: set[str]
-    # Counters, settings, callback state and the latest result.
     state: dict[str, Any]
-    arrays: Arrays = field(default_factory=dict)
+    """Each part's state by its name, with the settings and the scores, ready for JSON."""
+    arrays: Arrays
+    """The arrays that `state` refers to."""
 
 
 def _write_file(path: Path, data: bytes) -> None:
@@ -66,7 +65,6 @@ def write(path: Path, contents: Contents) -> None:
             "id": name,
             **policy_format.describe(snapshot),
             "learns": name in contents.learners,
-            "masks_in_info": name in contents.masks_in_info,
         }
         for name, snapshot in contents.policies.items()
     ]
@@ -74,7 +72,7 @@ def write(path: Path, contents: Contents) -> None:
     state = {**about, "policies": described, **contents.state}
     learners = {places[name]: each for name, each in contents.learners.items()}
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = Path(tempfile.mkdtemp(prefix=_PARTIAL, dir=path.parent))
+    partial = Path(tempfile.mkdtemp(prefix=PARTIAL, dir=path.parent))
     try:
         partial.chmod(path.parent.stat().st_mode & 0o777)
         _write_file(partial / POLICIES, _tensors({places[n]: s.weights for n, s in contents.policies.items()}))
@@ -85,8 +83,17 @@ def write(path: Path, contents: Contents) -> None:
         shutil.rmtree(partial, ignore_errors=True)
 
 
+def add_scores(path: Path, scores: Mapping[str, Any]) -> None:
+    """Add to the scores of a checkpoint in today's format."""
+    state = json.loads((path / STATE).read_bytes())
+    state["scores"] |= scores
+    partial = path / f"{PARTIAL}{STATE}"
+    _write_file(partial, json.dumps(state, allow_nan=False).encode())
+    partial.replace(path / STATE)
+
+
 class Checkpoint:
-    """A checkpoint on disk. Its JSON is read at once, and its arrays when they are asked for."""
+    """A checkpoint on disk. Its JSON is read at once, and its arrays when they are asked for. Neither runs any code."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -94,24 +101,42 @@ class Checkpoint:
             self.state: dict[str, Any] = json.loads((path / STATE).read_bytes())
             if message := newer_format(path / STATE, self.state["format"]):
                 raise CheckpointError(message)
-            relocation = Relocation(self.state.get("folder"), path)
-            self.state["config"] = relocation.settings(self.state["config"])
+            upgrade_state(self.state)
+            self._relocation = Relocation(self.state.get("folder"), path)
+            self.settings = self._relocation.settings(Config, self.state["config"])
+            """The run's encoded settings when the checkpoint was written."""
             for each in self.state["policies"]:
-                each["model"] = relocation.settings(each["model"])
+                each["model"] = self._relocation.settings(ModelConfig, each["model"])
             self._described = {each["id"]: (str(place), each) for place, each in enumerate(self.state["policies"])}
-            add_roots(relocation.roots(self.state["roots"]))
             self.iteration: int = self.state["counters"]["iteration"]
         except CheckpointError:
             raise
-        except (OSError, ValueError, KeyError, TypeError) as error:
+        except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
             raise self._damaged(STATE, error) from None
+
+    @property
+    def run(self) -> Path:
+        """The run folder that holds this checkpoint, or its own folder if it stands alone."""
+        path = self.path if self.path.parent.name == CHECKPOINTS else self.path.resolve()
+        return path.parent.parent if path.parent.name == CHECKPOINTS else self.path
 
     def _damaged(self, file: str, error: Exception) -> CheckpointError:
         problem = "is missing" if isinstance(error, FileNotFoundError) else f"is cut off or damaged ({error})"
-        return CheckpointError(
-            f"{self.path / file} {problem}. Copy it again, or move the folder {self.path.name} away "
-            "to fall back on another checkpoint."
-        )
+        message = f"{self.path / file} {problem}. Copy it again"
+        beside = self.path.parent.glob("[0-9]*") if self.run != self.path else ()
+        if others := [path.name for path in beside if path.name != self.path.name]:
+            message += f", move the folder {self.path.name} away, or give the folder of another: {listing(others)}"
+        return CheckpointError(f"{message}.")
+
+    def code_finder(self, trust_code: bool) -> CodeFinder:
+        """Return what looks up the code that this checkpoint names: any code, or only the user's own."""
+        if not trust_code:
+            return self._trust().find_code
+        add_roots(self._relocation.roots(self.state["roots"]))
+        return any_code
+
+    def _trust(self) -> Trust:
+        return Trust(self.run.resolve(), was_written_here=self.state.get("folder") == str(self.path.resolve()))
 
     def _arrays(self, file: str, group: str) -> Arrays:
         try:
@@ -126,9 +151,14 @@ class Checkpoint:
         """Every policy that has weights."""
         return list(self._described)
 
+    @property
+    def learned_ids(self) -> list[str]:
+        """The policies that were learning, or all of them if none was."""
+        return [name for name in self._described if self.describe(name)["learns"]] or self.policy_ids
+
     def pick(self, policy: str | None) -> str:
         """Return the id of the policy that was named, or of the only learned one."""
-        learned = [name for name in self._described if self.describe(name)["learns"]] or self.policy_ids
+        learned = self.learned_ids
         if policy is None and len(learned) != 1:
             raise CheckpointError(f"{self.path} holds the policies {listing(self._described)}. Say which: policy=...")
         if policy is not None and policy not in self._described:
@@ -139,161 +169,46 @@ class Checkpoint:
         """Return a policy's entry in the JSON."""
         return self._described[policy][1]
 
-    def snapshot(self, policy: str, *, module: Any = None, model: ModelConfig | None = None) -> Snapshot:
-        """Return a policy. `module` replaces the user's module that it names, and `model` all its settings."""
-        place, described = self._described[policy]
-        model = model or ModelConfig(**decode(described["model"]) | ({} if module is None else {"module": module}))
-        if isinstance(model.module, Missing):
+    def masks_in_info(self, policy: str) -> bool:
+        """Say whether a policy's action masks came in the env's infos."""
+        return policy in self.state["workers"]["masks_in_info"]
+
+    def model(self, policy: str, *, trust_code: bool = False, **given: Any) -> ModelConfig:
+        """Return the `model` settings of a policy. `given` ones replace the saved, whose code is then left alone."""
+        saved = {name: value for name, value in self.describe(policy)["model"].items() if name not in given}
+        reference, arguments = saved.pop("module", None), saved.pop("module_config", {})
+        settings = decode(saved) | given
+        if reference is None and settings.get("module") is None:
+            return ModelConfig(**settings)
+        find_code = self.code_finder(trust_code)
+        module = settings.get("module") or decode(reference)
+        if reference is not None and isinstance(module, str):
+            found = find_code(module) if trust_code else self._trust().find_module(module, bool(arguments))
+            module = found if isinstance(found, Missing) else module
+        if "module" not in given and not isinstance(module, str):
             raise CheckpointError(
-                f"The policy {policy!r} in {self.path} uses the module {model.module.name}, which cannot be imported "
-                "by name. Pass it again, as in rs.load_policy(path, module=...), or define it in a file of its own."
+                f"The policy {policy!r} in {self.path} uses the module {getattr(module, 'name', module)}, which cannot "
+                "be imported by name. Pass it again, as in rs.load_policy(path, module=...), or define it in a file of "
+                "its own. If it is in another project's folder that you trust, pass trust_code=True."
             )
+        settings = {"module_config": decode(arguments, code=find_code)} | settings | {"module": module}
+        for place, lost in find_missing(settings["module_config"]):
+            raise CheckpointError(
+                f"{self.path} holds the module's argument {place!r} by name only: {lost.name}. "
+                "Pass the arguments again, as in rs.load_policy(path, module_config=...)."
+            )
+        return ModelConfig(**settings)
+
+    def snapshot(self, policy: str, *, model: ModelConfig | None = None, trust_code: bool = False) -> Snapshot:
+        """Return a policy, to be built by the `model` settings that are given, or else by its own."""
+        place, described = self._described[policy]
+        model = model or self.model(policy, trust_code=trust_code)
         return policy_format.read(described, model, self._arrays(POLICIES, place), self.state["format"])
 
     def learner_state(self, policy: str) -> Arrays:
         """Return a learned policy's optimiser and the like."""
         return self._arrays(TRAINING, self._described[policy][0])
 
-    def restore_callbacks(self, callbacks: Sequence[Callback]) -> list[str]:
-        """Give each saved state to the next callback of its class, and return the classes that found none."""
-        waiting, unclaimed = list(callbacks), []
-        arrays = self._arrays(TRAINING, "callbacks") if any(each["state"] for each in self.state["callbacks"]) else {}
-        for saved in self.state["callbacks"]:
-            place = next((i for i, each in enumerate(waiting) if type(each).__name__ == saved["class"]), None)
-            callback = None if place is None else waiting.pop(place)
-            if saved["state"] and callback is not None:
-                callback.load_state_dict(decode(saved["state"], arrays))
-            elif saved["state"]:
-                unclaimed.append(saved["class"])
-        return unclaimed
-
-
-def callback_states(callbacks: Sequence[Callback], arrays: Arrays) -> list[dict[str, Any]]:
-    """Return what callbacks choose to save, with its arrays moved into `arrays`.
-
-    A value that cannot be saved is left out with a warning, since an error here would cost the weights too.
-    """
-    saved = []
-    for callback in callbacks:
-        name, state = type(callback).__name__, {}
-        for key, value in callback.state_dict().items():
-            encoded = encode(value, arrays=arrays)
-            if any(find_missing(decode(encoded, arrays))):
-                warnings.warn(
-                    f"{name}.state_dict()[{key!r}] is not saved: checkpoints hold no pickle. Return numbers, text, "
-                    "arrays, and lists, tuples, sets and dicts of these.",
-                    RollscopeWarning,
-                    stacklevel=1,
-                )
-            else:
-                state[str(key)] = encoded
-        saved.append({"class": name, "state": state})
-    return saved
-
-
-def score(result: Mapping[str, Any], config: CheckpointConfig) -> float | None:
-    """Return a figure that is higher for a better checkpoint, or None if the result has none."""
-    value = result.get(config.best_by or "")
-    if not isinstance(value, int | float) or not math.isfinite(value):
-        return None
-    return value if config.mode == "max" else -value
-
-
-class Store:
-    """A run's `checkpoints/`. Each holds its own result, so the ranking needs no index that could fall out of step."""
-
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        # Oldest first. One that cannot be read has no result, and is never ranked or removed.
-        self._results: dict[Path, Mapping[str, Any] | None] = {}
-        self._rules: dict[Path, CheckpointConfig] = {}
-        named = [(match, path) for path in folder.glob("*") if (match := _NAME.fullmatch(path.name))]
-        for _, path in sorted(named, key=lambda pair: (int(pair[0][1]), int(pair[0][2] or 0))):
-            try:
-                state = Checkpoint(path).state
-                self._results[path], self._rules[path] = (
-                    state["result"],
-                    CheckpointConfig(**state["config"]["checkpoint"]),
-                )
-            except CheckpointError:
-                self._results[path] = None
-
-    def latest(self) -> Checkpoint:
-        """Return the newest."""
-        if not self._results:
-            raise CheckpointError(
-                f"{self._folder.parent} has no checkpoint yet. If the run ended before its first, delete the folder "
-                "or choose another, and train again."
-            )
-        return Checkpoint(list(self._results)[-1])
-
-    def best(self) -> Checkpoint:
-        """Return the best by the run's own rule, and otherwise the newest."""
-        latest = self.latest()
-        if unread := [path.name for path, result in self._results.items() if result is None]:
-            warnings.warn(f"Cannot read {listing(unread)} in {self._folder}.", RollscopeWarning, stacklevel=2)
-        ranked = self._best_first(self._rules[latest.path])
-        return Checkpoint(ranked[0][1]) if ranked else latest
-
-    def ranked(self, config: CheckpointConfig) -> list[Checkpoint]:
-        """Return those that have a score by a rule, the best first."""
-        return [Checkpoint(path) for _, path in self._ranked(config)]
-
-    def would_own(self, path: Path) -> bool:
-        """Say whether a folder at this path would be taken for one of the run's own checkpoints."""
-        return path.resolve().parent == self._folder.resolve() and path.name.partition("-")[0].isdigit()
-
-    def _ranked(self, config: CheckpointConfig) -> list[tuple[float, Path]]:
-        scores = [(score(result or {}, config), path) for path, result in self._results.items()]
-        # Of equal scores the later wins, as it has trained for longer.
-        return sorted(((s, path) for s, path in reversed(scores) if s is not None), key=lambda pair: -pair[0])
-
-    def _best_first(self, config: CheckpointConfig) -> list[tuple[float, Path]]:
-        """Rank by a rule. While it ranks nothing, as when it is new or misspelt, the rule before it holds."""
-        earlier = [self._rules[path] for path in reversed(self._results) if path in self._rules]
-        return next(filter(None, map(self._ranked, [config, *earlier] if config.best_by else [])), [])
-
-    def improves(self, result: Mapping[str, Any], config: CheckpointConfig) -> bool:
-        """Say whether a checkpoint with this result would join the best."""
-        new, ranked = score(result, config), self._ranked(config)
-        return new is not None and (len(ranked) < config.keep or new > ranked[config.keep - 1][0])
-
-    def add(self, contents: Contents, config: CheckpointConfig) -> Path:
-        """Write a checkpoint, and only then remove those that are no longer kept."""
-        stem = f"{contents.state['counters']['iteration']:06d}"
-        twins = [path for path in self._results if path.name.partition("-")[0] == stem]
-        serial = 1 + int(twins[-1].name.partition("-")[2] or 1) if twins else 1
-        path = self._folder / (stem if serial == 1 else f"{stem}-{serial}")
-        write(path, contents)
-        self._results[path], self._rules[path] = contents.state["result"], config
-        for twin in twins:
-            if self._results[twin] == self._results[path]:
-                self._remove(twin)
-        readable = [each for each, result in self._results.items() if result is not None]
-        best = [each for _, each in self._best_first(config)[: config.keep]]
-        for old in set(readable) - {*(best if config.best_by else readable[-config.keep :]), path}:
-            self._remove(old)
-        for leftover in self._folder.glob(f"{_PARTIAL}*"):
-            shutil.rmtree(leftover, ignore_errors=True)
-        return path
-
-    def _remove(self, path: Path) -> None:
-        del self._results[path], self._rules[path]
-        if path.exists():
-            path.rename(path.with_name(_PARTIAL + path.name))
-
-
-def find(path: str | os.PathLike[str]) -> Checkpoint:
-    """Return the checkpoint at a path, or the best of a run."""
-    path = Path(path).expanduser()
-    if path.name in (STATE, POLICIES, TRAINING):
-        path = path.parent
-    if any((path / name).exists() for name in (STATE, POLICIES)):
-        return Checkpoint(path)
-    if path.name == CHECKPOINTS and path.is_dir():
-        return Store(path).best()
-    if (path / CONFIG).is_file() or (path / CHECKPOINTS).is_dir():
-        return Store(path / CHECKPOINTS).best()
-    if path.exists():
-        raise CheckpointError(f"{path} is neither a run folder nor a checkpoint.")
-    raise CheckpointError(f"There is no {path}. {suggest(path.name, (p.name for p in path.parent.glob('*')), limit=8)}")
+    def state_arrays(self) -> Arrays:
+        """Return the arrays that the JSON refers to."""
+        return self._arrays(TRAINING, "callbacks")

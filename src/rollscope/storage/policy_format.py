@@ -5,9 +5,9 @@ from typing import Any
 
 from rollscope import spaces
 from rollscope.config import ModelConfig
+from rollscope.config.encoding import encode_section
 from rollscope.networks.base import Arrays
 from rollscope.policies import Snapshot
-from rollscope.storage.config_file import encode_section
 
 
 def describe(snapshot: Snapshot) -> dict[str, Any]:

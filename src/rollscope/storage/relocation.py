@@ -9,7 +9,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from rollscope.storage.config_file import DATA_SETTINGS
+from rollscope.config.encoding import map_locations
+from rollscope.config.section import Section
 
 _FILE_REFERENCE = re.compile(r"(.+\.py)(:[\w.]+)")
 
@@ -35,16 +36,10 @@ class Relocation:
         """Return the folders to import from, each after its counterpart here."""
         return [each for folder in folders for each in (self._path(folder), folder)]
 
-    def settings(self, value: Any, *, data: bool = False) -> Any:
-        """Return encoded settings that name code and other runs where they are now. The user's own data is left."""
-        if isinstance(value, dict):
-            return {
-                key: self.settings(each, data=key != "$code" and (data or key in DATA_SETTINGS))
-                for key, each in value.items()
-            }
-        if isinstance(value, list):
-            return [self.settings(each, data=data) for each in value]
-        if data or not isinstance(value, str):
-            return value
-        reference = _FILE_REFERENCE.fullmatch(value)
-        return self._path(reference[1]) + reference[2] if reference else self._path(value)
+    def settings(self, section: type[Section], encoded: dict[str, Any]) -> dict[str, Any]:
+        """Return a section's encoded settings, with code and other runs named where they are now."""
+        return map_locations(section, encoded, self._location)
+
+    def _location(self, text: str) -> str:
+        reference = _FILE_REFERENCE.fullmatch(text)
+        return self._path(reference[1]) + reference[2] if reference else self._path(text)

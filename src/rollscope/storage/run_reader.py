@@ -8,19 +8,20 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from rollscope.config.encoding import ABOUT
 from rollscope.errors import ConfigError, suggest
-from rollscope.plain_data import json_line
-from rollscope.storage import run_folder
-from rollscope.storage.config_file import ABOUT
+from rollscope.readable_data import json_line
+from rollscope.storage import files, layout
+from rollscope.storage.stored_settings import stored_settings
 
 Record = dict[str, Any]
 TABLES = {
-    "metrics": run_folder.METRICS,
-    "episodes": run_folder.EPISODES,
-    "steps": run_folder.STEPS,
-    "evaluations": run_folder.EVALUATIONS,
-    "histograms": run_folder.HISTOGRAMS,
-    "media": run_folder.MEDIA,
+    "metrics": layout.METRICS,
+    "episodes": layout.EPISODES,
+    "steps": layout.STEPS,
+    "evaluations": layout.EVALUATIONS,
+    "histograms": layout.HISTOGRAMS,
+    "media": layout.MEDIA,
 }
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
@@ -35,7 +36,7 @@ class Run:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.settings = run_folder.stored_settings(path)
+        self.settings = stored_settings(path)
         """As `config.toml` holds them."""
         self.versions: dict[str, str] = self.settings.pop(ABOUT, {}).get("versions", {})
 
@@ -82,7 +83,7 @@ class Run:
 
     def read(self, table: str) -> Iterator[Record]:
         """Yield a table's records one at a time, from the file as it is now."""
-        records = run_folder.read_lines(self.file(table))
+        records = files.read_lines(self.file(table))
         if table == "histograms":
             return itertools.chain.from_iterable(map(_histogram_records, records))
         return map(_episode_record, records) if table == "episodes" else records
@@ -100,8 +101,8 @@ class Run:
         if not count:
             hint = " Train with step_log.every set." if table == "steps" else ""
             raise ConfigError(f"{self.path} has no {table} to export.{hint}")
-        target = run_folder.output_path(path, self.path, f"{table}.csv")
-        with run_folder.text_output(target) as file:
+        target = files.output_path(path, self.path, f"{table}.csv")
+        with files.text_output(target) as file:
             writer = csv.writer(file)
             writer.writerow(map(_cell, columns))
             # Lines that a running trainer has added since the first pass may have columns that the header lacks.

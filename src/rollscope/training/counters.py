@@ -1,6 +1,8 @@
 """A run's lifetime counts."""
 
+import dataclasses
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,7 +13,7 @@ RECENT_EPISODES = 100
 
 @dataclass
 class Counters:
-    """Checkpoints hold these as they are."""
+    """What a run has done in its whole life."""
 
     iteration: int = 0
     env_steps: int = 0
@@ -20,10 +22,7 @@ class Counters:
     broken_episodes: int = 0
     restarts: int = 0
     seconds: float = 0.0
-    # Above the number of every training episode so far, and so of every seed.
-    next_episode: int = 0
     recent_returns: list[float] = field(default_factory=list)
-    agent_names: list[str] = field(default_factory=list)
     # Whether the last iteration's evaluation was due, and cut short.
     evaluation_owed: bool = False
 
@@ -34,6 +33,15 @@ class Counters:
         self.agent_steps += agent_steps
         self.episodes += len(records)
         self.recent_returns = (self.recent_returns + [record.total_reward for record in records])[-RECENT_EPISODES:]
+
+    def state(self) -> dict[str, Any]:
+        """Return what a checkpoint keeps."""
+        return dataclasses.asdict(self)
+
+    @classmethod
+    def from_state(cls, state: Mapping[str, Any], *, same_task: bool) -> "Counters":
+        """Return saved counters. The returns of another task say nothing about this one, and are left out."""
+        return cls(**{**state, "recent_returns": list(state["recent_returns"]) if same_task else []})
 
     def keys(self, *, faults: bool) -> dict[str, Any]:
         """Return the result keys, with those about restarts if `faults`."""

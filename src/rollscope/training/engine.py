@@ -9,18 +9,24 @@ from rollscope import seeds
 from rollscope.batch import Batch, concatenate
 from rollscope.callbacks import TRAINER_SIDE, Callback, check_hooks, listeners
 from rollscope.config import Config, EvaluationConfig
+from rollscope.config.plugins import make_plugin
 from rollscope.envs.factory import EnvFactory
 from rollscope.errors import ConfigError, brief
 from rollscope.evaluation.evaluator import Evaluation, Evaluator
 from rollscope.learners import build_estimator
 from rollscope.metrics import MetricPool
+from rollscope.networks.base import Arrays
+from rollscope.plain_data import decode, encode
 from rollscope.recording.metrics import Metrics
 from rollscope.references import resolve
 from rollscope.results import Result
 from rollscope.rollout.ledger import extremes, finishing_order
 from rollscope.rollout.loop import Sample
-from rollscope.storage.config_file import make_plugin
-from rollscope.summary import AgentNames, flatten, summarize
+from rollscope.stopping import Patience
+from rollscope.storage.callback_state import CallbackStates
+from rollscope.storage.checkpoints import Checkpoint, Contents
+from rollscope.storage.ranking import scoring_of, task_of
+from rollscope.summary import flatten, summarize
 from rollscope.team import Team
 from rollscope.training.counters import Counters
 from rollscope.training.journal import Journal
@@ -43,7 +49,13 @@ class Engine:
         resolve(config.evaluation.function)
         if config.evaluation.env_config:
             EnvFactory.for_run(config, config.evaluation_env_config(config.evaluation)).check_arguments()
-        self.counters, self.team = Counters(), Team(config)
+        self.counters = Counters()
+        self.team = Team(config)
+        self.patience = Patience(config)
+        self.result = Result()
+        """The latest iteration's, or what a checkpoint kept of it."""
+        # The saved state of the global generators, until the envs have been made.
+        self._saved_generators: seeds.GlobalState | None = None
         # What trainer-side code logs. It joins the next result that is written.
         self.metrics = Metrics(config.video)
         self._summarized = MetricPool()
@@ -51,11 +63,56 @@ class Engine:
         self._threads = Threads(config.model)
         self._evaluating = False
         self.group = WorkerGroup(config, self.callbacks, self.team)
+        self.callback_states = CallbackStates(self.callbacks, self.group.read_state)
         try:
-            self.evaluator = Evaluator(self.group, AgentNames(config.metrics.max_agents), config.evaluation)
+            self.evaluator = Evaluator(self.group, config)
         except BaseException:
             self.group.close()
             raise
+
+    def start(self) -> None:
+        """Read the frozen policies, and make the envs."""
+        self.team.load_frozen()
+        self.group.start()
+        if self._saved_generators is not None:
+            seeds.set_global_state(self._saved_generators)
+
+    def state(self) -> Contents:
+        """Return the state of every part, for a checkpoint."""
+        arrays: Arrays = {}
+        seconds = self.result.get("time/total_s", self.counters.seconds)
+        state = {
+            "counters": self.counters.state() | {"seconds": seconds},
+            "patience": self.patience.state(),
+            "evaluator": self.evaluator.state(),
+            "workers": self.group.state(arrays),
+            "callbacks": self.callback_states.state(arrays),
+            "generators": encode(seeds.global_state().packed(), arrays=arrays),
+        }
+        return Contents(*self.team.state(), state, arrays)
+
+    def load_state(self, checkpoint: Checkpoint, settings: Mapping[str, Any], *, same_run: bool) -> None:
+        """Give every part its state from a checkpoint. `settings` are this run's, encoded."""
+        state, arrays = checkpoint.state, checkpoint.state_arrays()
+        # A run's own checkpoints name nothing that its settings have not already run.
+        trust_code = same_run or self.config.trust_code
+        same_task = task_of(checkpoint.settings) == task_of(settings)
+        self.team.load_state(checkpoint, trust_code=trust_code)
+        self.callback_states.load_state(state["callbacks"], arrays, checkpoint.code_finder(trust_code))
+        self.counters = Counters.from_state(state["counters"], same_task=same_task)
+        self.evaluator.load_state(state["evaluator"])
+        self.group.load_state(state["workers"], arrays, same_run=same_run)
+        if "generators" in state and checkpoint.settings["seed"] == settings["seed"]:
+            self._saved_generators = seeds.GlobalState.unpacked(decode(state["generators"], arrays))
+        self.result = Result(state["result"] if same_task else self.counters.keys(faults=False))
+        self.result["time/total_s"] = self.counters.seconds
+        metric = self.config.stop.metric or ""
+        if not same_task or scoring_of(checkpoint.settings, metric) != scoring_of(settings, metric):
+            self.result.pop(metric, None)
+            self.patience.load_state({})
+        else:
+            self.patience.load_state(state.get("patience", {}))
+        self.patience.count({}, into=self.result)
 
     def fire(self, event: str, *values: Any) -> None:
         """Run a trainer-side hook of every callback."""
@@ -162,8 +219,11 @@ class Engine:
     def _deliver(self, metrics: Any, section: str) -> list[Any]:
         return self.journal.deliver(metrics, section, self.counters.iteration, self.counters.env_steps)
 
-    def evaluate(self, settings: EvaluationConfig, videos: int) -> tuple[Result, Evaluation]:
-        """Run one evaluation with its hooks and the user's function. A call from inside those runs without them."""
+    def evaluate(self, settings: EvaluationConfig, videos: int, into: Result | None) -> tuple[Result, Evaluation]:
+        """Run one evaluation with its hooks and the user's function. A call from inside those runs without them.
+
+        The scores go `into` the iteration's result before any hook can replace the weights that earned them.
+        """
         outer, self._evaluating = not self._evaluating, True
         try:
             if outer:
@@ -176,6 +236,8 @@ class Engine:
             if outer and settings.function is not None:
                 self._run_function(settings, result)
             if outer:
+                if into is not None:
+                    into.update({key: value for key, value in result.items() if isinstance(value, int | float)})
                 self.fire("on_evaluate_end", result)
         finally:
             self._evaluating = not outer

@@ -1,5 +1,6 @@
 """Where each result is written: the run folder's logs, TensorBoard, the terminal and the user's loggers."""
 
+import copy
 import math
 import warnings
 from collections.abc import Mapping, Sequence
@@ -11,29 +12,36 @@ from rollscope.loggers.base import Background, Logger, RunInfo
 from rollscope.loggers.tensorboard import TensorBoard
 from rollscope.loggers.terminal import Progress
 from rollscope.metrics import MetricPool
+from rollscope.readable_data import for_reading
 from rollscope.ready_made.step_log import STEP_LINES
+from rollscope.redaction import HIDDEN
 from rollscope.replaying import replay_lines
 from rollscope.results import EpisodeRecord, MediaFile, Result
 from rollscope.rollout.tapes import Recording
-from rollscope.storage.run_folder import (
-    EPISODES,
-    EVALUATIONS,
-    HISTOGRAMS,
-    METRICS,
-    REPLAYS,
-    STEPS,
-    TENSORBOARD,
-    RunFolder,
-)
+from rollscope.storage.layout import EPISODES, EVALUATIONS, HISTOGRAMS, METRICS, REPLAYS, STEPS, TENSORBOARD
+from rollscope.storage.run_folder import RunFolder
+
+
+def without_secrets(result: Result) -> Result:
+    """Return a result in which the secrets that a hook has written are hidden."""
+    texts = {key: value for key, value in result.items() if not isinstance(value, int | float)}
+    readable = {key: for_reading({key: value}).popitem()[1] for key, value in texts.items()}
+    hidden = {key: value for key, value in readable.items() if HIDDEN in str(value)}
+    if not hidden:
+        return result
+    shown = copy.copy(result)
+    shown.update(hidden)
+    shown.evaluation = result.evaluation and without_secrets(result.evaluation)
+    return shown
 
 
 class Journal:
     """The JSON logs are the record, and an error in writing them is raised. Nothing else here may stop a run."""
 
-    def __init__(self, folder: RunFolder, config: Config) -> None:
+    def __init__(self, folder: RunFolder, config: Config, *, resumed: bool) -> None:
         self._folder = folder
         self.progress = Progress(config.stop, config.progress)
-        self._tensorboard = TensorBoard(folder.path / TENSORBOARD)
+        self._tensorboard = TensorBoard(folder.path / TENSORBOARD, None if resumed else 0)
         self._loggers: list[Background] = []
         self._warned: set[str] = set()
 
@@ -45,11 +53,10 @@ class Journal:
             run = RunInfo(self._folder.path, settings, resumed, env_steps)
             self._loggers = [Background(logger, run) for logger in loggers]
 
-    def rewind(self, iteration: int, env_steps: int) -> None:
-        """Go back to a checkpoint."""
-        self._folder.rewind(iteration)
+    def rewind(self, env_steps: int) -> None:
+        """Have TensorBoard drop what was logged after a checkpoint."""
         self._tensorboard.close()
-        self._tensorboard = TensorBoard(self._folder.path / TENSORBOARD, env_steps)
+        self._tensorboard = TensorBoard(self._folder.path / TENSORBOARD, env_steps + 1)
 
     def warn(self, message: str, once_as: str | None = None) -> None:
         """Warn, unless this run already has."""
@@ -81,7 +88,8 @@ class Journal:
 
     def write_result(self, result: Result, *, on_demand: bool = False) -> None:
         """Log an iteration, or an evaluation that ran between iterations."""
-        finite = {key: v for key, v in result.items() if not isinstance(v, float) or math.isfinite(v)}
+        shown = without_secrets(result)
+        finite = {key: v for key, v in shown.items() if not isinstance(v, float) or math.isfinite(v)}
         for part in (result, result.evaluation):
             if part is not None and STEP_LINES in part.attachments:
                 self._folder.append_lines(STEPS, part.attachments.pop(STEP_LINES))
@@ -91,11 +99,12 @@ class Journal:
             self._folder.append(HISTOGRAMS, [steps | {"histograms": binned}])
         self._folder.append(EVALUATIONS if on_demand else METRICS, [finite])
         try:
+            self._tensorboard.folder = self._folder.path / TENSORBOARD
             self._tensorboard.log(result)
         except Exception as error:
             self.warn(f"TensorBoard missed a result: {type(error).__name__}: {error}. The run goes on.", "tensorboard")
         for logger in self._loggers:
-            logger.log(result)
+            logger.log(shown)
         if not on_demand:
             self.progress.show(result)
 

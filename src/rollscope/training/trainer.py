@@ -1,35 +1,39 @@
-"""The trainer: what runs in an iteration, when a run ends, and what is saved."""
+"""The trainer: what runs in an iteration, and when a run ends."""
 
 import contextlib
-import dataclasses
 import os
 import signal
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NoReturn, Self, TypeVar
 
 import numpy as np
 
+from rollscope import seeds
 from rollscope.actor import Actor
-from rollscope.config import Config, EvaluationConfig
+from rollscope.config import Config, EvaluationConfig, plugins
+from rollscope.config.encoding import ABOUT, encode_section, require_present
 from rollscope.envs.adapter import Context
 from rollscope.envs.factory import EnvFactory, settle
-from rollscope.errors import CheckpointError, ConfigError, RollscopeError, brief, listing
+from rollscope.envs.stalls import name_crashes
+from rollscope.errors import ConfigError, RollscopeError, brief, shell_word
 from rollscope.loggers import text
 from rollscope.loggers.base import Logger, check_logger
 from rollscope.networks.base import Arrays
-from rollscope.plain_data import for_reading
 from rollscope.recording.metrics import Metrics
 from rollscope.results import MissingKeyError, Result
 from rollscope.stopping import Abandoned, Signals, WatchedKeys, reached
-from rollscope.storage import checkpoints
-from rollscope.storage.changes import changed, task_differences
-from rollscope.storage.config_file import encode_section, make_plugin, require_present
-from rollscope.storage.run_folder import CHECKPOINTS, EVALUATIONS, METRICS, RunFolder, read_lines, run_settings
-from rollscope.summary import AgentNames, flatten
-from rollscope.training.counters import Counters
+from rollscope.storage.checkpoints import Checkpoint
+from rollscope.storage.files import read_lines
+from rollscope.storage.finding import find
+from rollscope.storage.layout import EVALUATIONS, METRICS
+from rollscope.storage.run_folder import FolderLost, RunFolder
+from rollscope.storage.stored_settings import stored_settings
+from rollscope.summary import flatten
+from rollscope.training import refusals, starting
 from rollscope.training.engine import Engine, Stopwatch
 from rollscope.training.journal import Journal
+from rollscope.training.saving import Saver
 
 T = TypeVar("T")
 
@@ -37,73 +41,84 @@ T = TypeVar("T")
 class Trainer:
     """Trains the policies of one run. Use it in a `with` block, or call `close`."""
 
-    def __init__(self, config: Config, *, _resume: bool = False) -> None:
+    # Whether the run keeps the global generators' stream to itself. RLlib's programs expect to share it.
+    _has_own_generators = True
+
+    def __init__(self, config: Config, *, _resume: bool = False, _checkpoint: Path | None = None) -> None:
         if not isinstance(config, Config):
             raise ConfigError(f"Trainer takes an rs.Config, not {brief(config)}. Write rs.Trainer(rs.Config(env=...)).")
         require_present(config, "rs.Trainer.resume(config)")
+        parent = find(config.init_from) if config.init_from and not _resume else None
+        if parent is not None:
+            config = starting.with_parents_model(config, parent, trust_code=config.trust_code)
         config = self.config = settle(config)
-        self._signals, self._result = Signals(), Result()
-        # Whether a checkpoint holds the weights, and whether the last result's scores are theirs.
-        self._saved = self._scored = True
+        refusals.require_room(config)
+        name_crashes()
+        self._signals = Signals()
         self._settings = encode_section(config)
-        self._closed, self._envs_made = False, 0
-        with contextlib.ExitStack() as cleanup:
+        self._generators = seeds.OwnGlobals(seeds.derive(config.seed, "globals", 0, 0, 0), self._has_own_generators)
+        self._is_closed = False
+        self._has_trained = False
+        self._envs_made = 0
+        with self._generators.in_use(), contextlib.ExitStack() as cleanup:
             engine = self._engine = Engine(config, self)
             cleanup.callback(engine.group.close)
-            loggers = [check_logger(make_plugin(spec, Logger, "loggers")) for spec in config.loggers]
+            loggers = [check_logger(plugins.make_plugin(spec, Logger, "loggers")) for spec in config.loggers]
+            plugins.start_running([*engine.callbacks, *loggers])
+            cleanup.callback(plugins.stop_running, [*engine.callbacks, *loggers])
             self._watched = WatchedKeys(config, bool(engine.hooks["on_train_result"]), strict=not _resume)
             self._folder = RunFolder(config, resume=_resume)
-            cleanup.callback(self._folder.close, unused=True)
-            self._journal = engine.journal = Journal(self._folder, config)
+            cleanup.callback(self._folder.remove_if_unused)
+            self._journal = engine.journal = Journal(self._folder, config, resumed=_resume)
             cleanup.callback(self._journal.close)
-            self._store = checkpoints.Store(self.run_dir / CHECKPOINTS)
+            self._saver = Saver(engine, self._folder, self._settings)
             if _resume:
-                self._restore(self._store.latest())
-            self._start(loggers, _resume)
+                self._go_on_from(Checkpoint(_checkpoint) if _checkpoint else self._saver.store.latest())
+            else:
+                self._begin(parent)
+            refusals.require_room(config, engine.team.policies.values())
+            self._journal.start_loggers(loggers, self._settings, _resume, self.env_steps)
+            engine.fire("on_trainer_start")
+            if config.checkpoint.every or config.checkpoint.seconds or config.checkpoint.at_end:
+                engine.callback_states.check()
             self._cleanup = cleanup.pop_all()
 
-    def _start(self, loggers: list[Logger], resumed: bool) -> None:
-        engine = self._engine
-        engine.team.load_frozen()
-        engine.group.start()
-        if resumed:
-            self._rewind(self._store.latest().path)
-            self._watched.recall(read_lines(self.run_dir / METRICS))
-            self._warn_of_stale_scores()
-        else:
-            self._folder.write_config(self._settings)
-        self._journal.start_loggers(loggers, self._settings, resumed, self.env_steps)
-        engine.fire("on_trainer_start")
+    def _begin(self, parent: Checkpoint | None) -> None:
+        self._engine.start()
+        if parent is not None:
+            self._engine.team.init_from(parent)
+            self._folder.parent = {"checkpoint": str(parent.path.resolve()), "iteration": parent.iteration}
+        self._folder.write_config(self._settings)
 
-    def _warn_of_stale_scores(self) -> None:
-        ranked = self._store.ranked(self.config.checkpoint)
-        differences = {each.path.name: task_differences(each.state["config"], self._settings) for each in ranked}
-        if stale := [name for name, settings in differences.items() if settings]:
-            differing = {setting for name in stale for setting in differences[name]}
-            self._journal.warn(
-                f"The checkpoints {listing(stale)} were scored with another {listing(differing)}, "
-                f"and still compete for best. To rank afresh, move them out of {self._folder.shown / CHECKPOINTS} "
-                "once the run has a later one."
-            )
+    def _go_on_from(self, checkpoint: Checkpoint) -> None:
+        self._folder.parent = stored_settings(self.run_dir).get(ABOUT, {}).get("parent")
+        self._saver.restore(checkpoint)
+        self._engine.start()
+        self._watched.recall(read_lines(self.run_dir / METRICS))
+        self._announce_load(checkpoint)
+
+    def _announce_load(self, checkpoint: Checkpoint) -> None:
+        earlier = sum(line["iteration"] == self.iteration for line in read_lines(self.run_dir / EVALUATIONS))
+        self._engine.evaluator.count_rounds(self.iteration, 2 + earlier)
+        self._engine.fire("on_checkpoint_loaded", checkpoint.path)
 
     @classmethod
     def resume(cls, config: Config | str | os.PathLike[str], **changes: Any) -> Self:
-        """Go on from the latest checkpoint of `config.run_dir`, or of a run folder with the settings that it holds."""
-        if not isinstance(config, Config):
-            run = Path(config).expanduser()
-            config = Config(**changed(run_settings(run), changes))
-            if config.run_dir is None or config.run_dir.expanduser().resolve() != run.resolve():
-                raise ConfigError(f"A run resumes in its own folder. To branch {run}, copy it and resume the copy.")
-        elif changes:
-            config = config.replace(**changes)
-        if config.run_dir is None:
-            raise ConfigError("Set run_dir to the run that should be resumed.")
-        run_settings(config.run_dir.expanduser())
-        return cls(config, _resume=True)
+        """Go on with a run.
+
+        Args:
+            config: Its settings, with `run_dir` set; or its folder, for the settings that it holds; or one of its
+                checkpoints, to go on from there and not from the latest.
+            changes: Settings to change, as in `stop={"iterations": 100}`.
+        """
+        settings, checkpoint = starting.resumed(config, changes)
+        return cls(settings, _resume=True, _checkpoint=checkpoint)
 
     @property
     def run_dir(self) -> Path:
         """The run folder."""
+        with contextlib.suppress(RollscopeError, OSError):
+            self._folder.locate()
         return self._folder.path
 
     @property
@@ -126,63 +141,111 @@ class Trainer:
         """Whether a signal ended the last `fit`."""
         return self._signals.received is not None
 
+    @contextlib.contextmanager
+    def _working(self) -> Iterator[None]:
+        """Run a block with the run's own random numbers, and keep the weights if its folder turns out to be gone."""
+        with self._generators.in_use():
+            try:
+                yield
+            except FolderLost as lost:
+                self._saver.rescue(lost)
+                raise
+
+    def _require_open(self) -> None:
+        if self._is_closed:
+            raise RollscopeError("This trainer is closed. Go on with rs.Trainer.resume(trainer.run_dir).")
+        self._folder.locate()
+
+    def _reached(self) -> str | None:
+        return reached(self.config.stop, self._engine.result, self.config.evaluation.lower_is_better)
+
     def fit(self) -> Result:
         """Train until a `stop` limit, and return the last result.
 
-        Ctrl-C saves and returns early. SIGTERM saves and raises SystemExit(0).
+        Ctrl-C saves and returns early. SIGTERM and SIGHUP save, and raise SystemExit with 128 plus their number.
         """
         progress = self._journal.progress
-        progress.say(f"Training into {self._folder.shown}")
-        with self._signals.caught():
+        with self._working(), self._signals.caught():
+            self._require_open()
+            self._require_work()
+            progress.say(f"Training into {self._folder.shown}")
             try:
                 with progress.live(), contextlib.suppress(Abandoned):
                     self._make_up_evaluation()
-                    while not (self.interrupted or reached(self.config.stop, self._result)):
+                    while not (self.interrupted or self._reached()):
                         self.train()
             finally:
-                self._save_at_end()
+                self._saver.save_at_end(interrupted=self.interrupted)
         if warning := self._watched.overdue():
             self._journal.warn(warning, "watched")
+        self._say_how_it_ended()
+        if self._signals.received not in (None, signal.SIGINT):
+            raise SystemExit(128 + self._signals.received)
+        return self._engine.result
+
+    def _require_work(self) -> None:
+        limit = self._reached()
+        if limit is None:
+            refusals.require_learning(self.config, self._engine.team.learners, self.env_steps)
+        elif not (self.run_dir / METRICS).exists():
+            raise ConfigError(
+                f"Nothing would be trained: the checkpoint that was loaded has already reached {limit}. "
+                "To train on from its weights with fresh counters, set init_from instead of calling load()."
+            )
+
+    def _say_how_it_ended(self) -> None:
+        say = self._journal.progress.say
         if self.interrupted:
-            progress.say(f"Stopped at iteration {self.iteration}. Go on with: rollscope resume {self._folder.shown}")
+            say(f"Stopped at iteration {self.iteration}. Go on with: rollscope resume {shell_word(self._folder.shown)}")
+        elif self._has_trained:
+            say(f"Reached {self._reached()}.")
         else:
-            progress.say(f"Reached {reached(self.config.stop, self._result)}.")
-        if self._signals.received == signal.SIGTERM:
-            raise SystemExit(0)
-        return self._result
+            self._journal.progress.notify(
+                f"Nothing was trained: the run had already finished, at {self._reached()}. "
+                "Give it a further limit, such as --stop.env-steps N."
+            )
 
     def _make_up_evaluation(self) -> None:
         """Run an evaluation that was cut short, since those weights could otherwise never rank."""
-        if self._engine.counters.evaluation_owed and self.config.evaluation.every:
+        engine = self._engine
+        if engine.counters.evaluation_owed and self.config.evaluation.every:
             with self._signals.abandonable():
-                self._result.update(self.evaluate())
-            self._engine.counters.evaluation_owed = False
-            self._watched.recall([self._result])
-            self.save()
+                evaluation = self.evaluate()
+            engine.counters.evaluation_owed = False
+            engine.result.update(evaluation)
+            engine.patience.count(evaluation, into=engine.result)
+            self._watched.recall([evaluation])
+            self._saver.state_changed(scored=evaluation)
+            self._saver.save()
 
     def train(self) -> Result:
         """Run one iteration: sample, learn, evaluate if it is due, log, and save if that is due."""
-        self._require_open()
-        engine, counters, watch = self._engine, self._engine.counters, Stopwatch()
+        with self._working():
+            self._require_open()
+            return self._train()
+
+    def _train(self) -> Result:
+        engine, saver, watch = self._engine, self._saver, Stopwatch()
+        sampled_by = saver.before_sampling()
         with engine.few_threads():
-            with watch("sample"), self._signals.abandonable():
+            with watch("sample"), seeds.undone_on(Abandoned), self._signals.abandonable():
                 sample = engine.sample()
             engine.announce_faults()
-            self._scored = False
+            if sampled_by is not None:
+                sampled_by.add_new_policies(engine)
             with watch("learn"):
-                learned = engine.learn(sample.batches, counters.env_steps + sample.env_steps)
-        # A resume's changes are recorded only now that they have worked.
-        self._folder.write_config(self._settings)
+                learned = engine.learn(sample.batches, engine.counters.env_steps + sample.env_steps)
+        saver.weights_changed()
+        saver.go_on()
+        counters = engine.counters
         counters.advance(sample.env_steps, sample.agent_steps, sample.records)
-        result = self._result = engine.summarize(sample)
+        result = engine.result = engine.summarize(sample)
         result.update(learned)
-        self._saved, self._scored = False, True
+        saver.weights_changed(scored=result)
+        self._has_trained = True
         self._journal.write_episodes(sample.records, sample.recordings, self.config.env_config)
         self._conclude(result, watch, sample.env_steps)
-        rule = self.config.checkpoint
-        self._saved = False
-        if (rule.every and counters.iteration % rule.every == 0) or self._store.improves(result, rule):
-            self.save()
+        saver.after_iteration(result, sampled_by, watch.elapsed())
         counters.seconds += watch.elapsed()
         if warning := self._watched.check(result):
             self._journal.warn(warning, "watched")
@@ -204,6 +267,7 @@ class Trainer:
         finally:
             self._engine.add_late_metrics(result)
             flatten(result)
+            self._engine.patience.count(result, into=result)
             self._journal.write_result(result)
 
     def _evaluate_if_due(self, result: Result, watch: Stopwatch) -> None:
@@ -213,7 +277,7 @@ class Trainer:
             filmed = videos if videos <= settings.episodes else 0
             videos -= filmed
             with watch("evaluate"):
-                result.evaluation = self._evaluate(settings, filmed)
+                result.evaluation = self._evaluate(settings, filmed, into=result)
             engine.counters.evaluation_owed = False
             result.update(result.evaluation)
             result.histograms |= result.evaluation.histograms
@@ -222,87 +286,37 @@ class Trainer:
             with watch("video"):
                 result.media += engine.film()
 
-    def _evaluate(self, settings: EvaluationConfig, videos: int) -> Result:
-        result, evaluation = self._engine.evaluate(settings, videos)
+    def _evaluate(self, settings: EvaluationConfig, videos: int, into: Result | None = None) -> Result:
+        result, evaluation = self._engine.evaluate(settings, videos, into)
         recordings = evaluation.recordings if self.config.replay.keep != "none" else {}
         self._journal.write_episodes(result.episodes, recordings, self.config.evaluation_env_config(settings))
         return result
 
     def evaluate(self, *, video: bool | int = False, **changes: Any) -> Result:
         """Evaluate now. `changes` are `evaluation` settings for this once, and `video` films that many episodes."""
-        self._require_open()
-        with self._engine.few_threads():
+        with self._working(), self._engine.few_threads():
+            self._require_open()
             result = self._evaluate(self.config.evaluation.replace(**changes), int(video))
-        self._journal.write_result(result, on_demand=True)
+            self._journal.write_result(result, on_demand=True)
         self._journal.progress.say(text.comparisons(result))
         return result
 
     def save(self, path: str | os.PathLike[str] | None = None) -> Path:
         """Write a checkpoint in the run folder, or at a new `path` where it is never removed, and return its folder."""
-        engine, counters = self._engine, self._engine.counters
-        counters.next_episode, counters.agent_names = (
-            engine.group.next_episode,
-            list(engine.evaluator.agent_names.known),
-        )
-        arrays: Arrays = {}
-        scalars = {key: value for key, value in self._result.items() if isinstance(value, int | float)}
-        if not self._scored:
-            scalars = {key: scalars[key] for key in ("iteration", "env_steps", "time/total_s") if key in scalars}
-        state = {
-            "counters": dataclasses.asdict(counters) | {"seconds": scalars.get("time/total_s", counters.seconds)},
-            "result": {key: value for key, value in for_reading(scalars).items() if value is not None},
-            "callbacks": checkpoints.callback_states(engine.callbacks, arrays),
-            "config": self._settings,
-        }
-        learners = {name: learner.state() for name, learner in engine.team.learners.items()}
-        contents = checkpoints.Contents(engine.team.snapshots(), learners, engine.group.masks_in_info, state, arrays)
-        if path is None:
-            self._require_folder()
-            self._folder.write_config(self._settings)
-            saved, self._saved = self._store.add(contents, self.config.checkpoint), True
-        else:
-            saved = Path(path).expanduser()
-            if saved.exists() and (not saved.is_dir() or any(saved.iterdir())):
-                raise CheckpointError(f"{saved} already exists, and is left as it is. Choose a new path.")
-            if self._store.would_own(saved):
-                raise CheckpointError(f"The run's own checkpoints go by numbers. Choose another name than {saved}.")
-            checkpoints.write(saved, contents)
-        engine.fire("on_checkpoint_saved", saved)
-        return saved
-
-    def _save_at_end(self) -> None:
-        # An interrupted first batch is saved too, so that the run can always be resumed.
-        due = not self._saved or (self.interrupted and not self.iteration)
-        if due and not self._folder.handed_over and (self.config.checkpoint.at_end or self.interrupted):
-            self.save()
+        with self._working():
+            return self._saver.save() if path is None else self._saver.save_to(Path(path).expanduser())
 
     def load(self, path: str | os.PathLike[str]) -> None:
-        """Take over the whole state of any checkpoint. What this run logged beyond it moves to `discarded/`."""
-        checkpoint = checkpoints.find(path)
-        self._restore(checkpoint)
-        self._rewind(checkpoint.path)
-        self._saved = False
+        """Take over the whole state of a checkpoint, or of a run's best: weights, optimisers, counters and callbacks.
 
-    def _restore(self, checkpoint: checkpoints.Checkpoint) -> None:
-        engine, group = self._engine, self._engine.group
-        engine.team.restore(checkpoint)
-        counters = engine.counters = Counters(**checkpoint.state["counters"])
-        engine.evaluator.agent_names = AgentNames(self.config.metrics.max_agents, counters.agent_names)
-        group.renumber(counters.next_episode)
-        group.masks_in_info |= {name for name in checkpoint.policy_ids if checkpoint.describe(name)["masks_in_info"]}
-        self._result, self._scored = Result(checkpoint.state["result"]), True
-        if unclaimed := checkpoint.restore_callbacks(engine.callbacks):
-            self._journal.warn(
-                f"The checkpoint holds state for {listing(unclaimed)}, which no callback takes. "
-                "Each saved state goes to the next callback of its class, in list order."
-            )
-
-    def _rewind(self, loaded: Path) -> None:
-        self._journal.rewind(self.iteration, self.env_steps)
-        self._store = checkpoints.Store(self.run_dir / CHECKPOINTS)
-        earlier = sum(line["iteration"] == self.iteration for line in read_lines(self.run_dir / EVALUATIONS))
-        self._engine.evaluator.rounds = {self.iteration: 2 + earlier}
-        self._engine.fire("on_checkpoint_loaded", loaded)
+        The run's logs and checkpoints stay as they are. Only if training then goes on does whatever came after the
+        checkpoint move to `discarded/`. To start a new run from saved weights, set `init_from` instead.
+        """
+        with self._working():
+            self._require_open()
+            checkpoint = find(path)
+            self._saver.restore(checkpoint)
+            self._announce_load(checkpoint)
 
     def get_weights(self, policy: str | None = None) -> Arrays:
         """Return a copy of a policy's weights and normalisers, by name."""
@@ -312,11 +326,15 @@ class Trainer:
     def set_weights(self, policy: str | None, weights: Mapping[str, np.ndarray]) -> None:
         """Replace some or all weights of a learned or frozen policy. Workers get them before they sample again."""
         team = self._engine.team
-        target = team.policies[team.pick(policy)]
-        target.check_weights(weights)
-        target.load_weights(target.weights() | dict(weights))
-        self._scored &= team.pick(policy) not in team.learners
-        self._saved = False
+        name = team.pick(policy)
+        team.policies[name].check_weights(weights)
+        if name not in team.learners:
+            self._saver.state_changed()
+        elif not self._is_closed:
+            with self._working():
+                self._saver.save_if_best()
+            self._saver.weights_changed()
+        team.policies[name].load_weights(team.policies[name].weights() | dict(weights))
 
     def actor(self, policy: str | None = None, *, sample: bool = False, seed: int | None = None) -> Actor:
         """Return an actor that follows a policy's current weights."""
@@ -333,29 +351,21 @@ class Trainer:
 
     def for_each_env(self, function: Callable[[Any], T]) -> list[T]:
         """Call `function(env)` on every training env, wherever it lives, and return the results by env index."""
-        self._require_open()
         group = self._engine.group
-        shares = group.call([("for_each_env", function)] * len(group), harmless=True)
+        with self._working():
+            self._require_open()
+            shares = group.call([("for_each_env", function)] * len(group), harmless=True)
         return [value for share in shares for value in share]
-
-    def _require_folder(self) -> None:
-        if self._folder.handed_over:
-            raise RollscopeError("Another trainer has resumed this run. Use that one, and close this one.")
-
-    def _require_open(self) -> None:
-        self._require_folder()
-        if self._closed:
-            raise RollscopeError("This trainer is closed. Go on with rs.Trainer.resume(trainer.run_dir).")
 
     def close(self) -> None:
         """Save what is unsaved, close the envs, and end the workers. It is safe to call twice."""
-        if self._closed:
+        if self._is_closed:
             return
-        with self._cleanup:
+        with self._working(), self._cleanup:
             try:
-                self._save_at_end()
+                self._saver.save_at_end(interrupted=self.interrupted)
             finally:
-                self._closed = True
+                self._is_closed = True
                 self._engine.group.stop()
             self._engine.fire("on_trainer_close")
             if not self._folder.handed_over:

@@ -1,6 +1,7 @@
 """Where a worker runs. Each backend starts workers, submits calls to them, and says when one has died or hangs."""
 
 import contextlib
+import math
 import os
 import pickle
 from collections.abc import Sequence
@@ -66,11 +67,18 @@ def unsendable(error: Exception) -> ConfigError:
     )
 
 
+def close_seconds(config: RolloutConfig) -> float:
+    """Return how long a worker may take to close its envs, one after another."""
+    envs = math.ceil(config.envs / config.workers)
+    return processes.STOP_SECONDS + envs * (config.timeout_s or processes.CLOSE_SECONDS)
+
+
 class Local:
     """Child processes on this machine."""
 
     def __init__(self, config: RolloutConfig) -> None:
         self._timed = config.timeout_s is not None
+        self._close_seconds = close_seconds(config)
         self._boards: dict[processes.Child, str] = {}
         self._unbuilt: set[processes.Child] = set()
 
@@ -105,7 +113,7 @@ class Local:
         return CallBoard.overdue(self._boards[handle], seconds)
 
     def close(self, handles: Sequence[processes.Child], *, kill: bool = False) -> None:
-        processes.close_all(handles, 0 if kill else processes.CLOSE_SECONDS)
+        processes.close_all(handles, 0 if kill else self._close_seconds)
         for handle in handles:
             self._unbuilt.discard(handle)
             if board := self._boards.pop(handle, None):

@@ -11,12 +11,14 @@ from rollscope.envs.factory import portable
 from rollscope.envs.registry import pack_registry
 from rollscope.envs.timeouts import timeout_error
 from rollscope.errors import ConfigError, WorkerError
+from rollscope.plain_data import Arrays
 from rollscope.policies import Snapshot
 from rollscope.processes import ProcessDied
 from rollscope.rollout.loop import NO_RESTARTS_LEFT, Fault
 from rollscope.spaces import Spaces
 from rollscope.workers.backends import open_backend
-from rollscope.workers.mirror import Mirror
+from rollscope.workers.callback_sync import CallbackSender
+from rollscope.workers.sampling_position import SamplingPosition
 from rollscope.workers.worker import Reply, Setup, Sync
 
 _POLL_SECONDS = 0.25
@@ -73,9 +75,10 @@ class WorkerGroup:
         self._config = config.replace(env=portable(config.env), callbacks=(), loggers=(), evaluation=lean)
         self._callbacks, self._owner, self._training = callbacks, owner, training
         self._backend = open_backend(config.rollout)
-        self._mirror = Mirror(callbacks, self._config) if config.rollout.workers else None
+        self._mirror = CallbackSender(callbacks, self._config) if config.rollout.workers else None
         self._members: list[_Member] = []
-        self.next_episode = self.restarts = 0
+        self._position = SamplingPosition(config)
+        self.restarts = 0
         # Restarts that the trainer has not yet announced.
         self.faults: list[Fault] = []
         self.masks_in_info: set[str] = set()
@@ -98,7 +101,8 @@ class WorkerGroup:
         try:
             for index, envs in share_envs(self._config).items():
                 envs = envs if self._training else range(0)
-                setup = Setup(self._config, index, envs, callbacks, bool(mirror), registry, filmed, self.next_episode)
+                setup = Setup(self._config, index, envs, callbacks, bool(mirror), registry, filmed)
+                setup = self._position.placed(setup)
                 self._members.append(_Member(setup, self._launch(setup)))
         except BaseException:
             self.stop()
@@ -119,7 +123,10 @@ class WorkerGroup:
         members = dict(zip(self._members, calls, strict=False))
         try:
             answers = self._gather(members, harmless)
-        except BaseException:
+        except BaseException as error:
+            # After a signal the batch is sampled again as it was. After an error, a seed may be what kills the env.
+            if isinstance(error, Exception):
+                self._position.skip_batch()
             # A simulator that has failed often fails to close too, which must not hide the first error.
             with contextlib.suppress(Exception):
                 self.stop()
@@ -127,6 +134,7 @@ class WorkerGroup:
         for answer in answers.values():
             if isinstance(answer, Exception):
                 raise answer
+        self._position.commit()
         return [answers[member] for member in members]
 
     def _gather(self, calls: Mapping[_Member, Call], harmless: bool) -> dict[_Member, Any]:
@@ -170,7 +178,7 @@ class WorkerGroup:
 
     def _receive(self, member: _Member, reply: Reply) -> Any:
         member.opened, member.envs = reply.opened, reply.envs
-        self.next_episode = max(self.next_episode, reply.next_episode)
+        self._position.note(member.setup.worker_index, reply)
         self.masks_in_info |= reply.masks_in_info
         for name, spaces in reply.new_policies.items():
             self._owner.adopt(name, spaces)
@@ -206,23 +214,36 @@ class WorkerGroup:
         self.count(Fault(setup.worker_index, None, f"{type(error).__name__}: {error}", member.envs))
         # Skip every seed that the lost batch can have used, since one of them may be what kills the env.
         member.opened += self._config.rollout.batch_steps + 1
-        member.setup = replace(setup, opened=member.opened, restarts=setup.restarts + 1)
+        member.setup = replace(setup, opened=member.opened, restarts=setup.restarts + 1, progress={}, global_state=None)
         member.handle, member.callback_version, member.envs = self._launch(member.setup), 0, 0
         self._submit({member: ("start",)})
 
-    def renumber(self, next_episode: int) -> None:
-        """Make later episodes take numbers, and so seeds, from `next_episode` on."""
-        if next_episode > self.next_episode and self._members:
-            self.call([("renumber", next_episode)] * len(self))
+    def read_state(self, callback: Callback) -> Mapping[Any, Any]:
+        """Return a callback's `state_dict()`, unless it would be stale because the workers hold the true one."""
+        return self._mirror.read_state(callback) if self._mirror else callback.state_dict()
+
+    def state(self, arrays: Arrays) -> dict[str, Any]:
+        """Return what a checkpoint keeps of the workers. Arrays go into `arrays`."""
+        return self._position.state(arrays) | {"masks_in_info": sorted(self.masks_in_info)}
+
+    def load_state(self, state: Mapping[str, Any], arrays: Arrays, *, same_run: bool) -> None:
+        """Go on from a checkpoint: exactly if it is the run's own and no worker has started, else on unused seeds."""
+        self.masks_in_info |= set(state["masks_in_info"])
+        if same_run and not self._members and self._position.load_state(state, arrays):
+            return
+        if state["next_episode"] > self._position.next_episode:
+            if self._members:
+                self.call([("renumber", state["next_episode"])] * len(self))
             for member in self._members:
-                member.setup = replace(member.setup, first_episode=next_episode)
-        self.next_episode = max(self.next_episode, next_episode)
+                member.setup = replace(member.setup, first_episode=state["next_episode"])
+            self._position.renumber(state["next_episode"])
 
     def count(self, fault: Fault) -> None:
         """Count one restart. Each worker knows only its own, so the run's limit is held here."""
         self.restarts += 1
         limit = self._config.rollout.max_restarts
         if self.restarts > limit:
+            self._position.skip_batch()
             self.stop()
             raise WorkerError(
                 f"Envs failed more often than rollout.max_restarts ({limit}). "
@@ -234,8 +255,7 @@ class WorkerGroup:
         """Close the envs and end the workers."""
         members, self._members = self._members, []
         if members:
-            # Episodes that no reply has reported may have been opened.
-            self.next_episode += self._config.rollout.batch_steps + self._config.rollout.envs
+            self._position.drop_uncommitted()
             self._backend.close([member.handle for member in members if member.handle is not None])
 
     def close(self) -> None:

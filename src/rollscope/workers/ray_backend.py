@@ -15,11 +15,20 @@ from rollscope.config import RolloutConfig
 from rollscope.envs.timeouts import CallBoard
 from rollscope.errors import ConfigError, RollscopeWarning, import_extra
 from rollscope.transport import PackedError
-from rollscope.workers.backends import unsendable
+from rollscope.workers.backends import close_seconds, unsendable
 from rollscope.workers.worker import Reply, Setup, Worker
 
 ray: Any = import_extra("ray", "ray", "rollout.backend = 'ray'")
 _PLACEMENT_PATIENCE_SECONDS = 30.0
+# The ways in which Ray says that a worker is gone. The third comes from its own memory monitor.
+_DEATHS = (
+    ray.exceptions.RayActorError,
+    ray.exceptions.ObjectLostError,
+    ray.exceptions.OutOfMemoryError,
+    ray.exceptions.NodeDiedError,
+    ray.exceptions.WorkerCrashedError,
+    ray.exceptions.LocalRayletDiedError,
+)
 
 
 class RollscopeWorker:
@@ -102,7 +111,7 @@ class Ray:
         variables = dict.fromkeys(processes.THREAD_VARIABLES, str(max(int(self._resources["CPU"]), 1)))
         variables[processes.SETUP_VARIABLE] = os.environ.get(processes.SETUP_VARIABLE, "")
         kind = ray.remote(RollscopeWorker).options(**options, resources=custom, scheduling_strategy="SPREAD")
-        paths, timed = list(map(str, sys.path)), self._config.timeout_s is not None
+        paths, timed = references.search_path(), self._config.timeout_s is not None
         actor = kind.remote(_dumps(setup), variables, paths, os.getcwd(), timed)
         return _Handle(f"Worker {setup.worker_index}", actor, actor.place.remote(), time.monotonic())
 
@@ -130,7 +139,7 @@ class Ray:
         reference, handle.answer = handle.answer, None
         try:
             answer = ray.get(reference)
-        except (ray.exceptions.RayActorError, ray.exceptions.ObjectLostError) as error:
+        except _DEATHS as error:
             raise processes.ProcessDied(f"{handle.name} died. Ray says: {error}") from None
         if isinstance(answer, PackedError):
             raise answer.unpack()
@@ -151,7 +160,17 @@ class Ray:
         # Any call after ray.shutdown() would start a new cluster.
         if not ray.is_initialized():
             return
-        closing = [handle.actor.close.remote() for handle in handles if not kill and self._placed(handle)]
-        ray.wait(closing, num_returns=len(closing), timeout=processes.CLOSE_SECONDS) if closing else None
-        for handle in handles:
-            ray.kill(handle.actor)
+        try:
+            if not kill:
+                self._let_close([handle for handle in handles if self._placed(handle)])
+        finally:
+            for handle in handles:
+                ray.kill(handle.actor)
+
+    def _let_close(self, handles: Sequence[_Handle]) -> None:
+        """Wait for workers to close their envs. One that is stuck in a call is not waited for that long."""
+        closing = {handle: handle.actor.close.remote() for handle in handles}
+        calls = [handle.answer for handle in handles if handle.answer is not None]
+        _, stuck = ray.wait(calls, num_returns=len(calls), timeout=processes.STOP_SECONDS) if calls else ([], [])
+        if begun := [reference for handle, reference in closing.items() if handle.answer not in stuck]:
+            ray.wait(begun, num_returns=len(begun), timeout=close_seconds(self._config))

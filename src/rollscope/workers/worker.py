@@ -22,11 +22,12 @@ from rollscope.ready_made import switches
 from rollscope.recording.camera import Camera
 from rollscope.recording.metrics import Metrics
 from rollscope.rollout.casting import Roster
+from rollscope.rollout.linking import EnvProgress
 from rollscope.rollout.loop import Fault, Rollout, Rules, Sample
 from rollscope.spaces import Spaces
 from rollscope.trajectory import Estimator
+from rollscope.workers.callback_sync import CallbackReceiver, Key, Updates
 from rollscope.workers.matches import Baseline, Match, MatchResult, Pairing, Referee, find_pairing
-from rollscope.workers.mirror import Copies, Key, Updates
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,9 @@ class Setup:
     first_episode: int = 0
     opened: int = 0
     restarts: int = 0
+    # Where envs and the global generators had come to in an earlier worker, if this one goes on from there.
+    progress: Mapping[int, EnvProgress] = field(default_factory=dict)
+    global_state: seeds.GlobalState | None = None
 
 
 @dataclass(frozen=True)
@@ -71,6 +75,10 @@ class Reply:
     opened: int
     next_episode: int
     envs: int
+    is_vector: bool
+    # Only after sampling: where each env has come to, and the generators of a worker that has a process of its own.
+    progress: Mapping[int, EnvProgress] = field(default_factory=dict)
+    global_state: seeds.GlobalState | None = None
 
 
 def share_of_steps(config: Config, iteration: int, env_index: int) -> int:
@@ -84,7 +92,7 @@ class Worker:
 
     def __init__(self, setup: Setup, board: str | None = None) -> None:
         self.setup, config = setup, setup.config
-        self._copies = Copies(setup.callbacks) if setup.mirrored else None
+        self._copies = CallbackReceiver(setup.callbacks) if setup.mirrored else None
         self.callbacks = list(setup.callbacks)
         self._all_callbacks = [*switches.before_users(config), *self.callbacks, *switches.after_users(config)]
         self.roster = Roster(config, "cpu" if self._copies else config.device)
@@ -106,7 +114,8 @@ class Worker:
             self._copies.apply(sync.callback_updates)
         for callback in self.callbacks:
             callback._join(self)
-        value = getattr(self, method)(*args)
+        with self._guard.stalls.watching():
+            value = getattr(self, method)(*args)
         lanes, blocks = (self._rollout.lanes, self._rollout.linker.blocks) if self._rollout else ([], {})
         opened = max((lane.opened for lane in lanes), default=0)
         unsent = {name: each for name, each in self.roster.policies.items() if name not in self._sent}
@@ -118,6 +127,9 @@ class Worker:
             opened,
             self.setup.first_episode + opened * self._stride,
             len(lanes),
+            is_vector=self.pool is not None and self.pool.pacing == "lockstep",
+            progress={lane.env_index: lane.progress() for lane in lanes} if method == "sample" else {},
+            global_state=seeds.global_state() if method == "sample" and self.setup.worker_index else None,
         )
 
     def start(self) -> None:
@@ -125,10 +137,13 @@ class Worker:
         setup, config = self.setup, self.setup.config
         if not setup.env_indices:
             return
-        seeds.seed_globals(seeds.derive(config.seed, "globals", setup.worker_index, setup.first_episode, setup.opened))
+        # In the trainer's process the global generators are the trainer's to look after.
+        globals_seed = seeds.derive(config.seed, "globals", setup.worker_index, setup.first_episode, setup.opened)
+        if setup.worker_index:
+            seeds.seed_globals(globals_seed)
         orders = [
             EnvOrder(
-                Context(setup.worker_index, index, False, setup.restarts, self._name_episode(index, setup.opened)[1]),
+                Context(setup.worker_index, index, False, setup.restarts, self._first_seed(index)),
                 render=index in setup.filmed_envs,
             )
             for index in setup.env_indices
@@ -139,8 +154,18 @@ class Worker:
             self._stride = len(pool.orders) * max(config.rollout.workers, 1)
         filming = [self._camera] if setup.filmed_envs.intersection(setup.env_indices) else []
         hooks = EnvHooks([*self._all_callbacks, *filming])
-        self._rollout = Rollout(pool, self.roster, hooks, self.metrics, self._rules(), setup.opened)
+        self._rollout = Rollout(pool, self.roster, hooks, self.metrics, self._rules(), self._progress_of)
         self.roster.declare(pool.adapters[0])
+        if setup.global_state is not None:
+            seeds.set_global_state(setup.global_state)
+        elif setup.worker_index and setup.progress:
+            seeds.seed_globals(seeds.derive(globals_seed, sum(each.opened for each in setup.progress.values())))
+
+    def _progress_of(self, env_index: int) -> EnvProgress:
+        return self.setup.progress.get(env_index) or EnvProgress(self.setup.opened, {})
+
+    def _first_seed(self, env_index: int) -> int:
+        return self._name_episode(env_index, self._progress_of(env_index).opened)[1]
 
     def _rules(self) -> Rules:
         config = self.setup.config

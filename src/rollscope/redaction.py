@@ -1,0 +1,76 @@
+"""Telling which values are secrets. No file and no logger gets those."""
+
+import functools
+import re
+from collections.abc import Sequence
+
+HIDDEN = "(hidden)"
+
+_PASSWORD_WORDS = {"password", "passwords", "passwd", "passphrase", "passcode", "pwd"}
+_SECRET_WORDS = {"secret", "secrets", "credential", "credentials", "authorization", "auth", "bearer", "cookie"}
+# "key" and "tokens" are secrets only after one of these.
+_KINDS_OF_KEY = {"api", "access", "private", "license", "licence", "account", "app", "ssh", "signing", "encryption"}
+# A language model's special tokens are no secrets.
+_KINDS_OF_TEXT_TOKEN = {"pad", "bos", "eos", "unk", "sep", "cls", "mask", "start", "stop", "end", "blank"}
+# A name that ends so says where a secret is, or what kind it is.
+_ABOUT_A_SECRET = {"file", "path", "dir", "name", "env", "var", "type", "mode", "method", "url", "ids"}
+
+_URL_PASSWORD = re.compile(r"(://[^\s:/@]*+:)[^\s/]+(?=@)")
+_BEARER = re.compile(r"(\bBearer +)[\w.~+/=-]{8,}")
+# As in `?token=abc`, `Password=abc;`, `"api_key": "abc"` and `--secret abc`.
+_NAMED_VALUE = re.compile(
+    r"""
+    (?<![\w-]) (?P<name> [\w-]++ )
+    (?P<sign> \ *+=\ *+ | ["']\ *+:\ *+ | ["'],\ *+ | \ ++ )
+    (?= (?P<value> "[^"]*+" | '[^']*+' | [^\s&;,"')]++ ) )
+    """,
+    re.VERBOSE,
+)
+
+
+def _words(name: str) -> list[str]:
+    """Split `api_key`, `X-Api-Key` and `apiKey` alike."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)
+    return re.findall(r"[a-z]+", spaced.lower())
+
+
+@functools.lru_cache(maxsize=4096)
+def is_secret_name(name: str) -> bool:
+    """Say whether text under this key, argument or flag is a secret."""
+    words = _words(name)
+    if not words or words[-1] in _ABOUT_A_SECRET:
+        return False
+    for before, word in zip(["", *words], words, strict=False):
+        if word in _PASSWORD_WORDS or word in _SECRET_WORDS or word.endswith(("password", "secret")):
+            return True
+        if word.endswith("token") and before not in _KINDS_OF_TEXT_TOKEN:
+            return True
+        joined = re.fullmatch(r"(\w*?)(keys?|tokens)", word)
+        if joined and (joined[1] or before) in _KINDS_OF_KEY | _SECRET_WORDS:
+            return True
+    return False
+
+
+def is_password_name(name: str) -> bool:
+    """Say whether even a number under this name is a secret."""
+    words = _words(name)
+    return bool(words) and words[-1] in _PASSWORD_WORDS
+
+
+def follows_secret_flag(items: Sequence[object], index: int) -> bool:
+    """Say whether an item of a command line is the value of a flag such as `--password`."""
+    flag = items[index - 1] if index else None
+    return isinstance(flag, str) and flag.startswith("-") and "=" not in flag and is_secret_name(flag)
+
+
+def masked(text: str) -> str:
+    """Return text with the secrets inside it replaced, such as the password of a URL. Most text comes back as it is."""
+    text = _URL_PASSWORD.sub(rf"\1{HIDDEN}", text)
+    text = _BEARER.sub(rf"\1{HIDDEN}", text)
+    for match in reversed(list(_NAMED_VALUE.finditer(text))):
+        is_assigned = "=" in match["sign"] or ":" in match["sign"]
+        is_flag = match["name"].startswith("-")
+        is_hidden = match["value"].startswith(HIDDEN[:-1])
+        if (is_assigned or is_flag) and not is_hidden and is_secret_name(match["name"]):
+            text = text[: match.start("value")] + HIDDEN + text[match.end("value") :]
+    return text

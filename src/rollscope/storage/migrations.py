@@ -1,0 +1,28 @@
+"""Bringing what an earlier release stored up to today's format, as it is read. The files stay as they are.
+
+A policy's own entry is migrated in `policy_format`.
+"""
+
+from typing import Any
+
+
+def upgrade_settings(settings: dict[str, Any], version: int) -> None:
+    """Update encoded settings in place."""
+    if version < 2:
+        # Format 1 wrote "max" where no direction was chosen, and today that would overrule the metric's own.
+        for section in ("checkpoint", "stop"):
+            if settings.get(section, {}).get("mode") == "max":
+                del settings[section]["mode"]
+
+
+def upgrade_state(state: dict[str, Any]) -> None:
+    """Update a checkpoint's JSON in place. Its `format` still says what it was written in."""
+    upgrade_settings(state["config"], state["format"])
+    if state["format"] < 2:
+        counters = state["counters"]
+        state["scores"] = state["result"]
+        state["evaluator"] = {"agent_names": counters.pop("agent_names")}
+        state["workers"] = {
+            "next_episode": counters.pop("next_episode"),
+            "masks_in_info": [policy["id"] for policy in state["policies"] if policy["masks_in_info"]],
+        }

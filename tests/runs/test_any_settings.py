@@ -1,0 +1,179 @@
+"""What must hold for every combination of settings."""
+
+import tempfile
+from collections import Counter
+
+import gymnasium
+import numpy as np
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from pettingzoo import AECEnv
+from toys import BOX, TWO, config, iterations, kept, lines, same_weights, vector
+
+import rollscope as rs
+from rollscope.storage.finding import find
+
+
+class Alone(gymnasium.Env):
+    """Lasts 2 to 6 steps, by its seed. Step t pays t, and a thousandth more for action 1."""
+
+    observation_space, action_space = BOX, TWO
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.t, self.length = 0, int(self.np_random.integers(2, 7))
+        return vector(0), {}
+
+    def step(self, action):
+        self.t += 1
+        return vector(self.t), self.t + int(action) / 1000, self.t == self.length, False, {}
+
+
+class Together:
+    """The same for two agents, which share each step's pay."""
+
+    observation_spaces, action_spaces = dict.fromkeys("ab", BOX), dict.fromkeys("ab", TWO)
+
+    def __init__(self):
+        self.inner = Alone()
+
+    def reset(self, *, seed=None, options=None):
+        return dict.fromkeys("ab", self.inner.reset(seed=seed)[0]), {}
+
+    def step(self, actions):
+        obs, reward, over, _, _ = self.inner.step(actions["a"])
+        return dict.fromkeys("ab", obs), dict.fromkeys("ab", reward / 2), {"__all__": over}, {"__all__": False}, {}
+
+
+class InTurns(AECEnv):
+    """The same for two agents that take turns."""
+
+    metadata, possible_agents = {}, ["a", "b"]
+
+    def observation_space(self, agent):
+        return BOX
+
+    def action_space(self, agent):
+        return TWO
+
+    def observe(self, agent):
+        return vector(self.inner.t)
+
+    def reset(self, seed=None, options=None):
+        self.inner = Alone()
+        self.inner.reset(seed=seed)
+        self.agents, self.agent_selection, self.infos = ["a", "b"], "a", {"a": {}, "b": {}}
+        self.rewards, self._cumulative_rewards = dict.fromkeys("ab", 0), dict.fromkeys("ab", 0)
+        self.terminations, self.truncations = dict.fromkeys("ab", False), dict.fromkeys("ab", False)
+
+    def step(self, action):
+        mover = self.agent_selection
+        if self.terminations[mover]:
+            return self._was_dead_step(action)
+        _, reward, over, _, _ = self.inner.step(action)
+        self._cumulative_rewards[mover] = 0
+        self.rewards = {agent: reward * (agent == mover) for agent in "ab"}
+        self._accumulate_rewards()
+        self.terminations, self.agent_selection = dict.fromkeys("ab", over), "ab"[self.inner.t % 2]
+
+
+def vectorised():
+    return gymnasium.vector.SyncVectorEnv([Alone] * 2)
+
+
+class Batches(rs.Callback):
+    def __init__(self):
+        self.seen = []
+
+    def on_learn_start(self, batch):
+        self.seen.append(
+            [batch.obs.tolist(), batch.actions.tolist(), batch.rewards.tolist(), batch.terminated.tolist()]
+        )
+
+
+def run_in_parts(base, stops):
+    """Train up to each stop in turn, with a resume between them. Returns the last weights and all batches."""
+    batches = Batches()
+    for part, stop in enumerate(stops):
+        changed = base.replace(callbacks=[batches], stop={"iterations": stop})
+        with rs.Trainer.resume(changed) if part else rs.Trainer(changed) as trainer:
+            trainer.fit()
+    return trainer.get_weights(), batches.seen
+
+
+@st.composite
+def runs(draw):
+    rollout = {
+        "fragment_steps": draw(st.none() | st.integers(2, 5)),
+        "max_episode_steps": draw(st.none() | st.integers(2, 4)),
+        "whole_episodes": draw(st.booleans()),
+    }
+    every = draw(st.integers(0, 2))
+    best_by = draw(st.sampled_from([None, "train/return/mean", *(["eval/return/mean"] if every else [])]))
+    return config(
+        draw(st.sampled_from([Alone, Together, InTurns, vectorised])),
+        envs=draw(st.integers(2, 4)),
+        steps=draw(st.integers(28, 45)),
+        rollout=rollout,
+        seed=draw(st.integers(0, 99)),
+        evaluation={"every": every, "episodes": 2, "sample": True},
+        checkpoint={"every": draw(st.integers(0, 3)), "keep": draw(st.integers(1, 2)), "best_by": best_by},
+    )
+
+
+STOPS = st.lists(st.integers(1, 4), max_size=2, unique=True).map(lambda stops: [*sorted(stops), 5])
+
+
+def check_counts_and_returns(base, run):
+    results, episodes = lines(f"{run}/metrics.jsonl"), lines(f"{run}/episodes.jsonl")
+    for before, after in zip([{"env_steps": 0}, *results], results, strict=False):
+        over = after["env_steps"] - before["env_steps"] - base.rollout.batch_steps
+        assert over >= 0 if base.rollout.whole_episodes or base.env is vectorised else over == 0
+    for episode in episodes:
+        assert int(episode["return"] + 1e-9) == sum(range(episode["length"] + 1))
+        assert episode["length"] <= (base.rollout.max_episode_steps or 6)
+    trained = [episode for episode in episodes if not episode["evaluation"]]
+    if base.rollout.whole_episodes:
+        assert sum(episode["length"] for episode in trained) == results[-1]["env_steps"]
+    assert Counter(episode["iteration"] for episode in trained) == {
+        result["iteration"]: result["train/return/count"] for result in results
+    }
+    assert len({episode["id"] for episode in episodes}) == len(episodes)
+
+
+def check_nothing_is_lost(base, run):
+    results, key, every = lines(f"{run}/metrics.jsonl"), base.checkpoint.best_by, base.evaluation.every
+    assert iterations(run) == [1, 2, 3, 4, 5] and kept(run)[-1] == 5
+    assert ["eval/return/mean" in result for result in results] == [bool(every) and i % every == 0 for i in range(1, 6)]
+    if key is not None:
+        best = max(result[key] for result in results if key in result)
+        # A training return was earned by the weights before that iteration.
+        earned_by = [result["iteration"] - key.startswith("train/") for result in results if result.get(key) == best]
+        assert find(run).iteration in earned_by
+
+
+@settings(max_examples=40)
+@given(runs(), STOPS)
+def test_counts_and_returns_are_exact_and_nothing_is_lost(base, stops):
+    with tempfile.TemporaryDirectory() as folder:
+        weights, _ = run_in_parts(base.replace(run_dir=f"{folder}/parts"), stops)
+
+        check_counts_and_returns(base, f"{folder}/parts")
+        check_nothing_is_lost(base, f"{folder}/parts")
+        if base.rollout.whole_episodes and base.env is not vectorised:
+            assert same_weights(weights, run_in_parts(base.replace(run_dir=f"{folder}/whole"), [5])[0])
+
+
+@settings(max_examples=6)
+@given(runs().filter(lambda base: base.env is not vectorised), STOPS, st.integers(1, 2))
+def test_any_number_of_workers_gives_the_same_batches(base, stops, workers):
+    with tempfile.TemporaryDirectory() as folder:
+        weights, batches = run_in_parts(base.replace(run_dir=f"{folder}/none"), stops)
+        shared = base.replace(run_dir=f"{folder}/some", rollout={"workers": workers})
+        shared_weights, shared_batches = run_in_parts(shared, stops)
+
+        assert shared_batches == batches
+        for name, expected in weights.items():
+            np.testing.assert_allclose(shared_weights[name], expected, atol=1e-4)
+        check_counts_and_returns(base, f"{folder}/some")
+        check_nothing_is_lost(base, f"{folder}/some")

@@ -1,0 +1,93 @@
+"""Where batches end with their episodes, a resumed run equals an unbroken one bit for bit."""
+
+import os
+import random
+import signal
+
+import numpy as np
+import pytest
+from toys import Walk, config, lines, same_weights
+
+import rollscope as rs
+
+
+class Ragged(Walk):
+    """Its episodes differ in length, so the envs get through different numbers of them."""
+
+    def reset(self, *, seed=None, options=None):
+        self.length = 2 + seed % 9
+        return super().reset(seed=seed)
+
+
+class Global(Walk):
+    def __init__(self):
+        super().__init__(length=5, centre=random.random())
+
+    def draw(self):
+        return random.random() + np.random.normal()
+
+
+class Dice(rs.Callback):
+    def on_learn_start(self, batch):
+        batch.rewards += random.random()
+
+
+def fitted(trainer):
+    with trainer:
+        trainer.fit()
+    episodes = [line | {"worker_index": None} for line in lines(trainer.run_dir / "episodes.jsonl")]
+    return trainer.get_weights(), episodes
+
+
+CASES = {
+    "box actions": config("Pendulum-v1", envs=2, steps=400),
+    "ragged episodes": config(Ragged, envs=3, steps=30, rollout={"whole_episodes": True}),
+    "evaluation": config(Walk, envs=2, steps=24, evaluation={"every": 1, "sample": True, "episodes": 2}),
+    "lstm": config(Walk, envs=2, steps=24, model={"recurrent": True, "memory": 4}),
+    "many agents": config("mpe2.simple_adversary_v4:parallel_env", envs=2, steps=50),
+    "global generators": config(Global, Dice(), envs=2, steps=20),
+    "global generators in workers": config(Global, Dice(), envs=2, steps=20, rollout={"workers": 2}),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_two_and_two_iterations_equal_four(case):
+    settings = CASES[case].replace(stop={"iterations": 4})
+    weights, episodes = fitted(rs.Trainer(settings.replace(run_dir="whole")))
+    fitted(rs.Trainer(settings.replace(stop={"iterations": 2})))
+
+    resumed_weights, resumed_episodes = fitted(rs.Trainer.resume(settings))
+
+    assert resumed_episodes == episodes and same_weights(resumed_weights, weights)
+
+
+@pytest.mark.parametrize("case", ["ragged episodes", "global generators"])
+def test_a_batch_that_ctrl_c_cut_short_is_sampled_again_as_it_was(case):
+    class CtrlC(rs.Callback):
+        def on_episode_end(self, episode):
+            if episode.iteration == 3:
+                os.kill(os.getpid(), signal.SIGINT)
+
+    settings = CASES[case].replace(stop={"iterations": 4})
+    weights, episodes = fitted(rs.Trainer(settings.replace(run_dir="whole")))
+    fitted(rs.Trainer(settings.replace(callbacks=[*settings.callbacks, CtrlC()])))
+
+    resumed_weights, resumed_episodes = fitted(rs.Trainer.resume(settings))
+
+    assert resumed_episodes == episodes and same_weights(resumed_weights, weights)
+
+
+def test_a_seed_on_which_the_env_failed_is_not_met_again():
+    class Cursed(Walk):
+        seeds = []
+
+        def reset(self, *, seed=None, options=None):
+            self.seeds.append(seed)
+            assert len(self.seeds) < 3 or seed != self.seeds[2]
+            return super().reset(seed=seed)
+
+    settings = config(Cursed, steps=6, stop={"iterations": 4})
+    with pytest.raises(AssertionError):
+        fitted(rs.Trainer(settings))
+
+    assert len(fitted(rs.Trainer.resume(settings))[1]) == 4
