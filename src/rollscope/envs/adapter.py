@@ -1,9 +1,11 @@
 """The contract between the loop and one env, whatever its kind."""
 
+import math
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from rollscope.envs.pictures import current_frame, take_picture
 from rollscope.references import parameters
 from rollscope.spaces import Spaces
 
@@ -88,9 +90,9 @@ class Adapter:
 
     def render(self) -> Any:
         """Return the env's current picture, or None."""
-        from rollscope.envs.headless import prepare_to_render
+        return current_frame(take_picture(self.env, self._call_render), getattr(self.env, "render_mode", None))
 
-        prepare_to_render(self.env)
+    def _call_render(self) -> Any:
         inner, outer = unwrapped(self.env), parameters(self.env.render)
         passes_on = any(each.kind is each.VAR_KEYWORD for each in outer.values())
         needs_mode = "mode" in parameters(inner.render) or getattr(inner, "render_mode", "") is None
@@ -99,7 +101,12 @@ class Adapter:
     def fps(self) -> float | None:
         """Return the frame rate that the env asks for."""
         metadata = getattr(self.env, "metadata", None) or {}
-        return metadata.get("render_fps") or metadata.get("video.frames_per_second")
+        stated: Any = metadata.get("render_fps") or metadata.get("video.frames_per_second")
+        try:
+            rate = float(stated)
+        except (TypeError, ValueError):
+            return None
+        return rate if 0 < rate < math.inf else None
 
     def apply(self, function: Any) -> Any:
         """Return `function(env)`, called where the env lives."""
@@ -118,6 +125,7 @@ class AdapterWrapper(Adapter):
         super().__init__(inner.env)
         self.inner = inner
         self.kind, self.multi_agent, self.reports_lives = inner.kind, inner.multi_agent, inner.reports_lives
+        self.keeps_time = inner.keeps_time
 
     def declared_spaces(self) -> dict[Hashable, Spaces]:
         return self.inner.declared_spaces()
@@ -127,6 +135,9 @@ class AdapterWrapper(Adapter):
 
     def policy_name(self, agent: Hashable) -> str | None:
         return self.inner.policy_name(agent)
+
+    def never_ends(self) -> bool:
+        return self.inner.never_ends()
 
     def reset(self, seed: int | None) -> Step:
         step = self.inner.reset(seed)
@@ -138,6 +149,12 @@ class AdapterWrapper(Adapter):
 
     def render(self) -> Any:
         return self.inner.render()
+
+    def fps(self) -> float | None:
+        return self.inner.fps()
+
+    def apply(self, function: Any) -> Any:
+        return self.inner.apply(function)
 
     def close(self) -> None:
         self.inner.close()

@@ -5,6 +5,7 @@ from collections.abc import Hashable, Mapping
 from typing import Any
 
 from rollscope.batch import RUNNING, TERMINATED, TRUNCATED
+from rollscope.envs import headless
 from rollscope.envs.adapter import ANY_AGENT, SOLE_AGENT, Adapter, Event, Extra, Step, unwrapped
 from rollscope.errors import EnvError, brief, listing
 from rollscope.references import parameters
@@ -22,6 +23,8 @@ class _Resetting(Adapter):
         self._takes_seed = all(map(_takes_seed, resets))
         # A reset that takes only **kwargs may drop the seed, so an old env's own method is called as well.
         self._names_seed = self._takes_seed and any("seed" in parameters(reset) for reset in resets)
+        # An env with a render mode may draw its first frame in reset(), as one that collects frames does.
+        self._draws = headless.gives_pictures(getattr(unwrapped(env), "render_mode", None))
         if not self._takes_seed:
             self.kind = f"old gym {'multi-agent ' if self.multi_agent else ''}env"
 
@@ -37,7 +40,11 @@ class _Resetting(Adapter):
         return self.env.reset()
 
     def _reset(self, seed: int | None) -> tuple[Any, Any]:
-        answer = self._call_reset(seed)
+        if self._draws:
+            with headless.drivers():
+                answer = self._call_reset(seed)
+        else:
+            answer = self._call_reset(seed)
         if isinstance(answer, tuple) and len(answer) == 2 and not self._is_bare_observation(answer[1]):
             return answer[0], answer[1] or {}
         return answer, {}
