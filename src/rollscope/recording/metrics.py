@@ -19,6 +19,8 @@ class Video:
         self._writer: Any = None
         self._over = False
         self.failure: str | None = None
+        # What is wrong with a finished video that shows nothing.
+        self.blank: str | None = None
 
     @contextlib.contextmanager
     def _attempt(self) -> Iterator[None]:
@@ -50,9 +52,18 @@ class Video:
         if self._over or self._writer is None:
             return None
         self._over = True
+        if self._writer.only_colour is not None:
+            self._report_blank(self._writer.only_colour)
         with self._attempt():
             return Media(self._name, f".{self._config.format}", self._writer.finish(), self._episode_id)
         return None
+
+    def _report_blank(self, colour: tuple[int, ...]) -> None:
+        self.blank = (
+            f"The video {self._name!r} is all one colour, RGB {colour}. Check that render() draws the scene, "
+            "and that no SDL_VIDEODRIVER or MUJOCO_GL that you have set stops it."
+        )
+        self._metrics.warn(self.blank, once_as=f"blank {self._name}")
 
     def close(self) -> None:
         """Finish the video, and send it to the run folder with this iteration's result."""

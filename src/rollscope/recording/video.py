@@ -26,16 +26,24 @@ class VideoWriter:
     """Streams frames into a temporary file. The first frame sets the size, and later ones are fitted to it."""
 
     def __init__(self, fps: float | None = None, format: str = "mp4", scale: float = 1.0) -> None:
-        self.fps, self.format, self._scale = fps or DEFAULT_FPS, format, scale
+        self.fps = float(fps or DEFAULT_FPS)
+        self.format = format
+        self._scale = scale
+        # The colour of every pixel so far, as (red, green, blue), or None once two have differed.
+        self.only_colour: tuple[int, ...] | None = None
         self._container: Any = None
         self._stream: Any = None
         self._folder: tempfile.TemporaryDirectory[str] | None = None
 
     def add(self, frame: Any) -> None:
         """Encode one more frame."""
-        picture = resize(as_rgb(frame), self._scale)
+        given = as_rgb(frame)
+        picture = resize(given, self._scale)
         if self._container is None:
             self._open(*picture.shape[:2])
+            self.only_colour = tuple(given[0, 0].tolist())
+        if self.only_colour is not None and (given != self.only_colour).any():
+            self.only_colour = None
         picture = fit(picture, self._stream.height, self._stream.width)
         self._container.mux(self._stream.encode(av.VideoFrame.from_ndarray(picture, "rgb24")))
 
