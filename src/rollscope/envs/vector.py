@@ -6,14 +6,18 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from gymnasium.vector import AutoresetMode, VectorEnv
-from gymnasium.vector.utils import concatenate, create_empty_array, iterate
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv, VectorWrapper
+from gymnasium.vector.utils import batch_space, concatenate, create_empty_array, iterate
 
 from rollscope.batch import RUNNING, TERMINATED, TRUNCATED
+from rollscope.envs import headless
 from rollscope.envs.adapter import ANY_AGENT, SOLE_AGENT, Adapter, Step
 from rollscope.envs.factory import EnvFactory
+from rollscope.envs.pictures import current_frame, take_picture
 from rollscope.envs.pool import EnvOrder, Pool, make_env
 from rollscope.envs.timeouts import Guard
+from rollscope.errors import EnvError
+from rollscope.references import parameters
 from rollscope.spaces import ActionCodec, Spaces, as_gymnasium
 
 
@@ -37,10 +41,16 @@ class _Member(Adapter):
 
     def render(self) -> Any:
         if self.env is not self._vector:
-            with contextlib.suppress(AttributeError):
-                self.env.unwrapped.render_mode = "rgb_array"
+            headless.ask_for_arrays(self.env.unwrapped)
             return super().render()
-        frames = self._vector.render()
+        return current_frame(take_picture(self._vector, self._render_copy), getattr(self._vector, "render_mode", None))
+
+    def _render_copy(self) -> Any:
+        vector: Any = self._vector
+        # EnvPool draws only the copies that it is asked for.
+        if "env_ids" in parameters(vector.render):
+            return vector.render(env_ids=[self._index])[0]
+        frames = vector.render()
         return None if frames is None else frames[self._index]
 
     def close(self) -> None:
@@ -52,16 +62,40 @@ def _step(obs: Any, reward: float, info: Any, end: int) -> Step:
     return ((SOLE_AGENT, obs, reward, info, end),), end, None
 
 
-def _info_of(infos: Mapping[str, Any], index: int) -> dict[str, Any]:
-    """Pick one env's info out of a dict of arrays, where `_key` says which envs have `key`."""
-    info = {}
+def _info_of(infos: Any, index: int) -> dict[Any, Any]:
+    """Pick one env's info out of a list of them, or out of a dict of arrays where `_key` says which envs have `key`."""
+    if not isinstance(infos, Mapping):
+        return {} if infos is None or len(infos) == 0 else dict(infos[index] or {})
+    masks = {f"_{key}" for key in infos}
+    info: dict[Any, Any] = {}
     for key, values in infos.items():
-        if key.startswith("_") and key[1:] in infos:
+        if key in masks or (f"_{key}" in infos and not infos[f"_{key}"][index]):
             continue
-        if f"_{key}" not in infos or infos[f"_{key}"][index]:
-            indexed = isinstance(values, np.ndarray | list | tuple)
-            info[key] = _info_of(values, index) if isinstance(values, Mapping) else values[index] if indexed else values
+        if isinstance(values, Mapping):
+            info[key] = _info_of(values, index)
+        elif isinstance(values, list | tuple) or (isinstance(values, np.ndarray) and values.ndim):
+            info[key] = values[index] if index < len(values) else values
+        else:
+            info[key] = values
     return info
+
+
+def _take_final(info: dict[Any, Any]) -> tuple[Any, Any]:
+    """Remove and return the last observation and info of an episode, from the info of the step that reset it."""
+    for key in ("final_obs", "final_observation", "terminal_observation"):
+        if key in info:
+            return info.pop(key), info.pop("final_info", {})
+    raise EnvError(
+        "A vector env with SAME_STEP autoreset must give an episode's last observation in info['final_obs']. "
+        "Add it, or pass one env for rollscope to copy."
+    )
+
+
+def _can_reset_one_copy(vector: VectorEnv) -> bool:
+    """Say whether `reset_mask` is known to be obeyed. Other envs and wrappers may quietly reset every copy."""
+    while isinstance(vector, VectorWrapper) and type(vector).__module__.startswith("gymnasium."):
+        vector = vector.env
+    return type(vector) in (SyncVectorEnv, AsyncVectorEnv)
 
 
 class VectorPool(Pool):
@@ -82,6 +116,9 @@ class VectorPool(Pool):
         # Before Gymnasium 1.4 the metadata is shared between vector envs, so the attribute is the safer source.
         mode = getattr(vector.unwrapped, "autoreset_mode", None) or vector.metadata.get("autoreset_mode")
         self._mode = AutoresetMode(mode or AutoresetMode.NEXT_STEP)
+        self._resets_one = _can_reset_one_copy(vector)
+        # EnvPool's `observation_space` is that of one copy, so the batch's is made here.
+        self._batched_space = batch_space(vector.single_observation_space, vector.num_envs)
         self.seeds_episodes = self._mode is AutoresetMode.DISABLED or len(self.orders) == 1
         codec = ActionCodec(as_gymnasium(vector.single_action_space))
         self._filler = codec.split(codec.to_sent(np.zeros((1, codec.size))))[0]
@@ -91,17 +128,23 @@ class VectorPool(Pool):
         self._ended: set[int] = set()
         # First observations that autoreset gave before they were asked for.
         self._fresh: dict[int, Step] = {}
+        # Copies that have been asked for a new episode, and cannot start one until their old one ends by itself.
+        self._waiting: set[int] = set()
 
     @property
     def busy(self) -> bool:
-        return bool(self._resets or self._actions)
+        # A waiting copy must not hold the batch open while the others play on.
+        unanswered = self._resets.keys() - self._waiting if self._playing else self._resets
+        return bool(self._actions or unanswered)
 
     def reset(self, index: int, seed: int | None) -> None:
         self._resets[index] = seed
         self._playing.discard(index)
 
     def send(self, index: int, actions: Mapping[Hashable, Any]) -> None:
-        self._actions[index] = actions[SOLE_AGENT]
+        # A copy that was still waiting at the end of the last batch has no agent to act.
+        if index not in self._waiting:
+            self._actions[index] = actions[SOLE_AGENT]
 
     def recv(self) -> Iterator[tuple[int, Step | Exception]]:
         call = "reset()" if self._resets and not self._actions else "step()"
@@ -119,10 +162,13 @@ class VectorPool(Pool):
             seeded = self.seeds_episodes and self._resets[0] is not None
             if seeded or not self._resets.keys() <= self._ended | self._fresh.keys():
                 self._reset_all()
+        elif self._resets_one and (midway := self._resets.keys() - self._ended - self._fresh.keys()):
+            self._reset_some({index: self._resets[index] for index in midway})
         answers = self._claim_fresh()
         if not answers:
             answers = self._step_all()
             answers |= self._claim_fresh()
+            self._waiting = set(self._resets)
         return answers
 
     def _claim_fresh(self) -> dict[int, Step]:
@@ -130,6 +176,7 @@ class VectorPool(Pool):
         for index in claimed:
             del self._resets[index]
         self._playing.update(claimed)
+        self._waiting.difference_update(claimed)
         return claimed
 
     def _reset_all(self) -> None:
@@ -146,8 +193,8 @@ class VectorPool(Pool):
         self._keep_fresh([index for index in chosen if index in seeds], *answer)
         self._ended.difference_update(chosen)
 
-    def _keep_fresh(self, indices: Any, batched: Any, infos: Mapping[str, Any]) -> None:
-        obs = list(iterate(self._vector.observation_space, batched))
+    def _keep_fresh(self, indices: Any, batched: Any, infos: Any) -> None:
+        obs = list(iterate(self._batched_space, batched))
         self._fresh |= {index: _step(obs[index], 0.0, _info_of(infos, index), RUNNING) for index in indices}
         self._ended.difference_update(indices)
 
@@ -161,13 +208,13 @@ class VectorPool(Pool):
         acted, self._actions, self._fresh = self._actions, {}, {}
         restarted, self._ended = self._ended, set()
         answers = {}
-        for index, obs in enumerate(iterate(vector.observation_space, batched)):
+        for index, obs in enumerate(iterate(self._batched_space, batched)):
             end = TERMINATED if terminated[index] else TRUNCATED if truncated[index] else RUNNING
             info = _info_of(infos, index)
             if index in restarted:
                 self._fresh[index] = _step(obs, 0.0, info, RUNNING)
             elif end and self._mode is AutoresetMode.SAME_STEP:
-                final_obs, final_info = info.pop("final_obs"), info.pop("final_info", {})
+                final_obs, final_info = _take_final(info)
                 self._fresh[index] = _step(obs, 0.0, info, RUNNING)
                 obs, info = final_obs, final_info
             elif end:
