@@ -4,9 +4,15 @@ import inspect
 import types
 from typing import Any
 
+from gymnasium.vector import VectorEnv
+
 from rollscope.envs.adapter import Adapter, unwrapped
+from rollscope.envs.layers import class_names, layers
 from rollscope.envs.stepping import ALL, DictAgents, PettingZooParallel, SingleAgent, keyed, known_agents
 from rollscope.envs.turns import PettingZooTurns
+from rollscope.errors import ConfigError
+
+_TURNS_AS_PARALLEL = "turn_based_aec_to_parallel_wrapper"
 
 
 def adapter_for(env: Any) -> Adapter:
@@ -14,19 +20,59 @@ def adapter_for(env: Any) -> Adapter:
     if hasattr(type(env), "__rollscope_adapter__"):
         adapter: Adapter = env.__rollscope_adapter__()
         return adapter
-    kinds = {base.__name__ for base in type(env).__mro__}
+    if type(env).__name__ == _TURNS_AS_PARALLEL:
+        # It asks every agent for an action in every step and uses one, so the game inside it is played instead.
+        return PettingZooTurns(env.aec_env)
+    kind = _adapter_class(env)
+    if kind is PettingZooParallel and any(_TURNS_AS_PARALLEL in class_names(type(each)) for each in layers(env)):
+        raise ConfigError(
+            f"{type(env).__name__} wraps turn_based_aec_to_parallel, which drops the actions of all agents but one. "
+            "Pass the AEC env itself, with any wrappers round that: rollscope plays turn-based envs as they are."
+        )
+    return kind(env)
+
+
+def has_many_agents(env: Any) -> bool:
+    """Say whether an env shows, before its reset, that it has many agents."""
+    return _adapter_class(env) is not SingleAgent
+
+
+def _adapter_class(env: Any) -> type[Adapter]:
+    kinds = class_names(type(env))
     space = getattr(env, "observation_space", None)
     if "AECEnv" in kinds or (hasattr(type(env), "agent_iter") and hasattr(type(env), "observe")):
-        return PettingZooTurns(env)
+        return PettingZooTurns
     if "ParallelEnv" in kinds:
-        return PettingZooParallel(env)
+        return PettingZooParallel
     if "MultiAgentEnv" in kinds or (_spaces_may_be_by_agent(env) and _mentions_all(env)):
-        return DictAgents(env)
+        return DictAgents
     if callable(space) and hasattr(env, "possible_agents"):
-        return PettingZooParallel(env)
+        return PettingZooParallel
     if getattr(env, "observation_spaces", None) or (space is None and hasattr(env, "get_observation_space")):
-        return DictAgents(env)
-    return SingleAgent(env)
+        return DictAgents
+    return SingleAgent
+
+
+def refuse_foreign_vector(env: Any) -> None:
+    """Raise for a batch of envs that does not keep to the interface of Gymnasium's vector envs."""
+    inner = unwrapped(env)
+    if isinstance(env, VectorEnv):
+        if getattr(inner, "is_async", False) is True:
+            raise ConfigError(
+                "This pool answers for only some of its envs in each step, and rollscope steps all of them together. "
+                "Remove its batch_size."
+            )
+        if getattr(env, "single_observation_space", None) is not None:
+            return
+    elif not (isinstance(inner, VectorEnv) or class_names(type(inner)) & {"VecEnv", "VectorEnv"}):
+        return
+    # The rest are the copies inside it.
+    names = [type(layer).__name__ for layer in layers(env) if hasattr(layer, "num_envs")] or [type(env).__name__]
+    raise ConfigError(
+        f"{' round '.join(dict.fromkeys(names))} is a vector env, but not one with Gymnasium's interface. "
+        "Pass one env, or a function that makes one, with no vector wrappers. rollscope makes rollout.envs copies "
+        "of it, plays multi-agent envs as they are, and normalises observations and rewards itself."
+    )
 
 
 def _spaces_may_be_by_agent(env: Any) -> bool:

@@ -1,7 +1,9 @@
-"""Gymnasium's registry in other processes, where the script that filled it does not run."""
+"""Filling Gymnasium's registry: from well-known packages, and in processes where the user's script does not run."""
 
 import contextlib
+import importlib.util
 import pickle
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -9,7 +11,25 @@ import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
 from rollscope import transport
+from rollscope.errors import ConfigError
 from rollscope.references import resolve
+
+# How the ids of some packages begin, with the module that registers them and the name that installs it.
+_WELL_KNOWN = (
+    (r"ALE/|\w+NoFrameskip-v", "ale_py", "ale-py"),
+    (r"MiniGrid-|BabyAI-", "minigrid", "minigrid"),
+    (r"(highway|highway-fast|merge|roundabout|parking|intersection|racetrack)-v", "highway_env", "highway-env"),
+    (r"PointMaze_|AntMaze_|Fetch(Reach|Push|Slide|PickAndPlace)", "gymnasium_robotics", "gymnasium-robotics"),
+)
+
+
+def import_package_of(id: str) -> None:
+    """Import the package that registers an id, if it is a well-known one."""
+    for pattern, module, package in _WELL_KNOWN:
+        if re.match(pattern, id):
+            if importlib.util.find_spec(module) is None:
+                raise ConfigError(f"{id} comes from {package}, which is not installed. Run: pip install {package}")
+            importlib.import_module(module)
 
 
 def self_contained(spec: EnvSpec) -> EnvSpec:
