@@ -24,7 +24,8 @@ from rollscope.workers.matches import find_pairing
 
 EPISODES, MAX_STEPS = 3, 2000
 _SHORT_STEPS = 300
-_FILMED_STEPS = 20
+# Enough for most envs to show that they draw, and that actions matter.
+_BRIEF_STEPS = 10
 # Actions count as ignored once this many pairs of episodes, or of steps, have shown no effect. Most envs show one in
 # the first pair; the rest are for those in which few actions matter.
 _MAX_PAIRS, _MAX_PAIRED_STEPS = 300, 2000
@@ -156,7 +157,7 @@ class _Experiments:
         steps = 0
         tried = False
         for seed in range(_MAX_PAIRS):
-            first, second = self._pair(seed, MAX_STEPS, MAX_STEPS)
+            first, second = self._pair(seed, MAX_STEPS if seed else _BRIEF_STEPS, MAX_STEPS)
             if first.moments != second.moments:
                 return False
             # Where only one action is legal there is nothing to ignore.
@@ -211,7 +212,7 @@ def check(config: Config) -> Iterator[Finding]:
     yield from _signals(inspector, _Experiments(inspected, inspector))
     repeats = _repeats(stage, _game(0, _SHORT_STEPS))
     yield repeats
-    yield from _renders(stage, _game(0, _FILMED_STEPS), repeats=repeats.level == "ok")
+    yield from _renders(stage, _game(0, _BRIEF_STEPS), repeats=repeats.level == "ok")
 
 
 def _describe(seen: _Inspector) -> Iterator[Finding]:
@@ -296,6 +297,10 @@ def _renders(stage: Stage, game: Game, *, repeats: bool) -> Iterator[Finding]:
     video = filmed.take.video
     if not video.encode():
         yield Finding("warning", f"No video can be made: {video.failure}.")
+    elif video.blank and filmed.record.length == game.max_steps < _SHORT_STEPS:
+        # A game may open on an empty screen.
+        yield from _renders(stage, replace(game, max_steps=_SHORT_STEPS), repeats=repeats)
+        return
     elif video.blank:
         yield Finding("warning", video.blank)
     else:

@@ -66,10 +66,10 @@ def refuse_foreign_vector(env: Any) -> None:
             return
     elif not (isinstance(inner, VectorEnv) or class_names(type(inner)) & {"VecEnv", "VectorEnv"}):
         return
-    # The rest are the copies inside it.
+    # Layers with no `num_envs` are the copies inside it.
     names = [type(layer).__name__ for layer in layers(env) if hasattr(layer, "num_envs")] or [type(env).__name__]
     raise ConfigError(
-        f"{' round '.join(dict.fromkeys(names))} is a vector env, but not one with Gymnasium's interface. "
+        f"This vector env ({', '.join(dict.fromkeys(names))}) does not have the interface of Gymnasium's. "
         "Pass one env, or a function that makes one, with no vector wrappers. rollscope makes rollout.envs copies "
         "of it, plays multi-agent envs as they are, and normalises observations and rewards itself."
     )

@@ -19,6 +19,7 @@ from rollscope.envs.adapter import Adapter, Context, unwrapped
 from rollscope.envs.detection import adapter_for, refuse_foreign_vector
 from rollscope.envs.envpool_tasks import EnvPoolTask
 from rollscope.envs.groups import Grouped
+from rollscope.envs.mujoco_contexts import keep_contexts_apart
 from rollscope.envs.old_numpy import mend_gym
 from rollscope.envs.own_copies import own_copy
 from rollscope.envs.registry import import_package_of, register_missing, self_contained
@@ -73,6 +74,7 @@ class EnvFactory:
 
     def _wrap(self, env: Any, source: Any, wrappings: Sequence[Wrapping]) -> Any:
         refuse_foreign_vector(env)
+        keep_contexts_apart(env)
         if self.preset == "atari":
             env = atari.preprocess(env, self.arguments.get("max_episode_steps") if _is_game(source) else None)
         for wrapping in wrappings:

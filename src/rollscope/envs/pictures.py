@@ -10,10 +10,13 @@ import numpy as np
 from rollscope import seeds
 from rollscope.envs import headless
 from rollscope.envs.layers import attributes, layers
+from rollscope.envs.mujoco_contexts import keep_contexts_apart
 
 
 def take_picture(env: Any, render: Callable[[], Any]) -> Any:
     """Return what `render()` gives, called with the drivers that `env` needs and with its random draws undone."""
+    # A deep copy of an env, or one that was made elsewhere, has not been through the factory.
+    keep_contexts_apart(env)
     with headless.drivers(), _generators_kept(env):
         headless.prepare_to_render(env)
         return render()
