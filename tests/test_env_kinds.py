@@ -1,4 +1,4 @@
-"""Old gym envs and vector envs."""
+"""Old gym envs, vector envs and turn-based envs."""
 
 import subprocess
 import sys
@@ -7,10 +7,14 @@ from pathlib import Path
 import gymnasium
 import numpy as np
 import pytest
-from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
-from toys import BOX, TWO, Collect, Counter, Walk, config, frames, train, vector
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv, VectorWrapper
+from pettingzoo import AECEnv
+from pettingzoo.classic.tictactoe import tictactoe
+from pettingzoo.utils import BaseParallelWrapper, turn_based_aec_to_parallel
+from toys import BOX, TWO, Collect, Counter, Walk, config, frames, same_weights, train, vector, weights_after
 
 import rollscope as rs
+from rollscope.envs.adapter import Adapter, AdapterWrapper
 
 
 def old_space(name, **attributes):
@@ -38,7 +42,7 @@ class OldEnv:
 
     def render(self, mode="human"):
         assert mode == "rgb_array"
-        return np.zeros((16, 16, 3), np.uint8)
+        return np.full((16, 16, 3), 40 * self.t, np.uint8)
 
 
 class OldAgents(OldEnv):
@@ -202,3 +206,159 @@ print(type(twin).__name__, twin.random() == generator.random())
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=False)
 
     assert done.stdout == "RandomNumberGenerator True\n", done.stderr
+
+
+class HidesItsCopies(VectorWrapper):
+    """Drops `reset_mask`, as a native vector env does, so that no copy can be reset alone."""
+
+    def reset(self, *, seed=None, options=None):
+        return self.env.reset(seed=seed)
+
+
+@pytest.mark.parametrize("whole", [False, True])
+@pytest.mark.parametrize(
+    ("kind", "mode"),
+    [
+        *((SyncVectorEnv, mode) for mode in AutoresetMode),
+        (AsyncVectorEnv, AutoresetMode.NEXT_STEP),
+        (lambda *args, **kwargs: HidesItsCopies(SyncVectorEnv(*args, **kwargs)), AutoresetMode.NEXT_STEP),
+        (lambda *args, **kwargs: HidesItsCopies(SyncVectorEnv(*args, **kwargs)), AutoresetMode.SAME_STEP),
+    ],
+)
+def test_a_step_limit_on_a_vector_env_keeps_batches_to_size_and_episodes_whole(kind, mode, whole):
+    seen = Collect()
+    rollout = {"max_episode_steps": 7, "whole_episodes": whole}
+    results = train(config(vectorised(kind, mode, [2, 3, 9, 10**9]), seen, steps=30, rollout=rollout), 6)
+
+    most = 30 + (4 * 7 if whole else 4)
+    assert all(30 - 4 < len(batch) < most for batch in seen.batches)
+    assert sum(map(len, seen.batches)) == results[-1]["env_steps"]
+    assert {episode.env_index for episode in seen.episodes} == {0, 1, 2, 3}
+    for episode in seen.episodes:
+        assert np.ravel(episode.history().obs).tolist() == list(range([3, 4, 8, 8][episode.env_index]))
+        assert episode.truncated == (episode.env_index > 1)
+
+
+def test_a_step_limit_on_a_native_vector_env_keeps_batches_to_size():
+    seen = Collect()
+    rollout = {"max_episode_steps": 15}
+    train(config(lambda: gymnasium.make_vec("CartPole-v1", 16), seen, steps=256, rollout=rollout), 5)
+
+    assert all(abs(len(batch) - 256) < 16 for batch in seen.batches)
+    assert max(episode.length for episode in seen.episodes) == 15
+    assert all(np.abs(episode.history().obs[0]).max() <= 0.05 for episode in seen.episodes)
+
+
+class Numbered(Counter):
+    def step(self, action):
+        return *super().step(action)[:4], {7: self.t}
+
+
+@pytest.mark.parametrize("mode", [AutoresetMode.NEXT_STEP, AutoresetMode.SAME_STEP])
+@pytest.mark.parametrize(
+    ("env", "key", "wrappers"), [(Counter, "t", ["gymnasium.wrappers.vector:DictInfoToList"]), (Numbered, 7, [])]
+)
+def test_vector_infos_may_be_a_list_or_have_keys_that_are_not_text(mode, env, key, wrappers):
+    seen = Collect()
+    train(config(vectorised(SyncVectorEnv, mode, [3, 3], env), seen, steps=12, wrappers=wrappers))
+
+    assert [episode.history().infos[1:] for episode in seen.episodes] == [[{key: 1}, {key: 2}, {key: 3}]] * 4
+
+
+def foreign(name, base, inner):
+    """A vector env as SB3, the old gym and SuperSuit have them: the spaces of one copy, and their own base class."""
+    members = {"observation_space": BOX, "action_space": TWO, "num_envs": 1, "reset": list, "step": list}
+    env = type(name, (base,), members)()
+    env.inner = inner
+    return env
+
+
+SB3, OLD_GYM = type("VecEnv", (), {}), type("VectorEnv", (), {})
+
+
+@pytest.mark.parametrize(
+    ("env", "names"),
+    [
+        (lambda: foreign("VecNormalize", SB3, foreign("DummyVecEnv", SB3, [Counter()])), "VecNormalize, DummyVecEnv"),
+        (lambda: foreign("SyncVectorEnv", OLD_GYM, [OldEnv()]), "SyncVectorEnv"),
+        (lambda: foreign("MarkovVectorEnv", VectorEnv, None), "MarkovVectorEnv"),
+    ],
+)
+def test_another_librarys_vector_env_is_told_to_pass_one_env(env, names):
+    with pytest.raises(rs.ConfigError, match=rf"\({names}\).*Pass one env"):
+        rs.Trainer(config(env))
+
+
+class Turns(AECEnv):
+    """Two agents make three moves each. Move k pays the mover k and the other agent 10."""
+
+    metadata, possible_agents = {}, ["a", "b"]
+    observation_space = action_space = staticmethod(lambda agent: gymnasium.spaces.Discrete(7))
+
+    def __init__(self, zeroes=True, accumulates=True, rewards="kept"):
+        self.zeroes, self.accumulates, self.fate_of_rewards = zeroes, accumulates, rewards
+
+    def observe(self, agent):
+        return self.moves
+
+    def reset(self, seed=None, options=None):
+        self.agents, self.agent_selection, self.moves = ["a", "b"], "a", 0
+        self.rewards, self._cumulative_rewards = dict.fromkeys("ab", 0), dict.fromkeys("ab", 0)
+        self.terminations, self.truncations = dict.fromkeys("ab", False), dict.fromkeys("ab", False)
+        self.infos = {"a": {}, "b": {}}
+
+    def step(self, action):
+        mover = self.agent_selection
+        if self.terminations[mover]:
+            return self._was_dead_step(action)
+        self.moves += 1
+        self.rewards = {agent: self.moves if agent == mover else 10 for agent in "ab"}
+        if self.zeroes:
+            self._cumulative_rewards[mover] = 0
+        if self.accumulates:
+            self._accumulate_rewards()
+        if self.fate_of_rewards == "cleared":
+            self._clear_rewards()
+        if self.fate_of_rewards == "as_last":
+            self.rewards = dict(self._cumulative_rewards)
+        self.terminations = dict.fromkeys("ab", self.moves == 6)
+        self.agent_selection = "ab"[self.moves % 2]
+
+
+@pytest.mark.parametrize(
+    "habit", [{}, {"rewards": "cleared"}, {"rewards": "as_last"}, {"zeroes": False}, {"accumulates": False}], ids=str
+)
+def test_an_aec_env_pays_the_same_through_last_as_through_rewards(habit):
+    seen = Collect()
+    train(config(Turns, seen, steps=12, env_config=habit))
+
+    for episode in seen.episodes:
+        assert episode.returns == {"a": 1 + 3 + 5 + 30, "b": 2 + 4 + 6 + 30}
+        assert list(episode.history("a").rewards) == [11, 13, 15]
+    assert len(seen.episodes) == 2
+
+
+def test_an_aec_episode_that_is_cut_keeps_what_last_had_not_yet_shown():
+    result = train(config(Turns, env_config={"rewards": "cleared"}, rollout={"max_episode_steps": 3}))[0]
+
+    assert result["train/return/mean"] == 1 + 2 + 3 + 30
+
+
+def test_turn_based_aec_to_parallel_plays_as_the_game_inside_it():
+    def make():
+        return turn_based_aec_to_parallel(tictactoe.env())
+
+    converted = weights_after(config(make, steps=30))
+
+    assert same_weights(converted, weights_after(config(tictactoe.env, steps=30, run_dir="plain")))
+    with pytest.raises(rs.ConfigError, match="Pass the AEC env itself"):
+        rs.Trainer(config(make, wrappers=[BaseParallelWrapper], run_dir="wrapped"))
+
+
+def test_an_adapter_wrapper_passes_on_that_a_scene_never_ends():
+    class Endless(Adapter):
+        def never_ends(self):
+            return True
+
+    assert AdapterWrapper(AdapterWrapper(Endless(None))).never_ends()
+    assert not AdapterWrapper(Adapter(None)).never_ends()

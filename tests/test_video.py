@@ -61,8 +61,9 @@ def rendering(picture):
         (lambda t: np.full((20 * (t + 1), 30 * (t + 1)), 128), {"format": "webm"}, (20, 30, 3)),
     ],
 )
-def test_odd_frames_are_fitted(picture, video, shape):
-    (file,) = train(config(rendering(picture), video={"every": 1, **video}))[0].media
+def test_odd_frames_are_fitted_and_a_video_of_one_colour_is_reported(picture, video, shape):
+    with pytest.warns(rs.RollscopeWarning, match=r"all one colour, RGB \(128, 128, 128\)"):
+        (file,) = train(config(rendering(picture), video={"every": 1, **video}))[0].media
 
     assert [(frame.shape, round(frame.mean() / 8)) for frame in frames(file.path)] == [(shape, 16)] * 6
 
@@ -100,7 +101,7 @@ def test_paired_episodes_go_side_by_side_and_the_shorter_holds_its_last_frame():
 
     with rs.Trainer(config(Quitter, evaluation={"baselines": {"quit": lambda obs: 1}})) as trainer:
         trainer.set_weights("default", {"policy_head.bias": [9.0, 0.0]})
-        (file,) = trainer.evaluate(episodes=2, video=True).media
+        (file,) = trainer.evaluate(episodes=1, video=True).media
 
     halves = [[half[40:, 8:-8].mean() for half in np.array_split(frame, 2, axis=1)] for frame in frames(file.path)]
     np.testing.assert_allclose(halves, [[40 * t, 40 * min(t, 2)] for t in range(6)], atol=5)
