@@ -67,8 +67,12 @@ def _mujoco_context(backend: str) -> Iterator[None]:
     """MuJoCo reads MUJOCO_GL only on import, so the windowed context that it chose then is replaced for a block."""
     modules: list[Any] = [sys.modules.get(name) for name in _MUJOCO_CONTEXT_MODULES]
     chosen = {module: module.GLContext for module in modules if hasattr(module, "GLContext")}
+
+    def headless_context(*args: Any, **kwargs: Any) -> Any:
+        return importlib.import_module(f"mujoco.{backend}").GLContext(*args, **kwargs)
+
     for module in chosen:
-        module.GLContext = importlib.import_module(f"mujoco.{backend}").GLContext
+        module.GLContext = headless_context
     try:
         yield
     finally:

@@ -4,6 +4,7 @@ Each copy of such a wrapper learns statistics of its own, and no checkpoint hold
 resumed run and a loaded policy would all see other observations than training did, and scaled rewards are no score.
 """
 
+import numbers
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -13,8 +14,9 @@ from gymnasium.vector import AsyncVectorEnv
 from rollscope.envs.layers import attributes, held_envs, layers
 from rollscope.errors import ConfigError
 
-# The words in the attribute names of running statistics: one of each set is needed. Fixed statistics have no count.
-_WORDS = ({"mean"}, {"var", "variance", "std", "m2"}, {"count", "n"})
+# What hand-written statistics call their spread and their count, after a prefix such as `obs_` that they share.
+_SPREADS = ("var", "variance", "std", "m2")
+_COUNTS = ("count", "n")
 # Gymnasium's two wrappers by the attribute that each has, for envs that can be asked only by name.
 _GYMNASIUM_WRAPPERS = {"obs_rms": "NormalizeObservation", "return_rms": "NormalizeReward"}
 
@@ -34,8 +36,17 @@ def _culprits(env: Any) -> Iterator[str]:
     for layer in layers(env):
         if isinstance(layer, AsyncVectorEnv):
             yield from _culprits_in_processes(layer)
-        elif held_envs(layer) and _keeps_statistics(layer) and not _is_frozen(layer):
+        elif _is_wrapper(layer) and _keeps_statistics(layer) and not _is_frozen(layer):
             yield type(layer).__name__
+
+
+def _is_wrapper(layer: Any) -> bool:
+    """Tell a wrapper from an env that holds a simulator, which may have reset() and step() too but has no spaces."""
+    return any(
+        name in attributes(inner) or hasattr(type(inner), name)
+        for inner in held_envs(layer)
+        for name in ("action_space", "action_spaces")
+    )
 
 
 def _keeps_statistics(wrapper: Any) -> bool:
@@ -53,8 +64,14 @@ def _keeps_statistics(wrapper: Any) -> bool:
 def _is_statistics(value: Any) -> bool:
     if re.match(r"Running(Mean|Stat)", type(value).__name__):
         return True
-    last_words = {str(name).lower().rpartition("_")[2] for name in attributes(value)}
-    return all(last_words & words for words in _WORDS)
+    named = {str(name).lower().lstrip("_"): each for name, each in attributes(value).items()}
+    for prefix in [name.removesuffix("mean") for name in named if name.endswith("mean")]:
+        counts = [named.get(start + word) for start in (prefix, "") for word in _COUNTS]
+        # Fixed statistics have no count, or one of the data that they were taken from.
+        starts_empty = any(isinstance(count, numbers.Real) and count <= 1 for count in counts)
+        if starts_empty and any(prefix + word in named for word in _SPREADS):
+            return True
+    return False
 
 
 def _is_frozen(wrapper: Any) -> bool:
