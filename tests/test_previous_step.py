@@ -29,7 +29,7 @@ class Bandit(gymnasium.Env):
         return vector(0), 100.0 * (action == self.arm), self.t == 10, False, {}
 
     def render(self):
-        return np.zeros((16, 16, 3), np.uint8)
+        return np.eye(16)
 
 
 @pytest.mark.parametrize("model", [{}, {"recurrent": True, "memory": 8}])

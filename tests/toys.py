@@ -173,7 +173,7 @@ class OneLegal(gymnasium.Env):
         return obs, 1.0, self.t == 50, False, info
 
     def render(self):
-        return np.zeros((16, 16, 3), np.uint8)
+        return np.eye(16)
 
 
 class Scripted:

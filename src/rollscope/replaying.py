@@ -2,6 +2,7 @@
 
 import os
 import re
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,7 +16,7 @@ from rollscope.config.section import merge
 from rollscope.envs.adapter import Context
 from rollscope.envs.factory import EnvFactory
 from rollscope.envs.timeouts import Guard
-from rollscope.errors import ConfigError, EnvError, suggest
+from rollscope.errors import ConfigError, EnvError, RollscopeWarning, suggest
 from rollscope.plain_data import any_code, decode, encode
 from rollscope.playing import Game, Stage
 from rollscope.policies import PlaybackPolicy, TapeEnded
@@ -90,6 +91,8 @@ def replay(run: str | os.PathLike[str], episode: str = "best", *, output: Any = 
     if media is None:
         reason = outcome.take.video.failure
         raise EnvError(f"Episode {line['id']} repeats, with return {line['return']:g}, but has no video: {reason}.")
+    if outcome.take.video.blank:
+        warnings.warn(outcome.take.video.blank, RollscopeWarning, stacklevel=2)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(path, media.data)

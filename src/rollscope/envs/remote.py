@@ -130,6 +130,7 @@ class _Remote(Adapter):
         self._context, self._seconds = order.context, seconds
         self.child = processes.Child(f"The process of env {order.context.env_index}", _Host, factory, order)
         self._call: str | None = None
+        self._never_ends: bool | None = None
         self.deadline = math.inf
         self.answers: list[Step | Exception] = []
 
@@ -185,8 +186,10 @@ class _Remote(Adapter):
         return self._ask("policy_name()", "call", "policy_name", agent)
 
     def never_ends(self) -> bool:
-        # Asked at every step, and only a scene that reports its lives can say yes.
-        return self.reports_lives and self._ask("never_ends()", "call", "never_ends")
+        # It is asked at every step, and does not change.
+        if self._never_ends is None:
+            self._never_ends = self._ask("never_ends()", "call", "never_ends")
+        return self._never_ends
 
     def render(self) -> Any:
         return self._ask("render()", "call", "render")

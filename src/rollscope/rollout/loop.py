@@ -139,7 +139,7 @@ class Rollout:
             if lane.episode is None:
                 if (budget.left > 0 or together) and self.may_open(lane):
                     self._open(lane)
-            elif budget.left > 0 or together or whole:
+            elif lane.started and (budget.left > 0 or together or whole):
                 # A step in which nobody acts still counts, so that the batch ends.
                 budget.left -= (len(lane.due) or 1) if by_agent else 1
                 lane.episode._actions = {}
