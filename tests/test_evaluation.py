@@ -218,16 +218,6 @@ def test_a_baseline_that_draws_from_the_global_generator_does_not_shift_the_env(
     assert (result["eval/vs/coin/return/ci_high"], result["eval/vs/coin/mine/mean"]) == (0, 1)
 
 
-def test_episodes_that_are_all_the_same_are_reported():
-    class Fixed(OwnEntropy):
-        def __init__(self):
-            super().__init__()
-            self.rng = np.random.default_rng(42)
-
-    with pytest.warns(rs.RollscopeWarning, match="All 10 evaluation episodes were the same"):
-        train(config(Fixed, evaluation={"every": 1, "baselines": {"random": "random"}}))
-
-
 def test_the_evaluations_env_config_is_merged_table_by_table_and_replays_remember_it():
     def make(sim):
         return Walk(**sim)

@@ -20,7 +20,7 @@ from rollscope.playing import Game, Outcome, Stage
 from rollscope.policies import Choice, RandomPolicy
 from rollscope.rollout.casting import Everyone
 from rollscope.spaces import Columns, ObservationCodec, Spaces, find_mask, signature
-from rollscope.workers.matches import find_pairing
+from rollscope.workers.probing import find_pairing
 
 EPISODES, MAX_STEPS = 3, 2000
 _SHORT_STEPS = 300

@@ -1,6 +1,7 @@
 """What hooks log during one iteration. Raw values are kept until it ends, so merging workers is exact."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,6 +12,8 @@ from rollscope.errors import brief, suggest
 
 MAX_DEPTH = 16
 HISTOGRAM_BINS = 30
+# The metric that an env's own word on success is logged as.
+SUCCESS = "success"
 REDUCERS: dict[str, Callable[[Sequence[float]], float]] = {
     "mean": lambda values: math.fsum(values) / len(values),
     "sum": math.fsum,
@@ -99,6 +102,8 @@ class MetricPool:
         self._reduce: dict[str, str | None] = {}
         # The metrics that episodes fold by their sum.
         self._summed: set[str] = set()
+        # How many values of each metric were left out for not being finite.
+        self._dropped: Counter[str] = Counter()
         self._histograms: dict[str, list[float]] = {}
         self._media: list[Media] = []
         self._attachments: dict[str, list[Any]] = {}
@@ -148,14 +153,22 @@ class MetricPool:
                 getattr(self, name).setdefault(key, []).extend(values)
         self._reduce |= other._reduce
         self._summed |= other._summed
+        self._dropped += other._dropped
         self._media += other._media
         self._notices |= other._notices
 
     def _finite(self, name: str, values: list[float]) -> list[float]:
         if math.isfinite(sum(values)):
             return values
-        self.warn(f"The metric {name!r} was given NaN, infinity or a number beyond 1e150. Such values are left out.")
-        return [value for value in values if abs(value) < 1e150]
+        self.warn(
+            f"The metric {name!r} was given NaN, infinity or a number beyond 1e150. Such values are left out and "
+            f"counted in {name}/dropped. In an evaluation, the metric then ranks no checkpoint."
+        )
+        finite = [value for value in values if abs(value) < 1e150]
+        self._dropped[name] += len(values) - len(finite)
+        # In place, so that none is counted twice.
+        values[:] = finite
+        return values
 
     def _figures(self, prefix: str) -> dict[str, float]:
         figures: dict[str, float] = {}
@@ -164,7 +177,7 @@ class MetricPool:
             figures |= statistics(f"{prefix}/{name}", values)
             if values and (reduce := self._reduce.get(name)):
                 figures[f"{prefix}/{name}"] = REDUCERS[reduce](values)
-        return figures
+        return figures | {f"{prefix}/{name}/dropped": count for name, count in self._dropped.items()}
 
     def _binned(self, prefix: str) -> dict[str, Histogram]:
         finite = {name: self._finite(name, values) for name, values in self._histograms.items()}

@@ -21,7 +21,7 @@ from typing import Any
 
 import numpy as np
 
-from rollscope.errors import ConfigError, brief, import_extra
+from rollscope.errors import ConfigError, RollscopeError, brief, import_extra
 from rollscope.redaction import HIDDEN, follows_secret_flag, is_password_name, is_secret_name, masked
 from rollscope.references import Missing, reference_to, resolve
 
@@ -225,6 +225,8 @@ def _decode(value: Any, readers: Mapping[str, Callable[[Any], Any]], depth: int)
         return decoded
     try:
         return readers[mark](decoded[mark])
+    except RollscopeError:
+        raise
     except (TypeError, ValueError, LookupError, AttributeError):
         if lost := next(find_missing(decoded[mark]), None):
             return lost[1]

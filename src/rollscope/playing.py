@@ -1,9 +1,9 @@
-"""Playing one episode in a fresh env, with no learning. Evaluation, replay and `check` all come here."""
+"""Playing one episode, with no learning. Evaluation, replay and `check` all come here."""
 
 import contextlib
 import copy
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -45,6 +45,8 @@ class Game:
     expect_end: bool = True
     # For the global generators, if not the episode's own seed.
     globals_seed: int | None = None
+    # The `context.seed` of an env that is made for this game, if not the episode's own seed.
+    launch_seed: int | None = None
 
 
 @dataclass
@@ -57,6 +59,9 @@ class Outcome:
     start: str
     take: Take | None = None
     faults: list[Fault] = field(default_factory=list)
+    was_cut_off: bool = False
+    # Whether the env was made for this play, and its constructor drew from a global generator.
+    drew_when_made: bool = False
 
     def same_as(self, other: "Outcome") -> bool:
         """Say whether two plays saw and earned exactly the same."""
@@ -119,6 +124,43 @@ class _Twin(AdapterWrapper):
         return self._first
 
 
+@contextlib.contextmanager
+def _forking(pool: Pool, copies: int) -> Iterator[Fork | None]:
+    """Have a pool's env copied after its reset during a block, if copies are wanted and it is in this process."""
+    if not copies or not isinstance(pool, LocalPool):
+        yield None
+        return
+    fork = pool.adapters[0] = Fork(pool.adapters[0], copies)
+    try:
+        yield fork
+    finally:
+        if pool.adapters[:1] == [fork]:
+            pool.adapters[0] = fork.inner
+
+
+@dataclass
+class KeptEnv:
+    """An env that stays open from one episode to the next."""
+
+    render: bool
+    pool: Pool | None = None
+    is_lent: bool = False
+    """Whether it is a training env, which is not ours to close."""
+
+    def close(self) -> None:
+        """Close the env. The next episode makes a new one."""
+        if self.pool is not None and not self.is_lent:
+            pool, self.pool = self.pool, None
+            pool.close()
+
+
+@dataclass
+class StepCount:
+    """Env steps taken, by a stage and by all that are derived from it."""
+
+    count: int = 0
+
+
 @dataclass
 class Stage:
     """Where single episodes are played. They run one at a time, so the global generators can be seeded for each."""
@@ -128,8 +170,20 @@ class Stage:
     guard: Guard
     callbacks: Sequence[Callback] = ()
     restarts_left: int = 0
-    # The copies that the last call to `play` made.
+    kept: KeptEnv | None = None
+    """Without this, each episode gets a new env."""
+    steps: StepCount = field(default_factory=StepCount)
     twins: list[Adapter] = field(default_factory=list)
+    """The copies that the last call to `play` made."""
+
+    def has_env(self) -> bool:
+        """Say whether an env is open between episodes."""
+        return self.kept is not None and self.kept.pool is not None
+
+    def close_env(self) -> None:
+        """Close the env that is kept, if there is one."""
+        if self.kept is not None:
+            self.kept.close()
 
     def random_casting(self) -> Casting:
         """Return a casting in which every agent acts at random."""
@@ -147,37 +201,54 @@ class Stage:
         return replace(self, callbacks=[Setup()], twins=[])
 
     def play(self, game: Game, casting: Casting, *, copies: int = 0, twin: Adapter | None = None) -> Outcome:
-        """Play in a fresh env, leaving `copies` of its start in `twins`; or play in one such twin."""
+        """Play an episode, leaving `copies` of its start in `twins`; or play in one such twin."""
         camera = Camera(self.config.video, self.guard, deliver=False)
         start, metrics = _Start(), Metrics(self.config.video)
-        camera.wanted[game.context.env_index] = int(game.film)
         hooks = EnvHooks([start, *self.callbacks, *([camera] if game.film else [])])
         if twin is not None:
             hooks.env_created = ()
         globals_seed = game.context.seed if game.globals_seed is None else game.globals_seed
-        with seeds.borrowed_globals(globals_seed), self.guard.stalls.watching():
-            pool = self._open(EnvOrder(game.context, game.film), copies, twin)
-            fork = pool.adapters[0]
-            try:
-                outcome = self._run(game, Rollout(pool, casting, hooks, metrics, self._rules(game)), metrics)
-            except BaseException:
-                camera.close()
-                # A simulator that has failed often fails to close too, which must not hide the first error.
-                with contextlib.suppress(Exception):
-                    pool.close()
-                raise
-            pool.close()
+        with seeds.borrowed_globals(globals_seed), self.guard.stalls.watching(), contextlib.ExitStack() as cleanup:
+            cleanup.callback(camera.close)
+            before = seeds.fingerprint()
+            pool, is_new = cleanup.enter_context(self._env(game, copies, twin))
+            drew_when_made = is_new and seeds.fingerprint() != before
+            fork = cleanup.enter_context(_forking(pool, copies))
+            camera.wanted[pool.orders[0].context.env_index] = int(game.film)
+            rollout = Rollout(pool, casting, hooks, metrics, self._rules(game), envs=1, announce=is_new)
+            outcome = self._run(game, rollout, metrics)
         if copies:
-            self.twins = fork.twins if isinstance(fork, Fork) else []
-        return replace(outcome, start=start.digest, take=camera.finished[0] if camera.finished else None)
+            self.twins = fork.twins if fork else []
+        take = camera.finished[0] if camera.finished else None
+        if take is not None:
+            take.video.finish()
+        return replace(outcome, start=start.digest, take=take, drew_when_made=drew_when_made)
 
-    def _open(self, order: EnvOrder, copies: int, twin: Adapter | None) -> Pool:
-        if twin is not None:
-            return LocalPool(self.factory, self.guard, [order], [twin])
-        pool = open_pool(self.factory, self.guard, [order], remote=self.config.rollout.remote_envs and not copies)
-        if copies and isinstance(pool, LocalPool):
-            pool.adapters[0] = Fork(pool.adapters[0], copies)
-        return pool
+    @contextlib.contextmanager
+    def _env(self, game: Game, copies: int, twin: Adapter | None) -> Iterator[tuple[Pool, bool]]:
+        """Give the pool that a game is played in, and whether it is new."""
+        kept = self.kept if self.kept is not None and twin is None else KeptEnv(render=game.film)
+        # Only an env in this process can be copied.
+        is_remote = self.config.rollout.remote_envs and not copies
+        if copies and self.config.rollout.remote_envs and not isinstance(kept.pool, LocalPool):
+            kept.close()
+        is_new = kept.pool is None
+        if kept.pool is None:
+            context = game.context if game.launch_seed is None else replace(game.context, seed=game.launch_seed)
+            order = EnvOrder(context, kept.render)
+            if twin is not None:
+                kept.pool = LocalPool(self.factory, self.guard, [order], [twin])
+            else:
+                kept.pool = open_pool(self.factory, self.guard, [order], remote=is_remote)
+        try:
+            yield kept.pool, is_new
+        except BaseException:
+            # A simulator that has failed often fails to close too, which must not hide the first error.
+            with contextlib.suppress(Exception):
+                kept.close()
+            raise
+        if kept is not self.kept:
+            kept.close()
 
     def _rules(self, game: Game) -> Rules:
         return Rules(
@@ -195,13 +266,15 @@ class Stage:
         while not rollout.finished:
             sample = rollout.sample(game.iteration, [_CUT_STEPS], self.restarts_left)
             faults += sample.faults
+            self.steps.count += sample.env_steps
             self.restarts_left -= len(sample.faults)
             if not (rollout.finished or rollout.lanes[0].episode or rollout.may_open(rollout.lanes[0])):
                 raise Unplayable(faults)
         record = sample.records[0]
-        if game.expect_end and record.length >= game.max_steps and not record.terminated:
+        was_cut_off = game.expect_end and rollout.reached_limit and record.length >= game.max_steps
+        if was_cut_off:
             metrics.warn(
                 f"An evaluation episode was cut off at evaluation.max_steps ({game.max_steps:,}), and its return so "
                 "far is counted. Give the env a time limit, or raise that setting."
             )
-        return Outcome(record, sample.recordings.get(record.id), metrics, "", faults=faults)
+        return Outcome(record, sample.recordings.get(record.id), metrics, "", faults=faults, was_cut_off=was_cut_off)

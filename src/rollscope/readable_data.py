@@ -23,7 +23,7 @@ def for_reading(value: Any, *, secret: bool = False, depth: int = 0) -> Any:
     if value is None or isinstance(value, bool | int):
         return value
     if isinstance(value, Mapping) and depth < MAX_DEPTH:
-        return {_key_text(key, value): _entry_for_reading(key, each, secret, depth + 1) for key, each in value.items()}
+        return {key_text(key, value): _entry_for_reading(key, each, secret, depth + 1) for key, each in value.items()}
     if isinstance(value, list | tuple | set | deque) and depth < MAX_DEPTH:
         items = list(value)
         return [
@@ -42,7 +42,8 @@ def _entry_for_reading(key: Any, value: Any, secret: bool, depth: int) -> Any:
     return for_reading(value, secret=secret or (isinstance(key, str) and is_secret_name(key)), depth=depth)
 
 
-def _key_text(key: Any, owner: Mapping[Any, Any]) -> str:
+def key_text(key: Any, owner: Mapping[Any, Any]) -> str:
+    """Return a key as text that no other key of its mapping has."""
     text = str(tuple(for_reading(key)) if isinstance(key, tuple) else key)
     return f"{text} ({type(key).__name__})" if not isinstance(key, str) and text in owner else text
 

@@ -47,10 +47,14 @@ def replay_lines(
 ) -> Iterator[dict[str, Any]]:
     """Yield lines for `replays.jsonl`. Each has the small values of `env_config`, which a resume may change."""
     small = {key: encode(value) for key, value in env_config.items() if is_small_and_plain({key: value}, _SMALL_ITEMS)}
-    kept = ("id", "iteration", "evaluation", "seed", "env_index", "worker_index", "length", "return")
+    kept = ("id", "iteration", "evaluation", "seed", "env_index", "worker_index", "length", "return", "suite")
     for line in (record.line() for record in records if record.id in recordings):
         lives = recordings[line["id"]].to_json()
-        yield {key: line[key] for key in kept} | {"env_keys": list(env_config), "env_config": small, "lives": lives}
+        yield {key: line[key] for key in kept if key in line} | {
+            "env_keys": list(env_config),
+            "env_config": small,
+            "lives": lives,
+        }
 
 
 def replay(run: str | os.PathLike[str], episode: str = "best", *, output: Any = None, **settings: Any) -> Replay:
@@ -64,6 +68,7 @@ def replay(run: str | os.PathLike[str], episode: str = "best", *, output: Any = 
     line = _find(run, episode.strip())
     used = {name: saved[name] for name in (*_USED, *settings) if name in saved}
     now = merge(used["env_config"], saved["evaluation"]["env_config"] if line["evaluation"] else {})
+    now = merge(now, saved["evaluation"].get("suites", {}).get(line.get("suite"), {}))
     then = {key: now[key] for key in line["env_keys"] if key in now} | decode(line["env_config"], code=any_code)
     used["env_config"] = merge(then, settings.get("env_config", {}))
     require_present(used, "rs.replay(run, episode, env=...)")

@@ -8,6 +8,7 @@ from typing import Any
 
 from rollscope.errors import suggest
 from rollscope.metrics import Histogram
+from rollscope.readable_data import key_text
 
 
 @dataclass(eq=False)
@@ -29,6 +30,10 @@ class EpisodeRecord(Mapping[str, Any]):
     lives: list[tuple[str, float]] = field(default_factory=list)
     # Whether `rollscope replay` has what it needs.
     replayable: bool = False
+    # The evaluation suite that it belongs to, if it is not the main one.
+    suite: str = ""
+    # Whether its metric "success" is the env's own word.
+    success_from_info: bool = False
     _data: dict[Any, bytes] | None = field(default=None, repr=False)
     # Orders an iteration's records in a way that workers do not affect.
     _finished_at: int = field(default=0, repr=False)
@@ -37,6 +42,10 @@ class EpisodeRecord(Mapping[str, Any]):
     def data(self) -> dict[Any, Any]:
         """A copy of `episode.data` as it was at the end, without the keys that start with an underscore."""
         return {key: pickle.loads(value) for key, value in (self._data or {}).items()}
+
+    def named_returns(self) -> dict[str, float]:
+        """Return `returns` by text. Where the agents 1 and "1" both play, the first is "1 (int)"."""
+        return {key_text(agent, self.returns): value for agent, value in self.returns.items()}
 
     def line(self) -> dict[str, Any]:
         """Return what `episodes.jsonl` holds."""
@@ -54,7 +63,9 @@ class EpisodeRecord(Mapping[str, Any]):
             "replayable": self.replayable,
         }
         if self.returns:
-            line["returns"] = {str(agent): value for agent, value in self.returns.items()}
+            line["returns"] = self.named_returns()
+        if self.suite:
+            line["suite"] = self.suite
         return line
 
     def __getitem__(self, key: str) -> Any:
@@ -104,6 +115,19 @@ class Result(dict[str, Any]):
             f"The result has no {key!r}. {suggest(key, self)} A metric has no keys in an iteration in which it "
             "has no values, so read it with result.get(key) if episodes are long."
         )
+
+
+def is_whole(result: Mapping[str, Any], key: str) -> bool:
+    """Say whether a key can be relied on. An evaluation that dropped episodes, or values of that metric, is biased."""
+    parts = key.split("/")
+    if parts[0] == "train":
+        return True
+    if parts[0] != "eval":
+        return not result.get("eval/dropped")
+    if "vs" in parts[:-2]:
+        at = parts.index("vs")
+        parts = parts[:at] + parts[at + 2 :]
+    return not any(result.get("/".join([*parts[:length], "dropped"])) for length in range(1, len(parts) + 1))
 
 
 class MissingKeyError(KeyError):

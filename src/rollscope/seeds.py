@@ -1,6 +1,7 @@
 """Every seed of a run, derived from `config.seed`."""
 
 import hashlib
+import pickle
 import random
 import sys
 from collections.abc import Iterator
@@ -24,6 +25,13 @@ def derive(*parts: int | str) -> int:
 def training_seed(offset: int, episode_number: int) -> int:
     """Return the seed of a training episode; `offset` comes from `derive` and sets runs apart."""
     return EVALUATION_SEEDS + (offset + episode_number * _STRIDE) % _TRAINING_SEEDS
+
+
+def unseen_seed(block: int, episodes: int) -> int:
+    """Return the first of some evaluation seeds that are far from those of any run, and from other blocks'."""
+    # The upper half of evaluation's seeds, less room for the longest evaluation.
+    first, room = EVALUATION_SEEDS // 2, EVALUATION_SEEDS // 2 - 2**21
+    return first + block * max(episodes, 1000) % room
 
 
 def seed_globals(seed: int) -> None:
@@ -68,6 +76,11 @@ def set_global_state(state: GlobalState) -> None:
     torch = sys.modules.get("torch")
     if torch and state.torch is not None:
         torch.set_rng_state(torch.tensor(state.torch))
+
+
+def fingerprint() -> int:
+    """Return a number that changes whenever Python's or NumPy's global generator is drawn from or seeded."""
+    return hash((random.getstate(), pickle.dumps(np.random.get_state(legacy=False))))
 
 
 @contextmanager

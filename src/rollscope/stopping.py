@@ -12,6 +12,7 @@ from typing import Any
 from rollscope.config import Config, StopConfig
 from rollscope.config.direction import direction
 from rollscope.errors import ConfigError, listing, suggest
+from rollscope.results import is_whole
 
 SINCE_BEST = "stop/since_best"
 # A watched key that has not appeared after this many iterations gets a warning.
@@ -27,7 +28,12 @@ def reached(stop: StopConfig, result: Mapping[str, Any], lower_is_better: Iterab
     if stop.patience is not None and result.get(SINCE_BEST, 0) >= stop.patience:
         return f"stop.patience = {stop.patience:,} with no better {stop.metric}"
     value = result.get(stop.metric or "")
-    if stop.metric is None or stop.at is None or not isinstance(value, int | float):
+    if (
+        stop.metric is None
+        or stop.at is None
+        or not isinstance(value, int | float)
+        or not is_whole(result, stop.metric)
+    ):
         return None
     is_reached = value <= stop.at if direction(stop.metric, stop.mode, lower_is_better) == "min" else value >= stop.at
     return f"{stop.metric} = {value:g}" if is_reached else None
@@ -46,7 +52,7 @@ class Patience:
     def count(self, result: Mapping[str, Any], into: dict[str, Any]) -> None:
         """Take in a result's value, if it has one, and write the count into another or the same."""
         value = result.get(self._key)
-        if isinstance(value, int | float) and math.isfinite(value):
+        if isinstance(value, int | float) and math.isfinite(value) and is_whole(result, self._key):
             is_better = self._best is None or (value < self._best if self._mode == "min" else value > self._best)
             self._best = value if is_better else self._best
             self._since_best = 0 if is_better else self._since_best + 1

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from rollscope.metrics import MAX_DEPTH, MetricPool, statistics
+from rollscope.metrics import MAX_DEPTH, SUCCESS, MetricPool, statistics
 from rollscope.results import EpisodeRecord, Result
 
 OTHER_AGENTS = "(others)"
@@ -31,8 +31,11 @@ def summarize(section: str, records: Sequence[EpisodeRecord], metrics: MetricPoo
     for record in records:
         for policy, value in record.lives:
             series.setdefault(f"policy/{policy}/return", []).append(value)
-        for agent, value in record.returns.items():
+        for agent, value in record.named_returns().items():
             series.setdefault(f"agent/{agent_names(agent)}/return", []).append(value)
+    if any(record.success_from_info for record in records):
+        # Many envs speak of success only when it happens.
+        series[SUCCESS] = [record.metrics.get(SUCCESS, 0.0) for record in records]
     result = Result()
     for name, values in series.items():
         result.update(statistics(f"{section}/{name}", values))

@@ -44,7 +44,7 @@ CASES = {
     "ragged episodes": config(Ragged, envs=3, steps=30, rollout={"whole_episodes": True}),
     "evaluation": config(Walk, envs=2, steps=24, evaluation={"every": 1, "sample": True, "episodes": 2}),
     "lstm": config(Walk, envs=2, steps=24, model={"recurrent": True, "memory": 4}),
-    "many agents": config("mpe2.simple_adversary_v4:parallel_env", envs=2, steps=50),
+    "many agents": config("mpe2.simple_adversary_v3:parallel_env", envs=2, steps=50),
     "global generators": config(Global, Dice(), envs=2, steps=20),
     "global generators in workers": config(Global, Dice(), envs=2, steps=20, rollout={"workers": 2}),
 }

@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 from rollscope.cli import flags
+from rollscope.config.overrides import refuse_training_settings
 from rollscope.evaluation.saved import evaluate
 from rollscope.loggers import text
 from rollscope.readable_data import json_line
@@ -26,11 +27,14 @@ def main(parser: argparse.ArgumentParser, arguments: list[str]) -> int:
     args, changes = flags.parse(parser, arguments)
     if args.episodes is not None and args.episodes < 1:
         parser.error("--episodes must be at least 1")
-    video = args.video and (changes.pop("video", None) or True)
-    changes.pop("video", None)
+    refuse_training_settings(changes, "an evaluation")
+    # A video's settings mean that one is wanted.
+    video = changes.pop("video", None) or args.video
     # What an env prints must not spoil the JSON.
     with contextlib.redirect_stdout(sys.stderr if args.json else sys.stdout):
-        result = evaluate(args.run, episodes=args.episodes, baselines=_named(args.against), video=video, **changes)
+        result = evaluate(
+            args.run, episodes=args.episodes, baselines=_named(args.against), video=video, keep=True, **changes
+        )
     if args.json:
         print(json_line(result), end="")
     else:

@@ -1,6 +1,6 @@
 """Whether the highest or the lowest value of a result key is the best."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Literal
 
 _FIGURES = ("mean", "min", "max", "std", "sum", "recent", "diff", "trained_mean", "ci_low", "ci_high")
@@ -18,3 +18,11 @@ def direction(key: str, mode: str | None, lower_is_better: Iterable[str]) -> Lit
     if mode is not None:
         return "min" if mode == "min" else "max"
     return "min" if any(is_about(key, metric) for metric in lower_is_better) else "max"
+
+
+def direction_of(metric: str, lower: Collection[str], higher: Collection[str]) -> Literal[-1, 0, 1]:
+    """Return 1 if more of a metric is better, -1 if less is, and 0 if nobody has said."""
+    if metric in lower:
+        return -1
+    is_return = metric == "return" or (metric.startswith(("agent/", "policy/")) and metric.endswith("/return"))
+    return 1 if is_return or metric in ("success", "is_success") or metric in higher else 0

@@ -6,7 +6,9 @@ from typing import Any
 from rollscope.config.facts import Fact, facts_of, fields_along, is_table
 from rollscope.config.schema import Config
 from rollscope.config.section import Section, merge
-from rollscope.errors import ConfigError
+from rollscope.errors import ConfigError, brief
+from rollscope.plain_data import MAX_DEPTH
+from rollscope.readable_data import for_reading
 
 
 def changed(stored: Mapping[str, Any], changes: Mapping[str, Any], path: Sequence[str] = ()) -> dict[str, Any]:
@@ -63,3 +65,24 @@ def refuse_training_settings(changes: Mapping[str, Any], job: str, path: Sequenc
             raise ConfigError(f"Only training uses {name}, so it would do nothing in {job}. Leave it out.")
         if field is not None and isinstance(value, Mapping) and not is_table(field):
             refuse_training_settings(value, job, [*path, key])
+
+
+def other_scoring(changes: Mapping[str, Any]) -> str:
+    """Describe the changes under which an evaluation's scores are not the run's own. Usually there are none."""
+    described = []
+    for path, value in _leaves(changes, []):
+        facts = {fact for field in fields_along(Config, path) if field is not None for fact in facts_of(field)}
+        # More episodes, or other ones, measure the same thing.
+        is_sample_only = path in (["evaluation", "episodes"], ["evaluation", "seed"])
+        if facts & {Fact.TASK, Fact.SCORING} and not is_sample_only:
+            name = ".".join(map(str, path))
+            described.append(f"{name} = {brief(for_reading({name: value})[name])}")
+    return ", ".join(described)
+
+
+def _leaves(table: Mapping[str, Any], path: list[str]) -> Iterator[tuple[list[str], Any]]:
+    for key, value in table.items():
+        if isinstance(value, Mapping) and value and len(path) < MAX_DEPTH:
+            yield from _leaves(value, [*path, key])
+        else:
+            yield [*path, key], value

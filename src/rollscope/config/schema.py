@@ -1,5 +1,6 @@
 """`Config` and its sections."""
 
+import re
 from collections.abc import Hashable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -104,6 +105,18 @@ class MetricsConfig(Section):
     """How many agents get result keys of their own."""
 
 
+def _suites(value: Any) -> Any:
+    if not isinstance(value, Mapping):
+        return value
+    for name in value:
+        if not re.fullmatch(r"[\w.-]+", str(name)) or name in ("return", "length", "vs", "policy", "agent"):
+            raise ValueError(
+                f"cannot have a suite named {name!r}. Use letters, digits, _ . and -, and no metric's name."
+            )
+    # None removes a suite from a saved run.
+    return {name: changes for name, changes in value.items() if changes is not None}
+
+
 class EvaluationConfig(Section):
     """Scoring on fixed seeds, alone or against baselines."""
 
@@ -111,7 +124,7 @@ class EvaluationConfig(Section):
     """Evaluate every N iterations. 0 evaluates only on demand."""
     episodes: Annotated[Count, Field(le=MAX_EPISODES), Fact.SCORING] = 10
     """Episodes in one evaluation."""
-    seed: Annotated[Count, Field(lt=EVALUATION_SEEDS // 2), Fact.SCORING] = 0
+    seed: Annotated[Count, Field(lt=EVALUATION_SEEDS - MAX_EPISODES), Fact.SCORING] = 0
     """The first episode's seed; the rest count up from it."""
     sample: Annotated[bool, Fact.SCORING] = False
     """Sample actions instead of acting greedily."""
@@ -119,14 +132,28 @@ class EvaluationConfig(Section):
     """Cut an episode off at this length."""
     env_config: Annotated[dict[str, Any], Fact.DATA, Fact.SCORING] = {}
     """Changes to env_config for evaluation."""
+    suites: Annotated[dict[str, dict[str, Any]], BeforeValidator(_suites), Fact.DATA] = {}
+    """Name to further changes to env_config. Each is scored too, under eval/<name>/."""
+    envs: Annotated[Literal["separate", "training"], AsWord, Fact.SCORING] = "separate"
+    """Where episodes are played: in separate envs, or in the training ones, if only one copy can exist."""
     baselines: Annotated[dict[str, Any], Fact.CODE, Fact.PATH, Fact.COMPARISON] = {}
     """Name to "random", a function of the observation, or a run or checkpoint."""
     baseline_agents: Annotated[Any, Fact.CODE, Fact.IDS, Fact.SEVERAL, Fact.COMPARISON] = None
     """The agents that a baseline plays: a list, or a function of the agent. The default is all that learn."""
     lower_is_better: Annotated[tuple[str, ...], AsSeveral, Fact.SEVERAL] = ()
     """Metrics for which the lower value wins."""
+    higher_is_better: Annotated[tuple[str, ...], AsSeveral, Fact.SEVERAL] = ()
+    """Your own metrics for which the higher value wins. One that is in neither list gets no verdict."""
     function: Annotated[Code, Fact.SCORING] = None
     """A function of the trainer that returns a dict of your own metrics."""
+
+    @model_validator(mode="after")
+    def _can_be_followed(self) -> Self:
+        if self.envs == "training" and (self.env_config or self.suites):
+            raise ValueError("a training env cannot take another env_config or suites. Leave envs at 'separate'.")
+        if both := set(self.lower_is_better) & set(self.higher_is_better):
+            raise ValueError(f"{min(both)!r} is in both lower_is_better and higher_is_better.")
+        return self
 
 
 class VideoConfig(Section):

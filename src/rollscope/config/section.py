@@ -13,6 +13,9 @@ from rollscope.errors import ConfigError, brief, listing
 from rollscope.redaction import masked
 from rollscope.references import Missing
 
+# The keys of `info` by which envs say that an episode has succeeded.
+SUCCESS_KEYS = ("is_success", "success")
+
 
 def _number(value: Any) -> Any:
     """Take numbers as people type them: in quotes, with underscores, or as 1e5 where a count is meant."""
@@ -72,7 +75,10 @@ def _schedule(value: Any) -> Any:
 
 
 def reduction_by_key(value: Any) -> Any:
-    return value if isinstance(value, Mapping) else dict.fromkeys(_several(value), "mean")
+    """Give each key of a list its usual reduction. Success is a fact about an episode's end, and no mean over steps."""
+    if isinstance(value, Mapping):
+        return value
+    return {key: "last" if key in SUCCESS_KEYS else "mean" for key in _several(value) or ()}
 
 
 AsNumber = BeforeValidator(_number)

@@ -32,6 +32,11 @@ def note_construction(error: BaseException, context: Context) -> None:
     error.add_note(f"Raised while making env {context.env_index}{worker}.")
 
 
+def was_in_making(error: BaseException) -> bool:
+    """Say whether an error came from an env's constructor."""
+    return any("while making env" in note for note in getattr(error, "__notes__", ()))
+
+
 class Pool:
     """Takes at most one request per env at a time. `recv` answers each with a step, or with what the env raised."""
 

@@ -1,10 +1,13 @@
 """Results as lines and tables of plain text."""
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from rollscope.errors import printable
+
+_MAX_AGENT_ROWS = 4
 
 
 def number(value: float) -> str:
@@ -51,24 +54,36 @@ def scores(result: Mapping[str, Any]) -> str:
     """Return an evaluation's metrics as a table."""
     columns = ("mean", "std", "min", "max", "count")
     rows = [[printable(n), *(number(result[f"eval/{n}/{c}"]) for c in columns)] for n in metric_names(result, "eval")]
-    return table([["metric", *columns], *rows])
+    lines = [table([["metric", *columns], *rows])]
+    played = len(getattr(result, "episodes", ()))
+    if played > 1 and result["eval/return/count"] == 1:
+        lines.append(f"All {played} episodes were the same, so they count as one.")
+    return "\n".join(lines)
 
 
-def comparisons(result: Mapping[str, Any], *, agents: int = 4) -> str:
-    """Return a table for each baseline in a result, or nothing. Agents' returns are shown if there are few."""
-    keys, tables = [str(key) for key in result if str(key).startswith("eval/vs/")], []
-    for baseline in dict.fromkeys(key.split("/")[2] for key in keys):
-        prefix, name = f"eval/vs/{baseline}/", printable(baseline)
-        metrics = [key[len(prefix) : -len("/diff")] for key in keys if key.startswith(prefix) and key.endswith("/diff")]
-        if sum(metric.startswith("agent/") for metric in metrics) > agents:
-            metrics = [metric for metric in metrics if not metric.startswith("agent/")]
-        if sum(metric.startswith("policy/") for metric in metrics) < 2:
-            metrics = [metric for metric in metrics if not metric.startswith("policy/")]
-        rows = [[printable(metric), *_compared(result, prefix + metric)] for metric in metrics]
-        how = "the same episodes" if result.get(f"{prefix}paired") else "different episodes (unpaired)"
-        title = f"Trained against {name}, on {how} (n = {result.get(f'{prefix}return/count')})"
-        tables.append(f"{title}\n" + table([["metric", "trained", name, "difference", "95% interval", "wins"], *rows]))
-    return "\n\n".join(tables)
+def comparisons(result: Mapping[str, Any]) -> str:
+    """Return a table for each baseline in a result, and in each of its suites, or nothing."""
+    found = (re.fullmatch(r"eval/(?:([^/]+)/)?vs/([^/]+)/paired", str(key)) for key in result)
+    return "\n\n".join(_comparison(result, match[1], match[2]) for match in found if match)
+
+
+def _comparison(result: Mapping[str, Any], suite: str | None, baseline: str) -> str:
+    prefix = f"eval/{suite}/vs/{baseline}/" if suite else f"eval/vs/{baseline}/"
+    keys = [key for key in map(str, result) if key.startswith(prefix) and key.endswith("/diff")]
+    metrics = [key.removeprefix(prefix).removesuffix("/diff") for key in keys]
+    if sum(metric.startswith("agent/") for metric in metrics) > _MAX_AGENT_ROWS:
+        metrics = [metric for metric in metrics if not metric.startswith("agent/")]
+    if sum(metric.startswith("policy/") for metric in metrics) < 2:
+        metrics = [metric for metric in metrics if not metric.startswith("policy/")]
+    name, count = printable(baseline), result.get(f"{prefix}return/count")
+    how = "the same episodes" if result[f"{prefix}paired"] else "different episodes (unpaired)"
+    lines = [f"Trained against {name}{f' in {suite}' if suite else ''}, on {how} (n = {count})"]
+    rows = [[printable(metric), *_compared(result, prefix + metric)] for metric in metrics]
+    lines.append(table([["metric", "trained", name, "difference", "95% interval", "wins"], *rows]))
+    own = [metric for metric in metrics if metric != "length" and not metric.startswith("actions/")]
+    if any(not result[f"{prefix}{metric}/direction"] for metric in own):
+        lines.append("For a metric's wins, list it in evaluation.lower_is_better or evaluation.higher_is_better.")
+    return "\n".join(lines)
 
 
 def _compared(result: Mapping[str, Any], key: str) -> list[str]:
@@ -78,5 +93,5 @@ def _compared(result: Mapping[str, Any], key: str) -> list[str]:
         number(result[f"{key}/mean"]),
         "0" if not difference else f"{'+' * (difference > 0)}{number(difference)}",
         "-" if low is None or high is None else f"{number(low)} to {number(high)}",
-        "-" if wins is None else f"{wins:.0%}",
+        "-" if wins is None or not result[f"{key}/direction"] else f"{wins:.0%}",
     ]

@@ -18,6 +18,7 @@ class Video:
         self.fps = config.fps or fps
         self._writer: Any = None
         self._over = False
+        self._media: Media | None = None
         self.failure: str | None = None
         # What is wrong with a finished video that shows nothing.
         self.blank: str | None = None
@@ -48,15 +49,20 @@ class Video:
             self._writer.add(render())
 
     def encode(self) -> Media | None:
-        """Finish the file and return it, or None if the video failed or is empty."""
+        """Hand the finished file over, once. None means that the video failed or is empty."""
+        self.finish()
+        media, self._media = self._media, None
+        return media
+
+    def finish(self) -> None:
+        """End the encoder, which frees its memory."""
         if self._over or self._writer is None:
-            return None
+            return
         self._over = True
         if self._writer.only_colour is not None:
             self._report_blank(self._writer.only_colour)
         with self._attempt():
-            return Media(self._name, f".{self._config.format}", self._writer.finish(), self._episode_id)
-        return None
+            self._media = Media(self._name, f".{self._config.format}", self._writer.finish(), self._episode_id)
 
     def _report_blank(self, colour: tuple[int, ...]) -> None:
         self.blank = (

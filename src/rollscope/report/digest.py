@@ -1,10 +1,12 @@
 """One pass over each of a run's logs, for everything that the page says about it."""
 
+from collections import deque
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from rollscope.config import StopConfig
+from rollscope.config.direction import direction_of
 from rollscope.errors import shell_word
 from rollscope.redaction import masked
 from rollscope.report.curves import Curves
@@ -19,8 +21,10 @@ from rollscope.summary import OTHER_AGENTS
 
 _PHASES = ("sample", "learn", "evaluate", "video")
 _TOTALS = ("iteration", "env_steps", "episodes", "restarts", "time/total_s", "train/return/recent")
-_FIGURES = ("trained_mean", "mean", "diff", "ci_low", "ci_high", "win_rate", "count")
-_MAX_AGENT_COLUMNS, _MAX_COMPARED = 8, 100
+_FIGURES = ("trained_mean", "mean", "diff", "ci_low", "ci_high", "win_rate", "count", "direction")
+_MAX_AGENT_COLUMNS = 8
+_MAX_COMPARED = 100
+_MAX_APART = 50
 
 
 class Digest:
@@ -31,6 +35,7 @@ class Digest:
         self._latest: Mapping[str, Any] = {}
         self._evaluated: Mapping[str, Any] = {}
         self._compared: Mapping[str, Any] = {}
+        self._apart: deque[Mapping[str, Any]] = deque(maxlen=_MAX_APART)
         self._seconds = dict.fromkeys(_PHASES, 0.0)
         self._curves = Curves(count_lines(run.file("metrics")), allowance.curves)
         self._read_results()
@@ -52,6 +57,10 @@ class Digest:
             for phase in _PHASES:
                 self._seconds[phase] += result.get(f"time/{phase}_s", 0.0)
         for result in self.run.read("evaluations"):
+            if result.get("changes"):
+                # It was scored in another way, so it belongs neither on the curves nor in the headline.
+                self._apart.append(result)
+                continue
             self._curves.add(result, on_demand=True)
             self._note_evaluation(result)
 
@@ -99,6 +108,7 @@ class Digest:
             "seconds": seconds,
             "curves": self._curves.for_page(self._allowance.points),
             "comparisons": [_comparison(self._compared, name, lower) for name in _baselines(self._compared)],
+            "apart": [_apart(result) for result in self._apart],
             "histograms": self._heatmaps.for_page(self._allowance.histogram_columns),
             "media": [clip.for_page(folder) for clip in self.clips],
             "episodes": self._episodes.for_page(),
@@ -108,6 +118,11 @@ class Digest:
 
 def _numbers(values: Mapping[str, Any]) -> dict[str, float]:
     return {name: value for name, value in values.items() if is_number(value)}
+
+
+def _apart(result: Mapping[str, Any]) -> dict[str, Any]:
+    figures = {name: result.get(f"eval/return/{name}") for name in ("mean", "std", "count")}
+    return _numbers(figures) | {"iteration": result["iteration"], "changes": shortened(str(result["changes"]))}
 
 
 def _baselines(result: Mapping[str, Any]) -> list[str]:
@@ -120,7 +135,8 @@ def _comparison(result: Mapping[str, Any], baseline: str, lower_is_better: Seque
     keys = [key for key in result if key.startswith(prefix) and key.endswith("/diff")]
     metrics = [key.removeprefix(prefix).removesuffix("/diff") for key in keys]
     rows = [
-        {"metric": shortened(metric), "lower_is_better": metric in lower_is_better}
+        # Format 1 logged no direction.
+        {"metric": shortened(metric), "direction": direction_of(metric, lower_is_better, ())}
         | _numbers({figure: result.get(f"{prefix}{metric}/{figure}") for figure in _FIGURES})
         for metric in metrics[:_MAX_COMPARED]
     ]

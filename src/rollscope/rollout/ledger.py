@@ -2,15 +2,17 @@
 
 import contextlib
 import pickle
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import cloudpickle
+import numpy as np
 
 from rollscope.batch import TERMINATED
+from rollscope.config.section import SUCCESS_KEYS
 from rollscope.envs.adapter import UNSCORED
 from rollscope.episode import Episode, Slot
-from rollscope.metrics import MetricPool
+from rollscope.metrics import SUCCESS, MetricPool
 from rollscope.results import EpisodeRecord
 from rollscope.rollout.tapes import MAX_STEPS, Recording, Tape
 
@@ -37,6 +39,20 @@ def _score_by_life(record: EpisodeRecord, lives: list[Slot]) -> None:
     record.lives = [(str(slot.policy), slot.total) for slot in scored]
 
 
+def _success(episode: Episode) -> float | None:
+    """Return the share of the last infos that say that the episode succeeded, or None if none speaks of it."""
+    flags = []
+    for info in (episode._shared_info, *(slot.info for slot in episode._slots.values())):
+        if not info or not isinstance(info, Mapping):
+            continue
+        flag = next((info[key] for key in SUCCESS_KEYS if key in info), None)
+        if isinstance(flag, np.ndarray) and flag.size == 1:
+            flag = flag.item()
+        if isinstance(flag, int | float | np.number | np.bool_) and flag in (0, 1):
+            flags.append(float(flag))
+    return sum(flags) / len(flags) if flags else None
+
+
 class Ledger:
     """Collects records until the cut."""
 
@@ -56,6 +72,9 @@ class Ledger:
             return
         record = self._record(episode, episode.id, episode._lives, episode.length, episode._end, finished_at)
         record.metrics, record._data = metrics, self._pack(episode.data) if episode.data else None
+        if SUCCESS not in metrics and (success := _success(episode)) is not None:
+            record.metrics[SUCCESS] = success
+            record.success_from_info = True
         record.replayable = self._tapes(episode)
         if episode._adapter.multi_agent:
             record.returns = episode.returns

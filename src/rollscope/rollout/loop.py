@@ -97,17 +97,23 @@ class Rollout:
         metrics: MetricPool,
         rules: Rules,
         progress_of: Callable[[int], EnvProgress] = lambda env_index: EnvProgress(0, {}),
+        *,
+        envs: int | None = None,
+        announce: bool = True,
     ) -> None:
+        """It plays the pool's first `envs`, or all. Unless `announce`, they have been through `on_env_created`."""
         self.pool = pool
-        env_indices = [order.context.env_index for order in pool.orders]
+        env_indices = [order.context.env_index for order in pool.orders[:envs]]
         self.lanes = [Lane(index, env_index, progress_of(env_index)) for index, env_index in enumerate(env_indices)]
         self._history_files = HistoryFiles() if hooks.keep_history and hooks.may_store_history else None
         self.linker = Linker(casting, rules.estimator_for, metrics, rules.seed, hooks.keep_history)
         self.finished = 0
+        self.reached_limit = False
+        """Whether `max_episode_steps` has cut an episode that the env would have gone on with."""
         self._casting, self._hooks, self._metrics, self._rules = casting, hooks, metrics, rules
         self._ledger = Ledger(metrics, rules.keep_replays)
         self._sample, self._iteration, self._restarts_left = Sample(), 0, 0
-        for lane in self.lanes:
+        for lane in self.lanes if announce else ():
             self._announce(lane)
 
     def sample(self, iteration: int, steps: Sequence[int], restarts_left: int = 0) -> Sample:
@@ -210,6 +216,7 @@ class Rollout:
                 lane.steps += 1
                 if episode.length >= limit and not step[1]:
                     step = step[0], TRUNCATED, step[2]
+                    self.reached_limit = True
             try:
                 link(lane, step)
             except RecursionError:
@@ -363,6 +370,15 @@ class Rollout:
             each.was_seeded = False
             self._announce(each)
         return rebuilt
+
+    def lend_first_env(self) -> None:
+        """Give up the first env's episode between two batches, so that someone else can play in that env."""
+        lane = self.lanes[0]
+        if lane.episode is not None:
+            for slot in lane.episode._lives:
+                slot.end = slot.end or TRUNCATED
+            self._release(lane)
+        lane.was_seeded = False
 
     def _abandon(self, lane: Lane) -> None:
         """Drop a broken episode. Its finished transitions train, and bootstrap: a failed env is not an ending."""

@@ -81,7 +81,7 @@ def mend_last_line(log: Path) -> None:
     with contextlib.suppress(FileNotFoundError), log.open("r+b") as file:
         start, tail = file.seek(0, os.SEEK_END), b""
         while start and b"\n" not in tail:
-            size = min(start, 2**16)
+            size = min(start, len(tail) or 256)
             start = file.seek(start - size)
             tail = file.read(size) + tail
         last = tail.rpartition(b"\n")[2]

@@ -21,7 +21,7 @@ def upgrade_state(state: dict[str, Any]) -> None:
     if state["format"] < 2:
         counters = state["counters"]
         state["scores"] = state["result"]
-        state["evaluator"] = {"agent_names": counters.pop("agent_names")}
+        state["evaluator"] = {"agent_names": counters.pop("agent_names"), "env_steps": 0}
         state["workers"] = {
             "next_episode": counters.pop("next_episode"),
             "masks_in_info": [policy["id"] for policy in state["policies"] if policy["masks_in_info"]],

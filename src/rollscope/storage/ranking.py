@@ -36,7 +36,11 @@ def scoring_of(settings: Mapping[str, Any], key: str) -> str:
     if not is_from_sampling(key):
         scoring |= settings_with(Fact.SCORING, settings)
     # A key that a hook writes may be made of anything.
-    if "/vs/" in key or not key.startswith(("train/", "eval/")):
+    is_custom = not key.startswith(("train/", "eval/"))
+    for name, changes in settings["evaluation"].get("suites", {}).items():
+        if is_custom or key.startswith(f"eval/{name}/"):
+            scoring[f"evaluation.suites.{name}"] = changes
+    if is_custom or "/vs/" in key:
         scoring |= settings_with(Fact.COMPARISON, settings)
     return json.dumps(scoring, sort_keys=True)
 

@@ -72,8 +72,6 @@ class RunFolder:
         self._is_new = not resume
         self._is_closed = False
         self._recorded: Mapping[str, Any] | None = None
-        # The logs that are known to end with a whole line.
-        self._whole_logs: set[str] = set()
         try:
             self.shown = config.run_dir.expanduser() if config.run_dir else _new_path(config.env)
             self.path = self.shown.resolve()
@@ -140,13 +138,11 @@ class RunFolder:
     def append_lines(self, log: str, texts: Iterable[str]) -> None:
         """Do the same with texts that are whole JSON lines already."""
         path = self.locate() / log
-        if log not in self._whole_logs:
-            mend_last_line(path)
-        self._whole_logs.discard(log)
         # Opened each time, since an editor or a sync tool may have put a new file in the old one's place.
-        with _explained(path), path.open("ab") as file:
-            file.writelines(text.encode() for text in texts)
-        self._whole_logs.add(log)
+        with _explained(path):
+            mend_last_line(path)
+            with path.open("ab") as file:
+                file.writelines(text.encode() for text in texts)
 
     def add_media(self, media: Media, section: str, iteration: int, env_steps: int) -> MediaFile:
         """Save a video or an image, and list it."""

@@ -10,6 +10,7 @@ from rollscope.batch import Batch, concatenate
 from rollscope.callbacks import TRAINER_SIDE, Callback, check_hooks, listeners
 from rollscope.config import Config, EvaluationConfig
 from rollscope.config.plugins import make_plugin
+from rollscope.config.section import merge
 from rollscope.envs.factory import EnvFactory
 from rollscope.errors import ConfigError, brief
 from rollscope.evaluation.evaluator import Evaluation, Evaluator
@@ -47,8 +48,9 @@ class Engine:
             check_hooks(callback)
         self.hooks = {event: listeners(self.callbacks, event) for event in TRAINER_SIDE}
         resolve(config.evaluation.function)
-        if config.evaluation.env_config:
-            EnvFactory.for_run(config, config.evaluation_env_config(config.evaluation)).check_arguments()
+        for changes in filter(None, (config.evaluation.env_config, *config.evaluation.suites.values())):
+            arguments = merge(config.evaluation_env_config(config.evaluation), changes)
+            EnvFactory.for_run(config, arguments).check_arguments()
         self.counters = Counters()
         self.team = Team(config)
         self.patience = Patience(config)
@@ -64,8 +66,9 @@ class Engine:
         self._evaluating = False
         self.group = WorkerGroup(config, self.callbacks, self.team)
         self.callback_states = CallbackStates(self.callbacks, self.group.read_state)
+        is_scheduled = bool(config.evaluation.every or (config.video.every and config.video.source == "evaluation"))
         try:
-            self.evaluator = Evaluator(self.group, config)
+            self.evaluator = Evaluator(self.group, config, self.callbacks, repeatedly=is_scheduled)
         except BaseException:
             self.group.close()
             raise
@@ -261,7 +264,8 @@ class Engine:
     def film(self) -> list[Any]:
         """Play evaluation episodes only for their videos, and return the files."""
         count = self.config.video.episodes
-        evaluation = self.evaluator.run(self.config.evaluation.replace(episodes=count), self.counters.iteration, count)
+        settings = self.config.evaluation.replace(episodes=count, suites={})
+        evaluation = self.evaluator.run(settings, self.counters.iteration, count)
         self.announce_faults()
         return self._deliver(evaluation.metrics, "eval")
 

@@ -86,8 +86,8 @@ class Journal:
         if recordings:
             self._folder.append(REPLAYS, replay_lines(records, recordings, env_config))
 
-    def write_result(self, result: Result, *, on_demand: bool = False) -> None:
-        """Log an iteration, or an evaluation that ran between iterations."""
+    def write_result(self, result: Result, *, on_demand: bool = False, changes: str = "") -> None:
+        """Log an iteration, or an evaluation that ran between iterations, with its changes to the settings."""
         shown = without_secrets(result)
         finite = {key: v for key, v in shown.items() if not isinstance(v, float) or math.isfinite(v)}
         for part in (result, result.evaluation):
@@ -97,7 +97,9 @@ class Journal:
             binned = {key: {"edges": each.edges, "counts": each.counts} for key, each in result.histograms.items()}
             steps = {"iteration": result["iteration"], "env_steps": result["env_steps"]}
             self._folder.append(HISTOGRAMS, [steps | {"histograms": binned}])
-        self._folder.append(EVALUATIONS if on_demand else METRICS, [finite])
+        self._folder.append(
+            EVALUATIONS if on_demand else METRICS, [finite | {"changes": changes} if changes else finite]
+        )
         try:
             self._tensorboard.folder = self._folder.path / TENSORBOARD
             self._tensorboard.log(result)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from rollscope.errors import CheckpointError, RollscopeError, shell_word
-from rollscope.results import Result
+from rollscope.results import Result, is_whole
 from rollscope.storage import checkpoints
 from rollscope.storage.checkpoints import Checkpoint, Contents
 from rollscope.storage.layout import CHECKPOINTS, DISCARDED, FORMAT
@@ -52,7 +52,12 @@ class Saver:
 
     def _scores(self) -> dict[str, Any]:
         scores = _numbers(self._scored or {})
-        return {key: value for key, value in scores.items() if not is_from_sampling(key)}
+        has_dropped = any(value for key, value in scores.items() if key.endswith("/dropped"))
+        return {
+            key: value
+            for key, value in scores.items()
+            if not is_from_sampling(key) and (not has_dropped or is_whole(scores, key))
+        }
 
     def _improves(self, scores: Mapping[str, Any]) -> bool:
         return self._contest.key is not None and self.store.improves(scores, self._contest, self._rule.keep)

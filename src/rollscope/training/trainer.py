@@ -13,6 +13,7 @@ from rollscope import seeds
 from rollscope.actor import Actor
 from rollscope.config import Config, EvaluationConfig, plugins
 from rollscope.config.encoding import ABOUT, encode_section, require_present
+from rollscope.config.overrides import other_scoring
 from rollscope.envs.adapter import Context
 from rollscope.envs.factory import EnvFactory, settle
 from rollscope.envs.stalls import name_crashes
@@ -261,6 +262,8 @@ class Trainer:
                     self._evaluate_if_due(result, watch)
             finally:
                 result.update(watch.read(counters.seconds, env_steps))
+                if self._engine.evaluator.env_steps:
+                    result["eval_env_steps"] = self._engine.evaluator.env_steps
             # A hook may count on the keys of an evaluation that a signal has just cut short.
             with contextlib.suppress(MissingKeyError) if counters.evaluation_owed else contextlib.nullcontext():
                 self._engine.fire("on_train_result", result)
@@ -288,8 +291,8 @@ class Trainer:
 
     def _evaluate(self, settings: EvaluationConfig, videos: int, into: Result | None = None) -> Result:
         result, evaluation = self._engine.evaluate(settings, videos, into)
-        recordings = evaluation.recordings if self.config.replay.keep != "none" else {}
-        self._journal.write_episodes(result.episodes, recordings, self.config.evaluation_env_config(settings))
+        for records, recordings, env_config in evaluation.played:
+            self._journal.write_episodes(records, recordings if self.config.replay.keep != "none" else {}, env_config)
         return result
 
     def evaluate(self, *, video: bool | int = False, **changes: Any) -> Result:
@@ -297,7 +300,7 @@ class Trainer:
         with self._working(), self._engine.few_threads():
             self._require_open()
             result = self._evaluate(self.config.evaluation.replace(**changes), int(video))
-            self._journal.write_result(result, on_demand=True)
+            self._journal.write_result(result, on_demand=True, changes=other_scoring({"evaluation": changes}))
         self._journal.progress.say(text.comparisons(result))
         return result
 
@@ -345,7 +348,7 @@ class Trainer:
         """Return a new env in this process, which you close. With `render`, its `render()` returns arrays."""
         config = self.config
         arguments = (config.evaluation_env_config(config.evaluation) if evaluation else config.env_config) | env_config
-        index = self._engine.group.envs + config.evaluation.episodes + self._envs_made
+        index = self._engine.evaluator.unused_env_index + self._envs_made
         self._envs_made += 1
         return EnvFactory.for_run(config, arguments).make(Context(0, index, evaluation), render=render)
 

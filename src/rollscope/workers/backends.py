@@ -69,7 +69,8 @@ def unsendable(error: Exception) -> ConfigError:
 
 def close_seconds(config: RolloutConfig) -> float:
     """Return how long a worker may take to close its envs, one after another."""
-    envs = math.ceil(config.envs / config.workers)
+    # One more is open for evaluation.
+    envs = math.ceil(config.envs / config.workers) + 1
     return processes.STOP_SECONDS + envs * (config.timeout_s or processes.CLOSE_SECONDS)
 
 

@@ -8,6 +8,7 @@ from typing import Any, Protocol
 from rollscope.callbacks import Callback
 from rollscope.config import Config
 from rollscope.envs.factory import portable
+from rollscope.envs.pool import was_in_making
 from rollscope.envs.registry import pack_registry
 from rollscope.envs.timeouts import timeout_error
 from rollscope.errors import ConfigError, WorkerError
@@ -201,7 +202,7 @@ class WorkerGroup:
     def _is_lost(self, member: _Member, error: Exception, starting: bool) -> bool:
         """Say whether the worker itself is gone, or its new envs could not be made."""
         died = isinstance(error, ProcessDied) and error.__cause__ is None and self._mirror is not None
-        unmade = starting and any("while making env" in note for note in getattr(error, "__notes__", ()))
+        unmade = starting and was_in_making(error)
         return died or unmade or member.handle is None
 
     def _restart(self, member: _Member, error: Exception) -> None:

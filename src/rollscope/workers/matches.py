@@ -1,9 +1,8 @@
 """A worker's share of an evaluation: the trained policies and each baseline, on the same episode."""
 
-import contextlib
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import Any
 
 from rollscope import seeds
 from rollscope.config import Config, EvaluationConfig
@@ -17,13 +16,21 @@ from rollscope.references import resolve
 from rollscope.rollout.casting import Roster, mismatch
 from rollscope.rollout.loop import Fault
 from rollscope.spaces import Spaces, signature
+from rollscope.workers.probing import Pairing
 
-# How two plays get the same episode: fresh envs with one seed, deep copies after the reset, or not at all.
-Pairing = Literal["seed", "copy", "none"]
-# "random", a function or its reference, or a saved run's policies.
-Baseline = str | Callable[..., Any] | Mapping[str, Snapshot]
 TRAINED = "trained"
-_PROBE_SEEDS, _PROBE_STEPS = 2, 300
+
+
+@dataclass(frozen=True, eq=False)
+class SavedPolicies:
+    """A baseline from a run or a checkpoint."""
+
+    snapshots: Mapping[str, Snapshot]
+    sample: bool
+
+
+# "random", a function or its reference, or a saved run's policies.
+Baseline = str | Callable[..., Any] | SavedPolicies
 
 
 @dataclass(frozen=True)
@@ -35,6 +42,8 @@ class Match:
     env_index: int
     iteration: int
     film: bool
+    known: frozenset[str] = frozenset()
+    """The baselines whose outcome is known already, and that need not play."""
 
 
 @dataclass
@@ -43,6 +52,15 @@ class MatchResult:
 
     trained: Outcome
     baselines: dict[str, Outcome] = field(default_factory=dict)
+    played_someone: set[str] = field(default_factory=set)
+    """The baselines that took some agent's place."""
+    played_alone: set[str] = field(default_factory=set)
+    """Those that took every agent's."""
+    can_be_replayed: bool = True
+
+    def faults(self) -> list[Fault]:
+        """Return the restarts that any player's env needed."""
+        return [fault for outcome in (self.trained, *self.baselines.values()) for fault in outcome.faults]
 
 
 class _Apart(ScriptedPolicy):
@@ -72,6 +90,7 @@ class EvaluationCasting:
         self._agents = resolve(agents) if isinstance(agents, str) and ":" in agents else agents
         self._built: dict[str, Policy] = {}
         self.substituted = False
+        self.left_someone = False
 
     def _replaces(self, agent: Hashable, policy: str) -> bool:
         if self._agents is None:
@@ -84,6 +103,7 @@ class EvaluationCasting:
     def choose(self, agent: Hashable, episode: Episode) -> str:
         name = self._roster.choose(agent, episode)
         if self._baseline is None or not self._replaces(agent, name):
+            self.left_someone = True
             return name
         self.substituted = True
         return STAND_IN + name
@@ -99,40 +119,19 @@ class EvaluationCasting:
         baseline, model = self._baseline, self._config.model_for(name)
         if baseline == "random":
             return RandomPolicy(spaces, model)
-        if not isinstance(baseline, Mapping):
+        if not isinstance(baseline, SavedPolicies):
             return _Apart(spaces, model, resolve(baseline))
-        fitting = {key: each for key, each in baseline.items() if signature(each.spaces) == signature(spaces)}
+        fitting = {key: each for key, each in baseline.snapshots.items() if signature(each.spaces) == signature(spaces)}
         if not fitting:
-            raise ConfigError(mismatch("The baseline", next(iter(baseline.values())).spaces, agent, spaces))
+            raise ConfigError(mismatch("The baseline", next(iter(baseline.snapshots.values())).spaces, agent, spaces))
         if name not in fitting and len(fitting) > 1:
             raise ConfigError(f"The baseline has no policy {name!r}. Pick one with rs.Frozen(path, policy=...).")
         return NetworkPolicy.restore(fitting.get(name) or next(iter(fitting.values())))
 
     def greedy(self, name: str) -> bool:
         if name.startswith(STAND_IN):
-            return isinstance(self._baseline, Mapping) and not self._settings.sample
+            return isinstance(self._baseline, SavedPolicies) and not (self._settings.sample or self._baseline.sample)
         return not self._settings.sample if self._roster.learns(name) else self._roster.greedy(name)
-
-
-def find_pairing(stage: Stage, context: Context, try_seed: bool = True) -> Pairing:
-    """Find out, by playing the same random actions twice, how an episode of this env can be repeated."""
-    stage = stage.without_episode_hooks()
-    games = [
-        Game("probe", replace(context, seed=context.seed + index), _PROBE_STEPS, expect_end=False)
-        for index in range(_PROBE_SEEDS)
-    ]
-
-    def play(game: Game, **how: Any) -> Outcome:
-        return stage.play(game, stage.random_casting(), **how)
-
-    with contextlib.suppress(Unplayable):
-        if try_seed and all(play(game).same_as(play(game)) for game in games):
-            return "seed"
-    # Some envs copy without complaint and then fail, or quietly go another way.
-    with contextlib.suppress(Exception):
-        if all(play(game, copies=1).same_as(play(game, twin=stage.twins.pop())) for game in games):
-            return "copy"
-    return "none"
 
 
 @dataclass
@@ -145,27 +144,50 @@ class Referee:
     baselines: Mapping[str, Baseline]
     worker_index: int
 
-    def play(self, match: Match, pairing: Pairing) -> MatchResult | list[Fault]:
-        """Play one match, and leave its video with the trained policies' metrics. A broken one gives its faults."""
+    def play(
+        self, matches: Sequence[Match], pairing: Pairing, *, new_env_for_each_player: bool
+    ) -> list[MatchResult | list[Fault]]:
+        """Play matches, and leave each video with the trained policies' metrics. A broken one gives its faults."""
+        results = [self._play_trained(match, pairing) for match in matches]
+        # With copies, the baselines have played already, each right after its copy was made.
+        for name in self.baselines if pairing != "copy" else ():
+            if new_env_for_each_player:
+                self.stage.close_env()
+            results = [self._play_baseline(name, match, result) for match, result in zip(matches, results, strict=True)]
+        for match, result in zip(matches, results, strict=True):
+            if isinstance(result, MatchResult):
+                self._deliver_video(match, result, pairing)
+        return results
+
+    def _game(self, match: Match) -> Game:
+        context = Context(self.worker_index, match.env_index, evaluation=True, seed=match.seed)
+        return Game(match.id, context, self.settings.max_steps, match.iteration, film=match.film)
+
+    def _play_trained(self, match: Match, pairing: Pairing) -> MatchResult | list[Fault]:
+        casting = EvaluationCasting(self.roster, self.stage.config, self.settings, None)
+        copies = len(self.baselines) if pairing == "copy" else 0
         try:
-            return self._play(match, pairing)
+            result: MatchResult | list[Fault] = MatchResult(self.stage.play(self._game(match), casting, copies=copies))
         except Unplayable as broken:
             return broken.faults
+        for name in self.baselines if copies else ():
+            result = self._play_baseline(name, match, result)
+        return result
 
-    def _play(self, match: Match, pairing: Pairing) -> MatchResult:
-        config, stage = self.stage.config, self.stage
-        context = Context(self.worker_index, match.env_index, evaluation=True, seed=match.seed)
-        game = Game(match.id, context, self.settings.max_steps, match.iteration, film=match.film)
-        own = EvaluationCasting(self.roster, config, self.settings, None)
-        result = MatchResult(stage.play(game, own, copies=len(self.baselines) if pairing == "copy" else 0))
-        for name, baseline in self.baselines.items():
-            casting = EvaluationCasting(self.roster, config, self.settings, baseline)
-            twin = stage.twins.pop() if stage.twins else None
-            outcome = stage.play(replace(game, id=f"{match.id}-{name}", baseline=name), casting, twin=twin)
-            result.baselines[name] = outcome
-            if not casting.substituted:
-                outcome.metrics.warn(f"The baseline {name!r} played no agent. Check evaluation.baseline_agents.")
-        self._deliver_video(match, result, pairing)
+    def _play_baseline(self, name: str, match: Match, result: MatchResult | list[Fault]) -> MatchResult | list[Fault]:
+        if not isinstance(result, MatchResult) or name in match.known:
+            return result
+        casting = EvaluationCasting(self.roster, self.stage.config, self.settings, self.baselines[name])
+        game = replace(self._game(match), id=f"{match.id}-{name}", baseline=name)
+        try:
+            twin = self.stage.twins.pop() if self.stage.twins else None
+            result.baselines[name] = self.stage.play(game, casting, twin=twin)
+        except Unplayable as broken:
+            return result.faults() + broken.faults
+        if casting.substituted:
+            result.played_someone.add(name)
+        if casting.substituted and not casting.left_someone:
+            result.played_alone.add(name)
         return result
 
     def _deliver_video(self, match: Match, result: MatchResult, pairing: Pairing) -> None:

@@ -1,6 +1,5 @@
 """The worker: one class, wherever it runs."""
 
-import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -8,15 +7,15 @@ from typing import Any
 
 from rollscope import seeds
 from rollscope.callbacks import Callback, EnvHooks
-from rollscope.config import Config, EvaluationConfig
+from rollscope.config import Config
 from rollscope.envs.adapter import Context
 from rollscope.envs.factory import EnvFactory
 from rollscope.envs.opening import open_pool
 from rollscope.envs.pool import EnvOrder, Pool
 from rollscope.envs.timeouts import Guard
+from rollscope.errors import ConfigError
 from rollscope.learners import build_estimator
 from rollscope.metrics import MetricPool
-from rollscope.playing import Stage
 from rollscope.policies import Snapshot
 from rollscope.ready_made import switches
 from rollscope.recording.camera import Camera
@@ -27,7 +26,9 @@ from rollscope.rollout.loop import Fault, Rollout, Rules, Sample
 from rollscope.spaces import Spaces
 from rollscope.trajectory import Estimator
 from rollscope.workers.callback_sync import CallbackReceiver, Key, Updates
-from rollscope.workers.matches import Baseline, Match, MatchResult, Pairing, Referee, find_pairing
+from rollscope.workers.evaluation_envs import EvaluationEnvs, Suite
+from rollscope.workers.matches import Baseline, Match, MatchResult
+from rollscope.workers.probing import EnvTraits, Pairing
 
 
 @dataclass(frozen=True)
@@ -88,7 +89,7 @@ def share_of_steps(config: Config, iteration: int, env_index: int) -> int:
 
 
 class Worker:
-    """Owns some training envs, and plays evaluation episodes in fresh ones."""
+    """Owns some training envs, and plays evaluation episodes."""
 
     def __init__(self, setup: Setup, board: str | None = None) -> None:
         self.setup, config = setup, setup.config
@@ -103,6 +104,9 @@ class Worker:
         self._rollout: Rollout | None = None
         self._sent: set[str] = set()
         self._restarts_left, self._stride = 0, config.rollout.envs
+        self._evaluation = EvaluationEnvs(
+            config, setup.worker_index, self._guard, self._all_callbacks, setup.registry, self._lend_training_env
+        )
         self._seed_offset = seeds.derive(config.seed, "episodes")
 
     def call(self, sync: Sync, method: str, *args: Any) -> Reply:
@@ -141,15 +145,20 @@ class Worker:
         globals_seed = seeds.derive(config.seed, "globals", setup.worker_index, setup.first_episode, setup.opened)
         if setup.worker_index:
             seeds.seed_globals(globals_seed)
+        lends_env = config.evaluation.envs == "training"
+        # The first env may then be asked for a video of an evaluation.
+        rendered = setup.filmed_envs | ({setup.env_indices[0]} if lends_env and config.video.every else set())
         orders = [
             EnvOrder(
                 Context(setup.worker_index, index, False, setup.restarts, self._first_seed(index)),
-                render=index in setup.filmed_envs,
+                render=index in rendered,
             )
             for index in setup.env_indices
         ]
         factory = EnvFactory.for_run(config, config.env_config, setup.registry)
         pool = self.pool = open_pool(factory, self._guard, orders, remote=config.rollout.remote_envs)
+        if lends_env:
+            self._require_lendable(pool)
         if pool.pacing == "lockstep":
             self._stride = len(pool.orders) * max(config.rollout.workers, 1)
         filming = [self._camera] if setup.filmed_envs.intersection(setup.env_indices) else []
@@ -208,23 +217,39 @@ class Worker:
                 record._finished_at += taken
         return Sample.joined(parts), self.metrics._drain()
 
-    def _stage(self, settings: EvaluationConfig) -> Stage:
-        config = self.setup.config
-        arguments = config.evaluation_env_config(settings)
-        factory = EnvFactory.for_run(config, arguments, self.setup.registry)
-        return Stage(config, factory, self._guard, self._all_callbacks, self._restarts_left)
+    def probe(self, suite: Suite, spare_index: int) -> tuple[EnvTraits, int]:
+        """Find out how the env can be evaluated."""
+        return self._evaluation.probe(suite, spare_index, self._restarts_left, has_training_envs=self.pool is not None)
 
-    def probe(self, settings: EvaluationConfig, env_index: int, try_seed: bool = True) -> Pairing:
+    def find_pairing(self, suite: Suite, traits: EnvTraits, try_seed: bool) -> tuple[Pairing, int]:
         """Find out how evaluation episodes can be paired."""
-        context = Context(self.setup.worker_index, env_index, evaluation=True, seed=settings.seed)
-        return find_pairing(self._stage(settings), context, try_seed)
+        return self._evaluation.find_pairing(suite, traits, self._restarts_left, try_seed)
 
     def play(
-        self, matches: Sequence[Match], settings: EvaluationConfig, baselines: Mapping[str, Baseline], pairing: Pairing
-    ) -> list[MatchResult | list[Fault]]:
+        self,
+        suite: Suite,
+        traits: EnvTraits,
+        matches: Sequence[Match],
+        baselines: Mapping[str, Baseline],
+        pairing: Pairing,
+    ) -> tuple[list[MatchResult | list[Fault]], int]:
         """Play evaluation matches."""
-        referee = Referee(self._stage(settings), self.roster, settings, baselines, self.setup.worker_index)
-        return list(map(functools.partial(referee.play, pairing=pairing), matches))
+        return self._evaluation.play(suite, traits, matches, baselines, pairing, self.roster, self._restarts_left)
+
+    def _lend_training_env(self) -> Pool | None:
+        if self._rollout is None or self.pool is None:
+            return None
+        self._require_lendable(self.pool)
+        self._rollout.lend_first_env()
+        return self.pool
+
+    @staticmethod
+    def _require_lendable(pool: Pool) -> None:
+        if pool.pacing == "lockstep" or pool.adapters[0].reports_lives:
+            raise ConfigError(
+                f"evaluation.envs = 'training' plays single episodes in one training env, which a "
+                f"{pool.adapters[0].kind} cannot do. Leave it at 'separate'."
+            )
 
     def for_each_env(self, function: Callable[[Any], Any]) -> list[Any]:
         """Call a function on each training env."""
@@ -237,5 +262,8 @@ class Worker:
     def close(self) -> None:
         """Close the envs."""
         self._camera.close()
-        if self.pool:
-            self.pool.close()
+        try:
+            self._evaluation.close()
+        finally:
+            if self.pool:
+                self.pool.close()

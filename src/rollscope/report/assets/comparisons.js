@@ -2,11 +2,11 @@
 
 const signed = (value) => (value > 0 ? "+" : "") + number(value);
 
-/** Only an interval that leaves out zero gives a verdict, and taking an action more often is neither good nor bad. */
+/** Only an interval that leaves out zero gives a verdict, and only for a metric whose direction is known. */
 function verdict(row) {
-  if (row.metric.startsWith("actions/")) return "";
+  if (!row.direction) return "";
   if (row.ci_low == null || (row.ci_low <= 0 && row.ci_high >= 0)) return "";
-  return row.diff < 0 === row.lower_is_better ? "good" : "bad";
+  return row.diff * row.direction > 0 ? "good" : "bad";
 }
 
 function whisker(row) {
@@ -29,14 +29,14 @@ function comparisonRow(row, choose) {
     el(
       "td",
       el("button", { onclick: () => choose(row), title: "Chart this difference" }, row.metric),
-      row.lower_is_better && el("span.soft", { title: "Lower is better" }, "↓"),
+      row.direction < 0 && el("span.soft", { title: "Lower is better" }, "↓"),
     ),
     el("td", number(row.trained_mean)),
     el("td", number(row.mean)),
     el(`td.${verdict(row)}`, { title: meaning[verdict(row)] }, el("b", signed(row.diff)), el(".soft.narrow-only", interval)),
     el("td.wide-only", interval),
     el("td.wide-only", whisker(row)),
-    el("td", row.win_rate == null ? "–" : `${Math.round(100 * row.win_rate)}%`),
+    el("td", row.win_rate == null || !row.direction ? "–" : `${Math.round(100 * row.win_rate)}%`),
   );
 }
 
@@ -55,7 +55,9 @@ function comparisonCard(run, { baseline, paired, iteration, rows, metrics }, cho
     el("h3", SEVERAL ? runLabel(run) : "Trained", ` against ${baseline}`),
     el("p.soft", `On ${how}, n = ${rows[0]?.count}, at iteration ${whole(iteration)}.`),
     body,
-    rows.some((row) => row.lower_is_better) && el("p.soft", "↓ Lower is better."),
+    rows.some((row) => row.direction < 0) && el("p.soft", "↓ Lower is better."),
+    rows.some((row) => !row.direction && row.metric !== "length") &&
+      el("p.soft", "For a verdict on a metric, list it in evaluation.lower_is_better or evaluation.higher_is_better."),
     rows.length < metrics && el("p.soft", `These are the first ${rows.length} of ${whole(metrics)} metrics.`),
   );
 }
@@ -77,5 +79,17 @@ function showComparisons() {
   const all = RUNS.flatMap((run) => run.comparisons.map((each) => ({ run, each })));
   const pairs = [...groupBy(all, ({ each }) => each.baseline)].map(([name, members]) => baselinePair(name, members));
   if (pairs.length) section("baselines", heading("Against baselines"), el(".stack", pairs));
+  showEvaluationsApart();
+}
+
+/** Evaluations with other settings than the run's own, such as another split of the data. */
+function showEvaluationsApart() {
+  const row = (run, { changes, iteration, mean, std, count }) => {
+    const figures = [whole(iteration), number(mean), number(std), number(count)];
+    return el("tr", el("td", SEVERAL && [runLabel(run), " "], changes), figures.map((text) => el("td", text)));
+  };
+  const rows = RUNS.flatMap((run) => run.apart.map((each) => row(run, each)));
+  const headers = ["settings", "iteration", "return", "std", "episodes"].map((name) => el("th", name));
+  if (rows.length) section("other-evaluations", heading("Evaluations with other settings"), el(".card", table("", headers, rows)));
 }
 
