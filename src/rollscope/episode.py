@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from rollscope.batch import LIVES_PER_ENV, RUNNING, TERMINATED, TRUNCATED
+from rollscope.batch import LIVES_PER_ENV, RUNNING, TERMINATED, TRUNCATED, Batch
 from rollscope.envs.adapter import SOLE_AGENT, Adapter, Event
 from rollscope.errors import listing, suggest
 from rollscope.history_file import MIN_STEPS, HistoryFiles, Past, StoredHistory
@@ -66,7 +66,7 @@ class Slot:
     __slots__ = (
         *("acted", "action", "agent", "block", "earned", "edits", "end", "episode", "held", "info", "life", "noise"),
         *("obs", "past", "pending", "policy", "reward", "rows", "state", "steps", "stored", "tape", "total"),
-        "was_read",
+        *("last_step", "was_read"),
     )
 
     def __init__(self, agent: Hashable, episode: "Episode", life: int) -> None:
@@ -99,6 +99,8 @@ class Slot:
         # The part of it that has gone to disk, as none does once a hook has asked for the history.
         self.stored: StoredHistory | None = None
         self.was_read = False
+        # After its end: a batch that holds a copy of its last transition, and where, in case more reward follows.
+        self.last_step: tuple[Batch, int] | None = None
 
     def store_history(self, files: HistoryFiles) -> None:
         """Move the history of earlier batches out of memory, if the life is long and nobody reads it."""

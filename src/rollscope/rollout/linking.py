@@ -14,6 +14,7 @@ from rollscope.errors import EnvError, brief
 from rollscope.metrics import MetricPool
 from rollscope.rollout.block import Block
 from rollscope.rollout.casting import Casting
+from rollscope.rollout.late_rewards import LateRewards
 from rollscope.rollout.noise import NoisePosition, NoiseStream
 from rollscope.seeds import derive
 from rollscope.trajectory import Estimator
@@ -81,6 +82,7 @@ class Linker:
         keep_history: bool,
     ) -> None:
         self.blocks: dict[str, Block] = {}
+        self.late_rewards = LateRewards()
         self._casting, self._estimator_for, self._metrics = casting, estimator_for, metrics
         self._seed, self._keep_history = seed, keep_history
         # Whose event is in hand, for error messages.
@@ -165,11 +167,8 @@ class Linker:
             slot.past[2][-1] += reward
         if slot.earned:
             slot.earned[-1] += reward
-        elif slot.steps:
-            self._metrics.warn(
-                "An env paid an agent after it had left, and the agent's last step had already been trained on. "
-                "That one reward counts in the return only. From now on, last steps wait for their episode's end."
-            )
+        else:
+            self.late_rewards.pay(slot, reward)
         lane.pays_late = True
 
     def _seat(self, lane: Lane, slot: Slot, finished: int) -> None:

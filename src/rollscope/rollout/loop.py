@@ -19,7 +19,7 @@ from rollscope.metrics import MetricPool
 from rollscope.policies import NetworkPolicy
 from rollscope.processes import ProcessDied
 from rollscope.results import EpisodeRecord
-from rollscope.rollout.block import BadRow
+from rollscope.rollout.block import BadRow, Block
 from rollscope.rollout.casting import Casting
 from rollscope.rollout.ledger import Ledger
 from rollscope.rollout.linking import Budget, EnvProgress, Lane, Linker
@@ -398,7 +398,11 @@ class Rollout:
         sample.records, sample.recordings = self._ledger.close_batch(lane.episode for lane in running)
         views = {}
         for name, block in self.linker.blocks.items():
+            departed = self._departed(block) if block.estimator else []
             batch = block.cut()
+            if batch is not None:
+                self.linker.late_rewards.keep(batch, departed)
+            batch = self.linker.late_rewards.join(name, batch)
             for slot in block.slots:
                 slot.held = 0
             if batch is not None:
@@ -419,6 +423,18 @@ class Rollout:
         if not self._rules.evaluation:
             self._end_sample(WorkerBatch(sample.env_steps, views))
         return sample
+
+    def _departed(self, block: Block) -> list[Slot]:
+        """Return the lives whose last step is in the coming batch, although their episodes go on."""
+        return [
+            slot
+            for slot in block.slots
+            if slot.end
+            and slot.episode is not None
+            and slot.earned
+            and not slot.held
+            and not self._by_life(slot.episode)
+        ]
 
     def _keep_memory_flat(self, episode: Episode) -> None:
         episode._shorten_logs(self._metrics._finite)
