@@ -2,7 +2,6 @@
 
 import itertools
 import shutil
-import warnings
 
 import numpy as np
 import pettingzoo
@@ -152,16 +151,14 @@ def test_a_player_is_paid_when_it_is_not_its_turn(env):
 LATE = [(["a", "b"], {}, [], []), (["a", "b"], {}, ["b"], []), (["a"], {}, [], []), (["a"], {"b": 5}, [ALL], [])]
 
 
-@pytest.mark.parametrize(("steps", "lost"), [(3, 0), (4, 0), (1, 1)])
-def test_a_reward_after_an_agent_has_left_trains_its_last_action(steps, lost):
+@pytest.mark.parametrize(("steps", "trained_twice"), [(3, 0), (4, 0), (1, 1)])
+def test_a_reward_after_an_agent_has_left_trains_its_last_action(steps, trained_twice):
     seen = Collect()
-    with warnings.catch_warnings(record=True) as warned:
-        warnings.simplefilter("always")
-        results = train(config(Scripted, seen, steps=steps, env_config={"script": LATE}), 12 // steps)
+    results = train(config(Scripted, seen, steps=steps, env_config={"script": LATE}), 12 // steps)
 
     assert [record.returns["b"] for result in results for record in result.episodes] == [5] * 4
-    assert sum(batch.rewards[batch.terminated].sum() for batch in seen.batches) == 5 * (4 - lost)
-    assert sum(map(len, seen.batches)) == 16 and len(warned) == lost
+    assert sum(batch.rewards[batch.terminated].sum() for batch in seen.batches) == 5 * 4
+    assert sum(map(len, seen.batches)) == 16 + trained_twice
 
 
 def test_a_row_carried_over_a_cut_keeps_the_log_probability_that_chose_its_action():

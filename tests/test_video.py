@@ -157,12 +157,11 @@ def test_the_worst_and_best_episodes_replay_to_their_logged_returns(env, workers
 def test_every_episode_of_a_multi_agent_env_replays_if_all_are_kept():
     class Visible(Scripted):
         def render(self):
-            return np.zeros((8, 8))
+            return np.eye(8)
 
     script = [(["a", "b"], {}, [], []), ([], {"a": 1}, ["b"], []), (["b", "c"], {}, [], []), (["a"], {}, ["c"], [])]
     script += [([], {"c": 2}, [], ["__all__"])]
-    with pytest.warns(rs.RollscopeWarning, match="after it had left"):
-        train(config(Visible, steps=3, env_config={"script": script}, replay={"keep": "all"}), 6)
+    train(config(Visible, steps=3, env_config={"script": script}, replay={"keep": "all"}), 6)
 
     assert [rs.replay("run", line["id"], env=Visible).total_reward for line in lines("run/episodes.jsonl")] == [3] * 4
 
