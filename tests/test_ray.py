@@ -89,6 +89,22 @@ class TestOnACluster:
     def test_a_fault_is_explained(self, rollout, how, error, parts):
         worker_checks.check_fault_is_explained(error, parts, rollout | {"timeout_s": 2}, how=how)
 
+    @pytest.mark.parametrize("death", [ray.exceptions.OutOfMemoryError, ray.exceptions.NodeDiedError])
+    def test_a_worker_that_ray_itself_ends_is_restarted(self, rollout, death, monkeypatch):
+        """Ray's memory monitor watches the whole machine, so its report is given here without filling the memory."""
+        real_get = ray.get
+
+        def report_once(reference, **options):
+            monkeypatch.setattr(ray, "get", real_get)
+            raise death("The node is out of memory.")
+
+        with rs.Trainer(config(Counter, envs=2, rollout=rollout | {"max_restarts": 1})) as trainer:
+            trainer.train()
+            monkeypatch.setattr(ray, "get", report_once)
+            result = trainer.train()
+
+        assert (result["restarts"], result["env_steps"], result["train/return/mean"]) == (1, 20, 15)
+
     def test_cartpole_is_learnt_while_nodes_are_removed(self, cluster, rollout):
         def replace_node(trainer):
             (node,) = cluster.worker_nodes

@@ -1,4 +1,5 @@
 import json
+import shutil
 import struct
 import sys
 import threading
@@ -162,6 +163,20 @@ def test_wandb_gets_settings_scalars_histograms_and_videos_and_resumes_with_the_
     videos = [folder / "files" / each["path"] for each in history[1]["eval/video.videos"]]
     assert [len(frames(path)) for path in videos] == [6, 6]
     assert len(list(folder.glob("files/media/images/train/_/_/_/x_*.png"))) == 3
+
+
+def test_a_copy_of_a_run_gets_a_wandb_run_of_its_own_and_a_renamed_run_keeps_its():
+    train(config(Counter, loggers=[rs.WandB()]), 1)
+    (first,) = Path("run/wandb").glob("offline-run-*")
+    first.rename(first.with_name("offline-run-0"))
+    shutil.copytree("run", "branch", ignore_dangling_symlinks=True)
+    Path("run").rename("renamed")
+
+    for folder in ("branch", "renamed"):
+        assert main(["resume", folder, "--stop.iterations", "2"]) == 0
+
+    (original, branch), (_, renamed) = ([each[1].run_id for each in wandb_runs(run)] for run in ("branch", "renamed"))
+    assert branch != original == renamed
 
 
 def test_wandb_is_switched_on_by_one_flag_and_named_by_its_own_variables(monkeypatch):
