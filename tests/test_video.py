@@ -188,6 +188,7 @@ def test_the_replay_of_a_discarded_episode_is_moved_aside():
         trainer.train()
         kept, discarded = (rs.replay("run", f"train-{number}").video for number in (0, 1))
         trainer.load(saved)
+        trainer.train()
 
     assert kept.exists() and not discarded.exists()
     assert len(list(Path("run/discarded/videos").glob("*-replay-train-1.mp4"))) == 1

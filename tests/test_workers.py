@@ -43,7 +43,11 @@ def test_workers_change_neither_the_episodes_nor_the_weights():
         with rs.Trainer(settings.replace(evaluation={"every": 3, "sample": True})) as trainer:
             for _ in range(3):
                 trainer.train()
-        episodes = [line | {"worker_index": None} for line in lines(f"run{workers}/episodes.jsonl")]
+        # Evaluation has one env for each worker.
+        episodes = [
+            line | {"worker_index": None} | ({"env_index": None} if line["evaluation"] else {})
+            for line in lines(f"run{workers}/episodes.jsonl")
+        ]
         runs.append((episodes, trainer.get_weights()))
 
     for episodes, weights in runs[1:]:

@@ -5,7 +5,7 @@ from collections import Counter
 
 import gymnasium
 import numpy as np
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from pettingzoo import AECEnv
 from toys import BOX, TWO, config, iterations, kept, lines, same_weights, vector
@@ -128,7 +128,11 @@ def check_counts_and_returns(base, run):
     results, episodes = lines(f"{run}/metrics.jsonl"), lines(f"{run}/episodes.jsonl")
     for before, after in zip([{"env_steps": 0}, *results], results, strict=False):
         over = after["env_steps"] - before["env_steps"] - base.rollout.batch_steps
-        assert over >= 0 if base.rollout.whole_episodes or base.env is vectorised else over == 0
+        if base.rollout.whole_episodes or base.env is vectorised:
+            # No episode is over 6 steps long, and a vector env has two copies.
+            assert 0 <= over < 6 * base.rollout.envs * (2 if base.env is vectorised else 1)
+        else:
+            assert over == 0
     for episode in episodes:
         assert int(episode["return"] + 1e-9) == sum(range(episode["length"] + 1))
         assert episode["length"] <= (base.rollout.max_episode_steps or 6)
@@ -164,7 +168,8 @@ def test_counts_and_returns_are_exact_and_nothing_is_lost(base, stops):
             assert same_weights(weights, run_in_parts(base.replace(run_dir=f"{folder}/whole"), [5])[0])
 
 
-@settings(max_examples=6)
+# Each example starts processes, which makes shrinking too slow.
+@settings(max_examples=6, phases=[Phase.generate])
 @given(runs().filter(lambda base: base.env is not vectorised), STOPS, st.integers(1, 2))
 def test_any_number_of_workers_gives_the_same_batches(base, stops, workers):
     with tempfile.TemporaryDirectory() as folder:

@@ -34,9 +34,12 @@ class Dice(rs.Callback):
 
 def fitted(trainer):
     with trainer:
-        trainer.fit()
+        last = trainer.fit()
     episodes = [line | {"worker_index": None} for line in lines(trainer.run_dir / "episodes.jsonl")]
-    return trainer.get_weights(), episodes
+    policies = {key.split("/")[1] for key in last if key.startswith("learn/")}
+    return {
+        f"{policy}/{name}": array for policy in policies for name, array in trainer.get_weights(policy).items()
+    }, episodes
 
 
 CASES = {

@@ -135,6 +135,13 @@ class Rollout:
             lane = next(lane for lane in self.lanes if lane.episode is bad.slot.episode)
             self._blame(bad.error, lane, "In the answer", bad.slot.agent)
 
+    def overruns(self, shares: int) -> list[int]:
+        """Return how far the last sample went past each of its `steps`, as it does to finish an episode."""
+        if self.pool.pacing == "each":
+            return [max(-lane.budget.left, 0) for lane in self.lanes]
+        each, extra = divmod(max(-self.lanes[0].budget.left, 0), shares)
+        return [each + (index < extra) for index in range(shares)]
+
     def _dispatch(self, ready: list[Lane]) -> None:
         """Give each env that has answered its next request, if the batch has room for it."""
         pool, whole, acting = self.pool, self._rules.whole_episodes, []

@@ -209,12 +209,15 @@ class Worker:
                 self._camera.wanted[lane.env_index] = videos[index]
         steps = [share_of_steps(config, iteration, index) for index in self.setup.env_indices]
         size, parts = config.rollout.fragment_steps or max(*steps, 1), list[Sample]()
-        for taken in range(0, max(*steps, 1), size):
+        while not parts or any(steps):
             restarts_left = self._restarts_left - sum(len(part.faults) for part in parts)
-            fragment = [min(max(each - taken, 0), size) for each in steps]
-            parts.append(self._rollout.sample(iteration, fragment, restarts_left))
-            for record in parts[-1].records:
-                record._finished_at += taken
+            fragment = [min(each, size) for each in steps]
+            part = self._rollout.sample(iteration, fragment, restarts_left)
+            for record in part.records:
+                record._finished_at += size * len(parts)
+            parts.append(part)
+            overruns = self._rollout.overruns(len(steps))
+            steps = [max(left - size - overrun, 0) for left, overrun in zip(steps, overruns, strict=True)]
         return Sample.joined(parts), self.metrics._drain()
 
     def probe(self, suite: Suite, spare_index: int) -> tuple[EnvTraits, int]:
