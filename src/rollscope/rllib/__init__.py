@@ -37,12 +37,12 @@ _NAMES = {
     "runner_group": "WorkerSet=RunnerGroup EnvRunnerGroup=RunnerGroup collect_metrics collect_episodes",
     "sample_batch": "SampleBatch MultiAgentBatch Columns Postprocessing=Columns concat_samples compute_advantages "
     "discount_cumsum",
-    "settings": "MODEL_DEFAULTS",
+    "settings": "MODEL_DEFAULTS=CATALOG_DEFAULTS",
     "space_utils": "unsquash_action normalize_action clip_action get_base_struct_from_space flatten_to_single_ndarray",
     "torch_layers": "SlimFC SlimConv2d normc_initializer same_padding get_activation_fn add_time_dimension "
     "convert_to_torch_tensor",
     "torch_models": "ModelV2 TorchModelV2 RecurrentNetwork FullyConnectedNetwork VisionNetwork "
-    "ComplexInputNetwork=VisionNetwork restore_original_dimensions",
+    "ComplexInputNetwork=VisionNetwork DQNTorchModel restore_original_dimensions",
     "tuning": "as_trainable _register_all",
     "utilities": "override PublicAPI=mark DeveloperAPI=mark ExperimentalAPI=mark OldAPIStack=mark "
     "Deprecated=mark OverrideToImplementCustomLogic_CallToSuperRecommended=mark "

@@ -1,5 +1,6 @@
 """`Algorithm` and `PPO`: RLlib's interface to training, evaluating, acting and saving."""
 
+import functools
 import itertools
 import os
 import platform
@@ -14,10 +15,10 @@ from typing import Any, Self
 import numpy as np
 
 from rollscope.errors import CheckpointError, ConfigError, brief, listing
-from rollscope.rllib import saving
+from rollscope.rllib import fixed_weights, log_files, overrides, recalling, saving
 from rollscope.rllib.config import AlgorithmConfig, PPOConfig
 from rollscope.rllib.hooks import Stack
-from rollscope.rllib.lacking import lacking_member, refuse
+from rollscope.rllib.lacking import Partial, is_ours, refuse
 from rollscope.rllib.policy import LearnedPolicy, Policy, flat_actions
 from rollscope.rllib.reporting import Log
 from rollscope.rllib.rl_module import RLModule
@@ -33,7 +34,11 @@ from rollscope.storage.run_folder import safe_name
 def as_config(config: Any, default: AlgorithmConfig) -> AlgorithmConfig:
     """Return a config of one's own, from a builder or a dict."""
     if isinstance(config, AlgorithmConfig):
-        return config.copy(copy_frozen=False)
+        # An algorithm whose default config is of the program's own class gets that class, with its overrides.
+        kind = type(default)
+        if is_ours(kind) or isinstance(config, kind) or not isinstance(default, AlgorithmConfig):
+            return config.copy(copy_frozen=False)
+        config = config.to_dict()
     if not isinstance(config, Mapping | None):
         raise ConfigError(f"config should be a PPOConfig or a dict, but is {brief(config)}.")
     own = default.copy(copy_frozen=False) if isinstance(default, AlgorithmConfig) else PPOConfig.from_dict(default)
@@ -41,7 +46,7 @@ def as_config(config: Any, default: AlgorithmConfig) -> AlgorithmConfig:
     return own.update_from_dict(config or {})
 
 
-class Algorithm:
+class Algorithm(Partial):
     """PPO on rollscope's engine. It needs no Ray; `rollscope.rllib.as_trainable` hands it to Tune."""
 
     # Tune's trainable, if this runs as a trial.
@@ -51,11 +56,11 @@ class Algorithm:
     _no_env = ""
 
     def __init__(self, config: Any = None, env: Any = None, logger_creator: Any = None) -> None:
-        for name in ("training_step", "get_default_policy_class", "get_policy_class", "execution_plan"):
-            if getattr(type(self), name, None) is not getattr(Algorithm, name, None):
-                refuse(f"overriding {name} (in {type(self).__name__})", "Use callbacks, which can edit every batch.")
+        overrides.check_algorithm(self, under_tune=self._trial is not None)
         self.config = as_config(config, self.get_default_config())
         self.config.env = self.config.env if env is None else env
+        if overrides.is_overridden(self.config, "validate") and not self._no_env:
+            self.config.validate()
         creator = logger_creator or self.config.logger_creator
         self._logger = creator(self.config.to_dict()) if creator and not self._trial else None
         self._folder = Path(self._trial.logdir if self._trial else self._own_logdir()).expanduser().resolve()
@@ -92,6 +97,11 @@ class Algorithm:
         self.metrics = session.metrics
         self._log = Log(self._folder, session.trainer._journal, figures=self._trial is None)
         try:
+            if self._trial is None:
+                log_files.write_params(self._folder, self._settings)
+            else:
+                # Tune saves a trial when it ends, which would be a late time to refuse these.
+                fixed_weights.encode(self.env_runner._fixed_states(), {})
             session.fire("on_algorithm_init")
             session.fire("on_trainer_init")
         except BaseException:
@@ -161,18 +171,26 @@ class Algorithm:
 
     def step(self) -> dict[str, Any]:
         """Sample, learn, and evaluate if that is due."""
+        overrides.check_algorithm(self, under_tune=self._trial is not None)
         result, interval = self._session.train(), self.config.evaluation_interval
         counters = self._session.trainer._engine.counters
         for unit, verb in itertools.product(("env", "agent"), ("sampled", "trained")):
             self._counters[f"num_{unit}_steps_{verb}"] = getattr(counters, f"{unit}_steps")
         if interval and (self._iteration + 1) % interval == 0:
-            result["evaluation"] = self.evaluation_metrics = self._session.evaluate()
+            result["evaluation"] = self.evaluation_metrics = self._scheduled_evaluation()
         elif self.config.always_attach_evaluation_results and self.evaluation_metrics:
             result["evaluation"] = self.evaluation_metrics
         self._session.logged(result)
         if self.config.env_task_fn:
             self._set_tasks(result)
         return result
+
+    def _scheduled_evaluation(self) -> dict[str, Any]:
+        """Call `evaluate`, which a subclass may override, and return its result without the second level."""
+        outer, stack = dict(self.evaluate()), self._session.plan.stack
+        inner = {} if stack.pinned else outer.pop("evaluation", {})
+        # An override edits the level that its own release had.
+        return inner | outer if stack.new else outer | inner
 
     def _set_tasks(self, result: dict[str, Any]) -> None:
         choose = self.config.env_task_fn
@@ -190,8 +208,10 @@ class Algorithm:
         if self._logger is not None:
             self._logger.on_result(result)
 
-    def evaluate(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
+    def evaluate(self, duration_fn: Any = None, **kwargs: Any) -> dict[str, Any]:
         """Evaluate now. Unless the program chose its API stack, the result also stands under "evaluation"."""
+        if callable(duration_fn or kwargs.get("episodes_left_fn")):
+            refuse("a function that tells evaluate when to stop", "Set evaluation_duration.")
         result = self.evaluation_metrics = self._session.evaluate()
         return result if self._session.plan.stack.pinned else result | {"evaluation": result}
 
@@ -224,9 +244,6 @@ class Algorithm:
             refuse(f"set_state with {listing(others)}", "It takes the weights under 'learner_group'; see restore.")
         self.learner_group.set_state(state["learner_group"])
 
-    def __getattr__(self, name: str) -> Any:
-        raise lacking_member(self, name, "Algorithm")
-
     def compute_single_action(
         self,
         observation: Any = None,
@@ -253,7 +270,8 @@ class Algorithm:
         action, after, extra = policy.compute_single_action(observation, state, explore=explore, **others)
         core = self.env_runner._cores[policy_id]
         scales = isinstance(policy, LearnedPolicy) or core._scales
-        if scales and unsquash_action is not False and not np.isscalar(action):
+        clips = self._session.plan.clips_actions
+        if scales and clips and unsquash_action is not False and not np.isscalar(action):
             action = core.actions.split(core.actions.to_sent(flat_actions(core, [action])))[0]
         elif others.get("clip_action"):
             action = clip_action(action, policy.action_space)
@@ -275,8 +293,8 @@ class Algorithm:
         folder = Path(path).expanduser().resolve() if path else self._folder / f"checkpoint_{self._iteration:06d}"
         state = {"iteration": self._iteration, "time_total_s": self._time_total, "metrics": self.metrics.get_state()}
         state["counters"] = dict(self._counters)
-        state["fixed"] = saving.savable(self.env_runner._fixed_weights())
-        saving.write(self._session.trainer, folder, self.config, self._session.plan.stack, state)
+        extras = saving.Extras(type(self), state, self.env_runner._fixed_states())
+        saving.write(self._session.trainer, folder, self._session.plan, extras)
         return str(folder)
 
     def save_checkpoint(self, checkpoint_dir: str) -> Any:
@@ -284,13 +302,21 @@ class Algorithm:
         return self.save_to_path(checkpoint_dir)
 
     def save(self, checkpoint_dir: str | os.PathLike[str] | None = None, **_: Any) -> saving.Saved:
-        """Write a checkpoint. For a program of the old style, each goes into a numbered folder of its own."""
-        stack, numbered = self._session.plan.stack, f"checkpoint_{self._iteration:06d}"
-        folder = Path(checkpoint_dir or self._folder).expanduser().resolve()
-        folder = folder if checkpoint_dir and (stack.new or stack.pinned) else folder / numbered
+        """Write a checkpoint. What is returned is its path as text, and has it as `checkpoint` too.
+
+        Until Ray 2.7 each save went into a numbered folder inside `checkpoint_dir`, and since then into that folder
+        itself. A program that could be of either era gets both: the text names the first, and `checkpoint` the second.
+        """
+        stack = self._session.plan.stack
+        given = Path(checkpoint_dir or self._folder).expanduser().resolve()
+        is_recent = checkpoint_dir and (stack.new or stack.pinned)
+        folder = given if is_recent else given / f"checkpoint_{self._iteration:06d}"
         folder.mkdir(parents=True, exist_ok=True)
         self.save_checkpoint(str(folder))
         saved = saving.Saved(folder)
+        if checkpoint_dir and not (is_recent or stack.early):
+            saving.copy(folder, given)
+            folder = given
         kind = getattr(sys.modules.get("ray.tune"), "Checkpoint", saving.Checkpoint)
         saved.checkpoint, saved.metrics = kind.from_directory(str(folder)), self._last_result
         return saved
@@ -298,15 +324,30 @@ class Algorithm:
     def load_checkpoint(self, checkpoint_dir: Any) -> None:
         """Take over a checkpoint's weights, optimisers and counters."""
         with saving.opened(checkpoint_dir) as found:
-            self._session.trainer.load(found.folder)
+            self._match_format(found)
+            self._session.trainer.load(found.files)
+            fixed = found.fixed_states()
         state = found.state
         self._iteration, self._time_total = self._restored_at = state["iteration"], state["time_total_s"]
         self.metrics.set_state(state["metrics"])
         self._counters.update(state["counters"])
-        fixed = {name: each for name, each in state.get("fixed", {}).items() if name in self.env_runner.policy_map}
-        self.workers._set_everywhere(fixed)
+        if fixed:
+            self.workers.foreach_env_runner(functools.partial(Runner._set_fixed_states, states=fixed))
         self._session.share_timestep()
         self._session.fire("on_checkpoint_loaded")
+
+    def _match_format(self, found: saving.Found) -> None:
+        """Start again if a checkpoint's format makes other networks of these settings than this algorithm has."""
+        plan = self._session.plan
+        if found.is_first_format == plan.config._first_format:
+            return
+        config = self.config.copy(copy_frozen=False)
+        config._first_format = found.is_first_format
+        if recalling.builds_other_networks(config, plan, self.env_runner._cores, found):
+            self._session.close()
+            self._log.close()
+            self.config, self._stack = config, plan.stack
+            Algorithm.setup(self, config)
 
     def restore(self, checkpoint_path: Any) -> None:
         """Go on from a checkpoint, given as a path or as what `save` or Tune returned."""
@@ -319,7 +360,7 @@ class Algorithm:
             return self.restore(path)
         target, policies = component.rpartition("/")[2], self.env_runner.policy_map
         with saving.opened(path) as found:
-            saved = checkpoints.Checkpoint(found.folder)
+            saved = checkpoints.Checkpoint(found.files)
             for name in [target] if target in policies else saved.policy_ids:
                 source = saved.pick((found.policy or name) if name == target else name)
                 policies[name].set_weights(saved.snapshot(source, model=self.env_runner._cores[name].config).weights)
@@ -332,9 +373,10 @@ class Algorithm:
         if path is None and checkpoint is None:
             raise CheckpointError("from_checkpoint was given None. Has the run saved a checkpoint?")
         with saving.opened(checkpoint if path is None else path) as found:
-            config, no_env = saving.recall_config(found, {k: v for k, v in changes.items() if v is not None})
-            kind: Any = PPO if cls is Algorithm else cls
-            algorithm = kind._build(config, _stack=Stack(**found.described["stack"]), _no_env=no_env)
+            given = {name: value for name, value in changes.items() if value is not None}
+            recalled = recalling.recall(found, given, None if is_ours(cls) else cls)
+            kind: Any = recalled.algorithm_class or PPO
+            algorithm = kind._build(recalled.config, _stack=found.stack, _no_env=recalled.cannot_sample)
             try:
                 algorithm.load_checkpoint(str(found.folder))
             except BaseException:

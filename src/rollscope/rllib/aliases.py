@@ -3,16 +3,18 @@
 RLlib has moved its classes from module to module over the years, so here every one of its modules offers every name.
 """
 
+import contextlib
 import importlib
 import os
 import re
 import sys
+import typing
 from types import ModuleType
 from typing import Any
 
-from rollscope.rllib import EXPORTS
+from rollscope.rllib import EXPORTS, constants
 from rollscope.rllib.importing import TableModule, load
-from rollscope.rllib.lacking import refuse, stand_in
+from rollscope.rllib.lacking import LackingValue, refuse, refuse_replacing, stand_in, takes_part_in_training
 
 _PACKAGES = (
     *("agents", "algorithms", "callbacks", "connectors", "contrib", "core", "env", "evaluation", "examples"),
@@ -27,55 +29,17 @@ _LOCAL_NAMES = {
     "ray.rllib.agents.ppo": {"DEFAULT_CONFIG": ".utilities:DEFAULT_CONFIG"},
     "ray.rllib.agents.trainer": {"COMMON_CONFIG": ".utilities:DEFAULT_CONFIG"},
     "ray.rllib.algorithms.ppo": {"DEFAULT_CONFIG": ".utilities:DEFAULT_CONFIG"},
-    "ray.rllib.utils.images": {"resize": ".utilities:resize", "rgb2gray": ".utilities:rgb2gray"},
+    "ray.rllib.algorithms.registry": {"ALGORITHMS": ".utilities:ALGORITHMS"},
+    "ray.rllib.utils.images": {"resize": ".images:resize", "rgb2gray": ".images:rgb2gray"},
 }
 # Names that RLlib also gives to something else, which is lacking.
 _NAMESAKES = re.compile(r"\.tf\.|\.torch_(ops|utils)\.one_hot$|\.filter\.MeanStdFilter$")
-# The constants of `ray.rllib.utils.metrics` are their own names in lower case, but for these.
-_METRIC_KEYS = {
-    "ENV_RUNNER_RESULTS": "env_runners",
-    "EVALUATION_RESULTS": "evaluation",
-    "LEARNER_RESULTS": "learners",
-    "LEARNER_INFO": "learner",
-    "LEARNER_STATS_KEY": "learner_stats",
-    "ALL_MODULES": "__all_modules__",
-    "FAULT_TOLERANCE_STATS": "fault_tolerance",
-    "EPISODE_AGENT_RETURN_MEAN": "agent_episode_returns_mean",
-    "EPISODE_MODULE_RETURN_MEAN": "module_episode_returns_mean",
-    "EPISODE_AGENT_STEPS": "agent_steps",
-}
-_CONSTANTS = {
-    "DEFAULT_POLICY_ID": "default_policy",
-    "DEFAULT_MODULE_ID": "default_policy",
-    "DEFAULT_AGENT_ID": "default_agent",
-    "ENV_STATE": "state",
-    "_DUMMY_AGENT_ID": "agent0",
-    "COMPONENT_LEARNER_GROUP": "learner_group",
-    "COMPONENT_LEARNER": "learner",
-    "COMPONENT_RL_MODULE": "rl_module",
-    "COMPONENT_ENV_RUNNER": "env_runner",
-    "FLOAT_MIN": -3.4e38,
-    "FLOAT_MAX": 3.4e38,
-    "SMALL_NUMBER": 1e-6,
-    "LARGE_INTEGER": 100_000_000,
-    "DEPRECATED_VALUE": -1,
-    **_METRIC_KEYS,
-}
-
-
-_STEP_COUNTS = [
-    f"NUM_{unit}_STEPS_{verb}{span}"
-    for unit in ("ENV", "AGENT", "MODULE")
-    for verb in ("SAMPLED", "TRAINED")
-    for span in ("", "_LIFETIME")
-]
-_EPISODE_FIGURES = [f"EPISODE_{what}_{figure}" for what in ("RETURN", "LEN") for figure in ("MEAN", "MIN", "MAX")]
 # What `import *` binds, by the last part of a module's name. Any other module gives the exports that are named like it.
 _STARRED = {
-    "metrics": " ".join([*_METRIC_KEYS, *_STEP_COUNTS, *_EPISODE_FIGURES, "NUM_EPISODES NUM_EPISODES_LIFETIME TIMERS"]),
+    "metrics": " ".join(constants.METRICS),
     "typing": "AgentID PolicyID ModuleID EnvID EnvType EnvConfigDict ModelConfigDict MultiAgentDict MultiEnvDict "
     "ResultDict EpisodeType SampleBatchType TensorType TensorStructType ModelWeights AlgorithmConfigDict "
-    "TrainerConfigDict",
+    "TrainerConfigDict Any Callable Dict Hashable List Optional Sequence Tuple Type TypeVar Union TYPE_CHECKING",
     "ppo": "PPO PPOConfig PPOTrainer DEFAULT_CONFIG",
     "sample_batch": "SampleBatch MultiAgentBatch DEFAULT_POLICY_ID concat_samples",
     "annotations": "override PublicAPI DeveloperAPI",
@@ -101,17 +65,26 @@ class AliasModule(TableModule):
         local = next((names for start, names in _LOCAL_NAMES.items() if here.startswith(start)), {})
         if not _NAMESAKES.search(f"{here}.{name}") and (reference := local.get(name) or EXPORTS.get(name)):
             return load(reference)
-        if name in _CONSTANTS:
-            return _CONSTANTS[name]
+        if here.endswith(".typing") and name in typing.__all__:
+            return getattr(typing, name)
+        if name.isupper():
+            with contextlib.suppress(KeyError):
+                return constants.value_of(here, name)
         if name.startswith("_") or (here == "ray.rllib" and name.islower() and name not in _PACKAGES):
             raise AttributeError(name)
         if here.endswith(".typing"):
-            return Any
-        if name.isupper() and here.startswith("ray.rllib.utils.metrics"):
-            return name.lower()
-        if name.isupper() and ("_" in name or len(name) > 6):
-            refuse(f"{here}.{name}")
+            return load("gymnasium") if name == "gym" else Any
+        # Short names in capitals are algorithms, such as SAC and IMPALA.
+        if name.isupper() and ("_" in name or len(name) > 6 or here.startswith("ray.rllib.utils.metrics")):
+            return LackingValue(f"{here}.{name}")
         return stand_in(f"{here}.{name}") if name[0].isupper() else importlib.import_module(f"{here}.{name}")
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        # The import system sets a module's own attributes, and its sub-modules.
+        is_patch = not (name.startswith("__") or isinstance(value, ModuleType) or value is vars(self).get(name))
+        if is_patch and takes_part_in_training(f"{self.__name__}.{name}") and name != "check_env":
+            refuse_replacing(f"{self.__name__}.{name}")
+        super().__setattr__(name, value)
 
     def __call__(self, *args: Any, **kwargs: Any) -> None:
         refuse(self.__name__)

@@ -13,6 +13,7 @@ from rollscope.callbacks import Callback
 from rollscope.envs.adapter import Context
 from rollscope.episode import Episode
 from rollscope.metrics import MetricPool
+from rollscope.rllib.atari import preprocessing_in
 from rollscope.rllib.both_stacks import AnyMultiAgentEpisode, AnySingleAgentEpisode
 from rollscope.rllib.callbacks import make_callbacks
 from rollscope.rllib.casting import Casting
@@ -131,7 +132,8 @@ class Bridge(Callback):
         )
         runner._sampling = True
         if episode.seed is not None and runner._worker and runner._worker.pool:
-            episode.seed = runner._plan.maker.seed_for(runner._worker.pool.orders[runner._index_of(episode)].context)
+            maker, context = runner._plan.maker, runner._worker.pool.orders[runner._index_of(episode)].context
+            episode.seed = None if maker.seeds_when_made else maker.seed_for(context)
         if not self.keep_history:
             return
         if not self._shared:
@@ -212,7 +214,12 @@ class Bridge(Callback):
             summary.agent_steps = {agent: slot.steps + len(slot.earned) for agent, slot in episode._slots.items()}
         if isinstance(view, EpisodeV2):
             runner._harvest.left_out |= summary.take_from(view)
-        runner._harvest.episodes.append(summary)
+        # A game is reported whole, though each of its lives is an episode.
+        if atari := preprocessing_in(episode._adapter):
+            summary.episode_reward, summary.episode_length = atari.game
+            summary.agent_rewards = dict.fromkeys(summary.agent_rewards, atari.game.score)
+        if not (atari and atari.game_goes_on):
+            runner._harvest.episodes.append(summary)
         # Without these cycles, an episode's frames and history are freed as soon as it is.
         view._values, view._on_step = {}, []
         del episode.data[VIEW]

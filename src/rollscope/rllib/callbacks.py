@@ -24,6 +24,7 @@ class RLlibCallback:
     on_environment_created = on_sub_environment_created = on_create_policy = _do_nothing
     on_episode_created = on_episode_start = on_episode_step = on_episode_end = _do_nothing
     on_postprocess_trajectory = on_sample_end = on_learn_on_batch = _do_nothing
+    on_evaluate_offline_start = on_evaluate_offline_end = on_offline_eval_runners_recreated = _do_nothing
 
 
 class MultiCallbacks(RLlibCallback):

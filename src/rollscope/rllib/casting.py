@@ -14,12 +14,12 @@ from rollscope.errors import ConfigError, EnvError, brief, listing, suggest
 from rollscope.policies import Choice, Policy, Snapshot
 from rollscope.references import parameters
 from rollscope.rllib.episodes import VIEW
-from rollscope.rllib.lacking import warn
+from rollscope.rllib.lacking import refuse
 from rollscope.rllib.policy import flat_actions
 from rollscope.rllib.preprocessing import Preprocessor, to_numpy, unbatch
 from rollscope.rllib.settings import DEFAULT_POLICY_ID
 from rollscope.rollout.casting import Roster
-from rollscope.spaces import Columns, ObservationCodec, Spaces, as_gymnasium
+from rollscope.spaces import ActionCodec, Columns, ObservationCodec, Spaces, as_gymnasium
 
 if TYPE_CHECKING:
     from rollscope.rllib.plan import Role
@@ -108,8 +108,7 @@ class Casting(Roster):
         super().load({name: each for name, each in self._received.items() if names is None or name in names})
 
     def greedy(self, name: str) -> bool:
-        asked = self.runner._explore
-        return not (self._roles[name].config.explore if asked is None else asked)
+        return not self.runner._explores(name)
 
     def choose(self, agent: Hashable, episode: Episode) -> str:
         name = self.runner._map(agent, episode.data[VIEW])
@@ -136,22 +135,36 @@ class Casting(Roster):
     def policy(self, name: str, agent: Hashable, adapter: Adapter) -> Policy:
         role = self._roles[name]
         if role.observation_space is None and role.action_space is None:
-            return super().policy(name, agent, adapter)
-        return self._build_for(name, lambda: adapter.spaces(agent))
+            policy = super().policy(name, agent, adapter)
+        else:
+            policy = self._build_for(name, lambda: adapter.spaces(agent))
+        if not self.runner._plan.clips_actions:
+            _lift_bounds(policy.actions)
+        return policy
 
     def _build(self, name: str, spaces: Spaces) -> Policy:
         if name in self.policies:
             return self.policies[name]
-        fields = ObservationCodec(spaces.observation).fields
-        flattened = any(len(field.space.shape) == 3 and not field.image for field in fields)
-        if flattened and not self._roles[name].fixed and self._config.model_for(name).module is None:
-            warn(f"The policy {name!r} flattens an observation of three axes. Set conv_filters to convolve it.")
+        self._refuse_flattening(name, spaces)
         if self._roles[name].fixed:
             self.policies[name] = FixedPlayer(spaces, self._config.model_for(name), self._roles[name])
         elif self._team:
             self._team.adopt(name, spaces)
             self.policies[name] = self._team.policies[name]
         return super()._build(name, spaces)
+
+    def _refuse_flattening(self, name: str, spaces: Spaces) -> None:
+        """RLlib convolves every field that has three axes, and the built-in network only those that are pictures."""
+        role = self._roles[name]
+        if role.fixed or role.flattens or role.config._first_format or self._config.model_for(name).module:
+            return
+        for field in ObservationCodec(spaces.observation).fields:
+            if len(field.space.shape) == 3 and not field.image:
+                refuse(
+                    f"default filters for {field.name} of the policy {name!r}, which is {brief(field.space)}",
+                    "Set conv_filters, such as [[16, 3, 2], [32, 3, 2]]. To flatten it instead, set "
+                    "env_to_module_connector=lambda env: FlattenObservations().",
+                )
 
     def declare(self, adapter: Adapter) -> None:
         declared = _declared(adapter, self._roles)
@@ -172,6 +185,14 @@ class Casting(Roster):
             with contextlib.suppress(Exception):
                 players.setdefault(self.runner._map(agent, None), agent)
         return players
+
+
+def _lift_bounds(actions: ActionCodec) -> None:
+    """Let real-valued actions reach the env as they were chosen, within its bounds or not."""
+    for field in actions.fields:
+        if isinstance(field.space, gymnasium.spaces.Box) and field.space.dtype.kind == "f":
+            actions.low[field.span] = -np.inf
+            actions.high[field.span] = np.inf
 
 
 def _same(one: Snapshot, other: Snapshot | None) -> bool:

@@ -3,16 +3,20 @@
 from dataclasses import dataclass
 from typing import Any
 
+from rollscope.distributions import LOG_STD_LIMIT
 from rollscope.errors import ConfigError, import_extra, suggest
 from rollscope.rllib import registry
 from rollscope.rllib.hooks import Stack
-from rollscope.rllib.lacking import Lacking, describe, refuse, warn
+from rollscope.rllib.initializers import read_initializers
+from rollscope.rllib.lacking import Lacking, Partial, describe, refuse
 from rollscope.rllib.preprocessing import Preprocessor
 from rollscope.rllib.settings import MODEL_DEFAULTS, MODEL_INERT, MODEL_REFUSED, MODEL_RENAMED, lstm_inputs
 
 
-class ModelCatalog:
+class ModelCatalog(Partial):
     """Custom models by name."""
+
+    _sealed = True
 
     @staticmethod
     def register_custom_model(model_name: str, model_class: type) -> None:
@@ -36,7 +40,12 @@ class ModelCatalog:
         """Return the torch model that some model settings describe."""
         from rollscope.rllib.torch_bridge import build_model
 
+        for name in ("model_interface", "default_model"):
+            if options.get(name) is not None:
+                refuse(f"get_model_v2({name}=...)", "Construct that model class yourself.")
         settings = _checked(model_config)
+        own = {key: value for key, value in options.items() if key not in ("name", "model_interface", "default_model")}
+        settings["custom_model_config"] = settings["custom_model_config"] | own
         return build_model(obs_space, action_space, num_outputs, settings, options.get("name", "default_model"))
 
     @staticmethod
@@ -68,9 +77,7 @@ def _checked(given: dict[str, Any]) -> dict[str, Any]:
     for key, value in settings.items():
         if key in MODEL_REFUSED and value:
             refuse(f"the model setting {key}", MODEL_REFUSED[key])
-        if "initializer" in key and value:
-            warn(f"The model setting {key} is not followed: layers start orthogonal, or as a custom model sets them.")
-        elif not (
+        if not (
             key in MODEL_DEFAULTS or "initializer" in key or key.startswith(MODEL_INERT) or settings["custom_model"]
         ):
             raise ConfigError(f"There is no model setting {key!r}. {suggest(key, MODEL_DEFAULTS)}")
@@ -85,19 +92,32 @@ def _checked(given: dict[str, Any]) -> dict[str, Any]:
     return settings
 
 
+def _stock_model_options(model: dict[str, Any], stack: Stack) -> dict[str, Any]:
+    """Return the ways in which the new stack's default module differs from the old stack's stock models."""
+    options: dict[str, Any] = {}
+    if initializers := read_initializers(model, new_stack=stack.new):
+        options["_initializers"] = initializers
+    if stack.new and model["conv_filters"]:
+        options["_pads_last_filter"] = True
+    if stack.new and model["log_std_clip_param"] < LOG_STD_LIMIT:
+        options["_log_std_limit"] = model["log_std_clip_param"]
+    return options
+
+
 def model_settings(config: Any, stack: Stack) -> dict[str, Any]:
     """Return the engine's `model` section. Only what its own networks cannot be goes through a torch ModelV2."""
     model = _checked({**config.model, **config.model_config})
     # The stock models make discrete fields one-hot either way.
-    raw = model["_disable_preprocessor_api"] or config._disable_preprocessor_api
+    raw = model["_disable_preprocessor_api"] or config._disable_preprocessor_api or config.preprocessor_pref is None
     model["_disable_preprocessor_api"] = bool(raw and model["custom_model"])
+    options = {} if model["custom_model"] or config._first_format else _stock_model_options(model, stack)
     common = {"sequence_length": model["max_seq_len"]}
     special = ("custom_model", "conv_filters", "post_fcnet_hiddens", "no_final_linear")
     # Nothing says beforehand whether a custom model reads prev_actions or prev_rewards.
     previous = ["action", "reward"] if model["custom_model"] or lstm_inputs(model) else []
-    if previous or any(model[key] for key in special) or model["fcnet_activation"] not in ("tanh", "relu"):
+    if previous or options or any(model[key] for key in special) or model["fcnet_activation"] not in ("tanh", "relu"):
         import_extra("torch", "torch", "This model")
-        return common | {"module": ModelMaker(model), "previous": previous}
+        return common | {"module": ModelMaker(model | options), "previous": previous}
     return common | {
         "hidden": list(model["fcnet_hiddens"] or ()),
         "activation": model["fcnet_activation"],

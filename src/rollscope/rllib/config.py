@@ -7,8 +7,15 @@ from typing import TYPE_CHECKING, Any, Self
 
 from rollscope.errors import ConfigError, suggest
 from rollscope.rllib import remembered
-from rollscope.rllib.lacking import warn
-from rollscope.rllib.settings import ALL_DEFAULTS, DEFAULT_POLICY_ID, DEFAULTS, RENAMED
+from rollscope.rllib.lacking import Partial, lacking_member, refuse, stand_in, warn
+from rollscope.rllib.settings import (
+    ALL_DEFAULTS,
+    DEFAULT_POLICY_ID,
+    DEFAULTS,
+    FOLLOWED_WHEN_CHANGED,
+    REFUSED_WHEN_CHANGED,
+    RENAMED,
+)
 
 if TYPE_CHECKING:
     from rollscope.rllib.algorithm import Algorithm
@@ -48,6 +55,14 @@ def merge_dicts(base: Mapping[Any, Any], changes: Mapping[Any, Any]) -> dict[Any
 def _is_default(name: str, value: Any) -> bool:
     default = ALL_DEFAULTS.get(name, NotProvided)
     return type(value) is type(default) and value == default
+
+
+def refuse_change(name: str) -> None:
+    """Raise the error for a change to a running algorithm's config that RLlib would follow."""
+    refuse(
+        f"changing {name} after the algorithm was built",
+        "Save a checkpoint, build an algorithm with the new value, and restore the checkpoint.",
+    )
 
 
 class SettingsDict(dict[str, Any]):
@@ -117,7 +132,7 @@ def _builder(name: str, *positional: str, style: str = "") -> Callable[..., Any]
     return method
 
 
-class AlgorithmConfig:
+class AlgorithmConfig(Partial):
     """Holds settings as they are given, Tune's search spaces included. They are checked when an algorithm is built."""
 
     def __init__(self, algo_class: Any = None) -> None:
@@ -218,10 +233,21 @@ class AlgorithmConfig:
         self._is_frozen = True
 
     def validate(self) -> None:
-        """Raise what building would raise about the settings."""
+        """Raise what building would raise about the settings. Building calls an override of it."""
+        from rollscope.rllib.hooks import choose_stack
         from rollscope.rllib.plan import make_plan
 
-        make_plan(self)
+        make_plan(self, choose_stack(self, []))
+
+    def get_default_rl_module_spec(self) -> Any:
+        """Return the spec that supplies whatever `rl_module_spec` leaves out."""
+        from rollscope.rllib.rl_module import RLModuleSpec
+
+        return RLModuleSpec()
+
+    def get_default_learner_class(self) -> Any:
+        """Return the class that stands for PPO's own Learner. An override that returns another is refused."""
+        return stand_in("ray.rllib.algorithms.ppo.torch.ppo_torch_learner.PPOTorchLearner")
 
     def build_algo(self, env: Any = None, logger_creator: Any = None, use_copy: bool = True) -> "Algorithm":
         """Return an algorithm with a copy of these settings."""
@@ -274,7 +300,9 @@ class AlgorithmConfig:
     def __getattr__(self, name: str) -> Any:
         if RENAMED.get(name) in vars(self):
             return vars(self)[RENAMED[name]]
-        raise AttributeError(f"The config has no {name!r}. {suggest(name, DEFAULTS, otherwise='')}")
+        if name.startswith("__"):
+            raise AttributeError(name)
+        raise lacking_member(self, name, suggest(name, DEFAULTS, otherwise=""))
 
     def __setattr__(self, name: str, value: Any) -> None:
         if vars(self).get("_is_frozen") and name != "_is_frozen":
@@ -291,9 +319,13 @@ class AlgorithmConfig:
     def __setitem__(self, key: str, value: Any) -> None:
         if not self._is_frozen:
             return self._update_all({key: value})
-        # Programs of the dict era do this, and RLlib let them, with no effect.
-        warn(f"config[{key!r}] was set after the algorithm was built. Do not count on training to follow it.")
-        vars(self)[RENAMED.get(key, key)] = value
+        # RLlib lets programs of the dict era do this.
+        name = RENAMED.get(key, key)
+        if name in REFUSED_WHEN_CHANGED and value != self[name]:
+            refuse_change(name)
+        if name in DEFAULTS and name not in (*FOLLOWED_WHEN_CHANGED, *REFUSED_WHEN_CHANGED):
+            warn(f"config[{key!r}] was set after the algorithm was built, which has no effect here or in RLlib.")
+        vars(self)[name] = value
 
     def __contains__(self, key: str) -> bool:
         return key == "multiagent" or RENAMED.get(key, key) in vars(self)

@@ -19,15 +19,22 @@ from rollscope.errors import ConfigError, brief, suggest
 from rollscope.references import parameters
 from rollscope.rllib import registry
 from rollscope.rllib.aliases import is_early
+from rollscope.rllib.atari import AtariSettings, Preprocessed, emulator_of
 from rollscope.rllib.config import copied
 from rollscope.rllib.envs import EnvContext, MultiAgentEnv
-from rollscope.rllib.lacking import warn
+from rollscope.rllib.lacking import refuse, warn
 from rollscope.rllib.monitor import Recorder, capped_cubic_video_schedule
 from rollscope.rllib.old_gym import Wrapper, from_gymnasium
 from rollscope.rllib.unity.adapter import UnityAgents
 from rollscope.spaces import Spaces
 
 Creator = Callable[[Any], Any]
+
+# Retired ids whose newest versions pose the same task.
+_SAME_TASK = (
+    *("Pendulum-v0", "FrozenLake-v0", "FrozenLake8x8-v0", "CliffWalking-v0", "Taxi-v3"),
+    *("LunarLander-v2", "LunarLanderContinuous-v2"),
+)
 
 
 def find_creator(env: Any) -> Creator:
@@ -62,15 +69,20 @@ def _by_id(name: str) -> Creator:
     raise ConfigError(f"No env is registered as {name!r}. {suggest(name, known, limit=8)} See tune.register_env.")
 
 
-def find_spec(name: str) -> Any:
-    """Return Gymnasium's spec for an id, or for the newest version of an id that it has retired, or None."""
-    if name in gymnasium.registry:
-        return gymnasium.registry[name]
+def newest_version(name: str) -> Any:
+    """Return Gymnasium's spec for the newest version of an id, or None."""
     stem = name.rpartition("-v")[0] or name
     versions = [spec for spec in gymnasium.registry.values() if spec.id.rpartition("-v")[0] == stem]
-    newest = max(versions, key=lambda spec: spec.version or 0, default=None)
-    if newest and stem != name:
-        warn(f"Gymnasium has no {name}, so {newest.id} runs in its place. Scores may differ.")
+    return max(versions, key=lambda spec: spec.version or 0, default=None)
+
+
+def find_spec(name: str) -> Any:
+    """Return Gymnasium's spec for an id, or None. A retired id is refused unless its successor is the same task."""
+    if name in gymnasium.registry:
+        return gymnasium.registry[name]
+    newest = newest_version(name)
+    if newest and not (name in _SAME_TASK or newest.id.startswith(f"{name}-v")):
+        refuse(f"{name}, which the installed Gymnasium lacks", f"Use {newest.id}, whose rules and scores may differ.")
     return newest
 
 
@@ -99,6 +111,9 @@ class EnvMaker:
     videos: Path | None = None
     evaluation: bool = False
     seed: int | None = None
+    # The old stack seeds an env as soon as it is made, and the new one at its first episode.
+    seeds_when_made: bool = False
+    atari: AtariSettings | None = None
 
     def seed_for(self, context: Context) -> int | None:
         """Return the seed of one copy's first reset. With no seed in the config, an env keeps its own."""
@@ -139,11 +154,37 @@ class _Made:
         adapter = kind(env) if by_agent else EnvFactory(None).adapt(env)
         if isinstance(adapter, SingleAgent | DictAgents):
             adapter._takes_seed &= all(_takes_seed(layer.reset) for layer in _old_layers(env))
+        clip_rewards = maker.clip_rewards
+        if maker.atari and (maker.atari.declared or emulator_of(env)) and clip_rewards is None:
+            clip_rewards = True
+        if maker.atari and maker.atari.preprocesses and emulator_of(env):
+            adapter = _preprocessed(adapter, maker, maker.atari)
+        if maker.seeds_when_made and (seed := maker.seed_for(self._context)) is not None:
+            _seed(adapter, seed)
         if maker.no_done_at_end:
             adapter = _NeverTerminates(adapter)
-        if maker.clip_rewards:
-            adapter = _ClippedRewards(adapter, maker.clip_rewards)
+        if clip_rewards:
+            adapter = _ClippedRewards(adapter, clip_rewards)
         return _Shown(adapter, maker, self._context) if maker.videos or maker.render else adapter
+
+
+def _preprocessed(adapter: Adapter, maker: EnvMaker, settings: AtariSettings) -> Adapter:
+    if maker.remote:
+        refuse("remote_worker_envs with an Atari game", "Remove it, and raise num_env_runners instead.")
+    name = getattr(getattr(emulator_of(adapter.env), "spec", None), "id", "")
+    shows_every_frame = maker.env_config.get("frameskip") == 1 or "NoFrameskip" in name
+    return Preprocessed(adapter, settings, repeat=4 if shows_every_frame else 1, ends_with_life=not maker.evaluation)
+
+
+def _seed(adapter: Adapter, seed: int) -> None:
+    """Seed an env through a reset, or through the old gym's `seed` if its reset takes none."""
+    try:
+        if getattr(adapter, "_takes_seed", True):
+            adapter.reset(seed)
+        elif callable(getattr(adapter.env, "seed", None)):
+            adapter.env.seed(seed)
+    except Exception as error:
+        warn(f"The env runs without its seed, as it would in RLlib, since seeding it raised {error!r}.")
 
 
 def _old_layers(env: Any) -> Iterator[Any]:

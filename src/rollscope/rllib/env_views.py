@@ -6,11 +6,12 @@ from typing import Any
 import gymnasium
 
 from rollscope.envs.adapter import Adapter, unwrapped
+from rollscope.rllib.lacking import Partial
 
 Adapters = Callable[[], list[Adapter]]
 
 
-class BaseEnv:
+class BaseEnv(Partial):
     """The user's envs. They are looked up on each use, since a failed one may have been rebuilt."""
 
     def __init__(self, adapters: Adapters) -> None:

@@ -1,5 +1,6 @@
 """The env classes that RLlib programs derive from, or wrap their envs in."""
 
+import contextlib
 import copy
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
@@ -11,6 +12,7 @@ from rollscope.envs.adapter import SOLE_AGENT, Adapter, Step
 from rollscope.envs.groups import Grouped
 from rollscope.envs.stepping import ALL, DictAgents, PettingZooParallel, SingleAgent
 from rollscope.envs.turns import PettingZooTurns
+from rollscope.rllib.lacking import lacking_method
 from rollscope.spaces import MASK_KEY, Spaces, as_gymnasium
 
 GROUP_INFO, GROUP_REWARDS = "_group_info", "_group_rewards"
@@ -42,24 +44,49 @@ class EnvContext(dict[str, Any]):
         self.update({key: value for key, value in defaults.items() if key not in self})
 
 
+class _LaterMember:
+    """A member that early releases lacked. A wrapper's own `__getattr__` is asked first, as it was then."""
+
+    def __init__(self, default: Callable[[Any], Any]) -> None:
+        self._default = default
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, env: Any, kind: Any) -> Any:
+        if env is None:
+            return self
+        if kind.__getattr__ is not MultiAgentEnv.__getattr__:
+            # A wrapper that has no inner env yet asks itself for one, without end.
+            with contextlib.suppress(AttributeError, RecursionError):
+                return kind.__getattr__(env, self._name)
+        return self._default(env)
+
+
+def _own_agent_list(name: str) -> Callable[[Any], Any]:
+    """Return the default for a list of agents, which an env may go on to change in place."""
+
+    def default(env: Any) -> Any:
+        return vars(env).setdefault(name, sorted(getattr(env, "_agent_ids", None) or (), key=repr))
+
+    return default
+
+
 class MultiAgentEnv(gymnasium.Env):
     """An env whose observations, actions, rewards and flags are dicts by agent. `__all__` ends the episode."""
 
     observation_space: Any = None
     action_space: Any = None
-    observation_spaces: Any = None
-    action_spaces: Any = None
-    agents: Any = ()
-    possible_agents: Any = ()
+    observation_spaces: Any = _LaterMember(lambda env: None)
+    action_spaces: Any = _LaterMember(lambda env: None)
+    agents: Any = _LaterMember(_own_agent_list("agents"))
+    possible_agents: Any = _LaterMember(_own_agent_list("possible_agents"))
 
     def __init__(self) -> None:
         if not hasattr(self, "_agent_ids"):
             self._agent_ids: Any = set()
-        # A subclass may have set these already, or made them properties.
-        if type(self).agents == () and "agents" not in vars(self):
-            self.agents = sorted(self._agent_ids, key=repr)
-        if type(self).possible_agents == () and "possible_agents" not in vars(self):
-            self.possible_agents = sorted(self._agent_ids, key=repr)
+
+    to_base_env = lacking_method("MultiAgentEnv.to_base_env")
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
         """Seed `np_random`. A subclass returns the first observations and infos."""
@@ -92,6 +119,8 @@ class MultiAgentEnv(gymnasium.Env):
         # These are not properties, since envs older than them assign attributes of the same names.
         if name in ("num_agents", "max_num_agents"):
             return len(self.agents if name == "num_agents" else self.possible_agents or self.agents)
+        if isinstance(getattr(type(self), name, None), _LaterMember):
+            raise AttributeError(name)
         return object.__getattribute__(self, name)
 
     def with_agent_groups(
@@ -224,6 +253,12 @@ def make_multi_agent(env_name_or_creator: str | Callable[[Any], Any]) -> type[Mu
         source = staticmethod(env_name_or_creator) if callable(env_name_or_creator) else env_name_or_creator
 
     return MultiEnv
+
+
+def copied_env(value: Any) -> Any:
+    """Return what `make_multi_agent` was given, for a class that it returned. For any other value, return None."""
+    is_made = isinstance(value, type) and value.__bases__ == (_Copies,)
+    return value.source if is_made else None
 
 
 class _Copies(MultiAgentEnv):

@@ -13,7 +13,7 @@ from rollscope.batch import TERMINATED, TRUNCATED
 from rollscope.envs.adapter import SOLE_AGENT
 from rollscope.episode import Episode, Slot
 from rollscope.policies import NetworkPolicy
-from rollscope.rllib.lacking import lacking_member
+from rollscope.rllib.lacking import Partial
 from rollscope.rllib.preprocessing import Preprocessor
 from rollscope.rllib.sample_batch import shape_actions
 
@@ -21,8 +21,10 @@ from rollscope.rllib.sample_batch import shape_actions
 VIEW = "_rllib"
 
 
-class EpisodeView:
+class EpisodeView(Partial):
     """What the episodes of both stacks share."""
+
+    _shown_as = "Episode"
 
     def __init__(self, core: Episode, runner: Any, number: int) -> None:
         self._core, self._runner, self._number = core, runner, number
@@ -34,9 +36,6 @@ class EpisodeView:
         self._times: dict[int, list[int]] = {}
         # By life: how many of its actions have been counted for the results.
         self._counted: dict[int, int] = {}
-
-    def __getattr__(self, name: str) -> Any:
-        raise lacking_member(self, name, "episode")
 
     def _note_times(self) -> None:
         core = self._core

@@ -74,16 +74,17 @@ def run_rllib_example_script_experiment(
     progress_reporter: Any = None,
 ) -> Any:
     """Train as the flags say. Returns Tune's results, or with `--no-tune` the last iteration's."""
-    args, ray = args or add_rllib_example_script_args().parse_args(), load("ray")
+    args = args or add_rllib_example_script_args().parse_args()
     if stop is None:
         steps = "env_runners/num_env_steps_sampled_lifetime"
         stop = {_RETURN: args.stop_reward, steps: args.stop_timesteps, "training_iteration": args.stop_iters}
     if not keep_config:
         _apply_flags(base_config, args)
+    if args.no_tune:
+        return _train_directly(base_config, {"training_iteration": args.stop_iters, **stop})
+    ray = load("ray")
     ray.init(num_cpus=args.num_cpus or None, ignore_reinit_error=True)
     try:
-        if args.no_tune:
-            return _train_directly(base_config, {"training_iteration": args.stop_iters, **stop})
         callbacks = [*(tune_callbacks or ()), *_wandb_callbacks(args)]
         run = {"stop": stop, "callbacks": callbacks, "progress_reporter": progress_reporter}
         results = _tuner(trainable or base_config.algo_class, base_config, args, scheduler, run).fit()

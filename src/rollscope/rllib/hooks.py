@@ -3,11 +3,12 @@
 import functools
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from rollscope.errors import ConfigError, listing, suggest
 from rollscope.references import parameters
+from rollscope.rllib.aliases import is_early
 from rollscope.rllib.callbacks import RLlibCallback
 from rollscope.rllib.lacking import warn
 
@@ -50,6 +51,8 @@ class Stack:
 
     new: bool
     pinned: bool
+    # Whether the program was written for RLlib 1, where some settings meant something else.
+    early: bool = False
 
 
 def _overridden(callbacks: Sequence[Any]) -> Iterator[tuple[Any, str, Callable[..., Any]]]:
@@ -67,6 +70,11 @@ def _required(hook: Callable[..., Any]) -> set[str]:
 
 def choose_stack(config: Any, callbacks: Sequence[Any]) -> Stack:
     """Tell the stack from `api_stack`, then from the hooks' parameters, then from how the config was written."""
+    stack = _stack_of(config, callbacks)
+    return replace(stack, early=is_early() and not (stack.new or stack.pinned))
+
+
+def _stack_of(config: Any, callbacks: Sequence[Any]) -> Stack:
     for given in (config.enable_env_runner_and_connector_v2, config.enable_rl_module_and_learner):
         if given is not None:
             return Stack(new=bool(given), pinned=True)
@@ -87,7 +95,7 @@ def check_hooks(callbacks: Sequence[Any], stack: Stack) -> None:
     """Warn about hooks that will never fire, and refuse parameters that can get no value."""
     for callback in callbacks:
         for name in dir(callback):
-            if name.startswith("on_") and name not in _ARGUMENTS and callable(getattr(callback, name, None)):
+            if name.startswith("on_") and name not in vars(RLlibCallback) and callable(getattr(callback, name, None)):
                 hint = suggest(name, _ARGUMENTS, otherwise="")
                 warn(f"{type(callback).__name__}.{name} is not a hook here, and will never be called. {hint}".strip())
     for callback, name, hook in _overridden(callbacks):

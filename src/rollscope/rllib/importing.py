@@ -27,7 +27,7 @@ class TableModule(ModuleType):
         if name.startswith("__") and name not in table:
             raise AttributeError(name)
         value = self._look_up(name)
-        setattr(self, name, value)
+        vars(self)[name] = value
         return value
 
     def __reduce__(self) -> Any:

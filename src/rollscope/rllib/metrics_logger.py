@@ -11,6 +11,7 @@ import numpy as np
 
 from rollscope.errors import brief, suggest
 from rollscope.metrics import SCALARS
+from rollscope.rllib.lacking import Partial
 from rollscope.rllib.preprocessing import to_numpy
 
 Key = str | tuple[Any, ...]
@@ -125,7 +126,7 @@ def _new_stat(value: Any, reduce: Any, window: Any, ema_coeff: Any, percentiles:
     return Stat(reduce, window, 0.01 if ema_coeff is None else ema_coeff, chosen, not clear and reduce not in _ITEMS)
 
 
-class MetricsLogger:
+class MetricsLogger(Partial):
     """Values by key, each reduced once an iteration. A tuple key nests, and a key's first call fixes its options."""
 
     def __init__(self, root: bool = False) -> None:

@@ -1,10 +1,11 @@
-"""From RLlib's settings to the engine's. Whatever would change learning is translated, refused, or warned about."""
+"""From RLlib's settings to the engine's. Whatever would change learning is translated or refused."""
 
+import contextlib
 import math
 import re
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,15 +15,17 @@ import numpy as np
 from rollscope.config import Config, Learned, Scripted
 from rollscope.errors import ConfigError, brief, listing, suggest
 from rollscope.references import parameters
+from rollscope.rllib import overrides, unfollowed
+from rollscope.rllib.atari import AtariSettings
 from rollscope.rllib.catalog import model_settings
 from rollscope.rllib.config import AlgorithmConfig
-from rollscope.rllib.connectors import normalizes_observations
+from rollscope.rllib.connectors import FlattenObservations, MeanStdFilter, SampleEnvs, connector_kinds
 from rollscope.rllib.env_making import EnvMaker, NoEnv, find_creator
 from rollscope.rllib.hooks import Stack
-from rollscope.rllib.lacking import Lacking, describe, refuse, stands_for, warn
+from rollscope.rllib.lacking import Lacking, describe, refuse, stands_for
 from rollscope.rllib.policy import Policy, PolicySpec, RandomPolicy
 from rollscope.rllib.rl_module import spec_for
-from rollscope.rllib.settings import DEFAULT_POLICY_ID, REFUSED
+from rollscope.rllib.settings import DEFAULT_POLICY_ID
 from rollscope.spaces import Spaces, as_gymnasium
 
 _CHOICES = {
@@ -42,6 +45,7 @@ _NAMES = {
     "entropy": "entropy_coeff",
     "value_weight": "vf_loss_coeff",
     "value_loss_cap": "vf_clip_param",
+    "value_clip": "vf_clip_param",
     "kl_penalty": "kl_coeff",
     "max_grad_norm": "grad_clip",
     "hidden": "fcnet_hiddens",
@@ -56,7 +60,10 @@ class Role:
     observation_space: Any
     action_space: Any
     fixed: Any
-    masks: bool = False
+    masks: bool
+    # Whether its observations are standardised, and whether a connector flattens them.
+    filters: bool
+    flattens: bool
 
 
 @dataclass(frozen=True)
@@ -72,23 +79,45 @@ class Plan:
 
     def trains(self, policy: str) -> bool:
         """Say whether a policy is updated now."""
+        return not self.roles[policy].fixed and self._is_chosen(policy)
+
+    def _is_chosen(self, policy: str) -> bool:
         chosen = self.config.policies_to_train
         if callable(chosen):
-            chosen = [policy] if chosen(*(policy, None)[: max(len(parameters(chosen)), 1)]) else []
-        return not self.roles[policy].fixed and (chosen is None or policy in chosen)
+            return bool(chosen(*(policy, None)[: max(len(parameters(chosen)), 1)]))
+        return chosen is None or policy in chosen
+
+    def check_fixed_policies(self) -> None:
+        """Refuse a hand-written policy that RLlib would train, or show its batches."""
+        for name, role in self.roles.items():
+            if role.fixed and not self.config._first_format:
+                overrides.check_fixed_policy(role.fixed, name, is_trained=self._is_chosen(name))
+
+    @property
+    def clips_actions(self) -> bool:
+        """Whether a Box action is held within its bounds."""
+        return bool(self.config.normalize_actions or self.config.clip_actions or self.config._first_format)
 
 
-def make_plan(config: AlgorithmConfig, stack: Stack | None = None, logdir: Path = Path(), no_env: str = "") -> Plan:
+def make_plan(config: AlgorithmConfig, stack: Stack, logdir: Path = Path(), no_env: str = "") -> Plan:
     """Check a config and translate it. With `no_env`, a config without an env can still compute actions."""
-    stack = stack or Stack(new=True, pinned=False)
     _check(config)
-    roles, maker = _roles(config), _maker(config, logdir, no_env)
+    maker = _maker(config, stack, logdir, no_env)
+    with contextlib.closing(SampleEnvs(maker)) as envs:
+        roles = _roles(config, stack, envs)
+    if not (config.in_evaluation or config._first_format):
+        for name, role in roles.items():
+            unfollowed.check_policy(name, role.config, config, is_filtered=role.filters)
+        unfollowed.check_run(config, stack)
+    overrides.refuse_overrides(config, overrides.CONFIG_METHODS)
     try:
         policies = {name: _policy(role, stack) for name, role in roles.items()}
         core = Config(env=maker, policies=policies, **_run_settings(config))
     except ConfigError as error:
         raise ConfigError(re.sub(r"(?m)^[\w.]+(?= should)", _rllib_name, str(error))) from None
-    return Plan(config, stack, roles, maker, core, logdir)
+    plan = Plan(config, stack, roles, maker, core, logdir)
+    plan.check_fixed_policies()
+    return plan
 
 
 def _rllib_name(match: re.Match[str]) -> str:
@@ -115,36 +144,14 @@ def _check(config: AlgorithmConfig) -> None:
             raise ConfigError(
                 f"{name} is a search space. Pass this config to Tuner or tune.run, which pick its values."
             )
-    for name, (allowed, cure) in REFUSED.items():
-        if (value := getattr(config, name)) != allowed and (value or allowed):
-            refuse(f"{name.rstrip('_')}={brief(value)}", cure)
+    unfollowed.check_lacking_parts(config)
     for name, choices in _CHOICES.items():
         if (value := getattr(config, name)) not in choices:
             raise ConfigError(f"{name} cannot be {brief(value)}. {suggest(value, filter(None, choices))}")
-    kind = (config.exploration_config or {}).get("type", "StochasticSampling")
-    if getattr(kind, "__name__", kind) != "StochasticSampling" or config.exploration_config.get("random_timesteps"):
-        refuse(f"exploration_config={brief(config.exploration_config)}", "PPO samples its policy; see entropy_coeff.")
-    if config.grad_clip and config.grad_clip_by != "global_norm":
-        refuse(f"grad_clip_by={config.grad_clip_by!r}", "Clip by 'global_norm'.")
     for name in ("num_env_runners", "num_envs_per_env_runner", "total_train_batch_size", "evaluation_num_env_runners"):
         value, least = getattr(config, name), int("num_env_runners" not in name)
         if isinstance(value, bool) or not isinstance(value, int | float | np.integer) or value < least or value % 1:
             raise ConfigError(f"{name.removeprefix('total_')} should be a whole number from {least}; it is {value!r}.")
-    if not config.in_evaluation:
-        _warn_of_differences(config)
-
-
-def _warn_of_differences(config: AlgorithmConfig) -> None:
-    if config.framework_str != "torch":
-        warn(f"framework={config.framework_str!r}: TensorFlow is not used here. The same network runs without it.")
-    if isinstance(config.env, str) and ("ALE/" in config.env or "NoFrameskip" in config.env):
-        warn(f"{config.env} gets no Atari preprocessing or reward clipping here. Register it inside its wrappers.")
-    if not config.shuffle_batch_per_epoch:
-        warn("shuffle_batch_per_epoch=False is not followed: each epoch shuffles its minibatches.")
-    if not (config.normalize_actions or config.clip_actions):
-        warn("clip_actions=False is not followed: a Box action that is not normalised is clipped to its bounds.")
-    if (config.num_learners or 0) > 1:
-        warn(f"num_learners={config.num_learners}: one learner trains here, on the batch and minibatches of them all.")
 
 
 def _rollout(config: AlgorithmConfig) -> dict[str, Any]:
@@ -174,17 +181,28 @@ def _rollout(config: AlgorithmConfig) -> dict[str, Any]:
 
 
 def _placement(config: AlgorithmConfig) -> dict[str, Any]:
-    """Workers are Ray actors where that gains something: for a driver that has joined a cluster of several nodes."""
+    """Make workers Ray actors where that gains something: on several nodes, for a driver or a trial that spans them."""
     ray: Any = sys.modules.get("ray")
     if not (config.num_env_runners and ray and ray.is_initialized()):
         return {}
-    if ray.get_runtime_context().worker.mode != ray.SCRIPT_MODE or sum(node["Alive"] for node in ray.nodes()) < 2:
+    if sum(node["Alive"] for node in ray.nodes()) < 2:
         return {}
+    if ray.get_runtime_context().worker.mode == ray.SCRIPT_MODE:
+        return {"backend": "ray", "resources": worker_resources(config)}
+    reserved = ray.util.get_current_placement_group()
+    if reserved is None or reserved.bundle_count < 2:
+        return {}
+    # The trial holds its workers' resources already, and they would wait for ever if they asked for them again.
+    return {"backend": "ray", "resources": {"CPU": 0}}
+
+
+def worker_resources(config: AlgorithmConfig) -> dict[str, float]:
+    """Return what one worker asks of Ray."""
     resources = {"CPU": config.num_cpus_per_env_runner, "GPU": config.num_gpus_per_env_runner}
-    return {"backend": "ray", "resources": resources | config.custom_resources_per_env_runner}
+    return resources | config.custom_resources_per_env_runner
 
 
-def _maker(config: AlgorithmConfig, logdir: Path, no_env: str) -> EnvMaker:
+def _maker(config: AlgorithmConfig, stack: Stack, logdir: Path, no_env: str) -> EnvMaker:
     if config.env is not None:
         create = find_creator(config.env)
     elif no_env or config.observation_space is not None or config.policies:
@@ -206,24 +224,22 @@ def _maker(config: AlgorithmConfig, logdir: Path, no_env: str) -> EnvMaker:
         videos=logdir / Path(folder).expanduser() if folder else None,
         evaluation=config.in_evaluation,
         seed=None if config.seed is None else int(config.seed),
+        seeds_when_made=not stack.new,
+        atari=None if stack.new or config._first_format else AtariSettings.of(config),
     )
 
 
-def _roles(config: AlgorithmConfig) -> dict[str, Role]:
+def _roles(config: AlgorithmConfig, stack: Stack, envs: SampleEnvs) -> dict[str, Role]:
     listed = config.policies or [DEFAULT_POLICY_ID]
     specs = listed if isinstance(listed, Mapping) else dict.fromkeys(sorted(listed, key=str))
-    roles = {name: _role(config, name, spec) for name, spec in specs.items()}
+    roles = {name: _role(config, stack, envs, name, spec) for name, spec in specs.items()}
     chosen = config.policies_to_train
     if not callable(chosen) and (unknown := set(chosen or ()) - roles.keys()):
         raise ConfigError(f"policies_to_train has {listing(unknown)}, but the policies are: {listing(roles)}.")
-    for name, role in roles.items():
-        learns = getattr(role.fixed, "learn_on_batch", Policy.learn_on_batch)
-        if learns is not Policy.learn_on_batch and learns.__code__.co_names and name in (chosen or roles):
-            warn(f"{role.fixed.__name__}.learn_on_batch is never called: a hand-written policy is fixed here.")
     return roles
 
 
-def _role(config: AlgorithmConfig, name: Any, spec: Any) -> Role:
+def _role(config: AlgorithmConfig, stack: Stack, envs: SampleEnvs, name: Any, spec: Any) -> Role:
     if not isinstance(name, str):
         raise ConfigError(f"A policy's id should be text, but one is {brief(name)}.")
     if not isinstance(spec, PolicySpec):
@@ -236,14 +252,25 @@ def _role(config: AlgorithmConfig, name: Any, spec: Any) -> Role:
     for changes in (spec.config, config.algorithm_config_overrides_per_module.get(name)):
         own._update("multiagent", changes.to_dict() if isinstance(changes, AlgorithmConfig) else changes or {})
     module = spec_for(config.rl_module_spec, name)
-    own.model_config = {**(own.model_config or {}), **module.settings()}
+    if stack.new:
+        source = f"{type(config).__name__}.get_default_rl_module_spec"
+        module = module.completed_by(spec_for(config.get_default_rl_module_spec(), name), source)
+    vars(own)["model_config"] = {**(own.model_config or {}), **module.settings()}
     spaces = [
         next((each for each in (getattr(source, kind) for source in (spec, module, config)) if each is not None), None)
         for kind in ("observation_space", "action_space")
     ]
     fixed = RandomPolicy if stands_for(module.module_class, "RandomRLModule") else _fixed_class(spec.policy_class)
-    role = Role(own, spaces[0], spaces[1], fixed)
-    return replace(role, masks=stands_for(module.module_class, "ActionMaskingTorchRLModule"))
+    connectors = connector_kinds(own.env_to_module_connector, envs)
+    return Role(
+        own,
+        spaces[0],
+        spaces[1],
+        fixed,
+        masks=stands_for(module.module_class, "ActionMaskingTorchRLModule"),
+        filters=MeanStdFilter in connectors or own.observation_filter not in ("NoFilter", None),
+        flattens=FlattenObservations in connectors,
+    )
 
 
 def _fixed_class(kind: Any) -> Any:
@@ -254,13 +281,16 @@ def _fixed_class(kind: Any) -> Any:
     return kind
 
 
+def vf_clip_setting(stack: Stack) -> str:
+    """Return the engine's name for `vf_clip_param`. RLlib 1 limited how far a value moves, and later ones its error."""
+    return "value_clip" if stack.early else "value_loss_cap"
+
+
 def _policy(role: Role, stack: Stack) -> Learned | Scripted:
     if role.fixed:
         return Scripted(role.fixed)
     config = role.config
-    filtered = config.observation_filter not in ("NoFilter", None)
-    model = model_settings(config, stack) | {"action_masks": role.masks}
-    model["normalize_obs"] = normalizes_observations(config.env_to_module_connector) or filtered
+    model = model_settings(config, stack) | {"action_masks": role.masks, "normalize_obs": role.filters}
     kl_penalty = config.kl_coeff if config.use_kl_loss else 0.0
     minibatch = config.minibatch_size and config.minibatch_size * (config.num_learners or 1)
     ppo = {
@@ -272,7 +302,7 @@ def _policy(role: Role, stack: Stack) -> Learned | Scripted:
         "clip": config.clip_param,
         "entropy": config.entropy_coeff_schedule or config.entropy_coeff,
         "value_weight": config.vf_loss_coeff,
-        "value_loss_cap": None if config.vf_clip_param == math.inf else config.vf_clip_param,
+        vf_clip_setting(stack): None if config.vf_clip_param == math.inf else config.vf_clip_param,
         "kl_penalty": kl_penalty,
         "kl_target": config.kl_target if kl_penalty else None,
         "max_grad_norm": config.grad_clip,

@@ -10,15 +10,17 @@ from rollscope.errors import ConfigError
 from rollscope.policies import NetworkPolicy
 from rollscope.references import parameters
 from rollscope.rllib.importing import exists, load
-from rollscope.rllib.lacking import lacking_member, refuse
+from rollscope.rllib.lacking import Partial, refuse, refuse_replacing
+from rollscope.rllib.overrides import POLICY_MEMBERS
 from rollscope.rllib.preprocessing import Preprocessor, map_leaves, to_numpy, unbatch
 from rollscope.rllib.remembered import Described
 from rollscope.rllib.sample_batch import shape_actions
 from rollscope.rllib.settings import lstm_inputs
+from rollscope.rllib.space_utils import normalize_action
 from rollscope.spaces import VECTOR, Columns, nest
 
 
-class PolicySpec(Described):
+class PolicySpec(Described, Partial):
     """One entry of `policies`. What is None comes from the env or from the algorithm's config."""
 
     def __init__(
@@ -31,7 +33,7 @@ class PolicySpec(Described):
         return (self.policy_class, self.observation_space, self.action_space, self.config)[index]
 
 
-class ViewRequirement:
+class ViewRequirement(Partial):
     """Asks for an input that models and fixed policies get anyway: the state, or the previous action or reward."""
 
     def __init__(self, data_col: str | None = None, space: Any = None, *, shift: Any = 0, **_: Any) -> None:
@@ -41,9 +43,11 @@ class ViewRequirement:
         self.data_col, self.space, self.shift = data_col, space, shift
 
 
-class Policy:
+class Policy(Partial):
     """Subclass it and define `compute_actions` for a policy that acts but does not learn."""
 
+    _shown_as = "Policy"
+    _sealed = True
     model: Any = None
     global_timestep = 0
     framework = "torch"
@@ -122,7 +126,7 @@ class Policy:
     @staticmethod
     def from_checkpoint(checkpoint: Any, policy_ids: Sequence[str] | None = None) -> Any:
         """Return a checkpoint's policies by id, or just one for a path that ends in `policies/<id>`."""
-        from rollscope.rllib.saving import load_policies
+        from rollscope.rllib.recalling import load_policies
 
         policies, named = load_policies(checkpoint)
         return policies[named] if named else {k: v for k, v in policies.items() if k in (policy_ids or policies)}
@@ -150,12 +154,19 @@ class LearnedPolicy(Policy):
         # The rates of the latest update. One that a program assigns hides these until the next update takes it.
         lr, entropy = (config.get(f"{name}_schedule") or config.get(name) for name in ("lr", "entropy_coeff"))
         self._rates = {"cur_lr": lr, "entropy_coeff": entropy, "kl_coeff": config.get("kl_coeff")}
+        self._rates["kl_target"] = config.get("kl_target")
         self._rates |= {name: each[0][1] for name, each in self._rates.items() if isinstance(each, list | tuple)}
 
     def __getattr__(self, name: str) -> Any:
         if name in vars(self).get("_rates", ()):
             return self._rates[name]
-        raise lacking_member(self, name, "Policy")
+        return super().__getattr__(name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        # `policy.model = policy.model.to(device)` replaces nothing.
+        if name in POLICY_MEMBERS and not (name == "model" and value is self.model):
+            refuse_replacing(f"policy.{name}")
+        super().__setattr__(name, value)
 
     @functools.cached_property
     def model(self) -> Any:
@@ -241,9 +252,12 @@ class LearnedPolicy(Policy):
         state_batches: Any = None,
         prev_action_batch: Any = None,
         prev_reward_batch: Any = None,
+        actions_normalized: bool = True,
         **_: Any,
     ) -> Any:
         """Return the log-probability of each action, given in the network's units: a tensor, if torch is installed."""
+        if not actions_normalized and self.config["normalize_actions"]:
+            actions = normalize_action(actions, self.action_space)
         inputs = self.forward(obs_batch, state_batches, prev_action_batch, prev_reward_batch)[0]
         log_prob = self.core.distribution.terms(inputs, flat_actions(self.core, unbatch(actions))).log_prob
         return load("torch:from_numpy")(log_prob) if exists("torch") else log_prob

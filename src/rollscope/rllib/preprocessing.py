@@ -8,10 +8,11 @@ import gymnasium
 import numpy as np
 
 from rollscope.errors import EnvError
+from rollscope.rllib.lacking import Partial
 from rollscope.spaces import VECTOR, Columns, Field, ObservationCodec, as_gymnasium
 
 
-class Preprocessor:
+class Preprocessor(Partial):
     """Converts between an env's observations, flat ones, and the engine's columns. Discrete fields become one-hot."""
 
     def __init__(self, obs_space: Any, options: Any = None) -> None:

@@ -89,6 +89,17 @@ def _patch_ray(ray: Any) -> None:
         return get(object_refs, **options)
 
     ray.init, ray.get = init_with_aliases, get_with_workers
+    _offer_packages(ray)
+
+
+def _offer_packages(ray: Any) -> None:
+    """Importing RLlib imports Tune and its kin, so programs use them as attributes. Here they load on first use."""
+    find_other = ray.__getattr__
+
+    def find(name: str) -> Any:
+        return load(f"ray.{name}") if name in ("tune", "air", "train", "rllib") else find_other(name)
+
+    ray.__getattr__ = find
 
 
 def storage_folder(path: Any) -> Any:

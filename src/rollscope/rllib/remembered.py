@@ -10,6 +10,7 @@ import numpy as np
 from rollscope import plain_data, spaces
 from rollscope.errors import ConfigError
 from rollscope.references import Missing, reference_to, resolve
+from rollscope.rllib.envs import copied_env, make_multi_agent
 from rollscope.rllib.settings import RENAMED
 
 _PLAIN = (type(None), bool, int, float, str, np.generic)
@@ -42,6 +43,8 @@ def _flat(settings: Mapping[str, Any]) -> dict[str, Any]:
 def _note(value: Any, setting: str, key: Any, depth: int) -> None:
     if isinstance(value, _PLAIN) or depth > plain_data.MAX_DEPTH:
         return
+    if copied_env(value):
+        _note(copied_env(value), setting, key, depth + 1)
     value = vars(value) if isinstance(value, Described) else value
     if isinstance(value, dict) or type(value) in (list, tuple, set):
         for name, each in value.items() if isinstance(value, dict) else ((key, each) for each in value):
@@ -66,6 +69,8 @@ def _describe(value: Any, key: Any, depth: int) -> Any:
             return {"dict": [[inner(name), inner(each, name)] for name, each in value.items()]}
         if type(value) in (list, tuple, set):
             return {type(value).__name__: [inner(each) for each in value]}
+        if copied_env(value):
+            return {"multi_agent": inner(copied_env(value))}
         if isinstance(value, Described):
             return {"spec": [reference_to(type(value)), inner(vars(value))]}
     if isinstance(value, gymnasium.Space):
@@ -97,6 +102,8 @@ def _recall(described: Mapping[str, Any], setting: str, missing: list[str]) -> A
         return spaces.from_json(value)
     if kind == "dict":
         return {_recall(key, setting, missing): _recall(each, setting, missing) for key, each in value}
+    if kind == "multi_agent":
+        return make_multi_agent(_recall(value, setting, missing))
     if kind == "spec":
         spec_class = resolve(value[0])
         if not (isinstance(spec_class, type) and issubclass(spec_class, Described)):
@@ -112,11 +119,19 @@ def _recall(described: Mapping[str, Any], setting: str, missing: list[str]) -> A
     return found
 
 
+def _is_made_class(value: Any, label: str) -> bool:
+    return isinstance(value, type) and value.__qualname__ == label
+
+
 def _find(setting: str, label: str, reference: str | None) -> Any:
     if (setting, label) in _SEEN:
         return _SEEN[setting, label]
     if (reference is None or ".py:" in reference) and hasattr(sys.modules["__main__"], label):
         return getattr(sys.modules["__main__"], label)
+    # What a function returns, such as the class from `make_multi_agent`, has another name than the program gave it.
+    made = {id(each): each for each in vars(sys.modules["__main__"]).values() if _is_made_class(each, label)}
+    if reference is None and len(made) == 1:
+        return made.popitem()[1]
     try:
         return resolve(reference) if reference else Missing(label)
     except ConfigError:

@@ -17,6 +17,7 @@ from rollscope.results import Result
 from rollscope.rllib.aliases import is_early
 from rollscope.rllib.bridge import HARVEST
 from rollscope.rllib.lacking import warn
+from rollscope.rllib.log_files import append_row
 from rollscope.rllib.metrics_logger import MetricsLogger
 from rollscope.rllib.plan import Plan
 from rollscope.rllib.results import Harvest, RolloutMetrics, learner_figures, merge_into, sampling_section
@@ -132,6 +133,9 @@ def _timers(updates: Sequence[Result]) -> dict[str, float]:
     return {
         "env_runner_sampling_timer": sample,
         "learner_update_timer": learn,
+        "training_iteration": sample + learn,
+        "training_step": (sample + learn) / len(updates),
+        "training_iteration_time_ms": 1000 * (sample + learn),
         "sample_time_ms": 1000 * sample,
         "learn_time_ms": 1000 * learn,
     }
@@ -160,7 +164,8 @@ def _without_pictures(value: Any) -> Any:
 class Log:
     """Saves a result's images and videos as files, and shows them in TensorBoard under `ray/tune/`.
 
-    With `figures` it also writes the numbers there and to `result.json`, which under Tune its own loggers do.
+    With `figures` it also writes the numbers there, to `result.json` and to `progress.csv`. Under Tune, its own
+    loggers do that.
     """
 
     def __init__(self, folder: Path, journal: Any, *, figures: bool) -> None:
@@ -187,6 +192,7 @@ class Log:
         if self._figures:
             with (self._folder / "result.json").open("a") as file:
                 file.write(json_line(_without_pictures(shown)))
+            append_row(self._folder, dict(_leaves(_without_pictures(shown))))
 
     def close(self) -> None:
         """Close the event file."""

@@ -1,14 +1,15 @@
 """The new API stack's specs for default modules, and a policy seen as an `RLModule`."""
 
+import copy
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from rollscope.errors import ConfigError, brief
 from rollscope.policies import NetworkPolicy
-from rollscope.rllib.lacking import describe, refuse, stands_for
+from rollscope.rllib.lacking import Partial, describe, lacking_member, refuse, stands_for
 from rollscope.rllib.preprocessing import map_leaves, to_numpy
 from rollscope.rllib.remembered import Described
-from rollscope.rllib.settings import MODEL_DEFAULTS
+from rollscope.rllib.settings import MODEL_DEFAULTS, MODEL_RENAMED
 
 _DEFAULT_MODULES = ("DefaultPPOTorchRLModule", "PPOTorchRLModule", "ActionMaskingTorchRLModule", "RandomRLModule")
 
@@ -20,14 +21,15 @@ class DefaultModelConfig(dict[str, Any]):
         super().__init__({"vf_share_layers": True, **settings})
 
     def __getattr__(self, name: str) -> Any:
-        if name not in self and name not in MODEL_DEFAULTS:
-            raise AttributeError(name)
-        return self.get(name, MODEL_DEFAULTS.get(name))
+        former = MODEL_RENAMED.get(name, name)
+        if name not in self and former not in MODEL_DEFAULTS and "_initializer" not in name:
+            raise lacking_member(self, name)
+        return self.get(name, MODEL_DEFAULTS.get(former))
 
     __setattr__ = dict.__setitem__
 
 
-class RLModuleSpec(Described):
+class RLModuleSpec(Described, Partial):
     """One module's spaces and settings. Its class must be PPO's default one."""
 
     def __init__(
@@ -43,14 +45,29 @@ class RLModuleSpec(Described):
         inference_only: bool = False,
         learner_only: bool = False,
     ) -> None:
+        if learner_only:
+            refuse("RLModuleSpec(learner_only=True)", "Only a Learner of your own could use it, so leave it out.")
         self.module_class, self.catalog_class, self.load_state_path = module_class, catalog_class, load_state_path
         self.observation_space, self.action_space = observation_space, action_space
         self.model_config = model_config or model_config_dict
 
+    def completed_by(self, default: "RLModuleSpec", source: str) -> "RLModuleSpec":
+        """Return this spec with what it leaves out taken from a config's default, which `source` names."""
+        spec = copy.copy(self)
+        for name, value in vars(default).items():
+            if getattr(spec, name, None) is None:
+                setattr(spec, name, value)
+        if self.module_class is None:
+            spec._refuse_own_classes(f" (from {source})")
+        return spec
+
+    def _refuse_own_classes(self, origin: str = "") -> None:
+        if self.module_class is not None and not stands_for(self.module_class, *_DEFAULT_MODULES):
+            refuse(f"the RLModule class {describe(self.module_class)}{origin}")
+
     def settings(self) -> dict[str, Any]:
         """Return the model settings, and refuse what the default module cannot do."""
-        if self.module_class is not None and not stands_for(self.module_class, *_DEFAULT_MODULES):
-            refuse(f"the RLModule class {describe(self.module_class)}")
+        self._refuse_own_classes()
         if self.catalog_class is not None and not stands_for(self.catalog_class, "PPOCatalog"):
             refuse(f"the catalog class {describe(self.catalog_class)}")
         if self.load_state_path:
@@ -58,7 +75,7 @@ class RLModuleSpec(Described):
         return dict(self.model_config or {})
 
 
-class MultiRLModuleSpec(Described):
+class MultiRLModuleSpec(Described, Partial):
     """A spec for each module id, or one for all."""
 
     def __init__(self, *, rl_module_specs: Any = None, module_specs: Any = None, **others: Any) -> None:
@@ -77,8 +94,10 @@ def spec_for(given: Any, module_id: str) -> RLModuleSpec:
     return spec or RLModuleSpec()
 
 
-class RLModule:
+class RLModule(Partial):
     """A policy's network, with tensors in and out. No gradients flow through it."""
+
+    _sealed = True
 
     def __init__(self, policies: Any = None, module_id: str = "", **_: Any) -> None:
         if type(self) is not RLModule:
@@ -102,12 +121,28 @@ class RLModule:
             if any(each.shape[1] != 1 for each in (obs.values() if isinstance(obs, Mapping) else [obs])):
                 refuse("several time steps in one forward pass", "Pass observations of shape [batch, 1, ...].")
             obs = map_leaves(lambda leaf: leaf[:, 0], obs)
+        elif len(axes := self._leading_axes(obs)) > 1:
+            rows = map_leaves(lambda leaf: leaf.reshape(-1, *leaf.shape[len(axes) :]), obs)
+            return map_leaves(lambda each: each.reshape(*axes, *each.shape[1:]), self._forward({"obs": rows}))
         previous = [batch.get(name) for name in ("prev_actions", "prev_rewards")]
         inputs, values, after = self._policy.forward(obs, _parts(state) if state else None, *previous)
         if not after:
             return map_leaves(torch.from_numpy, {"action_dist_inputs": inputs, "vf_preds": values})
         outputs = {"action_dist_inputs": inputs[:, None], "vf_preds": values[:, None], "state_out": _named(after)}
         return map_leaves(torch.from_numpy, outputs)
+
+    def _leading_axes(self, obs: Any) -> tuple[int, ...]:
+        """Return the axes of a batch that come before those of one observation."""
+        preprocessor = self._policy.preprocessor
+        own_shape = preprocessor.shape
+        if isinstance(obs, Mapping | tuple):
+            field = preprocessor.codec.fields[0]
+            own_shape = field.space.shape
+            for key in field.path:
+                obs = obs[key]
+        shape = tuple(getattr(obs, "shape", ()))
+        count = len(shape) - len(own_shape)
+        return shape[:count] if count > 0 and shape[count:] == own_shape else ()
 
     def forward_inference(self, batch: Mapping[str, Any], **_: Any) -> dict[str, Any]:
         """Return `action_dist_inputs` for `batch["obs"]`, and for a recurrent module `state_out`."""
@@ -157,14 +192,14 @@ class RLModule:
 
     def __getattr__(self, name: str) -> Any:
         if name not in ("parameters", "named_parameters", "state_dict", "load_state_dict", "eval", "train", "to"):
-            raise AttributeError(f"This RLModule has no {name!r}. It offers the forward methods, and get_state.")
+            raise lacking_member(self, name, "A module offers the forward methods, its parameters and get_state.")
         method = getattr(self._policy.model, name)
         return (lambda *args: self) if name in ("eval", "train", "to") else method
 
     @staticmethod
     def from_checkpoint(path: Any) -> Any:
         """Return the module at `<checkpoint>/learner_group/learner/rl_module/<id>`, or without the id all of them."""
-        from rollscope.rllib.saving import load_policies
+        from rollscope.rllib.recalling import load_policies
 
         policies, named = load_policies(path)
         return RLModule(policies, named) if named else MultiRLModule(policies)
@@ -182,7 +217,7 @@ def _parts(state: Mapping[str, Any]) -> list[Any]:
     return [part for key in order for part in (_parts(state[key]) if isinstance(state[key], Mapping) else [state[key]])]
 
 
-class MultiRLModule(Mapping[str, RLModule]):
+class MultiRLModule(Mapping[str, RLModule], Partial):
     """Every module, by id."""
 
     def __init__(self, policies: Mapping[str, Any]) -> None:

@@ -15,8 +15,9 @@ from rollscope.errors import ConfigError, listing, suggest
 from rollscope.rllib.casting import FixedPlayer, bind_mapping
 from rollscope.rllib.env_views import BaseEnv, MultiAgentView, VectorView
 from rollscope.rllib.hooks import Hooks
-from rollscope.rllib.lacking import lacking_member, refuse, warn
+from rollscope.rllib.lacking import Partial, refuse
 from rollscope.rllib.metrics_logger import MetricsLogger
+from rollscope.rllib.overrides import is_overridden
 from rollscope.rllib.plan import Plan
 from rollscope.rllib.policy import LearnedPolicy, Policy
 from rollscope.rllib.preprocessing import Preprocessor
@@ -29,7 +30,7 @@ from rollscope.rollout.loop import Rollout
 if TYPE_CHECKING:
     from rollscope.workers.worker import Worker
 
-# An episode that is played outside training is cut off here, so that an env that never ends cannot hang a run.
+# With no horizon, a whole episode outside training is refused here, so that an env that never ends cannot hang a run.
 _LONGEST_EPISODE = 100_000
 
 
@@ -59,8 +60,11 @@ class PolicyMap(Mapping[str, Policy]):
         return len(self._runner._cores)
 
 
-class Runner:
+class Runner(Partial):
     """Holds a worker's envs, policies and metrics. With remote workers, the algorithm's own runner has no envs."""
+
+    _shown_as = "EnvRunner"
+    _sealed = True
 
     def __init__(self, plan: Plan, callbacks: Sequence[Any], worker: "Worker | None") -> None:
         self._plan, self._stack, self._worker = plan, plan.stack, worker
@@ -107,6 +111,15 @@ class Runner:
         if policy not in self._preprocessors:
             self._preprocessors[policy] = Preprocessor(self._cores[policy].spaces.observation)
         return self._preprocessors[policy]
+
+    def _explores(self, policy: str) -> bool:
+        """Say whether a policy samples. A program may have changed `explore` on the worker or on the policy."""
+        if self._explore is not None:
+            return self._explore
+        if self.config.explore != self._plan.config.explore:
+            return self.config.explore
+        view = self.policy_map._views.get(policy)
+        return view.config["explore"] if view else self._plan.roles[policy].config.explore
 
     def _announce_policies(self) -> None:
         for name in self.policy_map if self._hooks.any("on_create_policy") else ():
@@ -159,9 +172,6 @@ class Runner:
     def io_context(self) -> Any:
         """Where this worker may write, as `log_dir`."""
         return SimpleNamespace(log_dir=str(self._plan.logdir), config=self.config, worker_index=self.worker_index)
-
-    def __getattr__(self, name: str) -> Any:
-        raise lacking_member(self, name, "worker")
 
     @property
     def sampler(self) -> Any:
@@ -259,6 +269,19 @@ class Runner:
         weights = self.get_weights([name for name in self.policy_map if self._plan.roles[name].fixed])
         return {name: each for name, each in weights.items() if each is not None and (type(each) is not dict or each)}
 
+    def _fixed_states(self) -> dict[str, Any]:
+        """Return what a checkpoint keeps of the hand-written policies that have anything to keep."""
+        weighted = self._fixed_weights()
+        return {
+            name: policy.get_state()
+            for name, policy in self.policy_map.items()
+            if name in weighted or is_overridden(policy, "get_state")
+        }
+
+    def _set_fixed_states(self, states: Mapping[str, Any]) -> None:
+        for name in states.keys() & self.policy_map.keys():
+            self.policy_map[name].set_state(states[name])
+
     def get_global_vars(self) -> dict[str, Any]:
         """Return the env steps that have been trained on, as `timestep`."""
         return self.global_vars
@@ -274,9 +297,12 @@ class Runner:
         num_timesteps: int | None = None,
         num_episodes: int | None = None,
         explore: bool | None = None,
+        random_actions: bool = False,
         **_: Any,
     ) -> Any:
         """Play from fresh resets, and return a batch (old stack) or episodes (new). Nothing is learnt from them."""
+        if random_actions:
+            refuse("sample(random_actions=True)", "Step an env from make_env with action_space.sample().")
         if num_timesteps is None and num_episodes is None:
             if self.config.in_evaluation and self.config.evaluation_duration_unit == "episodes":
                 num_episodes = self.num_envs
@@ -309,11 +335,12 @@ class Runner:
         self._abandon_episodes()
         bridge, count = Bridge.for_play(self, keep), len(worker.pool.adapters)
         self._plays += 1
+        is_guarded = steps is None and not self.config.horizon
         rules = replace(
             worker._rules(),
             seed=worker._rules().seed + self._plays,
             whole_episodes=steps is None,
-            max_episode_steps=min(self.config.horizon or math.inf, _LONGEST_EPISODE),
+            max_episode_steps=_LONGEST_EPISODE if is_guarded else self.config.horizon or math.inf,
         )
         self._explore = explore
         try:
@@ -321,8 +348,12 @@ class Runner:
             for lane in rollout.lanes:
                 lane.was_seeded = self._plays > 1
             for wave in _waves(steps, episodes or 0, count):
-                if any(record.length >= _LONGEST_EPISODE for record in rollout.sample(0, wave).records):
-                    warn(f"An episode was cut off at {_LONGEST_EPISODE:,} steps. Have the env end its episodes.")
+                records = rollout.sample(0, wave).records
+                if is_guarded and any(record.length >= _LONGEST_EPISODE for record in records):
+                    raise ConfigError(
+                        f"An episode had not ended after {_LONGEST_EPISODE:,} steps. Have the env end its episodes, "
+                        "evaluate by 'timesteps', or set horizon to the most steps that an episode may take."
+                    )
         finally:
             self._explore, self._sampling = None, False
         return bridge.kept

@@ -9,7 +9,7 @@ from typing import Any
 
 from rollscope.rllib.bridge import Bridge
 from rollscope.rllib.casting import FixedPlayer
-from rollscope.rllib.lacking import refuse
+from rollscope.rllib.lacking import Partial, refuse
 from rollscope.rllib.plan import Plan
 from rollscope.rllib.results import Harvest, summarize_episodes
 from rollscope.rllib.runner import Runner
@@ -74,8 +74,11 @@ class RemoteRunner:
         return _RemoteMethod(self._group, self._index, name)
 
 
-class RunnerGroup:
+class RunnerGroup(Partial):
     """Every call first brings the workers the current weights and callback attributes."""
+
+    _shown_as = "EnvRunnerGroup"
+    _sealed = True
 
     def __init__(
         self, plan: Plan, bridge: Bridge, core: WorkerGroup, team: Team, callbacks: Sequence[Any], sender: Sender | None

@@ -8,7 +8,7 @@ import numpy as np
 from rollscope.batch import take
 from rollscope.errors import ConfigError
 from rollscope.learners.advantages import discounted_sums
-from rollscope.rllib.lacking import refuse
+from rollscope.rllib.lacking import Partial, refuse
 from rollscope.rllib.preprocessing import Preprocessor, map_leaves
 from rollscope.rllib.settings import DEFAULT_POLICY_ID
 from rollscope.trajectory import Transitions
@@ -18,7 +18,7 @@ _EDITABLE = ("rewards", "advantages", "value_targets")
 _READ_ONLY = ("actions", "action_logp", "action_dist_inputs")
 
 
-class Columns:
+class Columns(Partial):
     """The names of a batch's columns."""
 
     OBS = CUR_OBS = "obs"
@@ -29,6 +29,17 @@ class Columns:
     ACTION_DIST_INPUTS, ACTION_LOGP, ACTION_PROB = "action_dist_inputs", "action_logp", "action_prob"
     VF_PREDS, ADVANTAGES, VALUE_TARGETS = "vf_preds", "advantages", "value_targets"
     STATE_IN, STATE_OUT, SEQ_LENS, EMBEDDINGS = "state_in", "state_out", "seq_lens", "embeddings"
+    ACTION_DIST = "action_dist"
+    AGENT_ID = "agent_id"
+    ATTENTION_MASKS = "attention_masks"
+    INTRINSIC_REWARDS = "intrinsic_rewards"
+    LOSS_MASK = "loss_mask"
+    MODULE_ID = "module_id"
+    NEXT_STATE_IN = "next_state_in"
+    NEXT_STATE_OUT = "next_state_out"
+    OBS_EMBEDS = "obs_embeds"
+    RETURNS_TO_GO = "returns_to_go"
+    VALUES_BOOTSTRAPPED = "values_bootstrapped"
 
 
 def _previous(batch: "SampleBatch", name: str) -> np.ndarray:
@@ -131,7 +142,7 @@ class SampleBatch(dict[str, Any], Columns):
 concat_samples = SampleBatch.concat_samples
 
 
-class MultiAgentBatch:
+class MultiAgentBatch(Partial):
     """A batch for each policy."""
 
     def __init__(self, policy_batches: Mapping[str, SampleBatch], env_steps: int) -> None:
@@ -214,9 +225,19 @@ def discount_cumsum(x: np.ndarray, gamma: float) -> np.ndarray:
 
 
 def compute_advantages(
-    rollout: SampleBatch, last_r: float, gamma: float = 0.9, lambda_: float = 1.0, use_gae: bool = True, **_: Any
+    rollout: SampleBatch,
+    last_r: float,
+    gamma: float = 0.9,
+    lambda_: float = 1.0,
+    use_gae: bool = True,
+    use_critic: bool = True,
+    **_: Any,
 ) -> SampleBatch:
     """Write `advantages` and `value_targets` from the batch's rewards. `last_r` is the value after its last row."""
+    if not (use_gae or use_critic):
+        returns = discount_cumsum(np.append(rollout["rewards"], last_r), gamma)[:-1].astype(np.float32)
+        rollout.update(advantages=returns, value_targets=np.zeros_like(returns))
+        return rollout
     values = np.append(rollout["vf_preds"], last_r)
     errors = rollout["rewards"] + gamma * values[1:] - values[:-1]
     advantages = discount_cumsum(errors, gamma * (lambda_ if use_gae else 1.0))

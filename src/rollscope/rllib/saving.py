@@ -3,32 +3,28 @@
 import contextlib
 import json
 import os
-import tempfile
+import shutil
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from rollscope import plain_data
-from rollscope.errors import CheckpointError, listing
-from rollscope.policies import NetworkPolicy
-from rollscope.rllib import remembered
-from rollscope.rllib.config import AlgorithmConfig, PPOConfig
-from rollscope.rllib.env_making import find_creator
+from rollscope.errors import CheckpointError
+from rollscope.rllib import fixed_weights, remembered
 from rollscope.rllib.hooks import Stack
-from rollscope.rllib.lacking import warn
-from rollscope.rllib.plan import make_plan
-from rollscope.rllib.policy import LearnedPolicy, PolicySpec
-from rollscope.rllib.settings import HOOK_SETTINGS
-from rollscope.spaces import from_json
-from rollscope.storage import checkpoints
-from rollscope.storage.config_file import is_small_and_plain
+from rollscope.rllib.lacking import is_ours
+from rollscope.rllib.plan import Plan
+from rollscope.rllib.settings import FIRST_FORMAT
+from rollscope.rllib.whole_saves import replacing, whole_files
 from rollscope.training.trainer import Trainer
 
 SETTINGS = "rllib.json"
+# Checkpoints of the first format have no such key.
+_FORMAT = 2
 # Folders that RLlib keeps inside a checkpoint. Programs append them to a path to pick one policy.
 _INNER = ("policies", "learner_group", "learner")
-_CURE = "Define it before loading, or build the algorithm from its config and call restore(path)."
+_PLACEHOLDER = "rollscope loads this path from the safetensors and JSON files of the checkpoint around it.\n"
 
 
 class Checkpoint:
@@ -62,27 +58,59 @@ class Saved(str):
     path = property(str)
 
 
-def savable(weights: Mapping[str, Any]) -> dict[str, Any]:
-    """Return those fixed policies' weights that JSON can hold, and warn of the rest."""
-    kept = {name: each for name, each in weights.items() if is_small_and_plain(each)}
-    if lost := weights.keys() - kept.keys():
-        warn(f"The weights of the fixed policy {listing(lost)} are too large, or not plain data, and are not saved.")
-    return kept
+@dataclass(frozen=True)
+class Extras:
+    """What an algorithm saves beside the engine's checkpoint."""
+
+    algorithm_class: type
+    # Its counters and metrics.
+    state: Mapping[str, Any]
+    # By id: the `get_state` of each hand-written policy that has any.
+    fixed: Mapping[str, Any]
 
 
-def write(trainer: Trainer, folder: Path, config: AlgorithmConfig, stack: Stack, state: Mapping[str, Any]) -> None:
-    """Write a checkpoint into a folder, replacing any that it holds."""
-    folder.mkdir(parents=True, exist_ok=True)
+def write(trainer: Trainer, folder: Path, plan: Plan, extras: Extras) -> None:
+    """Write a checkpoint into a folder, replacing any that it holds, whole or not at all."""
+    classes = {"algorithm": extras.algorithm_class, "config": type(plan.config)}
+    classes = {name: kind for name, kind in classes.items() if not is_ours(kind)}
+    remembered.remember(classes)
+    arrays: fixed_weights.Arrays = {}
     described = {
-        "config": remembered.describe(config.to_dict()),
-        "stack": vars(stack),
-        "state": plain_data.encode(state),
+        "format": _FORMAT,
+        "classes": remembered.describe(classes),
+        "config": remembered.describe(plan.config.to_dict()),
+        "stack": vars(plan.stack),
+        "state": plain_data.encode(extras.state),
+        "fixed": fixed_weights.encode(extras.fixed, arrays),
     }
-    with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder) as scratch:
-        written = trainer.save(Path(scratch, "checkpoint"))
-        (written / SETTINGS).write_text(json.dumps(described, allow_nan=False))
-        for file in sorted(written.iterdir(), key=lambda file: file.name == SETTINGS):
-            file.replace(folder / file.name)
+    with replacing(folder) as gathered:
+        trainer.save(gathered)
+        (gathered / SETTINGS).write_text(json.dumps(described, allow_nan=False))
+        if extras.fixed:
+            fixed_weights.write_arrays(gathered, arrays)
+        for path in _placeholders(plan, extras.state["iteration"]):
+            (gathered / path).parent.mkdir(parents=True, exist_ok=True)
+            (gathered / path).write_text(_PLACEHOLDER)
+
+
+def _placeholders(plan: Plan, iteration: int) -> list[str]:
+    """Return files that make RLlib's inner paths exist, since programs test for a path before they load it.
+
+    Empty folders would not do, as uploads and archives drop them.
+    """
+    stack = plan.stack
+    parents = ["policies"] if not (stack.new and stack.pinned) else []
+    if stack.new or not stack.pinned:
+        parents.append("learner_group/learner/rl_module")
+    names = [name for name in plan.roles if Path(name).name == name and name not in ("", "..")]
+    files = [f"{parent}/{name}/README.txt" for parent in parents for name in names]
+    return [*files, f"checkpoint-{iteration}"] if stack.early else files
+
+
+def copy(source: Path, folder: Path) -> None:
+    """Copy a checkpoint into a folder, replacing any that it holds, whole or not at all."""
+    with replacing(folder) as gathered:
+        shutil.copytree(source, gathered)
 
 
 @dataclass(frozen=True)
@@ -94,9 +122,30 @@ class Found:
     policy: str | None
 
     @property
+    def files(self) -> Path:
+        """The folder of the engine's files. It is `folder`, unless a save there was cut short."""
+        return whole_files(self.folder)
+
+    @property
     def state(self) -> dict[str, Any]:
         """The algorithm's counters."""
         return plain_data.decode(self.described["state"])
+
+    @property
+    def stack(self) -> Stack:
+        """The API stack of the program that saved it."""
+        return Stack(**self.described["stack"])
+
+    @property
+    def is_first_format(self) -> bool:
+        """Whether its run began in the first format, and so has that format's networks."""
+        return "format" not in self.described or FIRST_FORMAT in self.described["config"]
+
+    def fixed_states(self) -> dict[str, Any]:
+        """Return the state of each hand-written policy that has any, by id."""
+        if "format" not in self.described:
+            return {name: {"weights": each} for name, each in self.state.get("fixed", {}).items()}
+        return fixed_weights.decode(self.described["fixed"], self.files)
 
 
 @contextlib.contextmanager
@@ -113,70 +162,20 @@ def opened(checkpoint: Any) -> Iterator[Found]:
 
 
 def _find(path: Path) -> Found:
-    for folder in (*sorted(path.glob("checkpoint_*"), reverse=True), path, *path.parents):
+    for folder in (path, *sorted(path.glob("checkpoint_*"), reverse=True), *path.parents):
         rest = path.relative_to(folder).parts if path.is_relative_to(folder) else ()
         inside = not rest or rest[0] in _INNER or rest[0].startswith("checkpoint-")
-        if inside and (folder / SETTINGS).is_file():
+        file = whole_files(folder) / SETTINGS
+        if inside and file.is_file():
             try:
-                described = json.loads((folder / SETTINGS).read_bytes())
+                described = json.loads(file.read_bytes())
             except ValueError as error:
-                raise CheckpointError(f"{folder / SETTINGS} is cut off or damaged ({error}).") from None
+                raise CheckpointError(f"{file} is cut off or damaged ({error}).") from None
+            if described.get("format", 1) > _FORMAT:
+                raise CheckpointError(f"{folder} was saved by a newer release of rollscope. Upgrade to load it.")
             named = len(rest) > 1 and rest[-2] in ("policies", "rl_module")
             return Found(folder, described, rest[-1] if named else None)
     beside = path if path.is_dir() else path.parent
     if any(beside.glob("*.pkl")) or any(beside.glob("*.tune_metadata")) or (beside / "rllib_checkpoint.json").exists():
         raise CheckpointError(f"{path} was saved by RLlib itself, whose pickles rollscope does not read. Train anew.")
     raise CheckpointError(f"There is no checkpoint at {path}.")
-
-
-def recall_config(found: Found, changes: Mapping[str, Any]) -> tuple[AlgorithmConfig, str]:
-    """Return a checkpoint's config and, if this process lacks code that sampling needs, the reason that it cannot."""
-    settings, lost = remembered.recall(found.described["config"])
-    config = PPOConfig.from_dict(settings).update_from_dict(changes)
-    lost = {name: label for name, label in lost.items() if name not in changes}
-    for name in lost.keys() & {"model", "model_config", "rl_module_spec"}:
-        raise CheckpointError(f"The checkpoint's {name} uses {lost[name]}, which this program lacks. {_CURE}")
-    for name in lost.keys() & {"callbacks_class", *HOOK_SETTINGS, "custom_evaluation_function", "evaluation_config"}:
-        warn(f"The checkpoint's {name} uses {lost.pop(name)}, which this program lacks, so it is left out. {_CURE}")
-    lost.pop("logger_creator", None)
-    if isinstance(config.env, str):
-        try:
-            find_creator(config.env)
-        except (ValueError, ImportError):
-            lost["env"] = f"the name {config.env!r}"
-    if not lost:
-        return config, ""
-    name, label = next(iter(lost.items()))
-    _drop_env(config, checkpoints.Checkpoint(found.folder))
-    return (
-        config,
-        f"This algorithm can only compute actions: its {name} uses {label}, which this program lacks. {_CURE}",
-    )
-
-
-def _drop_env(config: AlgorithmConfig, saved: checkpoints.Checkpoint) -> None:
-    """Leave a config with no env and no workers, and with the policies and spaces that have weights."""
-    listed = config.policies if isinstance(config.policies, Mapping) else {}
-    config.policies = {
-        name: PolicySpec(
-            None,
-            from_json(saved.describe(name)["observation_space"]),
-            from_json(saved.describe(name)["action_space"]),
-            listed[name][3] if listed.get(name) else None,
-        )
-        for name in saved.policy_ids
-    }
-    config.update_from_dict({"env": None, "num_env_runners": 0, "evaluation_num_env_runners": 0})
-    config.evaluation_interval = config.policies_to_train = None
-
-
-def load_policies(checkpoint: Any) -> tuple[dict[str, LearnedPolicy], str | None]:
-    """Return a checkpoint's learned policies, with no env and no workers, and the id that the path names."""
-    with opened(checkpoint) as found:
-        settings, _ = remembered.recall(found.described["config"])
-        config, saved = PPOConfig.from_dict(settings), checkpoints.Checkpoint(found.folder)
-        _drop_env(config, saved)
-        plan = make_plan(config, Stack(**found.described["stack"]))
-        names = [saved.pick(found.policy)] if found.policy else saved.policy_ids
-        cores = {name: NetworkPolicy.restore(saved.snapshot(name, model=plan.core.model_for(name))) for name in names}
-    return {name: LearnedPolicy(core, plan.roles[name].config.to_dict()) for name, core in cores.items()}, found.policy

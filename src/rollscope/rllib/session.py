@@ -12,9 +12,10 @@ from rollscope.callbacks import Callback
 from rollscope.errors import ConfigError, brief
 from rollscope.references import parameters
 from rollscope.results import Result
+from rollscope.rllib import unfollowed
 from rollscope.rllib.bridge import HARVEST, LABELS, Bridge
 from rollscope.rllib.callbacks import make_callbacks
-from rollscope.rllib.config import AlgorithmConfig
+from rollscope.rllib.config import AlgorithmConfig, refuse_change
 from rollscope.rllib.hooks import Hooks, Stack, check_hooks, choose_stack
 from rollscope.rllib.lacking import warn
 from rollscope.rllib.metrics_logger import MetricsLogger, figures_in
@@ -24,7 +25,7 @@ from rollscope.rllib.results import merge_into
 from rollscope.rllib.retuning import Retuner
 from rollscope.rllib.runner_group import RunnerGroup
 from rollscope.rllib.sample_batch import EditableBatch, concat_samples
-from rollscope.rllib.settings import DEFAULTS
+from rollscope.rllib.settings import DEFAULTS, REFUSED_WHEN_CHANGED
 from rollscope.rllib.shared_state import Sender
 from rollscope.team import Team
 from rollscope.training.trainer import Trainer
@@ -69,6 +70,9 @@ class Session:
     ) -> None:
         os.environ.update({name: str(value) for name, value in config.extra_python_environs_for_driver.items()})
         self._algorithm, self._logdir = algorithm, logdir
+        # Why this algorithm cannot sample, if it came from a checkpoint whose code is missing.
+        self._cannot_sample = no_env
+        self._built_with = {name: config[name] for name in REFUSED_WHEN_CHANGED}
         self.callbacks = make_callbacks(config)
         stack = stack or choose_stack(config, self.callbacks)
         check_hooks(self.callbacks, stack)
@@ -112,6 +116,8 @@ class Session:
             raise ConfigError(
                 f"evaluation_duration should be a number or 'auto'; it is {config.evaluation_duration!r}."
             )
+        if not config._first_format:
+            unfollowed.check_evaluation(config, self.plan.config)
         config.freeze()
         return make_plan(config, self.plan.stack, self._logdir, "" if config.env else "There is no env to evaluate in.")
 
@@ -157,12 +163,22 @@ class Session:
         self._view(name)._refuse_frozen_layers()
         if name not in self._retuners:
             learner: Any = self._team().learners[name]
-            self._retuners[name] = Retuner(self._view(name), learner, self.plan.roles[name].config.to_dict())
+            settings = self.plan.roles[name].config.to_dict()
+            self._retuners[name] = Retuner(self._view(name), learner, settings, self.plan.stack)
         # The old stack reads its schedules at the agent steps before the batch, and the new one as the engine does.
         self._retuners[name].before_update(None if self.plan.stack.new else self.trainer._engine.counters.agent_steps)
 
+    def _require_code(self) -> None:
+        if self._cannot_sample:
+            raise ConfigError(self._cannot_sample)
+
     def train(self) -> dict[str, Any]:
         """Update until the iteration's minimum time and steps are met, and return the result so far."""
+        self._require_code()
+        self.plan.check_fixed_policies()
+        for name, value in self._built_with.items():
+            if self.plan.config[name] != value:
+                refuse_change(name)
         config, started, first = self.plan.config, time.perf_counter(), self.trainer.env_steps
         least = max(config.min_sample_timesteps_per_iteration or 0, config.min_train_timesteps_per_iteration or 0, 1)
         updates: list[Result] = []
@@ -197,6 +213,7 @@ class Session:
 
     def evaluate(self) -> dict[str, Any]:
         """Run one round, with its hooks."""
+        self._require_code()
         group, config = self.evaluation_workers(start=True), self.plan.config
         assert group is not None
         group._set_everywhere(self.workers.local_worker()._fixed_weights())

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from rollscope.errors import ConfigError
 from rollscope.policies import OBS_LIMIT
 from rollscope.references import parameters
+from rollscope.rllib.initializers import initialize
 from rollscope.rllib.lacking import refuse
 from rollscope.rllib.policy import LearnedPolicy, flat_actions, nested_actions
 from rollscope.rllib.preprocessing import Preprocessor, map_leaves, to_numpy, unbatch
@@ -71,6 +72,9 @@ class ModelModule(nn.Module):
         self._preprocessor, self._raw = Preprocessor(observation_space), settings["_disable_preprocessor_api"]
         space = observation_space if self._raw else self._preprocessor.observation_space
         self.model = build_model(space, action_space, outputs, settings, "default_model")
+        if "_initializers" in settings:
+            initialize(self.model, settings["_initializers"])
+        self._log_std_limit = settings.get("_log_std_limit") if isinstance(action_space, gymnasium.spaces.Box) else None
         self._action_space, self._loss_checked = action_space, False
         if type(self.model).custom_loss is not ModelV2.custom_loss:
             self.auxiliary_loss = self._custom_loss
@@ -109,6 +113,9 @@ class ModelModule(nn.Module):
             self._inputs["prev_rewards"] = previous_reward.flatten()
         seq_lens = None if state is None else torch.full(shape[:1], shape[1])
         outputs, after = self.model(self._inputs, list(state or ()), seq_lens)
+        if self._log_std_limit is not None:
+            mean, log_std = outputs.chunk(2, dim=-1)
+            outputs = torch.cat([mean, log_std.clamp(-self._log_std_limit, self._log_std_limit)], dim=-1)
         answer = outputs.reshape(*shape, -1), self.model.value_function()
         return answer if state is None else (*answer, after)
 

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from rollscope.errors import ConfigError, brief, listing
-from rollscope.rllib.lacking import refuse
+from rollscope.rllib.lacking import lacking_method, refuse
 from rollscope.rllib.preprocessing import Preprocessor
 from rollscope.rllib.settings import MODEL_DEFAULTS, lstm_inputs
 from rollscope.rllib.torch_layers import SlimConv2d, SlimFC, add_time_dimension, normc_initializer, same_padding
@@ -124,6 +124,9 @@ class ModelV2:
         """Say that sequences have their batch axis first."""
         return False
 
+    context = lacking_method("ModelV2.context")
+    import_from_h5 = lacking_method("ModelV2.import_from_h5")
+
 
 class TorchModelV2(ModelV2):
     """Derive from this and then `nn.Module`, and call both constructors."""
@@ -141,6 +144,19 @@ class TorchModelV2(ModelV2):
         """Return the parameters that need gradients."""
         named = {name: each for name, each in self.named_parameters() if each.requires_grad}
         return named if as_dict else list(named.values())
+
+
+class DQNTorchModel(TorchModelV2, nn.Module):
+    """The base that many masking models have. PPO uses none of DQN's heads, so their settings do nothing."""
+
+    def __init__(
+        self, obs_space: Any, action_space: Any, num_outputs: Any, model_config: Any, name: str, **head_settings: Any
+    ) -> None:
+        nn.Module.__init__(self)
+        TorchModelV2.__init__(self, obs_space, action_space, num_outputs, model_config, name)
+
+    get_q_value_distributions = lacking_method("DQNTorchModel.get_q_value_distributions")
+    get_state_value = lacking_method("DQNTorchModel.get_state_value")
 
 
 class RecurrentNetwork(TorchModelV2):
@@ -169,7 +185,8 @@ class FullyConnectedNetwork(TorchModelV2, nn.Module):
     def __init__(self, obs_space: Any, action_space: Any, num_outputs: Any, model_config: Any, name: str) -> None:
         nn.Module.__init__(self)
         TorchModelV2.__init__(self, obs_space, action_space, num_outputs, model_config, name)
-        settings = self._settings = MODEL_DEFAULTS | dict(model_config)
+        settings: dict[str, Any] = MODEL_DEFAULTS | dict(model_config)
+        self._settings = settings
         self._hidden_layers, width = self._body(settings)
         self._value_branch_separate = None if settings["vf_share_layers"] else self._body(settings)[0]
         self._value_branch = SlimFC(width, 1, normc_initializer(0.01))
@@ -188,6 +205,12 @@ class FullyConnectedNetwork(TorchModelV2, nn.Module):
         return _dense(
             _preprocessor(self.obs_space).size if shape is None else math.prod(shape), first + last, activations
         )
+
+    def fcnet_layers(self) -> list[nn.Module]:
+        """Return the layers that `fcnet_hiddens` describes, of both branches."""
+        count = len(self._settings["fcnet_hiddens"] or ())
+        bodies = [body for body in (self._hidden_layers, self._value_branch_separate) if body is not None]
+        return [layer for body in bodies for layer in list(body.children())[:count]]
 
     def forward(self, input_dict: Any, state: list[Tensor], seq_lens: Any) -> tuple[Tensor, list[Tensor]]:
         self._last_flat_in = input_dict["obs_flat"].float().reshape(len(input_dict["obs_flat"]), -1)
@@ -225,7 +248,9 @@ class _Pictures(nn.Module):
             padding, after = same_padding(size, kernel, stride)
             kernels, strides = (each if isinstance(each, Sequence) else (each, each) for each in (kernel, stride))
             unpadded = tuple((n - k) // s + 1 for n, k, s in zip(size, kernels, strides, strict=True))
-            if mode == ["valid"] or (place == len(filters) and not mode and min(unpadded) > 0):
+            # The old stack leaves its last filter unpadded, and the new one only those that say "valid".
+            is_bare_end = place == len(filters) and not (mode or settings.get("_pads_last_filter"))
+            if mode == ["valid"] or (is_bare_end and min(unpadded) > 0):
                 padding, after = None, unpadded
             layers.append(SlimConv2d(channels, out, kernel, stride, padding, activation_fn=settings["conv_activation"]))
             size, channels = after, out
@@ -242,12 +267,15 @@ class _Pictures(nn.Module):
 
 
 class VisionNetwork(FullyConnectedNetwork):
-    """`conv_filters` on each picture, padded but for the last, and then the `post_fcnet_` layers."""
+    """`conv_filters` on each picture, and then the `post_fcnet_` layers."""
 
     def _body(self, settings: Mapping[str, Any]) -> tuple[nn.Module, int]:
         pictures, widths = _Pictures(self.obs_space, settings), list(settings["post_fcnet_hiddens"] or ())
         dense, width = _dense(pictures.size, widths, [settings["post_fcnet_activation"]] * len(widths))
         return nn.Sequential(pictures, dense), width
+
+    def fcnet_layers(self) -> list[nn.Module]:
+        return []
 
 
 def _one_hot(actions: Tensor, space: Any) -> Tensor:

@@ -125,14 +125,45 @@ def _with_folders(dataframes: property) -> property:
 
 def _checkpoint_paths(analysis: Any, trial: Any, metric: str | None = None) -> list[tuple[str, Any]]:
     pairs = analysis._get_trial_checkpoints_with_metric(_trial(analysis, trial), metric or "training_iteration")
-    return [(checkpoint.path, value) for checkpoint, value in pairs]
+    return [(_as_text(checkpoint.path), value) for checkpoint, value in pairs]
+
+
+def _as_text(folder: str) -> str:
+    """Return the path by which a program knows a checkpoint. In Ray 1 that was a file inside its folder."""
+    files = [path for path in Path(folder).glob("checkpoint-*") if path.name.removeprefix("checkpoint-").isdigit()]
+    return str(files[0]) if files else folder
+
+
+@functools.cache
+def _text_checkpoint_class() -> Any:
+    base = load("ray.tune:Checkpoint")
+
+    class TextCheckpoint(str, base):  # type: ignore[misc, valid-type]
+        """A checkpoint that is also its path, as `ExperimentAnalysis` returned it in Ray 1."""
+
+        def __new__(cls, path: str, filesystem: Any = None) -> Any:
+            return str.__new__(cls, _as_text(path))
+
+        def __init__(self, path: str, filesystem: Any = None) -> None:
+            base.__init__(self, path, filesystem)
+
+        def __reduce__(self) -> Any:
+            return _text_checkpoint, (self.path, self.filesystem)
+
+    return TextCheckpoint
+
+
+def _text_checkpoint(path: str, filesystem: Any) -> Any:
+    return _text_checkpoint_class()(path, filesystem)
 
 
 def _with_return_path(best_checkpoint: Any) -> Any:
     @functools.wraps(best_checkpoint)
-    def translated(analysis: Any, trial: Any, *args: Any, return_path: bool = False, **options: Any) -> Any:
+    def translated(analysis: Any, trial: Any = None, *args: Any, return_path: bool = False, **options: Any) -> Any:
         found = best_checkpoint(analysis, _trial(analysis, trial), *args, **options)
-        return found.path if return_path and found else found
+        if found is None:
+            return None
+        return found.path if return_path else _text_checkpoint(found.path, found.filesystem)
 
     return translated
 
@@ -147,6 +178,7 @@ def apply(tune: Any) -> None:
     tune.run, tune.report = _translated_run(tune.run), tune_functions.with_keywords(tune.report)
     tune.run_experiments = _translated_experiments(tune.run_experiments)
     tune.ExperimentAnalysis.get_best_checkpoint = _with_return_path(tune.ExperimentAnalysis.get_best_checkpoint)
+    tune.ExperimentAnalysis.get_last_checkpoint = _with_return_path(tune.ExperimentAnalysis.get_last_checkpoint)
     tune.ExperimentAnalysis.trial_dataframes = _with_folders(tune.ExperimentAnalysis.trial_dataframes)
     _patch_tuner(tune.Tuner)
     tune_ranking.mend()

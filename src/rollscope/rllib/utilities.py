@@ -1,5 +1,6 @@
 """The small helpers that programs import from `ray.rllib.utils`."""
 
+import functools
 import importlib
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -9,7 +10,7 @@ import numpy as np
 from rollscope.errors import brief, import_extra
 from rollscope.rllib.config import default_dict, merge_dicts
 from rollscope.rllib.envs import make_multi_agent
-from rollscope.rllib.lacking import refuse
+from rollscope.rllib.lacking import AbsentFramework, refuse
 from rollscope.rllib.preprocessing import to_numpy
 
 DEFAULT_CONFIG = default_dict()
@@ -37,16 +38,18 @@ def try_import_torch(error: bool = False) -> tuple[Any, Any]:
     return torch, torch.nn
 
 
-def try_import_tf(error: bool = False) -> tuple[None, None, None]:
-    """Answer as if TensorFlow were not installed."""
+def try_import_tf(error: bool = False) -> tuple[Any, Any, None]:
+    """Answer as if TensorFlow were not installed. Both modules are false, and using one names TensorFlow."""
+    cure = "Port the model to TorchModelV2, and put any other use of it behind `if tf:`."
     if error:
-        refuse("TensorFlow (try_import_tf)")
-    return None, None, None
+        refuse("TensorFlow (try_import_tf)", cure)
+    absent = AbsentFramework("TensorFlow", cure)
+    return absent, absent, None
 
 
-def try_import_tfp(error: bool = False) -> None:
+def try_import_tfp(error: bool = False) -> Any:
     """Answer as if TensorFlow Probability were not installed."""
-    try_import_tf(error)
+    return try_import_tf(error)[0]
 
 
 def convert_to_numpy(x: Any, reduce_type: bool = True) -> Any:
@@ -101,22 +104,6 @@ def _close(x: Any, y: Any, bounds: Mapping[str, Any]) -> bool:
     return (np.shape(x) == np.shape(y) or not np.shape(y)) and np.allclose(x, y, equal_nan=True, **bounds)
 
 
-def resize(img: np.ndarray, height: int, width: int) -> np.ndarray:
-    """Return a picture of shape (height, width, ...), each pixel the mean of the area that it covers."""
-    from PIL import Image
-
-    planes = np.moveaxis(np.atleast_3d(img).astype(np.float32), 2, 0)
-    scaled = [np.asarray(Image.fromarray(plane).resize((width, height), Image.Resampling.BOX)) for plane in planes]
-    picture = np.stack(scaled, axis=2).reshape(height, width, *img.shape[2:])
-    return (picture if img.dtype.kind == "f" else picture.round()).astype(img.dtype)
-
-
-def rgb2gray(img: np.ndarray) -> np.ndarray:
-    """Return a picture's brightness."""
-    gray = img[..., :3] @ np.array([0.299, 0.587, 0.114])
-    return (gray if img.dtype.kind == "f" else gray.round()).astype(img.dtype)
-
-
 def check_env(env: Any, config: Any = None) -> None:
     """Reset an env and take one random step, and raise if an answer breaks its spaces."""
     from rollscope.envs.factory import EnvFactory
@@ -146,6 +133,10 @@ def get_algorithm_class(alg: str, return_config: bool = False) -> Any:
         refuse(f"the algorithm {alg!r}", "PPO is the only algorithm. Use it, or run this program on RLlib.")
     kind = importlib.import_module("rollscope.rllib.algorithm").PPO
     return (kind, default_dict()) if return_config else kind
+
+
+# By name: a function that returns the algorithm's class and its default config.
+ALGORITHMS = {"PPO": functools.partial(get_algorithm_class, "PPO", return_config=True)}
 
 
 def with_common_config(extra_config: Mapping[str, Any]) -> dict[str, Any]:
