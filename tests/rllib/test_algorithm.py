@@ -209,7 +209,7 @@ def test_from_checkpoint_finds_lambdas_without_any_pickle(saved_pair):
 
     second = Algorithm.from_checkpoint(path)
 
-    assert {file.suffix for file in Path(path).iterdir()} == {".json", ".safetensors"}
+    assert {file.suffix for file in Path(path).rglob("*.*")} == {".json", ".safetensors", ".txt"}
     assert isinstance(second, PPO) and same(first.get_weights()["q"], second.get_weights()["q"])
     assert second.train()["policy_reward_mean"] == {"p": 4.0, "q": 4.0} and second.iteration == 3
     second.stop()

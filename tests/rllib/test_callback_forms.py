@@ -164,7 +164,8 @@ def test_rebuilt_worker_is_announced_and_gets_the_callbacks_state():
         def on_train_result(self, **_):
             self.armed = True
 
-    algorithm, results = train(small(Steps, Crash, workers=1).fault_tolerance(recreate_failed_workers=True), 2)
+    with pytest.warns(rs.RollscopeWarning, match="Worker 1 failed"):
+        algorithm, results = train(small(Steps, Crash, workers=1).fault_tolerance(recreate_failed_workers=True), 2)
 
     assert algorithm.callbacks.rebuilt == (1, 1, 1, False) and results[1]["custom_metrics"]["armed_max"] == 1
 

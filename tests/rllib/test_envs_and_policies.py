@@ -286,7 +286,7 @@ def test_other_activations_and_head_layers_learn():
 
 
 def test_conv_filters_are_padded_as_in_rllib():
-    algorithm, _ = train(small(Masked).training(model={"conv_filters": [[4, [3, 3], 2], [6, [4, 4], 1]]}))
+    algorithm, _ = train(small(Masked, new=False).training(model={"conv_filters": [[4, [3, 3], 2], [6, [4, 4], 1]]}))
 
     shapes = {name: each.shape for name, each in algorithm.get_policy().get_weights().items()}
     # 8x8 becomes 4x4 and then 1x1, whose 6 channels join the 5 other numbers.

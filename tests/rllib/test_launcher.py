@@ -168,17 +168,33 @@ def test_old_tune_forms_run_and_envs_on_workers_reach_the_programs_ray():
     [
         (
             "--num-cpus 2 --verbose 0 --stop-iters 2 --num-env-runners 1 --checkpoint-at-end",
-            {"iterations": 2, "length": 4, "workers": 1, "evaluated": False, "logged": [1, 2], "saved": True},
+            {
+                "iterations": 2,
+                "length": 4,
+                "workers": 1,
+                "evaluated": False,
+                "logged": [1, 2],
+                "saved": True,
+                "ray": True,
+            },
         ),
         (
             "--no-tune --stop-timesteps 24 --length 2 --num-env-runners 0 --evaluation-interval 3",
-            {"iterations": 3, "length": 2, "workers": 0, "evaluated": True, "logged": [], "saved": False},
+            {"iterations": 3, "length": 2, "workers": 0, "evaluated": True, "logged": [], "saved": False, "ray": False},
         ),
     ],
     ids=["tune", "no tune"],
 )
 def test_a_script_that_began_as_an_example_follows_its_flags(flags, expected):
     assert output_of(HERE / "programs" / "from_an_example.py", *flags.split()) == expected
+
+
+def test_trials_ask_a_cluster_that_can_grow_for_all_they_need_and_checkpoints_are_text():
+    assert output_of(HERE / "programs" / "early_tune.py") == {
+        "own cluster": {"CPU": 2},
+        "joined cluster": {"CPU": 9, "GPU": 1},
+        "best": ["checkpoint-1", True, True, 1],
+    }
 
 
 def test_examples_run():

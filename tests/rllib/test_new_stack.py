@@ -147,7 +147,7 @@ def test_weights_move_through_get_state_and_set_state():
     target.set_state(source.get_state())
 
     assert same_weights(*(each.get_module().get_state() for each in (source, target)))
-    with pytest.raises(AttributeError, match="Algorithm has no 'local_replay_buffer'"):
+    with pytest.raises(AttributeError, match=r"does not support PPO\.local_replay_buffer"):
         source.local_replay_buffer  # noqa: B018
 
 

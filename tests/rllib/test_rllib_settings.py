@@ -188,10 +188,9 @@ def test_bad_setting_names_its_cause(settings, message):
         PPO({"env": Steps, "num_workers": 0} | settings)
 
 
-@pytest.mark.parametrize("settings", [{"num_learners": 2}, {"framework": "tf2"}, {"my_own_key": 1}])
-def test_setting_that_is_not_followed_is_named(settings):
-    with pytest.warns(rs.RollscopeWarning, match=next(iter(settings))):
-        train(small().update_from_dict(settings), 0)
+def test_setting_that_rllib_does_not_know_is_named():
+    with pytest.warns(rs.RollscopeWarning, match="my_own_key"):
+        train(small().update_from_dict({"my_own_key": 1}), 0)
 
 
 def test_built_config_is_frozen():

@@ -79,7 +79,7 @@ def test_rates_that_are_assigned_to_a_policy_are_trained_with():
     # The KL is far below its target, so its weight halves at each update.
     assert (second["entropy_coeff"], second["cur_kl_coeff"], policy.kl_coeff) == (0.25, 1.5, 0.75)
     policy.config["gamma"] = 0.5
-    with pytest.warns(rs.RollscopeWarning, match="'gamma'.*does not follow"):
+    with pytest.raises(NotSupportedError, match="changing policy.config..gamma"):
         algorithm.train()
     algorithm.stop()
 
@@ -104,7 +104,7 @@ def test_only_the_first_reset_is_seeded_and_only_by_the_configs_seed(seed):
     algorithm = small(Seeds, new=False).debugging(seed=seed).build()
     algorithm.train()
 
-    assert algorithm.env_runner.env.seeds == (seed, None)
+    assert algorithm.env_runner.env.seeds == ((None, None) if seed is None else (seed, None, None))
     algorithm.stop()
 
 

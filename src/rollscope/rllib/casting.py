@@ -19,12 +19,15 @@ from rollscope.rllib.policy import flat_actions
 from rollscope.rllib.preprocessing import Preprocessor, to_numpy, unbatch
 from rollscope.rllib.settings import DEFAULT_POLICY_ID
 from rollscope.rollout.casting import Roster
-from rollscope.spaces import ActionCodec, Columns, ObservationCodec, Spaces, as_gymnasium
+from rollscope.spaces import ActionCodec, Columns, Spaces, as_gymnasium
 
 if TYPE_CHECKING:
     from rollscope.rllib.plan import Role
     from rollscope.rllib.runner import Runner
     from rollscope.team import Team
+
+# RLlib has default filters for squares of these sides, and takes no other observation of three axes without filters.
+_SIDES_WITH_FILTERS = (10, 42, 64, 84, 96)
 
 
 def bind_mapping(function: Any, policies: Mapping[str, Any], worker: Any) -> Callable[[Hashable, Any], Any]:
@@ -145,26 +148,16 @@ class Casting(Roster):
     def _build(self, name: str, spaces: Spaces) -> Policy:
         if name in self.policies:
             return self.policies[name]
-        self._refuse_flattening(name, spaces)
         if self._roles[name].fixed:
             self.policies[name] = FixedPlayer(spaces, self._config.model_for(name), self._roles[name])
         elif self._team:
             self._team.adopt(name, spaces)
             self.policies[name] = self._team.policies[name]
-        return super()._build(name, spaces)
-
-    def _refuse_flattening(self, name: str, spaces: Spaces) -> None:
-        """RLlib convolves every field that has three axes, and the built-in network only those that are pictures."""
+        policy = super()._build(name, spaces)
         role = self._roles[name]
-        if role.fixed or role.flattens or role.config._first_format or self._config.model_for(name).module:
-            return
-        for field in ObservationCodec(spaces.observation).fields:
-            if len(field.space.shape) == 3 and not field.image:
-                refuse(
-                    f"default filters for {field.name} of the policy {name!r}, which is {brief(field.space)}",
-                    "Set conv_filters, such as [[16, 3, 2], [32, 3, 2]]. To flatten it instead, set "
-                    "env_to_module_connector=lambda env: FlattenObservations().",
-                )
+        if not (role.fixed or role.flattens or role.config._first_format or policy.config.module):
+            _require_convolution(name, policy)
+        return policy
 
     def declare(self, adapter: Adapter) -> None:
         declared = _declared(adapter, self._roles)
@@ -185,6 +178,21 @@ class Casting(Roster):
             with contextlib.suppress(Exception):
                 players.setdefault(self.runner._map(agent, None), agent)
         return players
+
+
+def _require_convolution(name: str, policy: Any) -> None:
+    """Refuse a built-in network that flattens a field which RLlib would convolve."""
+    module = getattr(policy.network, "module", None)
+    if module is not None and any(type(layer).__name__ == "Conv2d" for layer in module.modules()):
+        return
+    for field in policy.observations.fields:
+        shape = field.space.shape
+        if len(shape) == 3 and shape[1] in _SIDES_WITH_FILTERS and shape[1] in (shape[0], shape[2]):
+            refuse(
+                f"default filters for {field.name} of the policy {name!r}, which is {brief(field.space)}",
+                "Set conv_filters, such as [[16, 4, 2], [32, 4, 2]]. To flatten it instead, set "
+                "env_to_module_connector=lambda env: FlattenObservations().",
+            )
 
 
 def _lift_bounds(actions: ActionCodec) -> None:

@@ -3,6 +3,7 @@
 import json
 
 import gymnasium
+import ray
 from ray.rllib.utils.metrics import ENV_RUNNER_RESULTS
 from ray.rllib.utils.test_utils import add_rllib_example_script_args, run_rllib_example_script_experiment
 from ray.tune.logger import LegacyLoggerCallback, Logger
@@ -28,7 +29,8 @@ def make(config):
 register_env("short", make)
 config = get_trainable_cls(args.algo).get_default_config().environment("short")
 config.training(train_batch_size_per_learner=8, minibatch_size=8, num_epochs=1)
-outcome = run_rllib_example_script_experiment(config, args, tune_callbacks=[LegacyLoggerCallback([Iterations])])
+callbacks = [LegacyLoggerCallback([Iterations])]
+outcome = run_rllib_example_script_experiment(config, args, tune_callbacks=callbacks, keep_ray_up=True)
 result = outcome if args.no_tune else outcome[0].metrics
 output = {
     "iterations": result["training_iteration"],
@@ -37,5 +39,6 @@ output = {
     "evaluated": "evaluation" in result,
     "logged": logged,
     "saved": not args.no_tune and outcome[0].checkpoint is not None,
+    "ray": ray.is_initialized(),
 }
 print(json.dumps(output))
