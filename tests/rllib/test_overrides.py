@@ -117,6 +117,14 @@ def test_a_patch_to_code_that_training_goes_round_is_refused():
             setattr(owner, name, lambda *args: None)
 
 
+def test_a_patch_that_silences_a_message_is_let_be():
+    module = AliasModule("ray.rllib.utils.deprecation")
+
+    module.deprecation_warning = print
+
+    assert module.deprecation_warning is print
+
+
 def test_a_patch_to_another_algorithm_is_let_be():
     kind = AliasModule("ray.rllib.algorithms.sac.sac_torch_policy").SACTorchPolicy
 

@@ -176,9 +176,12 @@ def test_the_old_stack_seeds_each_env_once_while_building():
 
 def test_a_wrappers_getattr_reaches_the_inner_games_agents():
     class Farm:
-        agents = {"a": {"eggs": 3}}
+        agents = {"hen": {"eggs": 3}}
+        possible_agents = ["hen"]
 
     class Wrapped(Pair):
+        observation_space = gymnasium.spaces.Dict(a=Pair.observation_space, b=Pair.observation_space)
+
         def __init__(self, config):
             self.game = Farm()
             super().__init__()
@@ -187,7 +190,7 @@ def test_a_wrappers_getattr_reaches_the_inner_games_agents():
             return getattr(self.game, name)
 
     assert envs_after_training(small(Wrapped), lambda env: (env.agents, env.possible_agents)) == [
-        (Farm.agents, ["a", "b"])
+        (Farm.agents, ["hen"])
     ]
 
 

@@ -79,7 +79,7 @@ def test_rates_that_are_assigned_to_a_policy_are_trained_with():
     # The KL is far below its target, so its weight halves at each update.
     assert (second["entropy_coeff"], second["cur_kl_coeff"], policy.kl_coeff) == (0.25, 1.5, 0.75)
     policy.config["gamma"] = 0.5
-    with pytest.raises(NotSupportedError, match="changing policy.config..gamma"):
+    with pytest.raises(NotSupportedError, match=r"changing policy\.config\['gamma'\]"):
         algorithm.train()
     algorithm.stop()
 

@@ -82,7 +82,7 @@ class AliasModule(TableModule):
     def __setattr__(self, name: str, value: Any) -> None:
         # The import system sets a module's own attributes, and its sub-modules.
         is_patch = not (name.startswith("__") or isinstance(value, ModuleType) or value is vars(self).get(name))
-        if is_patch and takes_part_in_training(f"{self.__name__}.{name}") and name != "check_env":
+        if is_patch and takes_part_in_training(f"{self.__name__}.{name}"):
             refuse_replacing(f"{self.__name__}.{name}")
         super().__setattr__(name, value)
 

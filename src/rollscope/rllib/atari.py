@@ -11,6 +11,7 @@ import numpy as np
 from rollscope.batch import RUNNING, TERMINATED
 from rollscope.envs.adapter import ANY_AGENT, SOLE_AGENT, Adapter, AdapterWrapper, Step, unwrapped
 from rollscope.rllib.images import resize, rgb2gray
+from rollscope.rllib.settings import MODEL_DEFAULTS
 from rollscope.spaces import Spaces
 
 _NOOP = 0
@@ -32,10 +33,11 @@ class AtariSettings:
     @classmethod
     def of(cls, config: Any) -> "AtariSettings":
         """Read an `AlgorithmConfig`."""
+        model = MODEL_DEFAULTS | config.model
         return cls(
             preprocesses=config.preprocessor_pref == "deepmind",
-            size=config.model["dim"],
-            stacked_frames=4 if config.model["framestack"] is True else 1,
+            size=model["dim"],
+            stacked_frames=4 if model["framestack"] is True else 1,
             declared=bool(config.is_atari),
         )
 

@@ -21,7 +21,7 @@ from rollscope.rllib import registry
 from rollscope.rllib.aliases import is_early
 from rollscope.rllib.atari import AtariSettings, Preprocessed, emulator_of
 from rollscope.rllib.config import copied
-from rollscope.rllib.envs import EnvContext, MultiAgentEnv
+from rollscope.rllib.envs import EnvContext, MultiAgentEnv, OwnAgents
 from rollscope.rllib.lacking import refuse, warn
 from rollscope.rllib.monitor import Recorder, capped_cubic_video_schedule
 from rollscope.rllib.old_gym import Wrapper, from_gymnasium
@@ -150,7 +150,7 @@ class _Made:
     def __rollscope_adapter__(self) -> Adapter:
         env, maker = self._env, self._maker
         by_agent = isinstance(unwrapped(env), MultiAgentEnv) and not hasattr(type(env), "__rollscope_adapter__")
-        kind = UnityAgents if hasattr(unwrapped(env), "unity_env") else DictAgents
+        kind = UnityAgents if hasattr(unwrapped(env), "unity_env") else OwnAgents
         adapter = kind(env) if by_agent else EnvFactory(None).adapt(env)
         if isinstance(adapter, SingleAgent | DictAgents):
             adapter._takes_seed &= all(_takes_seed(layer.reset) for layer in _old_layers(env))

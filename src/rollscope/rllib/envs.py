@@ -130,6 +130,17 @@ class MultiAgentEnv(gymnasium.Env):
         return GroupAgentsWrapper(self, groups, obs_space, act_space)
 
 
+class OwnAgents(DictAgents):
+    """Drives a `MultiAgentEnv`. A wrapper's `_agent_ids` win over any agents that it passes on from an inner game."""
+
+    def declared_spaces(self) -> dict[Hashable, Spaces]:
+        own = vars(self.env)
+        passes_on = getattr(type(self.env), "__getattr__", None) not in (None, MultiAgentEnv.__getattr__)
+        if passes_on and own.get("_agent_ids") and "possible_agents" not in own:
+            return {agent: self.spaces(agent) for agent in sorted(own["_agent_ids"], key=repr)}
+        return super().declared_spaces()
+
+
 def _space_of(spaces: Any, agent: Hashable) -> Any:
     by_agent = getattr(spaces, "spaces", spaces)
     if isinstance(by_agent, Mapping) and agent in by_agent:

@@ -115,7 +115,9 @@ def warn(message: str) -> None:
 def takes_part_in_training(dotted_name: str) -> bool:
     """Say whether RLlib's PPO may run the code at a dotted name, so that a patch to it could change learning."""
     other_algorithm = r"\.(algorithms|agents)\.(?!ppo|algorithm|trainer|callbacks)\w+\."
-    return not re.search(rf"{other_algorithm}|^ray\.rllib\.(examples|offline)\.|\.pre_checks\.", dotted_name)
+    other_package = r"^ray\.rllib\.(examples|offline)\."
+    checks_and_messages = r"pre_checks|check_env|deprecation|try_import|\.log(ger|_once)$"
+    return not re.search(f"{other_algorithm}|{other_package}|{checks_and_messages}", dotted_name)
 
 
 class LackingValue:
