@@ -17,9 +17,7 @@ from rollscope.envs.adapter import Context
 from rollscope.envs.factory import EnvFactory
 from rollscope.envs.timeouts import Guard
 from rollscope.errors import ConfigError, EnvError, RollscopeWarning, suggest
-from rollscope.plain_data import any_code
-from rollscope.plain_data import decode
-from rollscope.plain_data import encode
+from rollscope.plain_data import any_code, decode, encode
 from rollscope.playing import Game, Stage
 from rollscope.policies import PlaybackPolicy, TapeEnded
 from rollscope.results import EpisodeRecord

@@ -9,8 +9,7 @@ import numpy as np
 from gymnasium import spaces as gym
 
 from rollscope.errors import ConfigError, EnvError, brief, listing
-from rollscope.plain_data import decode
-from rollscope.plain_data import encode
+from rollscope.plain_data import decode, encode
 
 MAX_DEPTH = 16
 MASK_KEY = "action_mask"

@@ -7,8 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from rollscope.errors import ConfigError, listing, suggest
-from rollscope.plain_data import encode
-from rollscope.plain_data import has_mark
+from rollscope.plain_data import encode, has_mark
 from rollscope.references import Missing, parameters, resolve
 
 # In a plugin's table, the attributes that were set on the object after it was made.

@@ -12,9 +12,7 @@ from rollscope.config.facts import Fact, fields_along, names_with, types_of
 from rollscope.config.schema import Config
 from rollscope.config.section import THOUSANDS_WITH_POINTS, ambiguous_count
 from rollscope.errors import ConfigError, brief
-from rollscope.plain_data import MAX_DEPTH
-from rollscope.plain_data import any_code
-from rollscope.plain_data import decode
+from rollscope.plain_data import MAX_DEPTH, any_code, decode
 from rollscope.redaction import masked
 
 MAX_BYTES = 64 * 2**20

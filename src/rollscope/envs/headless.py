@@ -28,7 +28,7 @@ def _mujoco_needs_backend() -> bool:
     return "mujoco" in sys.modules and "MUJOCO_GL" not in os.environ and not _has_display()
 
 
-def set_drivers() -> dict[str, str]:
+def _set_drivers() -> dict[str, str]:
     """Set the variables that let an env draw here, other than those that the user has set, and return them."""
     wanted = {"PYGAME_HIDE_SUPPORT_PROMPT": "1"}
     if not _has_display():
@@ -44,7 +44,7 @@ def set_drivers() -> dict[str, str]:
 def drivers() -> Iterator[None]:
     """Let pygame, matplotlib and MuJoCo draw with no screen or sound card, for the length of a block."""
     had_window_class = _SET_BY_PYGAME in os.environ
-    added = set_drivers()
+    added = _set_drivers()
     try:
         with _mujoco_context(added["MUJOCO_GL"]) if "MUJOCO_GL" in added else contextlib.nullcontext():
             yield
@@ -99,7 +99,7 @@ def prepare_to_render(env: Any) -> None:
     Call it inside `drivers()`, or the variables that it sets will stay set.
     """
     inner = getattr(env, "unwrapped", env)
-    set_drivers()
+    _set_drivers()
     if getattr(inner, "render_mode", None) is None:
         ask_for_arrays(inner)
     if _mujoco_needs_backend() and _draws_with_mujoco(env):

@@ -14,9 +14,7 @@ from rollscope.config.plugins import make_plugin
 from rollscope.config.section import merge
 from rollscope.errors import ConfigError, RollscopeWarning, listing
 from rollscope.evaluation.evaluator import Evaluator
-from rollscope.plain_data import any_code
-from rollscope.plain_data import decode
-from rollscope.plain_data import find_missing
+from rollscope.plain_data import any_code, decode, find_missing
 from rollscope.readable_data import json_line
 from rollscope.references import Missing
 from rollscope.results import Result

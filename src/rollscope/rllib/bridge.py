@@ -43,6 +43,8 @@ _BATCH_HOOKS = ("on_postprocess_trajectory", "on_sample_end", "on_learn_on_batch
 class Bridge(Callback):
     """Makes a `Runner` in each worker. Hooks that no callback needs are switched off, and cost nothing."""
 
+    _reads_raw_history = True
+
     runner: Runner
     # In a remote worker the plan arrives pickled, so that the engine's mirror has only bytes to compare.
     _plan: Plan | bytes

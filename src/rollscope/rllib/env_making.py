@@ -91,9 +91,8 @@ def _make_old(spec: Any, settings: Mapping[str, Any]) -> Any:
 
 
 def _make_registered(spec: Any, settings: Mapping[str, Any]) -> Any:
-    if settings.get("render_mode") == "rgb_array":
-        headless.set_drivers()
-    return gymnasium.make(spec, **{"disable_env_checker": True, **settings})
+    with headless.drivers_if(settings.get("render_mode") == "rgb_array"):
+        return gymnasium.make(spec, **{"disable_env_checker": True, **settings})
 
 
 @dataclass(frozen=True)

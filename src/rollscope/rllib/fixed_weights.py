@@ -10,10 +10,10 @@ import safetensors.numpy
 
 from rollscope import plain_data
 from rollscope.errors import CheckpointError
+from rollscope.plain_data import find_missing
 from rollscope.rllib.importing import load
 from rollscope.rllib.lacking import refuse
 from rollscope.rllib.preprocessing import to_numpy
-from rollscope.plain_data import find_missing
 
 _FILE = "fixed.safetensors"
 # The only key of a dict that stands for a tensor.

@@ -9,14 +9,16 @@ from typing import Any
 
 from rollscope import transport
 from rollscope.readable_data import for_reading
+from rollscope.redaction import HIDDEN
+from rollscope.rllib.secret_settings import without_secrets
 
 
 def write_params(folder: Path, settings: Mapping[str, Any]) -> None:
-    """Write the config as `params.json` and `params.pkl`. Nothing in rollscope reads either."""
+    """Write the config as `params.json` and `params.pkl`. Neither holds a secret, and rollscope reads neither."""
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "params.json").write_text(json.dumps(for_reading(settings), indent=2), encoding="utf-8")
     try:
-        pickled = transport.dumps(settings)
+        pickled = transport.dumps(without_secrets(dict(settings), lambda place, value: HIDDEN))
     except (TypeError, AttributeError, RuntimeError, pickle.PicklingError):
         # Without workers a config may hold what cannot be pickled, such as an open connection.
         return

@@ -9,7 +9,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from rollscope.envs.headless import prepare_to_render
+from rollscope.envs.headless import drivers_if, prepare_to_render
 from rollscope.envs.old_numpy import reduce_generator
 from rollscope.errors import ConfigError, suggest
 
@@ -143,9 +143,10 @@ class OldInterface(Env):
 
     def render(self, mode: str | None = None) -> Any:
         mode = self.unwrapped.render_mode = mode or self.render_mode or "rgb_array"
-        if mode == "rgb_array":
-            prepare_to_render(self)
-        return super().render()
+        with drivers_if(mode == "rgb_array"):
+            if mode == "rgb_array":
+                prepare_to_render(self)
+            return super().render()
 
 
 @functools.cache

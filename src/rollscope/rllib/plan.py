@@ -132,7 +132,7 @@ def _run_settings(config: AlgorithmConfig) -> dict[str, Any]:
         "seed": np.random.randint(2**30) if config.seed is None else config.seed + config.in_evaluation,
         "model": {"scale_actions": bool(config.normalize_actions), "action_masks": False},
         "device": "auto" if config.num_gpus or config.num_gpus_per_learner else "cpu",
-        "checkpoint": {"every": 0, "at_end": False},
+        "checkpoint": {"every": 0, "seconds": 0, "at_end": False},
         "replay": {"keep": "none"},
         "progress": False,
     }

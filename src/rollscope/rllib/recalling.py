@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from rollscope.errors import CheckpointError
+from rollscope.plain_data import CodeFinder, no_code
 from rollscope.policies import NetworkPolicy
 from rollscope.rllib import remembered
 from rollscope.rllib.config import AlgorithmConfig, PPOConfig
@@ -21,6 +22,15 @@ from rollscope.storage import checkpoints
 _CURE = "Define it before loading, or build the algorithm from its config and call restore(path)."
 # Without these the envs can still be made, though training would not go on as it did.
 _BESIDE_THE_ENV = {"callbacks_class", *HOOK_SETTINGS, "custom_evaluation_function", "evaluation_config", "algorithm"}
+# The settings, and the config's own class, whose code can shape a network.
+_OF_NETWORKS = {
+    "model",
+    "model_config",
+    "rl_module_spec",
+    "policies",
+    "algorithm_config_overrides_per_module",
+    "config",
+}
 
 
 @dataclass(frozen=True)
@@ -33,13 +43,23 @@ class Recalled:
     cannot_sample: str
 
 
-def recall(found: Found, changes: Mapping[str, Any], algorithm_class: Any = None) -> Recalled:
-    """Rebuild a checkpoint's config. `changes` and `algorithm_class` replace what was saved."""
+def recall(
+    found: Found, changes: Mapping[str, Any], algorithm_class: Any = None, *, networks_only: bool = False
+) -> Recalled:
+    """Rebuild a checkpoint's config. `changes` and `algorithm_class` replace what was saved.
+
+    The checkpoint may be a stranger's, so only code of the user's project and of installed packages is imported.
+    """
+    users_own = checkpoints.Checkpoint(found.files).code_finder(trust_code=False)
+
+    def finder_for(setting: str) -> CodeFinder:
+        return no_code if networks_only and setting not in _OF_NETWORKS else users_own
+
     saved_classes = found.described.get("classes", {})
     if algorithm_class:
         saved_classes = {name: each for name, each in saved_classes.items() if name != "algorithm"}
-    classes, lost_classes = remembered.recall(saved_classes)
-    settings, lost = remembered.recall(found.described["config"])
+    classes, lost_classes = remembered.recall(saved_classes, finder_for)
+    settings, lost = remembered.recall(found.described["config"], finder_for)
     config = classes.get("config", PPOConfig).from_dict(settings).update_from_dict(changes)
     if found.is_first_format:
         config._first_format = True
@@ -72,6 +92,8 @@ def _reason(lost: Mapping[str, str]) -> str:
         return ""
     name, label = next(iter(lost.items()))
     reason = f"This algorithm can only compute actions: its {name} uses {label}, which this program lacks. {_CURE}"
+    if label.startswith("the secret"):
+        return f"{reason} Or pass {name}=... to from_checkpoint."
     if name == "callbacks_class":
         return f"{reason} To go on without callbacks, pass callbacks=[] to from_checkpoint."
     return reason
@@ -112,7 +134,7 @@ def builds_other_networks(config: AlgorithmConfig, plan: Plan, policies: Mapping
 def load_policies(checkpoint: Any) -> tuple[dict[str, LearnedPolicy], str | None]:
     """Return a checkpoint's learned policies, with no env and no workers, and the id that the path names."""
     with opened(checkpoint) as found:
-        config = recall(found, {"env": None}, algorithm_class=object).config
+        config = recall(found, {"env": None}, algorithm_class=object, networks_only=True).config
         saved = checkpoints.Checkpoint(found.files)
         _drop_env(config, saved)
         plan = make_plan(config, found.stack)

@@ -1,21 +1,26 @@
 """A config as JSON, with no pickle. Code is written by name, and found again among what this process has seen."""
 
+import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import gymnasium
 import numpy as np
 
 from rollscope import plain_data, spaces
-from rollscope.errors import ConfigError
+from rollscope.errors import CheckpointError, ConfigError
+from rollscope.plain_data import CodeFinder, Secret
 from rollscope.references import Missing, reference_to, resolve
 from rollscope.rllib.envs import copied_env, make_multi_agent
+from rollscope.rllib.secret_settings import without_secrets
 from rollscope.rllib.settings import RENAMED
 
 _PLAIN = (type(None), bool, int, float, str, np.generic)
 # By setting and label: the code and objects of every config that this process has built, or handed to Tune.
 _SEEN: dict[tuple[str, str], Any] = {}
+# By place: each different secret that those configs have had there.
+_SEEN_SECRETS: dict[str, list[Any]] = {}
 
 
 class Described:
@@ -34,6 +39,18 @@ def remember(settings: Mapping[str, Any]) -> None:
     """Note a config's code and objects, so that a checkpoint that names them can be loaded in this process."""
     for key, value in _flat(settings).items():
         _note(value, RENAMED.get(key, key), key, 0)
+    without_secrets(_flat(settings), _note_secret)
+
+
+def _is_written(value: Any) -> bool:
+    """Say whether a value's contents would be written, and not just its name."""
+    return isinstance(value, (*_PLAIN, Described))
+
+
+def _note_secret(place: str, value: Any) -> None:
+    seen = _SEEN_SECRETS.setdefault(place, [])
+    if _is_written(value) and value not in seen:
+        seen.append(value)
 
 
 def _flat(settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -54,14 +71,17 @@ def _note(value: Any, setting: str, key: Any, depth: int) -> None:
 
 
 def describe(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """Return settings as strict JSON."""
-    return {str(key): _describe(value, key, 0) for key, value in _flat(settings).items()}
+    """Return settings as strict JSON. Of a secret, only its place is kept."""
+    public = without_secrets(_flat(settings), lambda place, value: Secret(place) if _is_written(value) else value)
+    return {str(key): _describe(value, key, 0) for key, value in public.items()}
 
 
 def _describe(value: Any, key: Any, depth: int) -> Any:
     def inner(each: Any, name: Any = key) -> Any:
         return _describe(each, name, depth + 1)
 
+    if isinstance(value, Secret):
+        return {"secret": value.name}
     if isinstance(value, _PLAIN) or (isinstance(value, np.ndarray) and value.size <= 10_000):
         return {"plain": plain_data.encode(value)}
     if depth < plain_data.MAX_DEPTH:
@@ -82,48 +102,68 @@ def _describe(value: Any, key: Any, depth: int) -> Any:
     return {"code": [_label(value, key), reference if isinstance(reference, str) else None]}
 
 
-def recall(described: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, str]]:
-    """Undo `describe`. Returns the settings that could be rebuilt, and for each of the rest what it lacks."""
+def recall(
+    described: Mapping[str, Any], finder_for: Callable[[str], CodeFinder]
+) -> tuple[dict[str, Any], dict[str, str]]:
+    """Undo `describe`. Returns the settings that could be rebuilt, and for each of the rest what it lacks.
+
+    `finder_for` gives, for a setting, what imports the code that this process has not seen.
+    """
     settings, lost = {}, {}
     for key, value in described.items():
+        setting = RENAMED.get(key, key)
         missing: list[str] = []
-        settings[key] = _recall(value, RENAMED.get(key, key), missing)
+        settings[key] = _recall(value, setting, missing, finder_for(setting))
         if missing:
-            lost[RENAMED.get(key, key)] = missing[0]
+            lost[setting] = missing[0]
             del settings[key]
     return settings, lost
 
 
-def _recall(described: Mapping[str, Any], setting: str, missing: list[str]) -> Any:
+def _recall(described: Mapping[str, Any], setting: str, missing: list[str], finder: CodeFinder) -> Any:
+    def inner(each: Mapping[str, Any]) -> Any:
+        return _recall(each, setting, missing, finder)
+
     ((kind, value),) = described.items()
     if kind == "plain":
         return plain_data.decode(value)
     if kind == "space":
         return spaces.from_json(value)
     if kind == "dict":
-        return {_recall(key, setting, missing): _recall(each, setting, missing) for key, each in value}
+        return {inner(key): inner(each) for key, each in value}
     if kind == "multi_agent":
-        return make_multi_agent(_recall(value, setting, missing))
+        return make_multi_agent(inner(value))
+    if kind in ("list", "tuple", "set"):
+        return {"list": list, "tuple": tuple, "set": set}[kind](inner(each) for each in value)
     if kind == "spec":
-        spec_class = resolve(value[0])
-        if not (isinstance(spec_class, type) and issubclass(spec_class, Described)):
-            raise ConfigError(f"The checkpoint's {setting!r} names {value[0]}, which is no settings class.")
-        spec = object.__new__(spec_class)
-        vars(spec).update(_recall(value[1], setting, missing))
-        return spec
-    if kind != "code":
-        return {"list": list, "tuple": tuple, "set": set}[kind](_recall(each, setting, missing) for each in value)
-    found = _find(setting, *value)
+        found = _blank_spec(value[0], setting, finder)
+        if not isinstance(found, Missing):
+            vars(found).update(inner(value[1]))
+    elif kind == "secret":
+        seen = _SEEN_SECRETS.get(value, [])
+        found = seen[0] if len(seen) == 1 else Missing(f"the secret {value} (no checkpoint holds a secret)")
+    else:
+        found = _find(setting, value[0], value[1], finder)
     if isinstance(found, Missing):
         missing.append(found.name)
     return found
+
+
+def _blank_spec(reference: str, setting: str, finder: CodeFinder) -> Any:
+    is_ours = re.fullmatch(r"rollscope\.rllib[\w.]*:\w+", reference) and not reference.partition(":")[0].endswith(".py")
+    kind = resolve(reference) if is_ours else _find(setting, reference.rpartition(":")[2], reference, finder)
+    if isinstance(kind, Missing):
+        return kind
+    if not (isinstance(kind, type) and issubclass(kind, Described)):
+        raise ConfigError(f"The checkpoint's {setting!r} names {reference}, which is no settings class.")
+    return object.__new__(kind)
 
 
 def _is_made_class(value: Any, label: str) -> bool:
     return isinstance(value, type) and value.__qualname__ == label
 
 
-def _find(setting: str, label: str, reference: str | None) -> Any:
+def _find(setting: str, label: str, reference: str | None, finder: CodeFinder) -> Any:
     if (setting, label) in _SEEN:
         return _SEEN[setting, label]
     if (reference is None or ".py:" in reference) and hasattr(sys.modules["__main__"], label):
@@ -133,6 +173,7 @@ def _find(setting: str, label: str, reference: str | None) -> Any:
     if reference is None and len(made) == 1:
         return made.popitem()[1]
     try:
-        return resolve(reference) if reference else Missing(label)
-    except ConfigError:
-        return Missing(label)
+        found = finder(reference) if reference else None
+    except CheckpointError:
+        return Missing(f"{reference} (not imported, since it is not this project's code)")
+    return Missing(label) if found is None or isinstance(found, Missing) else found

@@ -102,6 +102,7 @@ class Session:
         run_dir = next(self._logdir / name for name in names if not (self._logdir / name).exists())
         # The worker in this process asks for the team while the trainer is still starting.
         self.trainer = Trainer.__new__(Trainer)
+        self.trainer._has_own_generators = False
         Trainer.__init__(self.trainer, plan.core.replace(run_dir=run_dir, callbacks=[bridge, _TrainerSide(self)]))
         cleanup.callback(self.trainer.close)
         self.workers = RunnerGroup(plan, bridge, self.trainer._engine.group, self._team(), self.callbacks, self._sender)

@@ -5,13 +5,7 @@ from typing import Any
 
 from rollscope.callbacks import ENV_SIDE, Callback, overrides
 from rollscope.errors import CheckpointError, ConfigError, brief, listing
-from rollscope.plain_data import Arrays
-from rollscope.plain_data import CodeFinder
-from rollscope.plain_data import Secret
-from rollscope.plain_data import decode
-from rollscope.plain_data import encode
-from rollscope.plain_data import find_missing
-from rollscope.plain_data import has_mark
+from rollscope.plain_data import Arrays, CodeFinder, Secret, decode, encode, find_missing, has_mark
 from rollscope.references import Missing
 
 # Calls a callback's `state_dict`.

@@ -16,10 +16,7 @@ import safetensors.numpy
 from rollscope.config import Config, ModelConfig
 from rollscope.errors import CheckpointError, listing, suggest
 from rollscope.networks.base import Arrays
-from rollscope.plain_data import CodeFinder
-from rollscope.plain_data import any_code
-from rollscope.plain_data import decode
-from rollscope.plain_data import find_missing
+from rollscope.plain_data import CodeFinder, any_code, decode, find_missing
 from rollscope.policies import Snapshot
 from rollscope.references import Missing, add_roots, roots
 from rollscope.storage import policy_format

@@ -17,8 +17,7 @@ from rollscope.evaluation.evaluator import Evaluation, Evaluator
 from rollscope.learners import build_estimator
 from rollscope.metrics import MetricPool
 from rollscope.networks.base import Arrays
-from rollscope.plain_data import decode
-from rollscope.plain_data import encode
+from rollscope.plain_data import decode, encode
 from rollscope.recording.metrics import Metrics
 from rollscope.references import resolve
 from rollscope.results import Result

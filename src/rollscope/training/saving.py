@@ -14,8 +14,7 @@ from rollscope.storage.checkpoints import Checkpoint, Contents
 from rollscope.storage.layout import CHECKPOINTS, DISCARDED, FORMAT
 from rollscope.storage.ranking import Contest, Store, is_from_sampling
 from rollscope.storage.rewinding import rewind
-from rollscope.storage.run_folder import FolderLost
-from rollscope.storage.run_folder import RunFolder
+from rollscope.storage.run_folder import FolderLost, RunFolder
 from rollscope.training.engine import Engine
 
 

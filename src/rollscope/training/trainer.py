@@ -28,8 +28,7 @@ from rollscope.storage.checkpoints import Checkpoint
 from rollscope.storage.files import read_lines
 from rollscope.storage.finding import find
 from rollscope.storage.layout import EVALUATIONS, METRICS
-from rollscope.storage.run_folder import FolderLost
-from rollscope.storage.run_folder import RunFolder
+from rollscope.storage.run_folder import FolderLost, RunFolder
 from rollscope.storage.stored_settings import stored_settings
 from rollscope.summary import flatten
 from rollscope.training import refusals, starting

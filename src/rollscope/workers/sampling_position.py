@@ -5,9 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from rollscope.config import Config
-from rollscope.plain_data import Arrays
-from rollscope.plain_data import decode
-from rollscope.plain_data import encode
+from rollscope.plain_data import Arrays, decode, encode
 from rollscope.rollout.linking import EnvProgress
 from rollscope.rollout.noise import NoisePosition
 from rollscope.seeds import GlobalState
