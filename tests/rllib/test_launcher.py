@@ -193,6 +193,7 @@ def test_trials_ask_a_cluster_that_can_grow_for_all_they_need_and_checkpoints_ar
     assert output_of(HERE / "programs" / "early_tune.py") == {
         "own cluster": {"CPU": 2},
         "joined cluster": {"CPU": 9, "GPU": 1},
+        "nodes": 2,
         "best": ["checkpoint-1", True, True, 1],
     }
 

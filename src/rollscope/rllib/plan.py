@@ -187,13 +187,11 @@ def _placement(config: AlgorithmConfig) -> dict[str, Any]:
         return {}
     if sum(node["Alive"] for node in ray.nodes()) < 2:
         return {}
-    if ray.get_runtime_context().worker.mode == ray.SCRIPT_MODE:
-        return {"backend": "ray", "resources": worker_resources(config)}
+    is_driver = ray.get_runtime_context().worker.mode == ray.SCRIPT_MODE
     reserved = ray.util.get_current_placement_group()
-    if reserved is None or reserved.bundle_count < 2:
-        return {}
-    # The trial holds its workers' resources already, and they would wait for ever if they asked for them again.
-    return {"backend": "ray", "resources": {"CPU": 0}}
+    if is_driver or (reserved is not None and reserved.bundle_count > 1):
+        return {"backend": "ray", "resources": worker_resources(config)}
+    return {}
 
 
 def worker_resources(config: AlgorithmConfig) -> dict[str, float]:

@@ -24,8 +24,7 @@ def resources_for(config: AlgorithmConfig) -> Any:
     """
     import ray
 
-    evaluates = config.evaluation_interval
-    workers = config.num_env_runners + (config.evaluation_num_env_runners if evaluates else 0)
+    workers = config.num_env_runners + config.evaluation_num_env_runners
     learner_gpus = config.num_gpus or config.num_gpus_per_learner
     bundles = [{"CPU": config.num_cpus_for_main_process, "GPU": learner_gpus}, *[worker_resources(config)] * workers]
     total: Counter[str] = Counter()

@@ -110,7 +110,7 @@ class Ray:
         }
         variables = dict.fromkeys(processes.THREAD_VARIABLES, str(max(int(self._resources["CPU"]), 1)))
         variables[processes.SETUP_VARIABLE] = os.environ.get(processes.SETUP_VARIABLE, "")
-        kind = ray.remote(RollscopeWorker).options(**options, resources=custom, scheduling_strategy="SPREAD")
+        kind = ray.remote(RollscopeWorker).options(**options, resources=custom, scheduling_strategy=_placement())
         paths, timed = references.search_path(), self._config.timeout_s is not None
         actor = kind.remote(_dumps(setup), variables, paths, os.getcwd(), timed)
         return _Handle(f"Worker {setup.worker_index}", actor, actor.place.remote(), time.monotonic())
@@ -174,3 +174,11 @@ class Ray:
         _, stuck = ray.wait(calls, num_returns=len(calls), timeout=processes.STOP_SECONDS) if calls else ([], [])
         if begun := [reference for handle, reference in closing.items() if handle.answer not in stuck]:
             ray.wait(begun, num_returns=len(begun), timeout=close_seconds(self._config))
+
+
+def _placement() -> Any:
+    """Spread workers over the nodes, unless the caller has reserved bundles for them, as a Tune trial can."""
+    reserved = ray.util.get_current_placement_group()
+    if reserved is None or reserved.bundle_count < 2:
+        return "SPREAD"
+    return ray.util.scheduling_strategies.PlacementGroupSchedulingStrategy(reserved)

@@ -12,6 +12,14 @@ large = {"env": "CartPole-v1", "num_workers": 8, "num_gpus": 1}
 small = {"env": "CartPole-v1", "num_workers": 0, "train_batch_size": 16, "num_sgd_iter": 1}
 output = {}
 
+
+def count_nodes(info):
+    def node(worker):
+        return ray.get_runtime_context().get_node_id()
+
+    info["result"]["nodes"] = len(set(info["trainer"].workers.foreach_worker(node)))
+
+
 ray.init(num_cpus=2, num_gpus=0, include_dashboard=False)
 output["own cluster"] = PPOTrainer.default_resource_request(large).required_resources
 ray.shutdown()
@@ -22,12 +30,13 @@ try:
     ray.init(address=cluster.address)
     output["joined cluster"] = PPOTrainer.default_resource_request(large).required_resources
     # This trial needs both nodes.
-    settings = small | {"num_workers": 1}
+    settings = small | {"num_workers": 1, "callbacks": {"on_train_result": count_nodes}}
     analysis = tune.run(PPOTrainer, config=settings, stop={"training_iteration": 1}, checkpoint_at_end=True, verbose=0)
 finally:
     ray.shutdown()
     cluster.shutdown()
 
+output["nodes"] = analysis.trials[0].last_result["nodes"]
 best = analysis.get_best_checkpoint(analysis.trials[0], "training_iteration", "max")
 trainer = PPOTrainer(config=small)
 trainer.restore(best + "")
