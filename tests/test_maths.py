@@ -16,9 +16,10 @@ from rollscope.batch import Batch
 from rollscope.config import ModelConfig, PPOConfig
 from rollscope.distributions import ActionDistribution
 from rollscope.evaluation import intervals
-from rollscope.learners.advantages import RewardScaler, estimate
+from rollscope.learners.advantages import estimate
 from rollscope.learners.minibatches import shuffled_sequences
 from rollscope.learners.ppo_loss import Minibatch, Rates, gradients
+from rollscope.learners.reward_scale import RewardScaler
 from rollscope.moments import Moments
 from rollscope.networks import matrices
 from rollscope.networks.base import Sequences

@@ -11,6 +11,8 @@ from rollscope.spaces import Columns
 RUNNING, TERMINATED, TRUNCATED = 0, 1, 2
 # A life's number is its env's index times this, plus how many lives that env had before.
 LIVES_PER_ENV = 2**40
+# Work on a whole batch goes in pieces of about this many numbers, which bounds the temporary arrays.
+PIECE_NUMBERS = 2**21
 
 
 @dataclass
@@ -53,8 +55,14 @@ def take(columns: Columns, rows: np.ndarray | slice) -> Columns:
     return {name: column.take(rows, axis=0) for name, column in columns.items()}
 
 
+def pieces(rows: int, width: int) -> list[slice]:
+    """Split rows of `width` numbers each into runs that are small enough to work on at once."""
+    step = max(PIECE_NUMBERS // max(width, 1), 1)
+    return [slice(start, start + step) for start in range(0, rows, step)]
+
+
 def concatenate(batches: Sequence[Batch]) -> Batch:
-    """Join the batches of several workers."""
+    """Join the batches of several workers or fragments. Those of one life must come in order of time."""
     if len(batches) == 1:
         return batches[0]
     special = ("obs", "mask", "rows", "successor")
@@ -67,10 +75,15 @@ def concatenate(batches: Sequence[Batch]) -> Batch:
     offsets = np.repeat(np.cumsum([0, *sizes[:-1]]), [len(batch) for batch in batches])
     width = max((batch.mask.shape[1] for batch in batches if batch.mask is not None), default=0)
     masks = [np.ones((len(b.action), width), bool) if b.mask is None else b.mask for b in batches]
-    return Batch(
+    joined = Batch(
         obs={name: np.concatenate([batch.obs[name] for batch in batches]) for name in batches[0].obs},
         mask=np.concatenate(masks) if width else None,
         rows=np.concatenate([batch.rows for batch in batches]) + offsets,
         successor=np.concatenate([batch.successor for batch in batches]) + offsets,
         **plain,
     )
+    if (joined.life[1:] < joined.life[:-1]).any():
+        order = np.argsort(joined.life, kind="stable")
+        for name in ("rows", "successor", "reward", "end", "life", "edited_advantage", "edited_target"):
+            setattr(joined, name, getattr(joined, name)[order])
+    return joined

@@ -17,6 +17,7 @@ from rollscope.spaces import choices, leaves
 # Finite, so that a masked choice adds 0 * -1e9 to the entropy where -inf would add NaN.
 MASKED_LOGIT = np.float32(-1e9)
 LOG_STD_LIMIT = 20.0
+_NOISE_ROWS, _NOISE_NUMBERS = 128, 2**17
 _HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
 
 
@@ -136,6 +137,7 @@ class ActionDistribution:
     """The product of one distribution for each field of an action space."""
 
     def __init__(self, space: gym.Space) -> None:
+        self.space = space
         self._parts: list[_Categorical | _Gaussian] = []
         for _, leaf in leaves(space):
             if isinstance(leaf, gym.Box):
@@ -147,6 +149,8 @@ class ActionDistribution:
         self._actions = _spans([part.action_size for part in self._parts])
         self._noises = _spans([part.noise_size for part in self._parts])
         self.input_size = self._inputs[-1].stop
+        # How many rows of noise are worth drawing ahead, for each env.
+        self.noise_rows = min(max(_NOISE_NUMBERS // self._noises[-1].stop, 1), _NOISE_ROWS)
         logits, log_stds = np.zeros((2, self.input_size), bool)
         for part, span in zip(self._parts, self._inputs, strict=True):
             logits[span] = isinstance(part, _Categorical)
@@ -159,6 +163,10 @@ class ActionDistribution:
         masked = inputs.copy(order="K")
         masked[:, self._logits] = np.where(legal, inputs[:, self._logits], MASKED_LOGIT)
         return masked
+
+    def deviations(self, inputs: np.ndarray) -> np.ndarray:
+        """Return the deviation of each Box action, shape [rows, Box actions]."""
+        return np.exp(_limit(inputs[:, self.log_std_columns]))
 
     def noise(self, rng: np.random.Generator, rows: int) -> np.ndarray:
         """Draw all the randomness that `sample` needs for some rows."""

@@ -17,10 +17,19 @@ class Moments:
         """Take in more rows."""
         if not len(rows):
             return
-        columns = np.ascontiguousarray(rows.T, dtype=np.float64)
-        total = self.count + len(rows)
-        share, shift = len(rows) / total, columns.mean(axis=-1) - self.mean
-        self.variance = (1 - share) * self.variance + share * columns.var(axis=-1) + share * (1 - share) * shift**2
+        # Measured from the first row, a feature that is constant has exactly its value as mean, and no variance.
+        first = np.asarray(rows[0], np.float64)
+        columns = np.subtract(rows.T, first[..., None], order="C")
+        self.merge(len(rows), first + columns.mean(axis=-1), columns.var(axis=-1))
+
+    def merge(self, count: float, mean: np.ndarray, variance: np.ndarray) -> None:
+        """Take in the moments of `count` more rows."""
+        if not count:
+            return
+        total = self.count + count
+        share = count / total
+        shift = mean - self.mean
+        self.variance = (1 - share) * self.variance + share * variance + share * (1 - share) * shift**2
         self.mean = self.mean + share * shift
         self.count = total
 

@@ -1,5 +1,6 @@
 """Policies as the loop uses them: from a group of rows to their actions."""
 
+import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -7,20 +8,24 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rollscope.batch import LIVES_PER_ENV, take
+from rollscope.batch import LIVES_PER_ENV, PIECE_NUMBERS, pieces, take
 from rollscope.config import ModelConfig
 from rollscope.distributions import ActionDistribution
 from rollscope.episode import Slot
 from rollscope.errors import ConfigError, EnvError, suggest
-from rollscope.moments import Moments
 from rollscope.networks import build_network
 from rollscope.networks.base import Arrays
+from rollscope.networks.demands import idle_settings, require_room_for_rows
+from rollscope.networks.inputs import InputLayout
+from rollscope.networks.normalizer import OBS_LIMIT as OBS_LIMIT
+from rollscope.networks.normalizer import Normalizer, RobustNormalizer
+from rollscope.networks.wiring import Wiring, describe_wiring, find_wiring
 from rollscope.previous_step import PreviousStep
 from rollscope.references import parameters
 from rollscope.spaces import VECTOR, ActionCodec, Columns, ObservationCodec, Spaces
 
-# Normalised observations are clipped to this many deviations.
-OBS_LIMIT = np.float32(10.0)
+# The rows that sampling sets aside for any policy, before its first step.
+FIRST_ROWS = 64
 _PREDICT_ROWS = 512
 
 
@@ -42,9 +47,10 @@ class Policy:
     previous: PreviousStep | None = None
 
     def __init__(self, spaces: Spaces, config: ModelConfig) -> None:
+        require_room_for_rows(spaces, FIRST_ROWS, "sampling")
         self.spaces, self.config = spaces, config
         self.observations = ObservationCodec(spaces.observation)
-        self.actions = ActionCodec(spaces.action, scale=config.scale_actions)
+        self.actions = ActionCodec(spaces.action, scale=config.scale_actions, shift=config.shift_actions)
         self.distribution = ActionDistribution(spaces.action)
         self.obeys_masks = config.action_masks and self.actions.mask_size > 0
 
@@ -68,6 +74,8 @@ class Snapshot:
     weights: Arrays
     # A user's module may hold random constants that are not among its weights.
     seed: int = 0
+    # None stands for the wiring that a new policy would get.
+    wiring: Wiring | None = None
 
 
 class NetworkPolicy(Policy):
@@ -75,49 +83,79 @@ class NetworkPolicy(Policy):
 
     samples = True
 
-    def __init__(self, spaces: Spaces, config: ModelConfig, seed: int = 0, device: str = "cpu") -> None:
+    def __init__(
+        self, spaces: Spaces, config: ModelConfig, seed: int = 0, device: str = "cpu", wiring: Wiring | None = None
+    ) -> None:
         super().__init__(spaces, config)
+        self._seed, self._device = seed, device
+        self.wiring = wiring or find_wiring(spaces, config)
+        self.actions = ActionCodec(spaces.action, scale=config.scale_actions, shift=self.wiring.shift_actions)
         if config.previous:
             self.previous = PreviousStep(self.actions, config.previous, self.observations.size)
             self.observations = ObservationCodec(spaces.observation, self.previous.size)
-        self.network = build_network(spaces, self.observations, self.previous, config, seed, device)
-        self.initial_state, self._seed = self.network.initial_state, seed
+        self._layout = InputLayout(self.observations, self.wiring)
+        self.network = build_network(self._layout, self.previous, self.distribution, config, seed, device)
+        self.initial_state = self.network.initial_state
+        self.normalizer = self._new_normalizer()
         # What a reward is divided by for learning, and so the unit of the network's values.
         self.reward_scale = 1.0
-        self._normalized = self.observations.continuous() & config.normalize_obs
+        # How many numbers one stored observation has.
+        self._row_size = self.observations.width + sum(math.prod(f.space.shape) for f in self.observations.images)
+
+    def _new_normalizer(self) -> Normalizer:
+        measured = self._layout.measurements()
         if self.previous:
-            self._normalized[self.previous.reward] = config.normalize_obs
-        self.obs_moments = Moments(self._normalized.shape)
-        self._refresh_normalizer()
+            measured[self._layout.moved(self.previous.reward)] = True
+        kind = RobustNormalizer if self.wiring.robust_normalizer else Normalizer
+        return kind(measured & self.config.normalize_obs, self._layout.raw(), self.observations.dtype)
 
     @classmethod
     def restore(cls, snapshot: Snapshot, device: str = "cpu") -> "NetworkPolicy":
-        """Undo `snapshot`."""
-        policy = cls(snapshot.spaces, snapshot.config, snapshot.seed, device)
+        """Build the policy that a snapshot was taken of."""
+        policy = cls(snapshot.spaces, snapshot.config, snapshot.seed, device, snapshot.wiring)
         policy.take_over(snapshot)
         return policy
 
     def take_over(self, snapshot: Snapshot) -> None:
         """Act from now on as a saved policy did. Raises ConfigError if its weights do not fit this one's network."""
+        if not self.is_built_as(snapshot):
+            if len(snapshot.wiring.feeds if snapshot.wiring else self.wiring.feeds) != len(self.wiring.feeds):
+                raise ConfigError(f"The saved policy observes {snapshot.spaces[0]}, and this one {self.spaces[0]}.")
+            rebuilt = NetworkPolicy(self.spaces, self.config, snapshot.seed, self._device, snapshot.wiring)
+            rebuilt.check_weights(snapshot.weights)
+            # Learners, actors and sampling hold this very object. How rows are stored does not depend on the wiring.
+            vars(self).update(vars(rebuilt))
         self.check_weights(snapshot.weights)
         self.load_weights(snapshot.weights)
 
+    def is_built_as(self, snapshot: Snapshot) -> bool:
+        """Say whether loading a snapshot's weights is enough to act as it did."""
+        same_constants = self.config.module is None or snapshot.seed == self._seed
+        return same_constants and snapshot.wiring in (None, self.wiring)
+
     def snapshot(self) -> Snapshot:
         """Return a copy that can be sent or saved."""
-        return Snapshot(self.spaces, self.config, self.weights(), self._seed)
+        return Snapshot(self.spaces, self.config, self.weights(), self._seed, self.wiring)
+
+    def describe_inputs(self) -> str:
+        """Return one line that says how each field of the observation is fed."""
+        return describe_wiring(self.spaces, self.wiring)
+
+    def idle_settings(self) -> dict[str, str]:
+        """Return the `model` settings that have been changed though this policy has no use for them, with reasons."""
+        return idle_settings(self.spaces, self.config, self.wiring, recurrent=self.initial_state.size > 0)
 
     def weights(self) -> Arrays:
         """Return a copy of the network's weights and of the normalisers that they depend on."""
         scale = {"normalizer.reward_scale": np.array(self.reward_scale)}
-        return self.network.weights() | self.obs_moments.state("normalizer.obs") | scale
+        return self.network.weights() | self.normalizer.state() | scale
 
     def load_weights(self, weights: Mapping[str, np.ndarray]) -> None:
-        """Undo `weights`."""
+        """Take all that `weights` returned."""
         self.network.load_weights(weights)
         self.initial_state = self.network.initial_state
-        self.obs_moments.load("normalizer.obs", weights)
+        self.normalizer.load(weights)
         self.reward_scale = float(weights["normalizer.reward_scale"])
-        self._refresh_normalizer()
 
     def check_weights(self, weights: Mapping[str, Any]) -> None:
         """Refuse weights that this policy has no place for."""
@@ -133,25 +171,43 @@ class NetworkPolicy(Policy):
             if not np.isfinite(array).all():
                 raise ConfigError(f"The weights {name!r} hold NaN or infinity.")
 
-    def observe(self, vectors: np.ndarray) -> None:
-        """Update the normaliser. Only the trainer does so, between one update and the next sample."""
-        if self._normalized.any():
-            self.obs_moments.update(vectors)
-            self._refresh_normalizer()
+    @property
+    def needs_first_batch(self) -> bool:
+        """Whether nothing is known yet of the inputs' units, so that `observe` should come before learning."""
+        return self.normalizer.needs_first_batch or self.network.needs_first_pictures()
 
-    def _refresh_normalizer(self) -> None:
-        moments, chosen = self.obs_moments, self._normalized
-        self._normalizes = bool(chosen.any())
-        self._shift = np.where(chosen, moments.mean, 0.0).astype(np.float32)
-        self._gain = np.where(chosen, (moments.variance + 1e-8) ** -0.5, 1.0).astype(np.float32)
+    def observe(self, obs: Columns, rows: np.ndarray) -> None:
+        """Fit the scaling of the inputs to some stored rows. Only the trainer does so, and never within an update."""
+        if self.normalizer.active:
+            parts = pieces(len(rows), self._row_size)
+            self.normalizer.update(self._layout.vector(take(obs, rows[part])) for part in parts)
+        if self.wiring.has_pictures:
+            self.network.observe_pictures(self._layout.other_columns(obs))
 
     def prepare(self, obs: Columns) -> Columns:
         """Return stored observations as the network takes them."""
-        if not self._normalizes:
-            return obs
-        vector = obs[VECTOR] - self._shift
-        vector *= self._gain
-        return {**obs, VECTOR: np.minimum(np.maximum(vector, -OBS_LIMIT, out=vector), OBS_LIMIT, out=vector)}
+        columns = self._layout.other_columns(obs)
+        columns[VECTOR] = self.normalizer.apply(self._layout.vector(obs))
+        return columns
+
+    def reader(self, obs: Columns) -> Callable[[np.ndarray], Columns]:
+        """Return a function from row numbers to prepared rows. Small batches are prepared once, and large by demand."""
+        if len(obs[VECTOR]) * self._row_size > PIECE_NUMBERS:
+            return lambda rows: self.prepare(take(obs, rows))
+        return functools.partial(take, self.prepare(obs))
+
+    # The RLlib front repeats the normaliser in torch.
+    @property
+    def _normalizes(self) -> bool:
+        return self.normalizer.active
+
+    @property
+    def _shift(self) -> np.ndarray:
+        return self.normalizer.shift.astype(np.float32)
+
+    @property
+    def _gain(self) -> np.ndarray:
+        return self.normalizer.gain.astype(np.float32)
 
     def choose(
         self, obs: Columns, mask: np.ndarray | None, state: np.ndarray | None, noise: np.ndarray | None, slots: Any
@@ -164,9 +220,10 @@ class NetworkPolicy(Policy):
     def predict(self, obs: Columns, state: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, Arrays]:
         """Return the values and activations of some stored rows, a bounded number at a time."""
         recurrent = self.initial_state.size > 0
+        count = max(math.ceil(len(rows) / _PREDICT_ROWS), len(pieces(len(rows), self._layout.width)))
         parts = [
             self.network.predict(self.prepare(take(obs, some)), state[some] if recurrent else None)
-            for some in np.array_split(rows, math.ceil(len(rows) / _PREDICT_ROWS))
+            for some in np.array_split(rows, count)
         ]
         values, named = zip(*parts, strict=True)
         return np.concatenate(values), {name: np.concatenate([each[name] for each in named]) for name in named[0]}

@@ -1,7 +1,7 @@
 """Observations and actions between an env's nested values and the flat arrays that the loop stores."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -13,10 +13,16 @@ from rollscope.plain_data import decode, encode
 
 MAX_DEPTH = 16
 MASK_KEY = "action_mask"
+# Float32 holds every whole number up to this one.
+FLOAT32_WHOLE = 2**24
+FLOAT32_MAX = float(np.finfo(np.float32).max)
+# The shortest side that a picture can have.
+PICTURE_SIDE = 8
 # The column of encoded observations that holds everything but images.
 VECTOR = "vector"
 Columns = dict[str, np.ndarray]
 Path = tuple[Any, ...]
+_USE_NUMBERS = "Use Box, Discrete, MultiDiscrete or MultiBinary, or a Dict or Tuple of these."
 
 
 class Spaces(NamedTuple):
@@ -26,11 +32,27 @@ class Spaces(NamedTuple):
     action: gym.Space
 
 
+class PictureBox(gym.Box):
+    """A Box that is known to be a picture, with its height on `height_axis` and its width on the next axis."""
+
+    def __init__(self, low: float, high: float, shape: tuple[int, ...], dtype: Any, height_axis: int) -> None:
+        super().__init__(low, high, shape, dtype)
+        self.height_axis = height_axis
+
+
+def is_numeric(space: Any) -> bool:
+    """Say whether a field holds a fixed count of numbers. Any other, such as text, can only be ignored."""
+    return isinstance(space, gym.Box | gym.Discrete | gym.MultiDiscrete | gym.MultiBinary)
+
+
 def as_gymnasium(space: Any, depth: int = 0) -> gym.Space:
-    """Return a supported Gymnasium space, given one or its twin from the old `gym`."""
+    """Return a supported Gymnasium space, given one or its twin from the old `gym`.
+
+    A field of a Dict or Tuple may be of any kind, since `model.inputs` can leave it out.
+    """
     if depth > MAX_DEPTH:
         raise ConfigError(f"A space nests more than {MAX_DEPTH} levels deep. Flatten it.")
-    if isinstance(space, gym.Box | gym.Discrete | gym.MultiDiscrete | gym.MultiBinary):
+    if is_numeric(space):
         return space
     kinds = {kind.__name__ for kind in type(space).__mro__}
     if "Dict" in kinds:
@@ -47,10 +69,9 @@ def as_gymnasium(space: Any, depth: int = 0) -> gym.Space:
         return gym.MultiDiscrete(space.nvec)
     if "MultiBinary" in kinds:
         return gym.MultiBinary(space.n)
-    raise ConfigError(
-        f"The space {brief(space)} is not supported. "
-        "Use Box, Discrete, MultiDiscrete or MultiBinary, or a Dict or Tuple of these."
-    )
+    if depth:
+        return space if isinstance(space, gym.Space) else gym.Space()
+    raise ConfigError(f"The space {brief(space)} is not supported. {_USE_NUMBERS}")
 
 
 def leaves(space: gym.Space, path: Path = ()) -> Iterator[tuple[Path, Any]]:
@@ -71,11 +92,44 @@ def nest(space: gym.Space, fields: Iterator[Any]) -> Any:
     return next(fields)
 
 
-def is_image(space: gym.Space) -> bool:
-    """Say whether a space is a picture: uint8 up to 255, at least 8x8, with or without channels."""
-    if not isinstance(space, gym.Box) or space.dtype != np.uint8 or len(space.shape) not in (2, 3):
+def pruned(space: gym.Space, kept: Collection[Path], path: Path = ()) -> gym.Space:
+    """Return a space with only the fields at the `kept` paths."""
+    if all(each in kept for each, _ in leaves(space, path)):
+        return space
+    assert isinstance(space, gym.Dict | gym.Tuple)
+    parts: list[tuple[Any, gym.Space]] = []
+    for key, each in space.spaces.items() if isinstance(space, gym.Dict) else enumerate(space.spaces):
+        if any(inner in kept for inner, _ in leaves(each, (*path, key))):
+            parts.append((key, pruned(each, kept, (*path, key))))
+    return gym.Dict(parts) if isinstance(space, gym.Dict) else gym.Tuple([part for _, part in parts])
+
+
+def field_name(root: str, path: Path) -> str:
+    """Return a field's name as Python would index it: `obs['arm'][0]`."""
+    return root + "".join(f"[{key!r}]" for key in path)
+
+
+def _is_stored_as_bytes(space: gym.Space) -> bool:
+    """Say whether a space is a uint8 picture or a stack of them: up to 255, and at least 8x8."""
+    if not isinstance(space, gym.Box) or space.dtype != np.uint8 or len(space.shape) < 2:
         return False
-    return sorted(space.shape)[-2] >= 8 and bool(space.high.max() == 255)
+    return sorted(space.shape)[-2] >= PICTURE_SIDE and bool(space.high.max() == 255)
+
+
+def is_image(space: Any) -> bool:
+    """Say whether a space is a single uint8 picture, with or without channels."""
+    return _is_stored_as_bytes(space) and len(space.shape) <= 3
+
+
+def needs_float64(space: gym.Space) -> bool:
+    """Say whether float32 could lose the differences between a field's values, as it does for a Unix time."""
+    if not isinstance(space, gym.Box) or np.can_cast(space.dtype, np.float32) or not space.low.size:
+        return False
+    reach = max(abs(float(space.low.min())), abs(float(space.high.max())))
+    if space.dtype.kind != "f":
+        return reach > FLOAT32_WHOLE
+    holds_pixels = len(space.shape) >= 2 and reach in (1, 255)
+    return not holds_pixels
 
 
 def choices(space: Any) -> tuple[np.ndarray, np.ndarray]:
@@ -118,36 +172,51 @@ class Field:
         return array
 
 
-def _fields(space: gym.Space, root: str, width: Callable[[Any], int], images: bool) -> tuple[list[Field], int]:
+def _fields(
+    space: gym.Space, root: str, width: Callable[[Any], int], has_own_column: Callable[[Any], bool]
+) -> tuple[list[Field], int]:
+    """Return the numeric fields of a space, and the size of the vector that they share."""
     fields, size = [], 0
     for path, leaf in leaves(space):
-        image = images and is_image(leaf)
-        stop = size if image else size + width(leaf)
-        fields.append(Field(root + "".join(f"[{key!r}]" for key in path), path, leaf, slice(size, stop), image))
-        size = stop
+        if is_numeric(leaf):
+            image = has_own_column(leaf)
+            stop = size if image else size + width(leaf)
+            fields.append(Field(field_name(root, path), path, leaf, slice(size, stop), image))
+            size = stop
     if not fields:
-        raise ConfigError(f"The {root} space {space} is empty.")
+        raise ConfigError(f"The {root} space {space} is empty of numbers. {_USE_NUMBERS}")
     return fields, size
 
 
 def is_one_hot(space: gym.Space) -> bool:
-    """Say whether networks see a field's values as one-hot."""
+    """Say whether a field's values are stored one-hot."""
     return isinstance(space, gym.Discrete | gym.MultiDiscrete)
 
 
-class ObservationCodec:
-    """Stores observations as one float32 vector, with discrete fields one-hot, plus a uint8 column per image.
+def flat_width(space: Any) -> int:
+    """Return how many numbers a field takes in a vector, with choices one-hot."""
+    return int(choices(space)[0].sum()) if is_one_hot(space) else math.prod(space.shape)
 
-    The vector has `spare` more entries at its end, which are the caller's to fill.
+
+def fits_float32(values: np.ndarray) -> np.ndarray:
+    """Return which values are finite, and would be as float32."""
+    return np.isfinite(values) if values.dtype == np.float32 else np.abs(values) <= FLOAT32_MAX
+
+
+class ObservationCodec:
+    """Stores observations as one vector, with discrete fields one-hot, plus a column for each uint8 picture.
+
+    The vector is float32, unless a field needs float64. It has `spare` more entries at its end, which are the
+    caller's to fill. The layout depends on the space alone, whatever a network then does with each field.
     """
 
     def __init__(self, space: gym.Space, spare: int = 0) -> None:
         self.space, self.spare = space, spare
-        self.fields, self.size = _fields(
-            space, "obs", lambda leaf: int(choices(leaf)[0].sum()) if is_one_hot(leaf) else math.prod(leaf.shape), True
-        )
+        self.fields, self.size = _fields(space, "obs", flat_width, _is_stored_as_bytes)
+        self.dtype = np.float64 if any(needs_float64(field.space) for field in self.fields) else np.float32
         self.width = self.size + spare
         self.images = [field for field in self.fields if field.image]
+        self._has_stacks = not all(is_image(field.space) for field in self.images)
         self.has_mask = isinstance(space, gym.Dict) and MASK_KEY in space.spaces
         # The shape of an observation that can be stored as it is, with one assignment.
         self.plain_shape = space.shape if isinstance(space, gym.Box) and len(space.shape) == 1 and not spare else None
@@ -158,7 +227,7 @@ class ObservationCodec:
     def allocate(self, rows: int) -> Columns:
         """Return columns for `rows` observations."""
         columns: Columns = {field.name: np.empty((rows, *field.space.shape), np.uint8) for field in self.images}
-        return {VECTOR: np.zeros((rows, self.width), np.float32), **columns}
+        return {VECTOR: np.zeros((rows, self.width), self.dtype), **columns}
 
     def write(self, columns: Columns, row: int, obs: Any) -> None:
         """Copy one observation into a row. Finiteness is checked for many rows at once, by `check_finite`."""
@@ -186,7 +255,7 @@ class ObservationCodec:
     def check_finite(self, vector: np.ndarray) -> None:
         """Raise if one stored observation holds NaN or infinity, naming the field."""
         for field in self.fields:
-            bad = np.flatnonzero(~np.isfinite(vector[field.span]))
+            bad = np.flatnonzero(~fits_float32(vector[field.span]))
             if bad.size:
                 value = "NaN" if np.isnan(vector[field.span][bad[0]]) else "infinity (or a number beyond float32)"
                 raise EnvError(f"{field.name} holds {value} at index {bad[0]}. Observations must be finite.")
@@ -196,15 +265,21 @@ class ObservationCodec:
         columns = self.allocate(len(observations))
         for row, obs in enumerate(observations):
             self.write(columns, row, obs)
-        for vector in columns[VECTOR][~np.isfinite(columns[VECTOR]).all(axis=1)]:
+        for vector in columns[VECTOR][~fits_float32(columns[VECTOR]).all(axis=1)]:
             self.check_finite(vector)
         return columns
 
     def decode(self, columns: Columns) -> Any:
-        """Return stored observations nested as the space is, each field with a leading axis of rows."""
-        return nest(self.space, (self._decode_field(field, columns) for field in self.fields))
+        """Return stored observations nested as the space is, each field with a leading axis of rows.
 
-    def _decode_field(self, field: Field, columns: Columns) -> np.ndarray:
+        A field that is not numeric is not stored, and comes back as None.
+        """
+        decoded = {field.path: self.decode_field(field, columns) for field in self.fields}
+        return nest(self.space, (decoded.get(path) for path, _ in leaves(self.space)))
+
+    @staticmethod
+    def decode_field(field: Field, columns: Columns) -> np.ndarray:
+        """Return one field of stored observations, in its space's shape and dtype."""
         if field.image:
             return columns[field.name]
         values = columns[VECTOR][:, field.span]
@@ -214,20 +289,45 @@ class ObservationCodec:
             values = np.stack([part.argmax(axis=1) for part in parts], axis=1) + starts
         return values.reshape(len(values), *field.space.shape).astype(field.space.dtype)
 
-    def continuous(self) -> np.ndarray:
-        """Return which entries of the vector are measurements, as opposed to flags and masks."""
-        chosen = np.zeros(self.width, bool)
-        for field in self.fields:
-            chosen[field.span] = isinstance(field.space, gym.Box) and MASK_KEY not in field.path
-        return chosen
+    def for_checksum(self, columns: Columns, rows: list[int]) -> Columns:
+        """Return some rows as replays sum them: each single picture apart, and all else in one float32 vector.
+
+        Stored runs hold checksums of this layout, so it must not change when the storage does.
+        """
+        vector = columns[VECTOR][rows, : self.size]
+        if self._has_stacks:
+            parts = [
+                columns[each.name][rows].reshape(len(rows), flat_width(each.space))
+                if each.image
+                else vector[:, each.span]
+                for each in self.fields
+                if not is_image(each.space)
+            ]
+            vector = np.concatenate(parts, axis=1)
+        summed = {VECTOR: vector.astype(np.float32, copy=False)}
+        for field in self.images:
+            if is_image(field.space):
+                summed[field.name] = columns[field.name][rows]
+        return summed
+
+
+def _is_bound(limits: np.ndarray) -> np.ndarray:
+    # Envs write the largest float to mean "no bound".
+    return np.abs(limits) < 1e18
 
 
 class ActionCodec:
-    """Actions as flat rows: *sampled* in the network's units, or *sent* in the env's."""
+    """Actions as flat rows: *sampled* in the network's units, or *sent* in the env's.
 
-    def __init__(self, space: gym.Space, *, scale: bool = True) -> None:
+    With `scale`, -1..1 is mapped onto a Box's bounds. With `shift` too, it is moved inside a lone bound.
+    """
+
+    def __init__(self, space: gym.Space, *, scale: bool = True, shift: bool = True) -> None:
+        for path, leaf in leaves(space):
+            if not is_numeric(leaf):
+                raise ConfigError(f"{field_name('action', path)} is {brief(leaf)}, not supported. {_USE_NUMBERS}")
         self.space = space
-        self.fields, self.size = _fields(space, "action", lambda leaf: math.prod(leaf.shape), False)
+        self.fields, self.size = _fields(space, "action", lambda leaf: math.prod(leaf.shape), lambda leaf: False)
         self.low, self.high = np.empty(self.size), np.empty(self.size)
         self._gain, self._offset = np.ones(self.size), np.zeros(self.size)
         self._whole, self.bounded_box = np.zeros(self.size, bool), np.zeros(self.size, bool)
@@ -235,6 +335,8 @@ class ActionCodec:
         for field in self.fields:
             if isinstance(field.space, gym.Box):
                 self._lay_out_box(field, scale)
+                if scale and shift:
+                    self._move_inside_lone_bounds(field)
             else:
                 sizes, starts = choices(field.space)
                 self.low[field.span] = self._offset[field.span] = starts
@@ -249,12 +351,24 @@ class ActionCodec:
         low, high = field.space.low.ravel().astype(float), field.space.high.ravel().astype(float)
         self.low[field.span], self.high[field.span] = low, high
         self._whole[field.span] = field.space.dtype.kind != "f"
-        # Envs write the largest float to mean "no bound".
-        bounded = self.bounded_box[field.span] = scale & (np.abs(low) < 1e18) & (np.abs(high) < 1e18)
+        bounded = self.bounded_box[field.span] = scale & _is_bound(low) & _is_bound(high)
         # Whole numbers get half a step more at each end, so that rounding gives each value an equal stretch.
         margin = 0.5 * (field.space.dtype.kind != "f")
         low, high = np.where(bounded, low - margin, -1.0), np.where(bounded, high + margin, 1.0)
         self._gain[field.span], self._offset[field.span] = (high - low) / 2, (high + low) / 2
+
+    def _move_inside_lone_bounds(self, field: Field) -> None:
+        """Centre each action that has one bound a unit inside it, unless zero already is."""
+        low, high = self.low[field.span], self.high[field.span]
+        only_low = _is_bound(low) & ~_is_bound(high) & (low > -1)
+        only_high = _is_bound(high) & ~_is_bound(low) & (high < 1)
+        moved = only_low | only_high
+        bound = np.where(only_low, low, high)[moved]
+        # Beside a large bound, a step of 1 would be rounded away.
+        resolution = float(np.finfo(field.space.dtype).eps) if field.space.dtype.kind == "f" else 0.0
+        unit = np.maximum(1.0, 256 * resolution * np.abs(bound))
+        self._gain[field.span][moved] = unit
+        self._offset[field.span][moved] = bound + np.where(only_low[moved], unit, -unit)
 
     def to_sent(self, sampled: np.ndarray) -> np.ndarray:
         """Return a scaled and clipped copy of sampled actions, shape [rows, size]."""
@@ -322,7 +436,8 @@ class ActionCodec:
 
 def signature(spaces: Spaces) -> str:
     """Return text that is equal for spaces that one policy can serve. Bounds on observations do not matter."""
-    seen = [(field.path, field.space.shape, field.span, field.image) for field in ObservationCodec(spaces[0]).fields]
+    fields, _ = _fields(spaces.observation, "obs", flat_width, is_image)
+    seen = [(field.path, field.space.shape, field.span, field.image) for field in fields]
     return repr((seen, to_json(spaces.action)))
 
 
@@ -340,6 +455,8 @@ def to_json(space: Any) -> dict[str, Any]:
         return {"kind": "Dict", "spaces": [[encode(key), to_json(each)] for key, each in space.spaces.items()]}
     if isinstance(space, gym.Tuple):
         return {"kind": "Tuple", "spaces": [to_json(each) for each in space.spaces]}
+    if not is_numeric(space):
+        return {"kind": "Other"}
     if isinstance(space, gym.Discrete):
         return {"kind": "Discrete", "n": int(space.n), "start": int(space.start)}
     if isinstance(space, gym.MultiBinary):
@@ -364,6 +481,8 @@ def from_json(data: Mapping[str, Any]) -> gym.Space:
             return gym.Dict([(decode(key), from_json(each)) for key, each in data["spaces"]])
         case "Tuple":
             return gym.Tuple([from_json(each) for each in data["spaces"]])
+        case "Other":
+            return gym.Space()
         case "Discrete":
             return gym.Discrete(data["n"], start=data["start"])
         case "MultiBinary":

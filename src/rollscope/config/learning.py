@@ -1,16 +1,41 @@
 """The settings of networks and of learning."""
 
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator
 
 from rollscope.config.facts import Fact
 from rollscope.config.section import AsSeveral, AsWord, Code, Fraction, Positive, Real, Schedule, Section, Size, Weight
 
 _Previous = Annotated[Literal["action", "reward"], AsWord]
+INPUT_KINDS = ("vector", "image", "channels_first", "channels_last", "raw", "ignore")
+
+
+def _inputs(value: Any) -> Any:
+    """Take one kind of input, or a table of them. Nested tables become dotted names."""
+    if isinstance(value, Mapping):
+        by_name = {}
+        for name, each in value.items():
+            inner = _inputs(each)
+            if isinstance(inner, dict):
+                by_name.update({f"{name}.{rest}": kind for rest, kind in inner.items()})
+            elif inner is not None:
+                by_name[str(name)] = inner
+        return by_name
+    kind = value.strip().lower() if isinstance(value, str) else value
+    if kind is not None and kind not in INPUT_KINDS:
+        raise ValueError(f"should be one of {', '.join(INPUT_KINDS)}, or a table of those by field, not {kind!r}")
+    return kind
 
 
 class ModelConfig(Section):
     """The network of a learned policy."""
 
+    inputs: Annotated[str | dict[str, str] | None, BeforeValidator(_inputs), Fact.WEIGHTS] = None
+    """How the observation, or each field by name, is fed: vector, image, raw or ignore. The default is found."""
+    guess_inputs: Annotated[bool, Fact.WEIGHTS] = True
+    """Find pictures of any dtype or stacking, and ids for a module. If off, only one uint8 picture is an image."""
     hidden: Annotated[tuple[Size, ...], AsSeveral, Fact.SEVERAL, Fact.WEIGHTS] = (64, 64)
     """Layer sizes."""
     activation: Annotated[Literal["tanh", "relu"], AsWord, Fact.WEIGHTS] = "tanh"
@@ -31,10 +56,16 @@ class ModelConfig(Section):
     """Your own torch module: a class, a factory or an instance."""
     module_config: Annotated[dict[str, Any], Fact.DATA] = {}
     """Keyword arguments for the module."""
+    train_mode: bool = False
+    """Update the module in training mode, though it samples in evaluation mode."""
     normalize_obs: Annotated[bool, Fact.WEIGHTS] = True
     """Standardise Box observations by their running mean and deviation."""
+    robust_normalizer: Annotated[bool, Fact.WEIGHTS] = True
+    """Make that independent of units, and safe from outliers and from features that were constant."""
     scale_actions: Annotated[bool, Fact.WEIGHTS] = True
     """Map -1..1 onto the bounds of a Box action."""
+    shift_actions: Annotated[bool, Fact.WEIGHTS] = True
+    """With scale_actions, start a Box action that is bounded on one side inside that bound."""
     log_std: Real = 0.0
     """The first log deviation of Box actions."""
     state_dependent_std: Annotated[bool, Fact.WEIGHTS] = False
@@ -74,9 +105,11 @@ class PPOConfig(Section):
     kl_penalty: Weight = 0.0
     """The weight of the KL divergence from the sampling policy."""
     kl_target: Positive | None = None
-    """Adapt kl_penalty to hold the divergence near this."""
+    """Adapt kl_penalty, from 1 if it is not set, to hold the divergence near this."""
     kl_stop: Positive | None = None
     """End an update once the divergence passes this."""
+    kl_limit: Positive | None = 0.1
+    """Shorten an update that moves the policy further than this, and take smaller steps for a while."""
     max_grad_norm: Positive | None = 0.5
     """Clip the gradient to this norm."""
     adam_eps: Positive = 1e-5

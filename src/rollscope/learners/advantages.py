@@ -1,12 +1,8 @@
-"""Generalised advantage estimation (Schulman et al., 2016) and reward scaling, over linked rows."""
-
-from collections.abc import Mapping
+"""Generalised advantage estimation (Schulman et al., 2016) over linked rows."""
 
 import numpy as np
 
 from rollscope.batch import TERMINATED, Batch
-from rollscope.moments import Moments
-from rollscope.networks.base import Arrays
 
 
 def discounted_sums(terms: np.ndarray, decay: np.ndarray) -> np.ndarray:
@@ -33,32 +29,3 @@ def estimate(batch: Batch, reward_scale: float, *, gamma: float, gae_lambda: flo
         np.where(np.isnan(batch.edited_advantage), advantages, batch.edited_advantage / reward_scale),
         np.where(np.isnan(batch.edited_target), advantages + values, batch.edited_target / reward_scale),
     )
-
-
-class RewardScaler:
-    """Tracks the deviation of each life's discounted sum of past rewards, across cuts."""
-
-    def __init__(self, gamma: float) -> None:
-        self._gamma, self._moments = gamma, Moments()
-        self._open: dict[int, float] = {}
-
-    def update(self, batch: Batch) -> float:
-        """Take in a batch, and return what to divide rewards by."""
-        continues = batch.continues()
-        firsts, lasts = np.flatnonzero(~np.roll(continues, 1)), np.flatnonzero(~continues)
-        terms = batch.reward.copy()
-        terms[firsts] += [self._gamma * self._open.get(life, 0.0) for life in batch.life[firsts].tolist()]
-        returns = discounted_sums(terms[::-1], self._gamma * np.roll(continues, 1)[::-1])[::-1]
-        cut = lasts[batch.end[lasts] == 0]
-        self._open = dict(zip(batch.life[cut].tolist(), returns[cut].tolist(), strict=True))
-        self._moments.update(returns)
-        # A return that never varies has no deviation to divide by, so its size sets a floor.
-        return max(float(self._moments.variance) ** 0.5, 0.1 * abs(float(self._moments.mean))) or 1.0
-
-    def state(self) -> Arrays:
-        """Return the moments. Open lives are not kept, since a resumed run starts new episodes."""
-        return self._moments.state("returns")
-
-    def load_state(self, state: Mapping[str, np.ndarray]) -> None:
-        """Undo `state`."""
-        self._moments.load("returns", state)

@@ -23,6 +23,13 @@ def _even_bounds(count: int, size: int) -> list[int]:
     return [count * index // parts for index in range(parts + 1)]
 
 
+def shuffled(batch: Batch, size: int, sequence_length: int, rng: np.random.Generator) -> Epoch:
+    """Split into sequences if the batch has recurrent state, and into rows if not."""
+    if batch.state.shape[1]:
+        return shuffled_sequences(batch, size, sequence_length, rng)
+    return shuffled_rows(batch, size, rng)
+
+
 def shuffled_rows(batch: Batch, size: int, rng: np.random.Generator) -> Epoch:
     """Split into minibatches of at most `size` rows."""
     bounds = _even_bounds(len(batch), size)

@@ -1,20 +1,28 @@
 """The PPO update, for any network."""
 
+import dataclasses
 import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from rollscope.batch import TERMINATED, TRUNCATED, Batch, take
+from rollscope.batch import TERMINATED, TRUNCATED, Batch, pieces
 from rollscope.config import PPOConfig
 from rollscope.errors import DivergedError
-from rollscope.learners.advantages import RewardScaler, estimate
-from rollscope.learners.minibatches import Epoch, shuffled_rows, shuffled_sequences
+from rollscope.learners.advantages import estimate
+from rollscope.learners.minibatches import Epoch, shuffled
 from rollscope.learners.ppo_loss import Minibatch, Rates, gradients
+from rollscope.learners.reward_scale import RewardScaler
+from rollscope.learners.trust_region import Probe, TrustRegion, infer
 from rollscope.networks.base import Arrays, Steps
 from rollscope.policies import NetworkPolicy
-from rollscope.spaces import VECTOR, Columns
+from rollscope.spaces import Columns
+
+# From row numbers to those rows as the network takes them.
+Reader = Callable[[np.ndarray], Columns]
+# The most that a row of the first batch counts for, where its action has become likelier.
+_LARGEST_FIRST_WEIGHT = 4.0
 
 
 def scheduled(schedule: float | tuple[tuple[float, float], ...], env_steps: int) -> float:
@@ -33,7 +41,7 @@ def standardize(values: np.ndarray) -> np.ndarray:
     return centred
 
 
-def _steps(batch: Batch, obs: Columns, old: Minibatch, chosen: np.ndarray) -> Steps:
+def _steps(batch: Batch, read: Reader, old: Minibatch, chosen: np.ndarray) -> Steps:
     columns = {"actions": old.action, "rewards": batch.reward[chosen].astype(np.float32)}
     columns |= {"terminated": batch.end[chosen] == TERMINATED, "truncated": batch.end[chosen] == TRUNCATED}
     columns |= {
@@ -42,7 +50,7 @@ def _steps(batch: Batch, obs: Columns, old: Minibatch, chosen: np.ndarray) -> St
         "advantages": old.advantage,
         "value_targets": old.target,
     }
-    return Steps(take(obs, batch.successor[chosen]), {name: column.copy() for name, column in columns.items()})
+    return Steps(read(batch.successor[chosen]), {name: column.copy() for name, column in columns.items()})
 
 
 class PPO:
@@ -51,32 +59,47 @@ class PPO:
     def __init__(self, policy: NetworkPolicy, config: PPOConfig) -> None:
         self.policy, self.config = policy, config
         self._scaler = RewardScaler(config.gamma)
-        self.kl_penalty = config.kl_penalty
+        self._trust_region = TrustRegion()
+        self.kl_penalty = config.kl_penalty or (1.0 if config.kl_target else 0.0)
+        # Whether the batch in hand has changed how the network's inputs are scaled, since it was sampled.
+        self._rescaled = False
 
     def prepare(self, batch: Batch) -> None:
+        policy = self.policy
         if self.config.scale_rewards:
-            self.policy.reward_scale = self._scaler.update(batch)
+            policy.reward_scale = self._scaler.update(batch)
+        self._rescaled = policy.needs_first_batch
+        if self._rescaled:
+            policy.observe(batch.obs, batch.rows)
+            batch.value[:] = policy.predict(batch.obs, batch.state, np.arange(len(batch.value)))[0]
 
     def update(self, batch: Batch, env_steps: int, seed: int) -> dict[str, float]:
         config, network = self.config, self.policy.network
         lr, clip, entropy = (scheduled(each, env_steps) for each in (config.lr, config.clip, config.entropy))
         rates = Rates(lr, clip, entropy, self.kl_penalty)
-        before = network.weights(), network.optimizer_state()
+        weights, optimizer_state = network.weights(), network.optimizer_state()
         try:
             with np.errstate(all="ignore"):
-                sampled = self._sampled(batch)
-                figures = self._run_epochs(batch, sampled, rates, np.random.default_rng(seed))
-            self._require_finite(figures, env_steps)
+                read = self.policy.reader(batch.obs)
+                sampled = self._sampled(batch, read)
+                probe = Probe(self.policy, batch, read, np.random.default_rng([seed, 1]))
+                before = None if config.kl_limit is None else probe.dist_inputs()
+                figures = self._run_epochs(batch, read, sampled, rates, np.random.default_rng(seed))
+                network.observe_minibatch(probe.obs, probe.sequences)
+                self._require_finite(figures, env_steps)
+                if config.kl_limit is not None and before is not None:
+                    figures |= self._trust_region.enforce(probe, before, weights, config.kl_limit)
         except BaseException:
             # Whatever cut it short, the trainer can then save a whole update or none.
-            network.load_weights(before[0])
-            network.load_optimizer_state(before[1])
+            network.load_weights(weights)
+            network.load_optimizer_state(optimizer_state)
             raise
         if config.kl_target is not None:
             excess = figures["kl"] / config.kl_target
             self.kl_penalty *= 1.5 if excess > 2 else 0.5 if excess < 0.5 else 1.0
-        self.policy.observe(batch.obs[VECTOR][batch.rows])
-        return figures | self._describe(sampled, rates)
+        if not self._rescaled:
+            self.policy.observe(batch.obs, batch.rows)
+        return figures | self._describe(batch, sampled, rates)
 
     def _require_finite(self, figures: Mapping[str, float], env_steps: int) -> None:
         weights = self.policy.network.weights().values()
@@ -86,48 +109,69 @@ class PPO:
                 "holds it. Lower ppo.lr, or keep ppo.scale_rewards, ppo.max_grad_norm and model.normalize_obs on."
             )
 
-    def _sampled(self, batch: Batch) -> Minibatch:
+    def _sampled(self, batch: Batch, read: Reader) -> Minibatch:
+        """Return, by transition, what the update measures its changes from."""
         config, rows = self.config, batch.rows
-        estimates = estimate(batch, self.policy.reward_scale, gamma=config.gamma, gae_lambda=config.gae_lambda)
+        limited = dataclasses.replace(batch, reward=self._scaler.without_outliers(batch.reward))
+        estimates = estimate(limited, self.policy.reward_scale, gamma=config.gamma, gae_lambda=config.gae_lambda)
         advantage, target = (each.astype(np.float32) for each in estimates)
-        action, dist_inputs = batch.action[rows], batch.dist_inputs[rows]
-        return Minibatch(
-            action,
-            self.policy.distribution.terms(dist_inputs, action).log_prob,
-            batch.value[rows],
-            standardize(advantage) if config.normalize_advantages == "batch" else advantage,
-            target,
-            dist_inputs if config.kl_penalty or config.kl_stop else None,
-        )
+        if config.normalize_advantages == "batch":
+            advantage = standardize(advantage)
+        dist_inputs = batch.dist_inputs
+        log_prob = self._log_probs(batch, dist_inputs)
+        if self._rescaled:
+            # The same weights now give another policy. Ratios start from that one, and each row is weighted by how
+            # much likelier it finds the action (Hilton, Cobbe and Schulman, 2021).
+            dist_inputs = self._current_dist_inputs(batch, read)
+            as_sampled, log_prob = log_prob, self._log_probs(batch, dist_inputs)
+            advantage *= np.minimum(np.exp(log_prob - as_sampled), _LARGEST_FIRST_WEIGHT)
+        needs_exact_kl = self.kl_penalty or config.kl_stop
+        old_inputs = dist_inputs[rows] if needs_exact_kl else None
+        return Minibatch(batch.action[rows], log_prob, batch.value[rows], advantage, target, old_inputs)
 
-    def _run_epochs(self, batch: Batch, sampled: Minibatch, rates: Rates, rng: np.random.Generator) -> dict[str, float]:
+    def _log_probs(self, batch: Batch, dist_inputs: np.ndarray) -> np.ndarray:
+        """Return the log-probability of each transition's action, given distribution inputs by row."""
+        distribution = self.policy.distribution
+        parts = [batch.rows[part] for part in pieces(len(batch), distribution.input_size)]
+        return np.concatenate([distribution.terms(dist_inputs[rows], batch.action[rows]).log_prob for rows in parts])
+
+    def _current_dist_inputs(self, batch: Batch, read: Reader) -> np.ndarray:
+        """Return the distribution inputs that the policy gives now, by row."""
+        dist_inputs = np.zeros_like(batch.dist_inputs)
+        epoch = shuffled(batch, self.config.minibatch, self.policy.config.sequence_length, np.random.default_rng(0))
+        for part, sequences in epoch.parts:
+            rows = batch.rows[epoch.order[part]]
+            dist_inputs[rows] = infer(self.policy, read(rows), sequences, batch.mask, rows)
+        return dist_inputs
+
+    def _run_epochs(
+        self, batch: Batch, read: Reader, sampled: Minibatch, rates: Rates, rng: np.random.Generator
+    ) -> dict[str, float]:
         """Return the mean figures of the last epoch that ran. Earlier ones skip them, for speed."""
-        config, policy = self.config, self.policy
-        obs = policy.prepare(batch.obs)
+        config = self.config
+        if config.kl_limit is not None:
+            rates = dataclasses.replace(rates, lr=rates.lr * self._trust_region.lr_factor)
         for number in range(1, config.epochs + 1):
-            if policy.initial_state.size:
-                epoch = shuffled_sequences(batch, config.minibatch, policy.config.sequence_length, rng)
-            else:
-                epoch = shuffled_rows(batch, config.minibatch, rng)
+            epoch = shuffled(batch, config.minibatch, self.policy.config.sequence_length, rng)
             report = number == config.epochs or config.kl_stop is not None
-            steps, stopped = self._run_epoch(batch, obs, sampled, epoch, rates, report)
+            steps, stopped = self._run_epoch(batch, read, sampled, epoch, rates, report)
             if stopped:
                 break
         names = dict.fromkeys(name for step in steps for name in step)
         return {name: float(np.mean([s[name] for s in steps if name in s])) for name in names} | {"epochs": number}
 
     def _run_epoch(
-        self, batch: Batch, obs: Columns, sampled: Minibatch, epoch: Epoch, rates: Rates, report: bool
+        self, batch: Batch, read: Reader, sampled: Minibatch, epoch: Epoch, rates: Rates, report: bool
     ) -> tuple[list[dict[str, float]], bool]:
         config, network, distribution = self.config, self.policy.network, self.policy.distribution
         all_rows = batch.rows[epoch.order]
-        shuffled = [column.take(epoch.order, axis=0) for column in sampled if column is not None]
+        in_order = [column.take(epoch.order, axis=0) for column in sampled if column is not None]
         steps = []
         for part, sequences in epoch.parts:
-            rows, columns = all_rows[part], [column[part] for column in shuffled]
+            rows, columns = all_rows[part], [column[part] for column in in_order]
             if config.normalize_advantages == "minibatch":
                 columns[3] = standardize(columns[3])
-            dist_inputs, values = network.forward(take(obs, rows), sequences)
+            dist_inputs, values = network.forward(read(rows), sequences)
             if batch.mask is not None:
                 dist_inputs = distribution.mask(dist_inputs, batch.mask[rows])
             old = Minibatch(*columns)
@@ -137,29 +181,33 @@ class PPO:
             steps.append(figures)
             if config.kl_stop is not None and figures["kl"] > config.kl_stop:
                 return steps, True
-            transitions = functools.partial(_steps, batch, obs, old, epoch.order[part])
+            transitions = functools.partial(_steps, batch, read, old, epoch.order[part])
             if (auxiliary := network.backward(d_inputs, d_values, transitions)) is not None:
                 figures["auxiliary_loss"] = auxiliary
             figures["grad_norm"] = network.step(rates.lr, config.max_grad_norm, config.adam_eps)
         return steps, False
 
-    def _describe(self, sampled: Minibatch, rates: Rates) -> dict[str, float]:
+    def _describe(self, batch: Batch, sampled: Minibatch, rates: Rates) -> dict[str, float]:
         figures = {"lr": rates.lr, "clip": rates.clip, "entropy_weight": rates.entropy, "rows": len(sampled.value)}
         if spread := float(sampled.target.var(dtype=float)):
             figures["explained_variance"] = 1.0 - float((sampled.target - sampled.value).var(dtype=float)) / spread
-        if self.config.kl_penalty:
+        if self.policy.distribution.log_std_columns.size:
+            figures["action_std"] = float(self.policy.distribution.deviations(batch.dist_inputs)[batch.rows].mean())
+        if rates.kl_penalty:
             figures["kl_penalty"] = rates.kl_penalty
         if self.config.scale_rewards:
             figures["reward_scale"] = self.policy.reward_scale
+            figures["outlying_rewards"] = int((self._scaler.without_outliers(batch.reward) != batch.reward).sum())
         return figures
 
     def state(self) -> Arrays:
         optimizer = {f"adam.{name}": each for name, each in self.policy.network.optimizer_state().items()}
-        return optimizer | self._scaler.state() | {"kl_penalty": np.array(self.kl_penalty)}
+        return optimizer | self._scaler.state() | self._trust_region.state() | {"kl_penalty": np.array(self.kl_penalty)}
 
     def load_state(self, state: Mapping[str, np.ndarray]) -> None:
         optimizer = {name.removeprefix("adam."): each for name, each in state.items() if name.startswith("adam.")}
         self.policy.network.load_optimizer_state(optimizer)
         self._scaler.load_state(state)
-        if self.config.kl_target is not None and self.config.kl_penalty and state["kl_penalty"]:
+        self._trust_region.load_state(state)
+        if self.config.kl_target is not None and state["kl_penalty"]:
             self.kl_penalty = float(state["kl_penalty"])

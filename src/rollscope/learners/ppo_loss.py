@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rollscope.batch import PIECE_NUMBERS, pieces
 from rollscope.config import PPOConfig
 from rollscope.distributions import ActionDistribution
 
@@ -61,6 +62,30 @@ def gradients(
     loss = mean(-min(r A, clip(r) A) + value_weight * value error - entropy * H + kl_penalty * KL)
     """
     share = 1.0 / len(values)
+    if dist_inputs.size <= PIECE_NUMBERS:
+        return _gradients(distribution, dist_inputs, values, old, rates, config, report, share)
+    # With very many actions, the terms of a whole minibatch would take several times its memory.
+    d_inputs, d_values, figures = np.empty_like(dist_inputs), np.empty_like(values), dict[str, float]()
+    for part in pieces(*dist_inputs.shape):
+        some = Minibatch(*(column[part] for column in old if column is not None))
+        d_inputs[part], d_values[part], sums = _gradients(
+            distribution, dist_inputs[part], values[part], some, rates, config, report, share
+        )
+        figures = {name: figures.get(name, 0.0) + value for name, value in sums.items()}
+    return d_inputs, d_values, figures
+
+
+def _gradients(
+    distribution: ActionDistribution,
+    dist_inputs: np.ndarray,
+    values: np.ndarray,
+    old: Minibatch,
+    rates: Rates,
+    config: PPOConfig,
+    report: bool,
+    share: float,
+) -> tuple[np.ndarray, np.ndarray, dict[str, float]]:
+    """As `gradients`, for rows that each have this `share` of the mean."""
     terms = distribution.terms(dist_inputs, old.action, old.dist_inputs)
     log_ratio = np.minimum(terms.log_prob - old.log_prob, _MAX_LOG_RATIO)
     ratio = np.exp(log_ratio)

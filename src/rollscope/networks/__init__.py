@@ -2,31 +2,38 @@
 
 from rollscope.config import ModelConfig
 from rollscope.distributions import ActionDistribution
-from rollscope.errors import import_extra
+from rollscope.errors import ConfigError, import_extra
 from rollscope.networks.base import Network
+from rollscope.networks.demands import require_room_for_layers
+from rollscope.networks.inputs import InputLayout
 from rollscope.networks.mlp import MLP
 from rollscope.previous_step import PreviousStep
-from rollscope.spaces import ObservationCodec, Spaces
 
 
 def build_network(
-    spaces: Spaces,
-    observations: ObservationCodec,
+    layout: InputLayout,
     previous: PreviousStep | None,
+    distribution: ActionDistribution,
     config: ModelConfig,
     seed: int,
     device: str,
 ) -> Network:
-    """Return the network that the settings and spaces call for. Only those that need torch import it."""
-    distribution = ActionDistribution(spaces.action)
+    """Return the network that the settings and inputs call for. Only those that need torch import it."""
+    if config.module is None:
+        require_room_for_layers(layout.width, distribution.input_size, config)
     reasons = {
         "model.module": config.module is not None,
         "model.recurrent": config.recurrent,
-        "An image observation": bool(observations.images),
+        'An image observation, unless model.inputs is "vector",': bool(layout.pictures),
     }
     if not any(reasons.values()):
-        return MLP(observations.width, distribution, config, seed)
+        if device not in ("auto", "cpu"):
+            raise ConfigError(
+                f"device is {device!r}, but the default network runs in NumPy, on the CPU. "
+                "Set device to 'auto', which places only torch networks, or give a model.module."
+            )
+        return MLP(layout.width, distribution, config, seed)
     import_extra("torch", "torch", next(reason for reason, holds in reasons.items() if holds))
     from rollscope.networks.torch_network import TorchNetwork
 
-    return TorchNetwork(spaces, observations, previous, distribution, config, seed, device)
+    return TorchNetwork(layout, previous, distribution, config, seed, device)

@@ -47,6 +47,9 @@ class Network(Protocol):
     def predict(self, obs: Columns, state: np.ndarray | None) -> tuple[np.ndarray, Arrays]:
         """Return the value of each row, and any named activations."""
 
+    def infer(self, obs: Columns, sequences: Sequences | None) -> np.ndarray:
+        """Return the distribution inputs of a minibatch as sampling would compute them, with nothing to train."""
+
     def forward(self, obs: Columns, sequences: Sequences | None) -> tuple[np.ndarray, np.ndarray]:
         """Return distribution inputs and values for training. They are valid until the next call."""
 
@@ -57,6 +60,15 @@ class Network(Protocol):
 
     def step(self, lr: float, max_norm: float | None, eps: float) -> float:
         """Apply Adam to the clipped gradient, and return the norm before clipping."""
+
+    def needs_first_pictures(self) -> bool:
+        """Say whether `observe_pictures` has yet to find a picture's range."""
+
+    def observe_pictures(self, obs: Columns) -> None:
+        """Fit the scaling of each picture to some of its rows."""
+
+    def observe_minibatch(self, obs: Columns, sequences: Sequences | None) -> None:
+        """Let layers that keep running statistics, such as BatchNorm, take in a minibatch."""
 
     def weights(self) -> Arrays:
         """Return a copy of the weights."""

@@ -45,13 +45,15 @@ class _Buffers:
         towers = [1, *map(len, hidden)]
         self.layers = [aligned((count, size + 1, rows), 1.0) for count, size in zip(towers, sizes, strict=True)]
         self.units = [layer[:, :-1] for layer in self.layers]
-        self.gradients = [aligned(unit.shape, 0.0) for unit in self.units]
-        self.sums, self.to_weights, self.to_inputs = [], [], []
+        # The inputs need no gradient, and can be by far the widest layer.
+        self.gradients = {index: aligned(self.units[index].shape, 0.0) for index in range(1, len(sizes))}
+        self.sums, self.to_weights, self.to_inputs = [], [], {}
         for index, matrix in enumerate(hidden):
             below, gradient = self.layers[index], self.gradients[index + 1]
             self.sums.append(product(matrix, below, self.units[index + 1]))
             self.to_weights.append(product(gradient, below.mT, d_hidden[index]))
-            self.to_inputs.append(product(matrix[:, :, :-1].mT, gradient, self.gradients[index]))
+            if index:
+                self.to_inputs[index] = product(matrix[:, :, :-1].mT, gradient, self.gradients[index])
 
 
 class _Scratch:
@@ -125,6 +127,18 @@ class MLP:
     def predict(self, obs: Columns, state: np.ndarray | None) -> tuple[np.ndarray, Arrays]:
         return self._run(obs[VECTOR], 1)[:, 0], {}
 
+    def infer(self, obs: Columns, sequences: Sequences | None) -> np.ndarray:
+        return self._run(obs[VECTOR], 0)
+
+    def needs_first_pictures(self) -> bool:
+        return False
+
+    def observe_pictures(self, obs: Columns) -> None:
+        """An MLP has no pictures."""
+
+    def observe_minibatch(self, obs: Columns, sequences: Sequences | None) -> None:
+        """An MLP keeps no statistics."""
+
     def forward(self, obs: Columns, sequences: Sequences | None) -> tuple[np.ndarray, np.ndarray]:
         rows = len(obs[VECTOR])
         if rows not in self._buffers:
@@ -148,7 +162,7 @@ class MLP:
             self._d_policy_head[self._constant, :-1] = 0.0
         if not self._hidden:
             return None
-        gradient = buffers.gradients[-1]
+        gradient = buffers.gradients[len(self._hidden)]
         np.matmul(self._policy_head[:, :-1].T, d_inputs, out=gradient[0])
         if self._towers == 2:
             np.dot(self._value_head[:, :-1].T, d_values[None], out=gradient[1])

@@ -5,17 +5,19 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from rollscope.config import ModelConfig
 from rollscope.distributions import ActionDistribution
-from rollscope.errors import ConfigError
-from rollscope.spaces import VECTOR, ObservationCodec
+from rollscope.networks.demands import require_room_for_convolutions
+from rollscope.networks.inputs import InputLayout
+from rollscope.networks.pictures import Picture, sides, size_after
+from rollscope.spaces import VECTOR
 
-# [channels, kernel, stride]. The first is from Mnih et al. (2015).
-_LARGE_IMAGES = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
-_SMALL_IMAGES = ((16, 4, 2), (32, 3, 1))
+# A stretched channel runs from 0 to 1. Values that it has never held are clipped this far from 0.
+_STRETCH_LIMIT = 10.0
 
 
 def _orthogonal(layer: Any, gain: float = math.sqrt(2)) -> Any:
@@ -24,43 +26,97 @@ def _orthogonal(layer: Any, gain: float = math.sqrt(2)) -> Any:
     return layer
 
 
-class ImageEncoder(nn.Module):
-    """Features of an image with its channels first, last or absent."""
+class Stretch(nn.Module):
+    """Maps the range that each channel is seen to use onto 0..1, so that small codes count as much as pixels do."""
 
-    def __init__(self, shape: tuple[int, ...], filters: Sequence[tuple[int, int, int]] | None) -> None:
+    low: Tensor
+    span: Tensor
+    fitted: Tensor
+
+    def __init__(self, channels: int, picture: Picture) -> None:
         super().__init__()
-        self.shape = shape if len(shape) == 3 else (*shape, 1)
-        self.channels_last = self.shape[2] <= self.shape[0]
-        channels, height, width = (self.shape[2], *self.shape[:2]) if self.channels_last else self.shape
-        large = min(height, width) >= 36
+        self._declared = picture
+        self.register_buffer("low", torch.full((channels, 1, 1), picture.low))
+        # Zero for a channel that has not varied yet. It is read on the scale that its space declares.
+        self.register_buffer("span", torch.zeros(channels, 1, 1))
+        self.register_buffer("fitted", torch.tensor(False))
+
+    def fit(self, lowest: Tensor, highest: Tensor) -> None:
+        """Take in each channel's extremes. A range moves only for values far outside it, as that shifts the policy."""
+        fresh = self.span == 0
+        low = torch.where(fresh, lowest, torch.minimum(self.low, lowest))
+        high = torch.where(fresh, highest, torch.maximum(self.low + self.span, highest))
+        moves = fresh | (high - low > 2 * self.span)
+        self.low.copy_(torch.where(moves, low, self.low))
+        self.span.copy_(torch.where(moves, high - low, self.span))
+        self.fitted.fill_(True)
+
+    def forward(self, images: Tensor) -> Tensor:
+        span = torch.where(self.span > 0, self.span, self._declared.span)
+        return images.sub_(self.low).div_(span).clamp_(-_STRETCH_LIMIT, _STRETCH_LIMIT)
+
+
+class ImageEncoder(nn.Module):
+    """Features of a picture in any layout. Stacked frames count as more channels."""
+
+    def __init__(self, shape: tuple[int, ...], picture: Picture) -> None:
+        super().__init__()
+        self._shape, self._picture = shape, picture
+        channels, height, width = sides(shape, picture.height_axis)
+        self.stretch = Stretch(channels, picture) if picture.stretched else None
         layers: list[nn.Module] = []
-        for out, kernel, stride in filters or (_LARGE_IMAGES if large else _SMALL_IMAGES):
-            layers += [_orthogonal(nn.Conv2d(channels, out, kernel, stride)), nn.ReLU(inplace=True)]
-            channels, height, width = out, (height - kernel) // stride + 1, (width - kernel) // stride + 1
-            if min(height, width) < 1:
-                raise ConfigError(f"model.conv shrinks an image of shape {shape} to nothing. Use smaller kernels.")
-        self.size = 512 if large else 128
+        for layer in picture.convolutions:
+            require_room_for_convolutions(channels * layer.channels * layer.kernel**2)
+            padding = layer.pad_height, layer.pad_width
+            convolution = nn.Conv2d(channels, layer.channels, layer.kernel, layer.stride, padding)
+            layers += [_orthogonal(convolution), nn.ReLU(inplace=True)]
+            channels = layer.channels
+            height, width = size_after(layer, height, width)
+        self.size = picture.features
+        require_room_for_convolutions(channels * height * width * self.size)
         linear = _orthogonal(nn.Linear(channels * height * width, self.size))
         self.layers = nn.Sequential(*layers, nn.Flatten(), linear, nn.ReLU(inplace=True))
 
+    def _channels_first(self, images: Tensor) -> Tensor:
+        """Return pictures in the env's layout as [rows, channels, height, width]."""
+        axis = self._picture.height_axis
+        channels, height, width = sides(self._shape, axis)
+        split = images.reshape(-1, math.prod(self._shape[:axis]), height, width, math.prod(self._shape[axis + 2 :]))
+        return split.permute(0, 1, 4, 2, 3).reshape(-1, channels, height, width)
+
+    def observe(self, images: np.ndarray) -> None:
+        """Fit the stretch, if there is one, to some pictures."""
+        if self.stretch is not None:
+            extremes = torch.from_numpy(np.stack([images.min(axis=0), images.max(axis=0)]))
+            lowest, highest = self._channels_first(extremes.to(self.stretch.low))
+            self.stretch.fit(lowest.amin((1, 2), keepdim=True), highest.amax((1, 2), keepdim=True))
+
     def forward(self, images: Tensor) -> Tensor:
-        leading = images.shape[:-3] if images.shape[-3:] == self.shape else images.shape[:-2]
-        images = images.reshape(-1, *self.shape)
-        images = images.permute(0, 3, 1, 2) if self.channels_last else images
+        leading = images.shape[: -len(self._shape)]
         # Convolutions run much faster on a CPU when the channels are innermost in memory.
-        scaled = images.to(torch.float32, memory_format=torch.channels_last).div_(255.0)
+        scaled = self._channels_first(images).to(torch.float32, memory_format=torch.channels_last, copy=True)
+        scaled = to_unit_range(scaled, self._picture) if self.stretch is None else self.stretch(scaled)
         return self.layers(scaled).reshape(*leading, self.size)
 
 
-class StandardModule(nn.Module):
-    """Takes the encoded columns as they are stored. Image encoders are shared by the policy and the value."""
+def to_unit_range(images: Tensor, picture: Picture) -> Tensor:
+    """Map the bounds of a picture's space onto 0..1, in place."""
+    if picture.low:
+        images.sub_(picture.low)
+    return images.div_(picture.span)
 
-    def __init__(self, observations: ObservationCodec, distribution: ActionDistribution, config: ModelConfig) -> None:
+
+class StandardModule(nn.Module):
+    """Takes the columns of an `InputLayout`. Image encoders are shared by the policy and the value."""
+
+    def __init__(self, layout: InputLayout, distribution: ActionDistribution, config: ModelConfig) -> None:
         super().__init__()
-        self.image_names = [field.name for field in observations.images]
-        encoders = [ImageEncoder(field.space.shape, config.conv) for field in observations.images]
+        self.image_names = [each.field.name for each in layout.pictures]
+        encoders = [
+            ImageEncoder(each.field.space.shape, each.feed.picture) for each in layout.inputs if each.feed.picture
+        ]
         self.encoders = nn.ModuleList(encoders)
-        sizes = [observations.width + sum(encoder.size for encoder in encoders), *config.hidden]
+        sizes = [layout.width + sum(encoder.size for encoder in encoders), *config.hidden]
         towers = range(1 if config.share_layers else 2)
         self.towers = nn.ModuleList(self._tower(sizes, config.activation) for _ in towers)
         self.memory = config.memory if config.recurrent else 0

@@ -1,5 +1,6 @@
 """A torch module, built in or the user's own, behind the network interface."""
 
+import contextlib
 import copy
 import math
 from collections.abc import Callable, Mapping
@@ -13,11 +14,13 @@ from rollscope.config import ModelConfig
 from rollscope.distributions import ActionDistribution
 from rollscope.errors import ConfigError, brief, listing
 from rollscope.networks.base import Arrays, Outputs, Sequences, Steps
-from rollscope.networks.torch_modules import StandardModule
+from rollscope.networks.inputs import Input, InputLayout
+from rollscope.networks.torch_modules import StandardModule, to_unit_range
+from rollscope.networks.torch_optimizer import Adam, to_numpy
 from rollscope.previous_step import PreviousStep
 from rollscope.references import named_arguments, parameters, resolve
 from rollscope.seeds import borrowed_globals
-from rollscope.spaces import VECTOR, Columns, Field, ObservationCodec, Spaces, is_one_hot, nest
+from rollscope.spaces import VECTOR, Columns, nest, pruned
 
 
 def pick_device(name: str) -> torch.device:
@@ -30,11 +33,6 @@ def pick_device(name: str) -> torch.device:
     return torch.device(name)
 
 
-def _numpy(tensor: Tensor) -> np.ndarray:
-    # On a CPU, numpy() shares the tensor's memory.
-    return tensor.detach().cpu().numpy().copy()
-
-
 def _user_module(config: ModelConfig, offered: Mapping[str, Any]) -> nn.Module:
     source = resolve(config.module)
     if isinstance(source, nn.Module):
@@ -45,13 +43,21 @@ def _user_module(config: ModelConfig, offered: Mapping[str, Any]) -> nn.Module:
     return module
 
 
+def _input_dtype(module: nn.Module) -> torch.dtype:
+    """Return the dtype that all of a module's parameters share. One that mixes them gets float32, and casts it."""
+    dtypes = {each.dtype for each in module.parameters() if each.is_floating_point()}
+    return dtypes.pop() if len(dtypes) == 1 else torch.float32
+
+
 class TorchNetwork:
-    """Runs a module forward, and feeds the NumPy loss's gradient back into autograd."""
+    """Runs a module forward, and feeds the NumPy loss's gradient back into autograd.
+
+    The module stays in evaluation mode, since PPO compares the update's probabilities with those of sampling.
+    """
 
     def __init__(
         self,
-        spaces: Spaces,
-        observations: ObservationCodec,
+        layout: InputLayout,
         previous: PreviousStep | None,
         distribution: ActionDistribution,
         config: ModelConfig,
@@ -59,15 +65,22 @@ class TorchNetwork:
         device: str,
     ) -> None:
         self.device = pick_device(device)
-        self._observations, self._outputs = observations, distribution.input_size
-        offered: dict[str, Any] = {"observation_space": spaces.observation, "action_space": spaces.action}
-        offered |= {"inputs": observations.size, "previous_inputs": observations.spare, "outputs": self._outputs}
-        spans = {f"previous_{part}": getattr(previous, part) for part in config.previous}
+        self._layout, self._outputs = layout, distribution.input_size
+        self._seen_space = pruned(layout.codec.space, {each.field.path for each in layout.inputs})
+        offered: dict[str, Any] = {"observation_space": self._seen_space, "action_space": distribution.space}
+        offered |= {"inputs": layout.size, "previous_inputs": layout.codec.spare, "outputs": self._outputs}
+        spans = {f"previous_{part}": layout.moved(getattr(previous, part)) for part in config.previous}
         with borrowed_globals(seed):
             built_in = config.module is None
-            module = StandardModule(observations, distribution, config) if built_in else _user_module(config, offered)
+            module = StandardModule(layout, distribution, config) if built_in else _user_module(config, offered)
         self.module: Any = module.to(self.device).eval()
         self._built_in, self._previous = built_in, {} if built_in else spans
+        self._dtype = _input_dtype(module)
+        self._train_mode = config.train_mode
+        self._may_be_random = not (built_in or config.train_mode)
+        layers = list(module.modules())
+        self._rnns = [layer for layer in layers if isinstance(layer, nn.RNNBase)]
+        self._tracking = [layer for layer in layers if getattr(layer, "track_running_stats", False)]
         if unnamed := self._previous.keys() - parameters(module.forward).keys():
             raise ConfigError(f"model.previous is set, so model.module's forward must take {listing(unnamed)}.")
         if any(map(nn.parameter.is_lazy, self.module.parameters())):
@@ -75,12 +88,12 @@ class TorchNetwork:
         self._read_initial_state()
         if config.recurrent and not self.initial_state.size:
             raise ConfigError("model.recurrent is set, but model.module has no initial_state() method. Add one.")
-        self._optimizer: torch.optim.Adam | None = None
+        self._optimizer: Adam | None = None
 
     def _read_initial_state(self) -> None:
         state: Any = getattr(self.module, "initial_state", list)()
         self._state_is_one_tensor = isinstance(state, Tensor | np.ndarray)
-        parts = [_numpy(torch.as_tensor(part)) for part in ([state] if self._state_is_one_tensor else state)]
+        parts = [to_numpy(torch.as_tensor(part)) for part in ([state] if self._state_is_one_tensor else state)]
         self._state_shapes = [part.shape for part in parts]
         self.initial_state = np.concatenate([np.zeros(0), *(part.ravel() for part in parts)], dtype=np.float32)
 
@@ -93,24 +106,30 @@ class TorchNetwork:
             return columns
         # These may be the stored rows themselves, and a user's module may work in place.
         columns[VECTOR] = columns[VECTOR].clone()
-        return nest(self._observations.space, (self._field(field, columns) for field in self._observations.fields))
+        return nest(self._seen_space, (self._field(each, columns) for each in self._layout.inputs))
 
-    @staticmethod
-    def _field(field: Field, columns: Mapping[str, Tensor]) -> Tensor:
-        if field.image:
-            return columns[field.name].float() / 255.0
-        values = columns[VECTOR][..., field.span]
-        one_hot = is_one_hot(field.space)
-        return values if one_hot else values.reshape(*values.shape[:-1], *(field.space.shape or (1,)))
+    def _field(self, fed: Input, columns: Mapping[str, Tensor]) -> Tensor:
+        name, space = fed.field.name, fed.field.space
+        if fed.feed.picture:
+            return to_unit_range(columns[name].to(torch.float32, copy=True), fed.feed.picture).to(self._dtype)
+        values = columns[name] if fed.holds_large_ids else columns[VECTOR][..., fed.span]
+        if not fed.one_hot:
+            values = values.reshape(*columns[VECTOR].shape[:-1], *(space.shape or (1,)))
+        # A short float would round ids.
+        holds_ids = fed.feed.kind == "raw" and space.dtype.kind in "iu"
+        return values if holds_ids else values.to(self._dtype)
+
+    def _floats(self, array: np.ndarray) -> Tensor:
+        return self._tensor(array.copy()).to(self._dtype)
 
     def _call(self, obs: Columns, state: np.ndarray | None) -> tuple[Tensor, Tensor, list[Tensor]]:
         """Run the module on rows of shape [batch, ...], or [batch, time, ...] if it has state."""
         leading, arguments = obs[VECTOR].shape[:-1], [self._inputs(obs)]
         if state is not None:
-            parts = self._tensor(state.copy()).split([math.prod(shape) for shape in self._state_shapes], dim=1)
+            parts = self._floats(state).split([math.prod(shape) for shape in self._state_shapes], dim=1)
             shaped = [p.reshape(-1, *shape).contiguous() for p, shape in zip(parts, self._state_shapes, strict=True)]
             arguments.append(shaped[0] if self._state_is_one_tensor else tuple(shaped))
-        previous = {name: self._tensor(obs[VECTOR][..., span].copy()) for name, span in self._previous.items()}
+        previous = {name: self._floats(obs[VECTOR][..., span]) for name, span in self._previous.items()}
         answer = self.module(*arguments, **previous)
         wanted = "(dist_inputs, value)" if state is None else "(dist_inputs, value, state)"
         if not isinstance(answer, tuple | list) or not len(arguments) < len(answer) <= 3:
@@ -140,18 +159,18 @@ class TorchNetwork:
             stepped = obs if state is None else {name: column[:, None] for name, column in obs.items()}
             dist_inputs, value, after = self._call(stepped, state)
             flat = torch.cat([part.reshape(len(part), -1) for part in after], dim=1) if after else None
-        return Outputs(_numpy(dist_inputs.float()), _numpy(value.float()), None if flat is None else _numpy(flat))
+        next_state = None if flat is None else to_numpy(flat.float())
+        return Outputs(to_numpy(dist_inputs.float()), to_numpy(value.float()), next_state)
 
     def predict(self, obs: Columns, state: np.ndarray | None) -> tuple[np.ndarray, Arrays]:
         value = np.asarray(self.act(obs, state).value)
         exposed = getattr(self.module, "activations", None)
-        named = {name: _numpy(each) for name, each in exposed.items()} if isinstance(exposed, Mapping) else {}
+        named = {name: to_numpy(each) for name, each in exposed.items()} if isinstance(exposed, Mapping) else {}
         if state is not None:
             named = {name: each[:, 0] if each.shape[1:2] == (1,) else each for name, each in named.items()}
         return value, named
 
-    def forward(self, obs: Columns, sequences: Sequences | None) -> tuple[np.ndarray, np.ndarray]:
-        self._set_training(True)
+    def _run_minibatch(self, obs: Columns, sequences: Sequences | None) -> tuple[Tensor, Tensor]:
         self._sequences = sequences
         if sequences is None:
             dist_inputs, value, _ = self._call(obs, None)
@@ -159,8 +178,57 @@ class TorchNetwork:
             dist_inputs, value, _ = self._call(self._padded(obs), sequences.state)
             places = self._tensor(np.flatnonzero(sequences.filled))
             dist_inputs, value = dist_inputs.index_select(0, places), value.index_select(0, places)
-        self._graph = dist_inputs.float(), value.float()
-        return _numpy(self._graph[0]), _numpy(self._graph[1])
+        return dist_inputs.float(), value.float()
+
+    def infer(self, obs: Columns, sequences: Sequences | None) -> np.ndarray:
+        self._set_training(False)
+        # A module that is random draws the same each time, so that two answers differ only by their weights.
+        with torch.no_grad(), contextlib.nullcontext() if self._built_in else borrowed_globals(0):
+            return to_numpy(self._run_minibatch(obs, sequences)[0])
+
+    def forward(self, obs: Columns, sequences: Sequences | None) -> tuple[np.ndarray, np.ndarray]:
+        self._set_training(self._train_mode)
+        if self._may_be_random:
+            self._refuse_randomness(obs, sequences)
+            self._may_be_random = False
+        if not self._train_mode:
+            # cuDNN gives an RNN's gradient only in training mode, which without dropout computes the same.
+            for rnn in self._rnns:
+                rnn.dropout = 0.0
+                rnn.train()
+        self._graph = self._run_minibatch(obs, sequences)
+        return to_numpy(self._graph[0]), to_numpy(self._graph[1])
+
+    def _refuse_randomness(self, obs: Columns, sequences: Sequences | None) -> None:
+        answers = []
+        for seed in (1, 2):
+            with torch.no_grad(), borrowed_globals(seed):
+                answers.append(self._run_minibatch(obs, sequences)[0])
+        if not torch.allclose(answers[0], answers[1], rtol=1e-4, atol=1e-5, equal_nan=True):
+            raise ConfigError(
+                "model.module gives two answers for one input, so an update would not see the policy that sampled. "
+                "Draw no noise unless self.training, as in F.dropout(x, p, self.training), or set model.train_mode."
+            )
+
+    def needs_first_pictures(self) -> bool:
+        stretches = [encoder.stretch for encoder in self.module.encoders] if self._built_in else []
+        return any(each is not None and not each.fitted for each in stretches)
+
+    def observe_pictures(self, obs: Columns) -> None:
+        if self._built_in:
+            for name, encoder in zip(self.module.image_names, self.module.encoders, strict=True):
+                encoder.observe(obs[name])
+
+    def observe_minibatch(self, obs: Columns, sequences: Sequences | None) -> None:
+        if self._train_mode or not self._tracking or len(obs[VECTOR]) < 2:
+            return
+        try:
+            for layer in self._tracking:
+                layer.train()
+            with torch.no_grad():
+                self._run_minibatch(obs, sequences)
+        finally:
+            self.module.eval()
 
     def _padded(self, columns: Arrays) -> Arrays:
         """Lay the rows of the minibatch in hand out as [sequences, steps], if it is recurrent."""
@@ -196,39 +264,29 @@ class TorchNetwork:
         if auxiliary is not None:
             pairs.append((auxiliary.mean(), None))
         pairs = [pair for pair in pairs if pair[0].requires_grad]
-        self._adam().zero_grad()
+        self.module.zero_grad()
         torch.autograd.backward([output for output, _ in pairs], [gradient for _, gradient in pairs])
         del self._graph
         return None if auxiliary is None else float(auxiliary.detach().mean())
 
-    def _adam(self) -> torch.optim.Adam:
+    def _adam(self) -> Adam:
         # Made on first use: it imports much of torch, which workers and loaded policies never need.
         if self._optimizer is None:
-            self._parameters = list(self.module.parameters())
-            self._optimizer = torch.optim.Adam(self._parameters, fused=True)
+            self._optimizer = Adam(list(self.module.parameters()), self.device)
         return self._optimizer
 
     def step(self, lr: float, max_norm: float | None, eps: float) -> float:
-        optimizer = self._adam()
-        norm = nn.utils.clip_grad_norm_(self._parameters, max_norm or math.inf, foreach=self.device.type != "mps")
-        optimizer.param_groups[0].update(lr=lr, eps=eps)
-        optimizer.step()
-        return float(norm)
+        return self._adam().step(lr, max_norm, eps)
 
     def weights(self) -> Arrays:
-        return {name: _numpy(each) for name, each in self.module.state_dict().items()}
+        return {name: to_numpy(each) for name, each in self.module.state_dict().items()}
 
     def load_weights(self, weights: Mapping[str, np.ndarray]) -> None:
         self.module.load_state_dict({name: torch.tensor(weights[name]) for name in self.module.state_dict()})
         self._read_initial_state()
 
     def optimizer_state(self) -> Arrays:
-        state = self._optimizer.state_dict()["state"] if self._optimizer else {}
-        return {f"{index}.{name}": _numpy(each) for index, moments in state.items() for name, each in moments.items()}
+        return self._optimizer.state() if self._optimizer else {}
 
     def load_optimizer_state(self, state: Mapping[str, np.ndarray]) -> None:
-        nested: dict[int, dict[str, Tensor]] = {}
-        for key, array in state.items():
-            index, _, name = key.partition(".")
-            nested.setdefault(int(index), {})[name] = torch.tensor(array)
-        self._adam().load_state_dict({**self._adam().state_dict(), "state": nested})
+        self._adam().load_state(state)

@@ -10,11 +10,9 @@ import numpy as np
 from rollscope.batch import RUNNING, Batch, take
 from rollscope.episode import Slot
 from rollscope.errors import EnvError
-from rollscope.policies import NetworkPolicy, Policy
-from rollscope.spaces import MASK_KEY, VECTOR, find_mask
+from rollscope.policies import FIRST_ROWS, NetworkPolicy, Policy
+from rollscope.spaces import MASK_KEY, VECTOR, find_mask, fits_float32
 from rollscope.trajectory import Estimator
-
-_FIRST_ROWS = 64
 
 
 class BadRow(Exception):
@@ -49,7 +47,7 @@ class Block:
         self._mask_in_obs = policy.obeys_masks and policy.observations.has_mask
         self.size = self._checked = 0
         self._mask: np.ndarray | None = None
-        self._allocate(_FIRST_ROWS)
+        self._allocate(FIRST_ROWS)
 
     def _allocate(self, capacity: int) -> None:
         policy, network = self.policy, isinstance(self.policy, NetworkPolicy)
@@ -112,7 +110,7 @@ class Block:
     def check(self) -> None:
         """Look for NaN in all new rows at once."""
         start, self._checked = self._checked, self.size
-        finite = np.isfinite(self._vector[start : self.size])
+        finite = fits_float32(self._vector[start : self.size])
         if np.count_nonzero(finite) < finite.size:
             row = start + int(np.argmin(finite.all(axis=1)))
             try:
@@ -197,7 +195,7 @@ class Block:
             slot.rows = list(range(len(kept), len(kept) + len(carried)))
             kept += carried
         self.slots = [slot for slot in self.slots if slot.rows]
-        self._move(kept, len(kept), max(self.size + self.size // 8, _FIRST_ROWS))
+        self._move(kept, len(kept), max(self.size + self.size // 8, FIRST_ROWS))
         # A carried row keeps the distribution that chose its action, but its value is the next weights' to give.
         self._value[:] = np.nan
         self.size = self._checked = len(kept)

@@ -8,6 +8,8 @@ from rollscope.config import Config, Frozen, Learned, Scripted
 from rollscope.envs.adapter import ANY_AGENT, Adapter
 from rollscope.episode import Episode
 from rollscope.errors import ConfigError, brief, listing, suggest
+from rollscope.networks.demands import require_room_for_rows
+from rollscope.networks.wiring import input_names, refuse_unknown_input
 from rollscope.policies import NetworkPolicy, Policy, ScriptedPolicy, Snapshot
 from rollscope.references import parameters, resolve
 from rollscope.seeds import derive
@@ -48,7 +50,30 @@ class Signatures:
 
 def new_policy(config: Config, name: str, spaces: Spaces, device: str) -> NetworkPolicy:
     """Build a learned policy. Its first weights depend on the run's seed and its id, so every process agrees."""
+    steps = config.rollout.batch_steps
+    require_room_for_rows(spaces, steps, f"a batch of {steps:,}", "Or lower rollout.batch_steps.")
     return NetworkPolicy(spaces, config.model_for(name), derive(config.seed, "weights", name), device)
+
+
+def refuse_idle_settings(config: Config, policies: Mapping[str, NetworkPolicy]) -> None:
+    """Raise for a `model` setting that nothing follows. One that all policies share need only serve one of them."""
+    idle = {name: policy.idle_settings() for name, policy in policies.items()}
+    for name, policy in policies.items():
+        for setting, reason in idle[name].items():
+            if all(setting in idle[other] for other in _sharing(config, policies, name, setting)):
+                whose = f" for the policy {name!r}" if len(policies) > 1 else ""
+                raise ConfigError(f"model.{setting} is set{whose}, but {reason}, or leave model.{setting} out.")
+        if isinstance(policy.config.inputs, dict):
+            spaces = [policies[other].spaces.observation for other in _sharing(config, policies, name, "inputs")]
+            for field in policy.config.inputs:
+                refuse_unknown_input(field, [known for space in spaces for known in input_names(space)])
+
+
+def _sharing(config: Config, policies: Mapping[str, NetworkPolicy], name: str, setting: str) -> list[str]:
+    """Return the policies that get a setting from the same place as the one named."""
+    shared = getattr(config.model, setting)
+    sharing = [other for other, policy in policies.items() if getattr(policy.config, setting) == shared]
+    return sharing if name in sharing else [name]
 
 
 class Roster:
@@ -61,6 +86,7 @@ class Roster:
         self._names_episode = len(parameters(self._policy_for)) != 1 if self._policy_for else False
         self._signatures = Signatures()
         self._default_names: dict[str, str] | None = None
+        self._settings_unchecked = False
 
     def learns(self, name: str) -> bool:
         """Say whether a policy is trained."""
@@ -70,13 +96,17 @@ class Roster:
         """Take the trainer's weights."""
         for name, snapshot in snapshots.items():
             policy = self.policies.get(name)
-            if isinstance(policy, NetworkPolicy):
+            if not isinstance(policy, NetworkPolicy):
+                self.policies[name] = NetworkPolicy.restore(snapshot, self._device)
+            elif policy.is_built_as(snapshot):
                 policy.load_weights(snapshot.weights)
             else:
-                self.policies[name] = NetworkPolicy.restore(snapshot, self._device)
+                policy.take_over(snapshot)
 
     def declare(self, adapter: Adapter) -> None:
         """Build the learned policies whose spaces are known before any episode."""
+        # A policy that is here already has been trained, and goes on whatever its settings hold.
+        self._settings_unchecked = not any(map(self.learns, self.policies))
         declared = adapter.declared_spaces()
         kinds = self._kinds(declared)
         if not self._config.policies:
@@ -90,6 +120,16 @@ class Roster:
                 self._build(name, Spaces(as_gymnasium(spec.observation_space), as_gymnasium(spec.action_space)))
             elif len(kinds) == 1 or (self._policy_for is None and name in declared):
                 self._build(name, declared.get(name) or next(iter(declared.values())))
+        self._check_settings()
+
+    def _check_settings(self) -> None:
+        """Refuse settings that no policy follows, as soon as all those that are known to learn have been built."""
+        if not self._settings_unchecked:
+            return
+        learned = {n: each for n, each in self.policies.items() if isinstance(each, NetworkPolicy) and self.learns(n)}
+        if learned and all(name in learned for name in self._config.policies if self.learns(name)):
+            self._settings_unchecked = False
+            refuse_idle_settings(self._config, learned)
 
     def _kinds(self, declared: Mapping[Hashable, Spaces]) -> dict[str, Hashable]:
         """Return the first agent of each signature."""
@@ -128,6 +168,7 @@ class Roster:
     def policy(self, name: str, agent: Hashable, adapter: Adapter) -> Policy:
         spaces = adapter.spaces(agent)
         policy = self._build(name, spaces)
+        self._check_settings()
         if self._signatures.of(spaces) != self._signatures.of(policy.spaces):
             raise ConfigError(mismatch(f"The policy {name!r}", policy.spaces, agent, spaces))
         return policy

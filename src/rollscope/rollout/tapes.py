@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from rollscope.episode import Slot
-from rollscope.spaces import VECTOR
 
 # Longer episodes are not kept, so that an env that never ends cannot fill memory.
 MAX_STEPS = 100_000
@@ -30,8 +29,7 @@ class Tape:
         tape = slot.tape = slot.tape or Tape()
         block, acted = slot.block, slot.rows[: len(slot.earned) - slot.held]
         seen = slot.rows if slot.end and not slot.held else acted
-        for name, column in block.obs.items():
-            observed = column[seen, : block.policy.observations.size] if name == VECTOR else column[seen]
+        for name, observed in block.policy.observations.for_checksum(block.obs, seen).items():
             tape.checksums[name] = zlib.crc32(observed.tobytes(), tape.checksums.get(name, 0))
         tape.actions.append(block.policy.to_sent(block.action[acted]))
 

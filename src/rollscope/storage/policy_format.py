@@ -1,11 +1,14 @@
 """One policy's entry in a checkpoint's JSON, in every released format."""
 
+import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
 from rollscope import spaces
 from rollscope.config import ModelConfig
 from rollscope.networks.base import Arrays
+from rollscope.networks.pictures import LARGE_FILTERS, LARGE_SIDE, SMALL_FILTERS, Convolution, Picture, sides
+from rollscope.networks.wiring import Feed, Wiring, find_wiring
 from rollscope.policies import Snapshot
 from rollscope.storage.config_file import encode_section
 
@@ -17,10 +20,41 @@ def describe(snapshot: Snapshot) -> dict[str, Any]:
         "action_space": spaces.to_json(snapshot.spaces.action),
         "model": encode_section(snapshot.config),
         "seed": snapshot.seed,
+        "wiring": dataclasses.asdict(snapshot.wiring or find_wiring(snapshot.spaces, snapshot.config)),
     }
 
 
 def read(entry: Mapping[str, Any], model: ModelConfig, weights: Arrays, version: int) -> Snapshot:
     """Return the policy of an entry that was written in format `version`, with the `model` settings to build it by."""
     both = spaces.Spaces(spaces.from_json(entry["observation_space"]), spaces.from_json(entry["action_space"]))
-    return Snapshot(both, model, weights, entry["seed"])
+    wiring = _format_1_wiring(both, model) if version == 1 else _read_wiring(entry["wiring"])
+    return Snapshot(both, model, weights, entry["seed"], wiring)
+
+
+def _read_wiring(data: Mapping[str, Any]) -> Wiring:
+    feeds = []
+    for feed in data["feeds"]:
+        picture = feed["picture"]
+        if picture is not None:
+            convolutions = tuple(Convolution(*layer) for layer in picture["convolutions"])
+            picture = Picture(**{**picture, "convolutions": convolutions})
+        feeds.append(Feed(feed["kind"], picture))
+    return Wiring(tuple(feeds), data["robust_normalizer"], data["shift_actions"])
+
+
+def _format_1_wiring(both: spaces.Spaces, model: ModelConfig) -> Wiring:
+    """Format 1 stored no wiring, since it had one rule for all policies."""
+    feeds = [
+        Feed("image", _format_1_picture(leaf.shape, model)) if spaces.is_image(leaf) else Feed("vector")
+        for _, leaf in spaces.leaves(both.observation)
+    ]
+    return Wiring(tuple(feeds), robust_normalizer=False, shift_actions=False)
+
+
+def _format_1_picture(shape: tuple[int, ...], model: ModelConfig) -> Picture:
+    """The shorter end was the channels, and no convolution was padded."""
+    height_axis = 1 if len(shape) == 3 and shape[2] > shape[0] else 0
+    large = min(sides(shape, height_axis)[1:]) >= LARGE_SIDE
+    filters = model.conv or (LARGE_FILTERS if large else SMALL_FILTERS)
+    convolutions = tuple(Convolution(*layer) for layer in filters)
+    return Picture(height_axis, 0.0, 255.0, stretched=False, convolutions=convolutions, features=512 if large else 128)

@@ -26,7 +26,7 @@ class Threads:
     def few(self, policies: Collection[NetworkPolicy]) -> Iterator[None]:
         """Run a block on one thread, unless a network is wide. Torch keeps its threads for CNNs and users' modules."""
         heavy = any(
-            _is_wide(each.config) or each.config.module is not None or each.observations.images for each in policies
+            _is_wide(each.config) or each.config.module is not None or each.wiring.has_pictures for each in policies
         )
         torch = sys.modules.get("torch")
         with contextlib.ExitStack() as stack:

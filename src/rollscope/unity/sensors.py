@@ -8,8 +8,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from gymnasium import spaces as gym
 
 from rollscope.errors import brief
+from rollscope.spaces import PictureBox
 from rollscope.unity.errors import ProtocolError
 
 # Limits on one observation. A few bytes of PNG can ask for gigabytes.
@@ -58,6 +60,16 @@ class Sensor:
     def picture_shape(self) -> tuple[int, ...]:
         """Height, width and channels."""
         return (*self.shape[1:], self.shape[0]) if self.channels_first else self.shape
+
+    @property
+    def space(self) -> gym.Box:
+        """What a policy observes. Where the player has told which axes are height and width, so does the space."""
+        if self.compressed:
+            return PictureBox(0, 255, self.picture_shape, np.uint8, height_axis=0)
+        spatial = [axis for axis, kind in enumerate(self.dimensions) if kind == _SPATIAL]
+        if len(self.shape) == 3 and spatial in ([0, 1], [1, 2]):
+            return PictureBox(-np.inf, np.inf, self.shape, np.float32, height_axis=spatial[0])
+        return gym.Box(-np.inf, np.inf, self.shape)
 
     def read(self, observation: Any) -> np.ndarray:
         """Return float32 values in `shape`, or for a PNG, values from 0 to 255 in `picture_shape`.
