@@ -41,8 +41,8 @@ class Task:
 
 
 TASKS = {
-    "copy": Task(Copy, iterations=250, solved=-0.1, unlearnt=-0.3),
-    "cartpole": Task("CartPole-v1", iterations=250, solved=475, unlearnt=450),
+    "copy": Task(Copy, iterations=450, solved=-0.1, unlearnt=-0.3),
+    "cartpole": Task("CartPole-v1", iterations=200, solved=475, unlearnt=450),
 }
 
 

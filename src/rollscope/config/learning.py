@@ -110,6 +110,8 @@ class PPOConfig(Section):
     """End an update once the divergence passes this."""
     kl_limit: Positive | None = 0.1
     """Shorten an update that moves the policy further than this, and take smaller steps for a while."""
+    idle_batches: Size | None = 8
+    """Take advantages to be zero after this many batches in a row in which all actions earned the same."""
     max_grad_norm: Positive | None = 0.5
     """Clip the gradient to this norm."""
     adam_eps: Positive = 1e-5

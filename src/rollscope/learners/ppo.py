@@ -11,6 +11,7 @@ from rollscope.batch import TERMINATED, TRUNCATED, Batch, pieces
 from rollscope.config import PPOConfig
 from rollscope.errors import DivergedError
 from rollscope.learners.advantages import estimate
+from rollscope.learners.idleness import Idleness
 from rollscope.learners.minibatches import Epoch, shuffled
 from rollscope.learners.ppo_loss import Minibatch, Rates, gradients
 from rollscope.learners.reward_scale import RewardScaler
@@ -60,6 +61,7 @@ class PPO:
         self.policy, self.config = policy, config
         self._scaler = RewardScaler(config.gamma)
         self._trust_region = TrustRegion()
+        self._idleness = Idleness()
         self.kl_penalty = config.kl_penalty or (1.0 if config.kl_target else 0.0)
         # Whether the batch in hand has changed how the network's inputs are scaled, since it was sampled.
         self._rescaled = False
@@ -77,6 +79,7 @@ class PPO:
         config, network = self.config, self.policy.network
         lr, clip, entropy = (scheduled(each, env_steps) for each in (config.lr, config.clip, config.entropy))
         rates = Rates(lr, clip, entropy, self.kl_penalty)
+        self._idleness.update(batch)
         weights, optimizer_state = network.weights(), network.optimizer_state()
         try:
             with np.errstate(all="ignore"):
@@ -115,6 +118,8 @@ class PPO:
         limited = dataclasses.replace(batch, reward=self._scaler.without_outliers(batch.reward))
         estimates = estimate(limited, self.policy.reward_scale, gamma=config.gamma, gae_lambda=config.gae_lambda)
         advantage, target = (each.astype(np.float32) for each in estimates)
+        if config.idle_batches is not None and self._idleness.batches > config.idle_batches:
+            advantage[:] = 0.0
         if config.normalize_advantages == "batch":
             advantage = standardize(advantage)
         dist_inputs = batch.dist_inputs
@@ -193,6 +198,8 @@ class PPO:
             figures["explained_variance"] = 1.0 - float((sampled.target - sampled.value).var(dtype=float)) / spread
         if self.policy.distribution.log_std_columns.size:
             figures["action_std"] = float(self.policy.distribution.deviations(batch.dist_inputs)[batch.rows].mean())
+        if self.config.idle_batches is not None:
+            figures["idle_batches"] = self._idleness.batches
         if rates.kl_penalty:
             figures["kl_penalty"] = rates.kl_penalty
         if self.config.scale_rewards:
@@ -202,12 +209,14 @@ class PPO:
 
     def state(self) -> Arrays:
         optimizer = {f"adam.{name}": each for name, each in self.policy.network.optimizer_state().items()}
-        return optimizer | self._scaler.state() | self._trust_region.state() | {"kl_penalty": np.array(self.kl_penalty)}
+        guards = self._scaler.state() | self._trust_region.state() | self._idleness.state()
+        return optimizer | guards | {"kl_penalty": np.array(self.kl_penalty)}
 
     def load_state(self, state: Mapping[str, np.ndarray]) -> None:
         optimizer = {name.removeprefix("adam."): each for name, each in state.items() if name.startswith("adam.")}
         self.policy.network.load_optimizer_state(optimizer)
         self._scaler.load_state(state)
         self._trust_region.load_state(state)
+        self._idleness.load_state(state)
         if self.config.kl_target is not None and state["kl_penalty"]:
             self.kl_penalty = float(state["kl_penalty"])

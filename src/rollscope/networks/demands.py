@@ -8,6 +8,7 @@ from gymnasium import spaces as gym
 from rollscope.config import ModelConfig
 from rollscope.memory import require_memory
 from rollscope.networks.wiring import Wiring
+from rollscope.references import resolve
 from rollscope.spaces import Spaces, flat_width, is_numeric, leaves
 
 _BUILT_IN_ONLY = ("hidden", "activation", "share_layers", "memory", "conv", "log_std", "state_dependent_std")
@@ -63,6 +64,9 @@ def _without_use(
 ) -> Iterator[tuple[tuple[str, ...], str]]:
     if config.module is not None:
         yield _BUILT_IN_ONLY, "model.module replaces the built-in network. Pass its arguments in model.module_config"
+        source = resolve(config.module)
+        if hasattr(source, "state_dict") and not isinstance(source, type):
+            yield ("module_config",), "model.module is already built. Give its class"
     else:
         yield ("module_config", "train_mode"), "there is no model.module. Set that too"
     if not recurrent:
