@@ -186,6 +186,8 @@ class NetworkPolicy(Policy):
 
     def prepare(self, obs: Columns) -> Columns:
         """Return stored observations as the network takes them."""
+        if self._layout.is_as_stored:
+            return {VECTOR: self.normalizer.apply(obs[VECTOR])} if self.normalizer.active else obs
         columns = self._layout.other_columns(obs)
         columns[VECTOR] = self.normalizer.apply(self._layout.vector(obs))
         return columns

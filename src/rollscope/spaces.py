@@ -200,7 +200,7 @@ def flat_width(space: Any) -> int:
 
 def fits_float32(values: np.ndarray) -> np.ndarray:
     """Return which values are finite, and would be as float32."""
-    return np.isfinite(values) if values.dtype == np.float32 else np.abs(values) <= FLOAT32_MAX
+    return np.abs(values) <= FLOAT32_MAX
 
 
 class ObservationCodec:

@@ -16,7 +16,7 @@ from rollscope.policies import NetworkPolicy
 from rollscope.spaces import Columns
 
 # The divergence is measured on an eighth of the batch, within these counts of rows.
-_FEWEST_ROWS, _MOST_ROWS = 64, 512
+_FEWEST_ROWS, _MOST_ROWS = 64, 256
 _TRIES = 8
 # The most that one update lowers the learning rate, and how fast it comes back after updates well within the limit.
 _STEEPEST_CUT, _RECOVERY = 0.5, 1.25

@@ -60,6 +60,8 @@ class InputLayout:
         self._large_ids = [each.field for each in self.inputs if each.holds_large_ids]
         unmoved = all(each.span == each.field.span and not _is_raw_choice(each) for each in self._in_vector)
         self._vector_is_as_stored = unmoved and self.size == codec.size
+        # Whether stored rows can go to the network as they are.
+        self.is_as_stored = self._vector_is_as_stored and not codec.images and codec.dtype == np.float32
 
     def moved(self, spare: slice) -> slice:
         """Return where some of the codec's spare entries are in the network's vector."""

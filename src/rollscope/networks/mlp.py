@@ -19,6 +19,8 @@ from rollscope.networks.matrices import aligned, product
 from rollscope.spaces import VECTOR, Columns
 
 _BETA1, _BETA2 = 0.9, 0.999
+# Without a gradient, Adam's moments decay into subnormal numbers, which many processors are very slow with.
+_FLUSH_STEPS, _NEGLIGIBLE = 128, 1e-25
 # How many scratches are kept for reuse, and the largest that is.
 _SPARES, _SPARE_BYTES = 32, 2**19
 
@@ -187,6 +189,9 @@ class MLP:
         norm = math.sqrt(gradient.dot(gradient))
         scale = min(1.0, max_norm / (norm + 1e-6)) if max_norm else 1.0
         self._steps += 1
+        if not self._steps % _FLUSH_STEPS:
+            for moment in (mean, square):
+                moment[np.abs(moment) < _NEGLIGIBLE] = 0.0
         mean *= _BETA1
         gradient *= scale * (1 - _BETA1)
         mean += gradient

@@ -64,6 +64,8 @@ class Normalizer:
         self._refresh()
 
     def _refresh(self) -> None:
+        if not self.active:
+            return
         self.shift = np.where(self._measured, self.moments.mean, 0.0).astype(self._dtype)
         self.gain = np.where(self._measured, self._gains(), 1.0).astype(self._dtype)
 

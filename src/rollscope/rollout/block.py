@@ -14,6 +14,8 @@ from rollscope.policies import FIRST_ROWS, NetworkPolicy, Policy
 from rollscope.spaces import MASK_KEY, VECTOR, find_mask, fits_float32
 from rollscope.trajectory import Estimator
 
+_noise_of = attrgetter("noise")
+
 
 class BadRow(Exception):
     """Carries an error found among many rows to the loop, which can say whose it is."""
@@ -44,6 +46,7 @@ class Block:
         self.due: list[Slot] = []
         self.masks_come_in_info = False
         self._plain_shape = policy.observations.plain_shape
+        self._is_finite = np.isfinite if policy.observations.dtype == np.float32 else fits_float32
         self._mask_in_obs = policy.obeys_masks and policy.observations.has_mask
         self.size = self._checked = 0
         self._mask: np.ndarray | None = None
@@ -110,7 +113,7 @@ class Block:
     def check(self) -> None:
         """Look for NaN in all new rows at once."""
         start, self._checked = self._checked, self.size
-        finite = fits_float32(self._vector[start : self.size])
+        finite = self._is_finite(self._vector[start : self.size])
         if np.count_nonzero(finite) < finite.size:
             row = start + int(np.argmin(finite.all(axis=1)))
             try:
@@ -125,7 +128,7 @@ class Block:
         mask = None if self._mask is None else self._legal(rows, slots)
         noise = None
         if self.samples:
-            noise = np.frombuffer(b"".join([next(slot.noise) for slot in slots]), np.float32).reshape(len(slots), -1)
+            noise = np.frombuffer(b"".join(map(next, map(_noise_of, slots))), np.float32).reshape(len(slots), -1)
         state = self._state[rows] if self.recurrent else None
         action, dist_inputs, value, after = policy.choose(take(self.obs, rows), mask, state, noise, slots)
         self.action[rows] = action
