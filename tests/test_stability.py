@@ -1,6 +1,7 @@
 """The defaults keep what they have learnt."""
 
 import copy
+import itertools
 
 import gymnasium
 import numpy as np
@@ -11,6 +12,7 @@ from torch import nn
 from toys import BOX, TWO, Collect, Counter, Walk, config, same_weights, train, vector, weights_after
 
 import rollscope as rs
+from rollscope.batch import TERMINATED, TRUNCATED
 from rollscope.learners.ppo import PPO
 from rollscope.networks.torch_optimizer import Adam
 from rollscope.policies import NetworkPolicy
@@ -67,23 +69,32 @@ def test_an_update_is_held_within_the_limit_and_the_next_takes_smaller_steps():
 
 
 class Level(Walk):
-    """Pays the same whatever is done."""
+    """Pays the same whatever is done, but for the first step of its run."""
 
-    def __init__(self, terminates=False):
+    def __init__(self, first, pay, terminates):
         super().__init__()
-        self.terminates = terminates
+        self.rewards, self.terminates = itertools.chain([first], itertools.repeat(pay)), terminates
 
     def step(self, action):
         obs, _, over, _, _ = super().step(action)
-        return obs, 1.0, over and self.terminates, over, {}
+        return obs, next(self.rewards), over and self.terminates, over, {}
 
 
 @pytest.mark.parametrize(
-    ("terminates", "idle_batches", "rests"), [(False, 2, True), (True, 2, False), (False, None, False)]
+    ("first", "pay", "terminates", "idle_batches", "rests"),
+    [
+        pytest.param(1, 1, False, 2, True, id="never falls"),
+        pytest.param(-1, 0, True, 2, True, id="avoids every penalty"),
+        pytest.param(1, 1, True, 2, False, id="still falls"),
+        pytest.param(1, 0, False, 2, False, id="has lost the prize"),
+        pytest.param(-1, -1, False, 2, False, id="cannot escape a cost"),
+        pytest.param(1, 1, False, None, False, id="turned off"),
+    ],
 )
-def test_the_policy_rests_once_rewards_cannot_tell_actions_apart(terminates, idle_batches, rests):
+def test_the_policy_rests_once_nothing_goes_wrong(first, pay, terminates, idle_batches, rests):
+    arguments = {"first": first, "pay": pay, "terminates": terminates}
     ppo = {"epochs": 50, "idle_batches": idle_batches}
-    with rs.Trainer(config(Level, steps=30, env_config={"terminates": terminates}, ppo=ppo)) as trainer:
+    with rs.Trainer(config(Level, steps=30, env_config=arguments, ppo=ppo)) as trainer:
         for _ in range(6):
             trainer.train()
         before = trainer.get_weights()
@@ -217,7 +228,8 @@ def test_a_learner_that_is_restored_goes_on_bit_for_bit_with_every_guard_at_work
     batches = [view._batch for view in seen.batches]
     batches[1].reward[3] = batches[5].reward[3] = 1e6
     for batch in batches[2:5]:
-        batch.reward[:] = 0.0
+        batch.reward[:] = 1.0
+        batch.end[batch.end == TERMINATED] = TRUNCATED
 
     def learn(learner, some):
         for batch in some:

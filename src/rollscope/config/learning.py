@@ -111,7 +111,7 @@ class PPOConfig(Section):
     kl_limit: Positive | None = 0.1
     """Shorten an update that moves the policy further than this, and take smaller steps for a while."""
     idle_batches: Size | None = 8
-    """Take advantages to be zero after this many batches in a row in which all actions earned the same."""
+    """Rest the policy after this many batches in a row in which nothing failed and all actions earned the same."""
     max_grad_norm: Positive | None = 0.5
     """Clip the gradient to this norm."""
     adam_eps: Positive = 1e-5
