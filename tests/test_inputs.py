@@ -67,6 +67,7 @@ def test_pictures_are_found_in_any_dtype_layout_or_stacking(space, line):
     ("space", "model", "line"),
     [
         (pixels(84, 84, 3), {"inputs": "vector"}, "vector of 21,168"),
+        (pixels(84, 84, 3), {"inputs": {"obs": "raw"}}, "raw"),
         (pixels(7, 7, 3), {"inputs": "Image"}, "image 7x7 with 3 channels"),
         (pixels(12, 8, 10), {"inputs": "channels_first"}, "image 8x10 with 12 channels"),
         (pixels(12, 8, 8), {"inputs": "channels_last"}, "image 12x8 with 8 channels"),

@@ -93,7 +93,7 @@ def plan_picture(space: gym.Box, height_axis: int, config: ModelConfig) -> Pictu
         return Picture(height_axis, low, high - low, stretched=False, convolutions=(), features=0)
     _, height, width = sides(space.shape, height_axis)
     side = min(height, width)
-    convolutions = _padded(config.conv or _default_filters(side), height, width)
+    convolutions = _padded(_default_filters(side) if config.conv is None else config.conv, height, width)
     stretched = config.normalize_obs and config.robust_normalizer
     return Picture(height_axis, low, high - low, stretched, convolutions, features=512 if side >= LARGE_SIDE else 128)
 

@@ -49,21 +49,24 @@ class Wiring:
 
 
 def dotted(path: Path) -> str:
-    """Return the name by which `model.inputs` knows a field."""
-    return ".".join(map(str, path))
+    """Return the name by which `model.inputs` knows a field. An observation without fields is `obs`."""
+    return ".".join(map(str, path)) if path else "obs"
+
+
+def _names_of(path: Path) -> list[str]:
+    """Return a field's name, and then those of the groups that hold it, innermost first."""
+    return [dotted(path), *(dotted(path[:depth]) for depth in range(len(path) - 1, 0, -1))]
 
 
 def input_names(space: gym.Space) -> list[str]:
     """Return every name that `model.inputs` can use for a space: those of its fields, and of the groups of them."""
-    names = (dotted(path[:depth]) for path, _ in leaves(space) for depth in range(1, len(path) + 1))
-    return list(dict.fromkeys(names))
+    return list(dict.fromkeys(name for path, _ in leaves(space) for name in _names_of(path)))
 
 
 def refuse_unknown_input(name: str, known: list[str]) -> None:
     """Raise if `model.inputs` names a field that is not among those known."""
     if name not in known:
-        cure = suggest(name, known) if known else 'The observation has no fields, so give one word: inputs = "vector".'
-        raise ConfigError(f"model.inputs names {name!r}, which is not a field of the observation. {cure}")
+        raise ConfigError(f"model.inputs names {name!r}, which the observation does not have. {suggest(name, known)}")
 
 
 def find_wiring(spaces: Spaces, config: ModelConfig) -> Wiring:
@@ -95,8 +98,7 @@ def _asked_kind(path: Path, config: ModelConfig) -> str | None:
     """Return what `model.inputs` says of a field, or of the nearest group that holds it."""
     if not isinstance(config.inputs, dict):
         return config.inputs
-    names = (dotted(path[:depth]) for depth in range(len(path), 0, -1))
-    return next((config.inputs[name] for name in names if name in config.inputs), None)
+    return next((config.inputs[name] for name in _names_of(path) if name in config.inputs), None)
 
 
 def _found_kind(path: Path, space: Any, config: ModelConfig) -> str:
@@ -140,4 +142,4 @@ def _phrases(space: gym.Space, wiring: Wiring) -> Iterator[str]:
             how = f"{'one-hot ' if is_one_hot(leaf) else ''}vector of {flat_width(leaf):,}"
         else:
             how = "raw" if feed.kind == "raw" else "ignored"
-        yield f"{dotted(path) or 'obs'}: {how}"
+        yield f"{dotted(path)}: {how}"
