@@ -1,5 +1,7 @@
 """PPO's loss (Schulman et al., 2017) and its gradient with respect to a network's outputs."""
 
+import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -10,6 +12,8 @@ from rollscope.config import PPOConfig
 from rollscope.distributions import ActionDistribution
 
 _MAX_LOG_RATIO = np.float32(20.0)
+# The gradients for the distribution inputs and for the values, and the figures to report.
+Gradients = tuple[np.ndarray, np.ndarray, dict[str, float]]
 
 
 class Minibatch(NamedTuple):
@@ -47,6 +51,19 @@ def _value_loss(values: np.ndarray, old: Minibatch, config: PPOConfig) -> tuple[
     return loss, error
 
 
+def _in_pieces(
+    of_piece: Callable[..., Gradients], dist_inputs: np.ndarray, values: np.ndarray, old: Minibatch
+) -> Gradients:
+    """With very many actions, the terms of a whole minibatch would take several times its memory."""
+    d_inputs, d_values = np.empty_like(dist_inputs), np.empty_like(values)
+    figures: dict[str, float] = {}
+    for part in pieces(*dist_inputs.shape):
+        some = Minibatch(*(column[part] for column in old if column is not None))
+        d_inputs[part], d_values[part], sums = of_piece(dist_inputs[part], values[part], some)
+        figures = {name: figures.get(name, 0.0) + value for name, value in sums.items()}
+    return d_inputs, d_values, figures
+
+
 def gradients(
     distribution: ActionDistribution,
     dist_inputs: np.ndarray,
@@ -56,36 +73,21 @@ def gradients(
     config: PPOConfig,
     *,
     report: bool,
-) -> tuple[np.ndarray, np.ndarray, dict[str, float]]:
+    share: float | None = None,
+) -> Gradients:
     """Return the gradient for the inputs and the values, and if `report`, the mean of each term.
 
     loss = mean(-min(r A, clip(r) A) + value_weight * value error - entropy * H + kl_penalty * KL)
+
+    `share` is each row's weight in that mean, where these rows are only a piece of a minibatch.
     """
-    share = 1.0 / len(values)
-    if dist_inputs.size <= PIECE_NUMBERS:
-        return _gradients(distribution, dist_inputs, values, old, rates, config, report, share)
-    # With very many actions, the terms of a whole minibatch would take several times its memory.
-    d_inputs, d_values, figures = np.empty_like(dist_inputs), np.empty_like(values), dict[str, float]()
-    for part in pieces(*dist_inputs.shape):
-        some = Minibatch(*(column[part] for column in old if column is not None))
-        d_inputs[part], d_values[part], sums = _gradients(
-            distribution, dist_inputs[part], values[part], some, rates, config, report, share
-        )
-        figures = {name: figures.get(name, 0.0) + value for name, value in sums.items()}
-    return d_inputs, d_values, figures
-
-
-def _gradients(
-    distribution: ActionDistribution,
-    dist_inputs: np.ndarray,
-    values: np.ndarray,
-    old: Minibatch,
-    rates: Rates,
-    config: PPOConfig,
-    report: bool,
-    share: float,
-) -> tuple[np.ndarray, np.ndarray, dict[str, float]]:
-    """As `gradients`, for rows that each have this `share` of the mean."""
+    if share is None:
+        share = 1.0 / len(values)
+        if dist_inputs.size > PIECE_NUMBERS:
+            of_piece = functools.partial(
+                gradients, distribution, rates=rates, config=config, report=report, share=share
+            )
+            return _in_pieces(of_piece, dist_inputs, values, old)
     terms = distribution.terms(dist_inputs, old.action, old.dist_inputs)
     log_ratio = np.minimum(terms.log_prob - old.log_prob, _MAX_LOG_RATIO)
     ratio = np.exp(log_ratio)
