@@ -13,12 +13,14 @@ _SMALL_WORK, _SMALL_RESULTS = 1_000_000, 1200
 _SMALL_KERNELS = ("SkylakeX", "Cooperlake", "SapphireRapids")
 
 
-def aligned(shape: tuple[int, ...], values: float | np.ndarray) -> np.ndarray:
+def aligned(shape: tuple[int, ...], values: float) -> np.ndarray:
     """Return an array that starts on a cache line. NumPy's own need not, which costs matrix products a tenth."""
     size = math.prod(shape)
-    spare = np.empty(size + 16, np.float32)
+    # Zeros take no memory until they are written, which spares a network that only acts its optimiser's.
+    spare = np.zeros(size + 16, np.float32)
     array = spare[-spare.ctypes.data % 64 // 4 :][:size].reshape(shape)
-    array[...] = values
+    if values:
+        array[...] = values
     return array
 
 
