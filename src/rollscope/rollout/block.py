@@ -10,11 +10,11 @@ import numpy as np
 from rollscope.batch import RUNNING, Batch, take
 from rollscope.episode import Slot
 from rollscope.errors import EnvError
-from rollscope.policies import NetworkPolicy, Policy
-from rollscope.spaces import MASK_KEY, VECTOR, find_mask
+from rollscope.policies import FIRST_ROWS, NetworkPolicy, Policy
+from rollscope.spaces import MASK_KEY, VECTOR, find_mask, fits_float32
 from rollscope.trajectory import Estimator
 
-_FIRST_ROWS = 64
+_noise_of = attrgetter("noise")
 
 
 class BadRow(Exception):
@@ -46,10 +46,11 @@ class Block:
         self.due: list[Slot] = []
         self.masks_come_in_info = False
         self._plain_shape = policy.observations.plain_shape
+        self._is_finite = np.isfinite if policy.observations.dtype == np.float32 else fits_float32
         self._mask_in_obs = policy.obeys_masks and policy.observations.has_mask
         self.size = self._checked = 0
         self._mask: np.ndarray | None = None
-        self._allocate(_FIRST_ROWS)
+        self._allocate(FIRST_ROWS)
 
     def _allocate(self, capacity: int) -> None:
         policy, network = self.policy, isinstance(self.policy, NetworkPolicy)
@@ -112,7 +113,7 @@ class Block:
     def check(self) -> None:
         """Look for NaN in all new rows at once."""
         start, self._checked = self._checked, self.size
-        finite = np.isfinite(self._vector[start : self.size])
+        finite = self._is_finite(self._vector[start : self.size])
         if np.count_nonzero(finite) < finite.size:
             row = start + int(np.argmin(finite.all(axis=1)))
             try:
@@ -127,7 +128,7 @@ class Block:
         mask = None if self._mask is None else self._legal(rows, slots)
         noise = None
         if self.samples:
-            noise = np.frombuffer(b"".join([next(slot.noise) for slot in slots]), np.float32).reshape(len(slots), -1)
+            noise = np.frombuffer(b"".join(map(next, map(_noise_of, slots))), np.float32).reshape(len(slots), -1)
         state = self._state[rows] if self.recurrent else None
         action, dist_inputs, value, after = policy.choose(take(self.obs, rows), mask, state, noise, slots)
         self.action[rows] = action
@@ -197,7 +198,7 @@ class Block:
             slot.rows = list(range(len(kept), len(kept) + len(carried)))
             kept += carried
         self.slots = [slot for slot in self.slots if slot.rows]
-        self._move(kept, len(kept), max(self.size + self.size // 8, _FIRST_ROWS))
+        self._move(kept, len(kept), max(self.size + self.size // 8, FIRST_ROWS))
         # A carried row keeps the distribution that chose its action, but its value is the next weights' to give.
         self._value[:] = np.nan
         self.size = self._checked = len(kept)
