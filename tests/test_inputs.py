@@ -9,6 +9,7 @@ from torch import nn
 from toys import BOX, TWO, Collect, config, train
 
 import rollscope as rs
+from rollscope.check import check
 from rollscope.config import ModelConfig
 from rollscope.networks.wiring import describe_inputs
 from rollscope.policies import NetworkPolicy
@@ -245,3 +246,18 @@ def test_a_text_action_is_refused_by_name():
 
     with pytest.raises(rs.ConfigError, match=r"action\['say'\] is Text"):
         rs.Trainer(config(env))
+
+
+def test_start_up_and_check_say_how_each_field_is_fed(capsys):
+    env = showing(spaces.Dict(camera=pixels(16, 16, 3), order=spaces.Text(4), speed=BOX))
+    settings = config(env, model={"inputs": {"order": "ignore"}}, progress=True, stop={"iterations": 2})
+    line = "camera: image 16x16 with 3 channels; order: ignored; speed: vector of 1"
+
+    with rs.Trainer(settings) as trainer:
+        trainer.fit()
+
+    printed = capsys.readouterr().out
+    assert printed.splitlines()[1] == f"Inputs: {line}" and printed.count("Inputs") == 1
+    assert list(check(settings))[-1].text == f"The network's inputs would be {line}."
+    with pytest.raises(rs.ConfigError, match=r"--model\.inputs\.order ignore"):
+        list(check(config(env)))

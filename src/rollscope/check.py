@@ -1,5 +1,6 @@
 """Finding what is wrong with an env before training on it."""
 
+import contextlib
 import dataclasses
 import hashlib
 from collections.abc import Callable, Hashable, Iterator, Mapping
@@ -10,12 +11,13 @@ import numpy as np
 from gymnasium import spaces as gym
 
 from rollscope.callbacks import Callback
-from rollscope.config import Config, ModelConfig
+from rollscope.config import Config, Learned, ModelConfig
 from rollscope.envs.adapter import UNSCORED, Context
 from rollscope.envs.factory import EnvFactory, locate
 from rollscope.envs.timeouts import Guard
 from rollscope.episode import Episode
-from rollscope.errors import brief, listing
+from rollscope.errors import ConfigError, brief, listing
+from rollscope.networks.wiring import describe_inputs
 from rollscope.playing import Game, Outcome, Stage
 from rollscope.policies import Choice, RandomPolicy
 from rollscope.rollout.casting import Everyone
@@ -213,6 +215,7 @@ def check(config: Config) -> Iterator[Finding]:
     repeats = _repeats(stage, _game(0, _SHORT_STEPS))
     yield repeats
     yield from _renders(stage, _game(0, _BRIEF_STEPS), repeats=repeats.level == "ok")
+    yield from _inputs(inspector, config)
 
 
 def _describe(seen: _Inspector) -> Iterator[Finding]:
@@ -228,6 +231,21 @@ def _describe(seen: _Inspector) -> Iterator[Finding]:
         yield Finding("ok", f"Its infos hold {listing(info_keys, limit=12)}; metrics.info_keys can log them.")
     for name, where in seen.outside.items():
         yield Finding("warning", f"{name} left the bounds of its space: {where}. Training uses it as it is.")
+
+
+def _inputs(seen: _Inspector, config: Config) -> Iterator[Finding]:
+    """Say how a network would be fed. Random play does not show which policy plays whom, so each is tried."""
+    learned = [name for name, spec in config.policies.items() if isinstance(spec, Learned)]
+    for agent, spaces in seen.spaces.values():
+        who = f" for agents like {agent!r}" if len(seen.spaces) > 1 else ""
+        if not config.policies:
+            yield Finding("ok", f"The network's inputs{who} would be {describe_inputs(spaces, config.model)}.")
+        by_description: dict[str, list[str]] = {}
+        for name in learned:
+            with contextlib.suppress(ConfigError):
+                by_description.setdefault(describe_inputs(spaces, config.model_for(name)), []).append(name)
+        for description, names in by_description.items():
+            yield Finding("ok", f"The inputs of {listing(names)}{who} would be {description}.")
 
 
 def _episodes(outcomes: list[Outcome]) -> Iterator[Finding]:

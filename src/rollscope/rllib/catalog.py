@@ -117,7 +117,7 @@ def model_settings(config: Any, stack: Stack) -> dict[str, Any]:
     previous = ["action", "reward"] if model["custom_model"] or lstm_inputs(model) else []
     if previous or options or any(model[key] for key in special) or model["fcnet_activation"] not in ("tanh", "relu"):
         import_extra("torch", "torch", "This model")
-        return common | {"module": ModelMaker(model | options), "previous": previous}
+        return common | {"module": ModelMaker(model | options), "previous": previous, "train_mode": True}
     return common | {
         "hidden": list(model["fcnet_hiddens"] or ()),
         "activation": model["fcnet_activation"],

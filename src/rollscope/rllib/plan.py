@@ -35,6 +35,15 @@ _CHOICES = {
     "observation_filter": ("NoFilter", "MeanStdFilter", "ConcurrentMeanStdFilter", None),
     "framework_str": ("torch", "tf", "tf2", "tfe"),
 }
+# RLlib has none of the engine's own improvements.
+_PLAIN_MODEL = {"guess_inputs": False, "robust_normalizer": False, "shift_actions": False}
+_PLAIN_PPO = {
+    "scale_rewards": False,
+    "normalize_advantages": "batch",
+    "adam_eps": 1e-8,
+    "kl_limit": None,
+    "idle_batches": None,
+}
 # RLlib's name for each of the engine's settings, for messages.
 _NAMES = {
     "max_episode_steps": "horizon",
@@ -130,7 +139,7 @@ def _run_settings(config: AlgorithmConfig) -> dict[str, Any]:
         "rollout": _rollout(config),
         # Drawn from NumPy's global generator, so that a program that seeds that one still repeats.
         "seed": np.random.randint(2**30) if config.seed is None else config.seed + config.in_evaluation,
-        "model": {"scale_actions": bool(config.normalize_actions), "action_masks": False},
+        "model": {"scale_actions": bool(config.normalize_actions), "action_masks": False, **_PLAIN_MODEL},
         "device": "auto" if config.num_gpus or config.num_gpus_per_learner else "cpu",
         "checkpoint": {"every": 0, "seconds": 0, "at_end": False},
         "replay": {"keep": "none"},
@@ -305,4 +314,4 @@ def _policy(role: Role, stack: Stack) -> Learned | Scripted:
         "kl_target": config.kl_target if kl_penalty else None,
         "max_grad_norm": config.grad_clip,
     }
-    return Learned(model=model, ppo=ppo | {"scale_rewards": False, "normalize_advantages": "batch", "adam_eps": 1e-8})
+    return Learned(model=model, ppo=ppo | _PLAIN_PPO)

@@ -7,11 +7,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from rollscope.config import Config
-from rollscope.errors import RollscopeWarning
+from rollscope.errors import RollscopeWarning, listing, printable
 from rollscope.loggers.base import Background, Logger, RunInfo
 from rollscope.loggers.tensorboard import TensorBoard
 from rollscope.loggers.terminal import Progress
 from rollscope.metrics import MetricPool
+from rollscope.policies import NetworkPolicy
 from rollscope.readable_data import for_reading
 from rollscope.ready_made.step_log import STEP_LINES
 from rollscope.redaction import HIDDEN
@@ -44,6 +45,7 @@ class Journal:
         self._tensorboard = TensorBoard(folder.path / TENSORBOARD, None if resumed else 0)
         self._loggers: list[Background] = []
         self._warned: set[str] = set()
+        self._described: set[str] = set()
 
     def start_loggers(
         self, loggers: Sequence[Logger], settings: Mapping[str, Any], resumed: bool, env_steps: int
@@ -57,6 +59,16 @@ class Journal:
         """Have TensorBoard drop what was logged after a checkpoint."""
         self._tensorboard.close()
         self._tensorboard = TensorBoard(self._folder.path / TENSORBOARD, env_steps + 1)
+
+    def describe_inputs(self, policies: Mapping[str, NetworkPolicy]) -> None:
+        """Say how each field is fed, once for each policy. Policies that are fed alike share a line."""
+        by_description: dict[str, list[str]] = {}
+        for name in sorted(policies.keys() - self._described):
+            by_description.setdefault(policies[name].describe_inputs(), []).append(name)
+            self._described.add(name)
+        for description, names in by_description.items():
+            whose = f" of {listing(names)}" if len(policies) > 1 else ""
+            self.progress.say(printable(f"Inputs{whose}: {description}"))
 
     def warn(self, message: str, once_as: str | None = None) -> None:
         """Warn, unless this run already has."""

@@ -170,6 +170,7 @@ class Trainer:
             self._require_open()
             self._require_work()
             progress.say(f"Training into {self._folder.shown}")
+            self._journal.describe_inputs(self._engine.team.policies)
             try:
                 with progress.live(), contextlib.suppress(Abandoned):
                     self._make_up_evaluation()
@@ -232,6 +233,7 @@ class Trainer:
             with watch("sample"), seeds.undone_on(Abandoned), self._signals.abandonable():
                 sample = engine.sample()
             engine.announce_faults()
+            self._journal.describe_inputs(engine.team.policies)
             if sampled_by is not None:
                 sampled_by.add_new_policies(engine)
             with watch("learn"):
