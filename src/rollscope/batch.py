@@ -1,7 +1,7 @@
 """One policy's experience as linked rows: one row per observation, final ones included."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
@@ -30,7 +30,7 @@ class Batch:
     value: np.ndarray  # in scaled reward units
     state: np.ndarray  # the recurrent state that went in; no columns for other networks
     mask: np.ndarray | None
-    # By transition: each life's together and in order, and lives in an order that workers do not affect.
+    # By transition: fragment by fragment, and within one, each life's together and in order.
     rows: np.ndarray
     successor: np.ndarray
     reward: np.ndarray
@@ -46,6 +46,14 @@ class Batch:
     def continues(self) -> np.ndarray:
         """Return whether each transition is followed by the next one of the same life."""
         return np.append(self.successor[:-1] == self.rows[1:], False)[: len(self)]
+
+    def by_life(self) -> "Batch":
+        """Return the same rows with each life's transitions together, in an order that workers do not affect."""
+        if (self.life[1:] >= self.life[:-1]).all():
+            return self
+        order = np.argsort(self.life, kind="stable")
+        names = ("rows", "successor", "reward", "end", "life", "edited_advantage", "edited_target")
+        return replace(self, **{name: getattr(self, name)[order] for name in names})
 
 
 def take(columns: Columns, rows: np.ndarray | slice) -> Columns:
@@ -75,15 +83,10 @@ def concatenate(batches: Sequence[Batch]) -> Batch:
     offsets = np.repeat(np.cumsum([0, *sizes[:-1]]), [len(batch) for batch in batches])
     width = max((batch.mask.shape[1] for batch in batches if batch.mask is not None), default=0)
     masks = [np.ones((len(b.action), width), bool) if b.mask is None else b.mask for b in batches]
-    joined = Batch(
+    return Batch(
         obs={name: np.concatenate([batch.obs[name] for batch in batches]) for name in batches[0].obs},
         mask=np.concatenate(masks) if width else None,
         rows=np.concatenate([batch.rows for batch in batches]) + offsets,
         successor=np.concatenate([batch.successor for batch in batches]) + offsets,
         **plain,
     )
-    if (joined.life[1:] < joined.life[:-1]).any():
-        order = np.argsort(joined.life, kind="stable")
-        for name in ("rows", "successor", "reward", "end", "life", "edited_advantage", "edited_target"):
-            setattr(joined, name, getattr(joined, name)[order])
-    return joined

@@ -67,7 +67,7 @@ class PPO:
         self._rescaled = False
 
     def prepare(self, batch: Batch) -> None:
-        policy = self.policy
+        policy, batch = self.policy, batch.by_life()
         if self.config.scale_rewards:
             policy.reward_scale = self._scaler.update(batch)
         self._rescaled = policy.needs_first_batch
@@ -77,6 +77,7 @@ class PPO:
 
     def update(self, batch: Batch, env_steps: int, seed: int) -> dict[str, float]:
         config, network = self.config, self.policy.network
+        batch = batch.by_life()
         lr, clip, entropy = (scheduled(each, env_steps) for each in (config.lr, config.clip, config.entropy))
         rates = Rates(lr, clip, entropy, self.kl_penalty)
         self._idleness.update(batch)

@@ -47,7 +47,7 @@ class RewardScaler:
         self._limit = math.inf
 
     def update(self, batch: Batch) -> float:
-        """Take in a batch, and return what to divide rewards by."""
+        """Take in a batch that is ordered `by_life`, and return what to divide rewards by."""
         largest = float(np.abs(batch.reward).max())
         octave: float = -math.inf
         moments = self._ordinary
