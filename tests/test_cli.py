@@ -89,7 +89,8 @@ def test_resume_takes_a_file_evaluate_a_seed_and_replay_a_folder_or_a_format(run
     run("resume run --config more.toml")
     assert [line["learn/default/lr"] for line in lines("run/metrics.jsonl")] == [1e-3, 1e-3, 0.25]
 
-    assert run("evaluate run --seed 50") == run("evaluate run --evaluation.seed 50") != run("evaluate run")
+    scores = [run(f"evaluate run {flag}") for flag in ("--seed 50", "--seed 50", "--evaluation.seed 50", "")]
+    assert scores[0] == scores[1] and len(set(scores)) == 3
 
     Path("films").mkdir()
     assert re.search(r"Wrote films/replay-train-\d+\.mp4", run("replay run best --output films"))

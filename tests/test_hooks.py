@@ -29,6 +29,10 @@ def test_every_hook_fires_in_the_stated_order():
 
     opening = ["episode_created", "reset", "episode_start"]
     whole = [*opening, "episode_step", "episode_step", "trajectory", "episode_end"]
+    # Before the first evaluation, envs are probed with no episode hooks.
+    probing = slice(events.index("evaluate_start") + 1, len(events) - events[::-1].index("env_created") - 1)
+    assert set(events[probing]) == {"env_created", "reset"}
+    del events[probing]
     assert events == [
         *("env_created", "trainer_start", *whole, *opening, "episode_step", "trajectory", "sample_end", "learn_start"),
         *("evaluate_start", "env_created", *whole, "evaluate_end", "train_result", "checkpoint_saved", "trainer_close"),

@@ -41,6 +41,8 @@ class Callback(Plugin):
     """Set to False if no hook reads `episode.history()`, or keeps a `last_obs()` or `last_info()` for later."""
     # True for a callback of our own that reads a life's lists directly, so that they must stay whole in memory.
     _reads_raw_history = False
+    # Whether `on_learn_start` needs its rows in the order in which they were sampled, which workers affect.
+    _needs_sampled_order = False
 
     def on_env_created(self, *args: Any, **kwargs: Any) -> None:
         """`env`, `context`, `metrics`. Once per env copy, and again when it is rebuilt."""

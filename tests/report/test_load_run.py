@@ -65,7 +65,7 @@ def test_pandas_takes_every_table_as_it_is_and_the_csv_holds_the_same():
 
     assert metrics["train/return/mean"].tolist() == [15, 15]
     assert steps.groupby("episode")["reward"].sum().tolist() == [15] * 6
-    assert pd.DataFrame(run.evaluations)["eval/return/count"].tolist() == [2]
+    assert pd.DataFrame(run.evaluations)["eval/return/mean"].tolist() == [15]
     assert pd.DataFrame(run.read("histograms"))["key"].tolist() == ["train/spread", "train/spread", "eval/spread"]
     pd.testing.assert_frame_equal(pd.read_csv(run.to_csv()), metrics, rtol=1e-12)
     assert [json.loads(row["info"]) for row in table(run.to_csv("steps"))] == steps["info"].tolist()

@@ -112,7 +112,7 @@ def test_the_comparison_is_the_latest_and_an_on_demand_one_is_not_pooled_with_th
     returns, lengths = comparison["rows"]
     for figure in ("diff", "ci_low", "ci_high", "win_rate", "count"):
         assert returns[figure] == final[f"eval/vs/dice/return/{figure}"]
-    assert (returns["lower_is_better"], lengths["lower_is_better"]) == (False, True)
+    assert (returns["direction"], lengths["direction"]) == (1, -1)
     curves = {curve["on_demand"]: curve for curve in run["curves"] if curve["key"] == "eval/vs/dice/return"}
     assert (curves[False]["size"], curves[True]["size"]) == ([4, 4], [7])
     assert curves[False]["low"] == pytest.approx([each["eval/vs/dice/return/ci_low"] for each in scheduled], rel=1e-4)
@@ -176,12 +176,13 @@ def test_train_and_resume_each_end_with_a_report(page_data, capsys):
     assert capsys.readouterr().out.count("Report: run/report.html\n") == 2
 
 
+@pytest.mark.filterwarnings("always:No new report")
 def test_a_report_that_fails_does_not_fail_the_run(capsys):
     Path("run/report.html").mkdir(parents=True)
 
     assert main([*SHORT, "--stop.iterations", "1"]) == 0
 
-    assert "warning: The run is saved, but has no new report" in capsys.readouterr().err
+    assert "warning: No new report was written" in capsys.readouterr().err
     assert not list(Path("run").glob(".*partial"))
 
 
@@ -200,7 +201,7 @@ def test_a_run_gets_a_report_while_it_runs_and_however_it_is_stopped(number, pag
             log.write('{"id": "train-')
         assert main(["report", "run"]) == 0
     else:
-        assert process.returncode == 0
+        assert process.returncode == 128 + number
 
     (stopped,) = page_data("run/report.html")["runs"]
     assert (running["reached"], stopped["reached"]) == (None, None)

@@ -5,6 +5,7 @@ from collections import Counter
 
 import gymnasium
 import numpy as np
+import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from pettingzoo import AECEnv
@@ -12,6 +13,9 @@ from toys import BOX, TWO, config, iterations, kept, lines, same_weights, vector
 
 import rollscope as rs
 from rollscope.storage.finding import find
+
+# A first part may end before the evaluation that ranks its checkpoints is due.
+pytestmark = pytest.mark.filterwarnings("ignore:.*no evaluation has been due yet")
 
 
 class Alone(gymnasium.Env):
@@ -86,9 +90,8 @@ class Batches(rs.Callback):
         self.seen = []
 
     def on_learn_start(self, batch):
-        self.seen.append(
-            [batch.obs.tolist(), batch.actions.tolist(), batch.rewards.tolist(), batch.terminated.tolist()]
-        )
+        columns = batch.obs.tolist(), batch.actions.tolist(), batch.rewards.tolist(), batch.terminated.tolist()
+        self.seen.append(list(zip(*columns, strict=True)))
 
 
 def run_in_parts(base, stops):

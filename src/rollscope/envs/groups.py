@@ -10,7 +10,7 @@ from rollscope.batch import RUNNING, TERMINATED, TRUNCATED
 from rollscope.copying import snapshot
 from rollscope.envs.adapter import ANY_AGENT, Adapter, AdapterWrapper, Event, Step
 from rollscope.errors import ConfigError, suggest
-from rollscope.spaces import MASK_KEY, ActionCodec, Spaces, find_mask, leaves, nest
+from rollscope.spaces import MASK_KEY, ActionCodec, Spaces, find_mask, is_numeric, leaves, nest
 
 
 class Grouped(AdapterWrapper):
@@ -94,5 +94,8 @@ class Grouped(AdapterWrapper):
 
 
 def _blank(space: gym.Space) -> Any:
-    fields = (np.zeros(leaf.shape, leaf.dtype) + getattr(leaf, "start", 0) for _, leaf in leaves(space))
+    fields = (
+        np.zeros(leaf.shape, leaf.dtype) + getattr(leaf, "start", 0) if is_numeric(leaf) else None
+        for _, leaf in leaves(space)
+    )
     return nest(space, fields)

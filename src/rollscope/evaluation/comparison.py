@@ -39,7 +39,12 @@ def are_one_episode(outcomes: Sequence[Outcome]) -> bool:
         len(outcomes) > 1
         and not is_success_or_failure
         and all(each.same_as(first) and each.record.metrics == first.record.metrics for each in outcomes)
+        and all(_actions(each) == _actions(first) for each in outcomes)
     )
+
+
+def _actions(outcome: Outcome) -> list[bytes]:
+    return [life.tobytes() for life in outcome.recording.actions] if outcome.recording else []
 
 
 def compare(

@@ -363,7 +363,10 @@ class Algorithm(Partial):
             saved = checkpoints.Checkpoint(found.files)
             for name in [target] if target in policies else saved.policy_ids:
                 source = saved.pick((found.policy or name) if name == target else name)
-                policies[name].set_weights(saved.snapshot(source, model=self.env_runner._cores[name].config).weights)
+                core = self.env_runner._cores[name]
+                snapshot = saved.snapshot(source, model=core.config)
+                core.take_over(snapshot)
+                policies[name].set_weights(snapshot.weights)
 
     @classmethod
     def from_checkpoint(cls, path: Any = None, *, checkpoint: Any = None, **changes: Any) -> Self:

@@ -35,6 +35,9 @@ from rollscope.workers.group import WorkerGroup
 class _TrainerSide(Callback):
     """Passes on the engine's events that happen in the middle of an iteration."""
 
+    # The labels of the rows come fragment by fragment.
+    _needs_sampled_order = True
+
     def __init__(self, session: "Session") -> None:
         self._session = session
 

@@ -25,7 +25,7 @@ from rollscope.rllib.torch_models import (
     VisionNetwork,
     leaves_of,
 )
-from rollscope.spaces import choices, is_one_hot, leaves, nest
+from rollscope.spaces import choices, is_image, is_one_hot, leaves, nest
 
 # RLlib's names for the columns that an auxiliary loss gets.
 _COLUMNS = {"terminated": "terminateds", "truncated": "truncateds", "log_probs": "action_logp", "values": "vf_preds"}
@@ -91,7 +91,9 @@ class ModelModule(nn.Module):
     def _rows(self, obs: Any, leading: int) -> Any:
         fields = self._preprocessor.codec.fields
         parts = [part.flatten(0, leading - 1) for part in leaves_of(obs)]
-        parts = [(part * 255.0).round() if field.image else part for part, field in zip(parts, fields, strict=True)]
+        parts = [
+            (part * 255.0).round() if is_image(field.space) else part for part, field in zip(parts, fields, strict=True)
+        ]
         if self._raw:
             return nest(self._preprocessor.original, map(_undo_one_hot, parts, (field.space for field in fields)))
         return parts[0] if self._preprocessor.is_box else torch.cat([part.flatten(1) for part in parts], dim=1)

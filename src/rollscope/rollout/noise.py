@@ -9,10 +9,6 @@ import numpy as np
 
 from rollscope.distributions import ActionDistribution
 
-# Noise is drawn for many rows at once, but for fewer where there are many actions.
-_CHUNK_ROWS = 128
-_CHUNK_NUMBERS = 2**15
-
 
 class NoisePosition(NamedTuple):
     """How far a stream has come: the generator's state before the chunk in use, and the rows taken from that chunk."""
@@ -26,7 +22,7 @@ class NoiseStream:
 
     def __init__(self, distribution: ActionDistribution, seed: int, position: NoisePosition | None = None) -> None:
         self._distribution = distribution
-        self._chunk_rows = min(max(_CHUNK_NUMBERS // distribution.input_size, 1), _CHUNK_ROWS)
+        self._chunk_rows = distribution.noise_rows
         self._rng = np.random.default_rng(seed)
         if position is not None:
             self._rng.bit_generator.state = position.generator

@@ -171,9 +171,11 @@ class Engine:
     def learn(self, batches: Mapping[str, Batch], env_steps: int) -> dict[str, float]:
         """Update each policy that has acted, and return the `learn/` keys."""
         keys: dict[str, float] = {}
-        for name, batch in batches.items():
+        as_sampled = any(callback._needs_sampled_order for callback in self.callbacks)
+        for name, sampled in batches.items():
             if name in self.team.paused:
                 continue
+            batch = sampled if as_sampled else sampled.by_life()
             learner = self.team.learners[name]
             learner.prepare(batch)
             if self.hooks["on_learn_start"]:

@@ -9,7 +9,6 @@ from gymnasium import spaces as gym
 from rollscope.errors import EnvError, brief
 from rollscope.spaces import Spaces
 from rollscope.unity.messages import Action, AgentState, Behaviour
-from rollscope.unity.sensors import Sensor
 
 
 def action_space(continuous: int, branches: tuple[int, ...]) -> gym.Space:
@@ -37,12 +36,6 @@ def split_action(action: Any, continuous: int, branches: tuple[int, ...], agent:
     raise EnvError(f"The action for {agent!r} is {brief(action)}, which does not fit {brief(space, 200)}.")
 
 
-def _observation_space(sensor: Sensor) -> gym.Space:
-    return (
-        gym.Box(0, 255, sensor.picture_shape, np.uint8) if sensor.compressed else gym.Box(-np.inf, np.inf, sensor.shape)
-    )
-
-
 class Role:
     """How the agents of one behaviour look to a policy."""
 
@@ -56,7 +49,7 @@ class Role:
                     f"The behaviour {behaviour.name!r} has no {what}, so it cannot be trained. "
                     "Give it some, or set its Behavior Type to Heuristic Only."
                 )
-        observation = one_or_tuple([_observation_space(sensor) for sensor in behaviour.sensors])
+        observation = one_or_tuple([sensor.space for sensor in behaviour.sensors])
         self.spaces = Spaces(observation, action_space(behaviour.continuous, behaviour.branches))
         self.cameras = [index for index, sensor in enumerate(behaviour.sensors) if sensor.compressed]
 
