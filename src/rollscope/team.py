@@ -11,6 +11,7 @@ from rollscope.rollout.casting import new_policy
 from rollscope.spaces import Spaces, signature
 from rollscope.storage.checkpoints import Checkpoint
 from rollscope.storage.finding import find
+from rollscope.storage.policy_format import NOT_IN_FORMAT_1
 
 
 class Team:
@@ -117,5 +118,7 @@ def _require_same_network(saved: dict[str, object], model: ModelConfig) -> None:
     """Refuse settings under which saved weights would act otherwise, even where their shapes fit."""
     before, now = encode_section(ModelConfig()) | saved, encode_section(model)
     for name in names_with(ModelConfig, Fact.WEIGHTS):
+        if name in NOT_IN_FORMAT_1 and name not in saved:
+            continue
         if before.get(name) != now.get(name):
             raise ConfigError(f"It was trained with model.{name} = {before.get(name)}, and not {now.get(name)}.")

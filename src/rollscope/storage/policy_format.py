@@ -12,6 +12,9 @@ from rollscope.networks.pictures import LARGE_FILTERS, LARGE_SIDE, SMALL_FILTERS
 from rollscope.networks.wiring import Feed, Wiring, find_wiring
 from rollscope.policies import Snapshot
 
+# A policy of format 1 keeps that format's wiring, whatever these `model` settings say.
+NOT_IN_FORMAT_1 = ("guess_inputs", "robust_normalizer", "shift_actions")
+
 
 def describe(snapshot: Snapshot) -> dict[str, Any]:
     """Return everything about a policy but its weights, as strict JSON."""
