@@ -3,9 +3,16 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
+
+# Python is slower to reach an object's attributes once its `__dict__` has been read, and these hold nothing to find.
+_STOCK_WRAPPERS = (TimeLimit, OrderEnforcing, PassiveEnvChecker)
+
 
 def attributes(value: Any) -> Mapping[str, Any]:
     """Return an object's own attributes. Unlike `getattr`, this never asks a wrapped env or a remote simulator."""
+    if type(value) in _STOCK_WRAPPERS:
+        return {"env": value.env}
     try:
         return object.__getattribute__(value, "__dict__")
     except (AttributeError, TypeError):
