@@ -41,7 +41,7 @@ class Trust:
             return Missing(reference)
         if not file.exists():
             return Missing(reference)
-        if not self._is_users_own(file, by_path=source.endswith(".py")):
+        if not (_is_imported(file, source) or self._is_users_own(file, by_path=source.endswith(".py"))):
             raise self._refusal(reference, "which lies outside your project and your installed packages")
         code = any_code(reference)
         # A module also holds whatever it imports, as in `numpy:os.system`.
@@ -64,8 +64,6 @@ class Trust:
         return code
 
     def _is_users_own(self, file: Path, *, by_path: bool) -> bool:
-        if _is_imported(file):
-            return True
         if file.is_relative_to(self.folder):
             return False
         if _is_installed(file):
@@ -101,10 +99,9 @@ def _module_file(top: str, inner: list[str]) -> Path | None:
     return Path(spec.origin).resolve() if spec and spec.origin else None
 
 
-def _is_imported(file: Path) -> bool:
+def _is_imported(file: Path, module_name: str) -> bool:
     """Say whether a file of the user's has already been run in this process."""
-    module = sys.modules.get(file.stem)
-    files = [getattr(each, "__file__", None) for each in (module, sys.modules.get("__main__"))]
+    files = [getattr(sys.modules.get(name), "__file__", None) for name in (module_name, file.stem, "__main__")]
     return not _is_installed(file) and any(each and Path(each).resolve() == file for each in files)
 
 
