@@ -14,8 +14,8 @@ from pathlib import Path
 import numpy as np
 
 import rollscope as rs
-from rollscope.metrics import Histogram, statistics
-from rollscope.readable_data import json_line
+from rollscope.metrics.collector import Histogram, statistics
+from rollscope.utils.readable_json import json_line
 
 EPISODES, EPISODE_METRICS, HISTOGRAMS = 100, 5, 5
 

@@ -98,7 +98,7 @@ def play_library(build, flags):
 def play_scene(build, flags):
     """Play through `rs.Unity`, and return what `as_scene` expects."""
     import rollscope as rs
-    from rollscope.envs.adapter import Context
+    from rollscope.envs.adapters.base import Context
     from rollscope.rllib.unity.channels import RawBytesChannel
     from rollscope.spaces import leaves
 

@@ -4,8 +4,9 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from rollscope.actor import load_policy
-    from rollscope.callbacks import Callback
+    from rollscope.callbacks.base import Callback
+    from rollscope.callbacks.builtin.action_counts import ActionCounts
+    from rollscope.callbacks.builtin.memory_tracker import MemoryTracker
     from rollscope.config import (
         CheckpointConfig,
         Config,
@@ -33,52 +34,68 @@ if TYPE_CHECKING:
         RollscopeWarning,
         WorkerError,
     )
-    from rollscope.evaluation.saved import evaluate
+    from rollscope.evaluation.replay import replay
+    from rollscope.evaluation.saved_run import evaluate
+    from rollscope.inference.actor import load_policy
     from rollscope.loggers.base import Logger
     from rollscope.loggers.wandb import WandB
-    from rollscope.ready_made.action_counts import ActionCounts
-    from rollscope.ready_made.memory_tracker import MemoryTracker
-    from rollscope.replaying import replay
+    from rollscope.metrics.results import Result
     from rollscope.report.page import write_report
-    from rollscope.results import Result
     from rollscope.storage.run_reader import load_run
     from rollscope.training.starting import undo_rewind
     from rollscope.training.trainer import Trainer
     from rollscope.unity import Unity
 
 # Each name is imported on first use, so that `rollscope --help` and `load_policy` load only what they need.
-_EXPORTS = {
-    "ready_made.action_counts": "ActionCounts",
-    "actor": "load_policy",
-    "callbacks": "Callback",
-    "config": "Config Learned Scripted Frozen RolloutConfig ModelConfig PPOConfig StopConfig MetricsConfig "
-    "EvaluationConfig VideoConfig ReplayConfig StepLogConfig CheckpointConfig",
-    "episode": "Episode",
-    "errors": "RollscopeError ConfigError EnvError EnvTimeoutError WorkerError CheckpointError DivergedError "
-    "RollscopeWarning",
-    "evaluation.saved": "evaluate",
-    "loggers.base": "Logger",
-    "loggers.wandb": "WandB",
-    "ready_made.memory_tracker": "MemoryTracker",
-    "replaying": "replay",
-    "report.page": "write_report",
-    "results": "Result",
-    "storage.run_reader": "load_run",
-    "training.starting": "undo_rewind",
-    "training.trainer": "Trainer",
-    "unity": "Unity",
+_MODULE_OF = {
+    "ActionCounts": "rollscope.callbacks.builtin.action_counts",
+    "Callback": "rollscope.callbacks.base",
+    "CheckpointConfig": "rollscope.config",
+    "CheckpointError": "rollscope.errors",
+    "Config": "rollscope.config",
+    "ConfigError": "rollscope.errors",
+    "DivergedError": "rollscope.errors",
+    "EnvError": "rollscope.errors",
+    "EnvTimeoutError": "rollscope.errors",
+    "Episode": "rollscope.episode",
+    "EvaluationConfig": "rollscope.config",
+    "Frozen": "rollscope.config",
+    "Learned": "rollscope.config",
+    "Logger": "rollscope.loggers.base",
+    "MemoryTracker": "rollscope.callbacks.builtin.memory_tracker",
+    "MetricsConfig": "rollscope.config",
+    "ModelConfig": "rollscope.config",
+    "PPOConfig": "rollscope.config",
+    "ReplayConfig": "rollscope.config",
+    "Result": "rollscope.metrics.results",
+    "RolloutConfig": "rollscope.config",
+    "RollscopeError": "rollscope.errors",
+    "RollscopeWarning": "rollscope.errors",
+    "Scripted": "rollscope.config",
+    "StepLogConfig": "rollscope.config",
+    "StopConfig": "rollscope.config",
+    "Trainer": "rollscope.training.trainer",
+    "Unity": "rollscope.unity",
+    "VideoConfig": "rollscope.config",
+    "WandB": "rollscope.loggers.wandb",
+    "WorkerError": "rollscope.errors",
+    "evaluate": "rollscope.evaluation.saved_run",
+    "load_policy": "rollscope.inference.actor",
+    "load_run": "rollscope.storage.run_reader",
+    "replay": "rollscope.evaluation.replay",
+    "undo_rewind": "rollscope.training.starting",
+    "write_report": "rollscope.report.page",
 }
-_MODULES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
 
 if not TYPE_CHECKING:
-    __all__ = sorted(_MODULES)
+    __all__ = sorted(_MODULE_OF)
 
     def __getattr__(name: str) -> Any:
         if name == "__version__":
             return importlib.import_module("importlib.metadata").version(__name__)
-        if name not in _MODULES:
+        if name not in _MODULE_OF:
             raise AttributeError(f"module 'rollscope' has no attribute {name!r}")
-        value = globals()[name] = getattr(importlib.import_module(f"rollscope.{_MODULES[name]}"), name)
+        value = globals()[name] = getattr(importlib.import_module(_MODULE_OF[name]), name)
         return value
 
     def __dir__() -> list[str]:

@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 
 from rollscope.batch import LIVES_PER_ENV, RUNNING, TERMINATED, TRUNCATED, Batch
-from rollscope.envs.adapter import SOLE_AGENT, Adapter, Event
+from rollscope.envs.adapters.base import SOLE_AGENT, Adapter, Event
 from rollscope.errors import listing, suggest
-from rollscope.history_file import MIN_STEPS, HistoryFiles, Past, StoredHistory
-from rollscope.metrics import REDUCERS, SCALARS, check_log, named_values
+from rollscope.history import MIN_STEPS, HistoryFiles, Past, StoredHistory
+from rollscope.metrics.collector import REDUCERS, check_log, named_values
+from rollscope.utils.copying import SCALARS
 
 # Starts the name under which the loop knows a baseline that plays in a policy's place.
-STAND_IN = "baseline:"
+BASELINE_PREFIX = "baseline:"
 _MAX_LOGGED = 2000
 
 
@@ -60,7 +61,7 @@ class History:
         return vars(self)[name]
 
 
-class Slot:
+class Life:
     """One agent in one env for one life. The loop writes it, and `Episode` reads it."""
 
     __slots__ = (
@@ -150,8 +151,8 @@ class Episode:
         """Yours. A copy reaches the trainer in the episode's record, except keys that start with an underscore."""
         self._choose_policy, self._adapter = choose_policy, adapter
         self._end = RUNNING
-        self._slots: dict[Hashable, Slot] = {}
-        self._lives: list[Slot] = []
+        self._slots: dict[Hashable, Life] = {}
+        self._lives: list[Life] = []
         self._chosen: dict[Hashable, str] = {}
         self._logged: dict[str, tuple[str, list[float]]] = {}
         # For a mean, how many more values were logged than its list holds, as `_shorten_logs` adds them up.
@@ -197,7 +198,7 @@ class Episode:
         """The agents that have not left."""
         return [agent for agent, slot in self._slots.items() if not slot.end]
 
-    def _slot(self, agent: Hashable) -> Slot:
+    def _slot(self, agent: Hashable) -> Life:
         try:
             return self._slots[SOLE_AGENT if agent is None else agent]
         except KeyError:
@@ -245,10 +246,10 @@ class Episode:
         agent = SOLE_AGENT if agent is None else agent
         slot = self._slots.get(agent)
         if slot is not None and slot.policy is not None:
-            return slot.policy.removeprefix(STAND_IN)
+            return slot.policy.removeprefix(BASELINE_PREFIX)
         if agent not in self._chosen:
             self._chosen[agent] = self._choose_policy(agent, self)
-        return self._chosen[agent].removeprefix(STAND_IN)
+        return self._chosen[agent].removeprefix(BASELINE_PREFIX)
 
     def log(self, name: str, value: Any, reduce: str = "mean") -> None:
         """Add a number, an array of numbers or a dict of these to this episode's metric.
@@ -283,7 +284,7 @@ class Episode:
                     self._merged[name] = self._merged.get(name, 0) + len(values) - 1
                 logged[:] = [REDUCERS["sum" if reduce == "mean" else reduce](values)] if values else []
 
-    def _life_id(self, slot: Slot) -> str:
+    def _life_id(self, slot: Life) -> str:
         """Return the id under which one life is reported as an episode."""
         return f"{self.id}-{slot.life % LIVES_PER_ENV}"
 

@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium import spaces as gym
 
 from rollscope.errors import ConfigError, EnvError, brief, listing
-from rollscope.plain_data import decode, encode
+from rollscope.utils.serialization import decode, encode
 
 MAX_DEPTH = 16
 MASK_KEY = "action_mask"

@@ -15,7 +15,7 @@ from toys import Counter, Walk, config, lines, train
 
 import rollscope as rs
 from rollscope.cli import main
-from rollscope.metrics import Histogram, statistics
+from rollscope.metrics.collector import Histogram, statistics
 from rollscope.report.curves import Curves
 from rollscope.report.episodes import EpisodeTable
 from rollscope.report.histograms import Heatmaps

@@ -17,8 +17,8 @@ from unity.stand_in import wire
 
 import rollscope as rs
 from rollscope.unity import IncomingMessage, OutgoingMessage, ProtocolError, messages
+from rollscope.unity.behavior_spaces import BehaviorSpaces
 from rollscope.unity.channels import Router, frame, unframe
-from rollscope.unity.roles import Role
 from rollscope.unity.standard_channels import STATISTICS_ID, Statistics
 
 PNG = wire.png([[[10 * y, 20 * x, 99] for x in range(4)] for y in range(2)])
@@ -36,7 +36,7 @@ def read(data):
     reader, output = messages.Reader(), messages.parse(data).output
     states = reader.read(output)
     Router([Statistics()]).deliver(output.step.side_channels)
-    roles = {name: Role(reader.behaviours[name]) for name in states}
+    roles = {name: BehaviorSpaces(reader.behaviours[name]) for name in states}
     return [(roles[name].observe(state), roles[name].spaces) for name, each in states.items() for state in each]
 
 

@@ -7,7 +7,7 @@ import pytest
 from unity.support import MIRROR, build, free_ports, trainer
 
 import rollscope as rs
-from rollscope.envs.adapter import Context
+from rollscope.envs.adapters.base import Context
 from rollscope.envs.factory import locate
 from rollscope.unity import SideChannel
 

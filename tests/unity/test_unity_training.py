@@ -24,7 +24,7 @@ from unity.support import (
 )
 
 import rollscope as rs
-from rollscope.recording.video import decode
+from rollscope.video.codec import decode
 
 
 def sent_in_iteration(trace, key, iteration, steps):

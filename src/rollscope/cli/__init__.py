@@ -61,7 +61,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(f"error: there is no command {name!r}. {suggest(name, COMMANDS)}", file=sys.stderr)
         return 2
     # As with `python -m`, a module in the working folder can be named.
-    importlib.import_module("rollscope.references").import_from(os.getcwd())
+    importlib.import_module("rollscope.utils.imports").import_from(os.getcwd())
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper) and stream.errors == "strict":
             stream.reconfigure(errors="backslashreplace")

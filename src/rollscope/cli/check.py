@@ -2,9 +2,9 @@
 
 import argparse
 
-from rollscope.check import check
 from rollscope.cli import flags
 from rollscope.errors import printable
+from rollscope.evaluation.env_check import check
 
 
 def main(parser: argparse.ArgumentParser, arguments: list[str]) -> int:

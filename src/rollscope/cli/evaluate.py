@@ -7,9 +7,9 @@ from pathlib import Path
 
 from rollscope.cli import flags
 from rollscope.config.overrides import refuse_training_settings
-from rollscope.evaluation.saved import evaluate
+from rollscope.evaluation.saved_run import evaluate
 from rollscope.loggers import text
-from rollscope.readable_data import json_line
+from rollscope.utils.readable_json import json_line
 
 
 def main(parser: argparse.ArgumentParser, arguments: list[str]) -> int:

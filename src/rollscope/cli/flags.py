@@ -17,8 +17,8 @@ from rollscope.config.facts import Fact, facts_of, fields_along, is_table, secti
 from rollscope.config.section import Section, merge, refuse_unknown
 from rollscope.config.toml_file import read_settings
 from rollscope.errors import ConfigError, brief
-from rollscope.plain_data import MAX_DEPTH
-from rollscope.redaction import is_password_name, is_secret_name, masked
+from rollscope.utils.redaction import is_password_name, is_secret_name, masked
+from rollscope.utils.serialization import MAX_DEPTH
 
 _SWITCH_WORDS = {"true", "false", "yes", "no", "on", "off", "1", "0"}
 

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from rollscope.cli import flags
-from rollscope.replaying import replay
+from rollscope.evaluation.replay import replay
 
 
 def main(parser: argparse.ArgumentParser, arguments: list[str]) -> int:

@@ -13,8 +13,8 @@ from rollscope.config.facts import Fact, entry_kinds, facts_of, fields_of, is_ta
 from rollscope.config.plugins import ATTRIBUTES, plugin_table
 from rollscope.config.section import Section
 from rollscope.errors import ConfigError, listing
-from rollscope.plain_data import MAX_INLINE_ARRAY, Secret, encode, find_missing, has_mark
-from rollscope.references import Missing, reference_to, resolve
+from rollscope.utils.imports import Missing, reference_to, resolve
+from rollscope.utils.serialization import MAX_INLINE_ARRAY, Secret, encode, find_missing, has_mark
 
 # A run's own config.toml keeps its versions under this table, which is not a setting.
 ABOUT = "rollscope"

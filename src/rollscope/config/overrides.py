@@ -7,8 +7,8 @@ from rollscope.config.facts import Fact, facts_of, fields_along, is_table
 from rollscope.config.schema import Config
 from rollscope.config.section import Section, merge
 from rollscope.errors import ConfigError, brief
-from rollscope.plain_data import MAX_DEPTH
-from rollscope.readable_data import for_reading
+from rollscope.utils.readable_json import for_reading
+from rollscope.utils.serialization import MAX_DEPTH
 
 
 def changed(stored: Mapping[str, Any], changes: Mapping[str, Any], path: Sequence[str] = ()) -> dict[str, Any]:

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from rollscope.errors import ConfigError, listing, suggest
-from rollscope.plain_data import encode, has_mark
-from rollscope.references import Missing, parameters, resolve
+from rollscope.utils.imports import Missing, parameters, resolve
+from rollscope.utils.serialization import encode, has_mark
 
 # In a plugin's table, the attributes that were set on the object after it was made.
 ATTRIBUTES = "$attributes"

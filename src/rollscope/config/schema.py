@@ -24,8 +24,8 @@ from rollscope.config.section import (
     merge,
     reduction_by_key,
 )
-from rollscope.references import Missing
-from rollscope.seeds import EVALUATION_SEEDS
+from rollscope.utils.imports import Missing
+from rollscope.utils.seeding import EVALUATION_SEEDS
 
 # Far above what any run uses, so that a slip such as 1e9 is refused before it fills the memory.
 MAX_ENVS = 100_000

@@ -10,8 +10,8 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 
 from rollscope.config.facts import Fact
 from rollscope.errors import ConfigError, brief, listing
-from rollscope.redaction import masked
-from rollscope.references import Missing
+from rollscope.utils.imports import Missing
+from rollscope.utils.redaction import masked
 
 # The keys of `info` by which envs say that an episode has succeeded.
 SUCCESS_KEYS = ("is_success", "success")

@@ -12,8 +12,8 @@ from rollscope.config.facts import Fact, fields_along, names_with, types_of
 from rollscope.config.schema import Config
 from rollscope.config.section import THOUSANDS_WITH_POINTS, ambiguous_count
 from rollscope.errors import ConfigError, brief
-from rollscope.plain_data import MAX_DEPTH, any_code, decode
-from rollscope.redaction import masked
+from rollscope.utils.redaction import masked
+from rollscope.utils.serialization import MAX_DEPTH, any_code, decode
 
 MAX_BYTES = 64 * 2**20
 # tomllib takes quadratic time and memory over a dotted key, so a long one is caught before it is parsed.

@@ -5,7 +5,7 @@ from typing import Any
 import gymnasium
 from gymnasium.vector import VectorEnv
 
-from rollscope.envs.adapter import unwrapped
+from rollscope.envs.adapters.base import unwrapped
 from rollscope.errors import ConfigError, import_extra
 
 # The preprocessing skips frames itself, since it must see the last two. It reads grey frames, which are cheaper.

@@ -9,7 +9,7 @@ from typing import Any
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
-from rollscope.envs.adapter import Context
+from rollscope.envs.adapters.base import Context
 from rollscope.errors import ConfigError, suggest
 
 

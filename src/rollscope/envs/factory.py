@@ -15,18 +15,18 @@ from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from rollscope.config import Config
 from rollscope.envs import atari, headless
-from rollscope.envs.adapter import Adapter, Context, unwrapped
-from rollscope.envs.detection import adapter_for, refuse_foreign_vector
+from rollscope.envs.adapters.base import Adapter, Context, unwrapped
+from rollscope.envs.adapters.detect import adapter_for, refuse_foreign_vector
+from rollscope.envs.adapters.groups import Grouped
+from rollscope.envs.argument_copies import own_copy
 from rollscope.envs.envpool_tasks import EnvPoolTask
-from rollscope.envs.groups import Grouped
 from rollscope.envs.mujoco_contexts import keep_contexts_apart
-from rollscope.envs.old_numpy import mend_gym
-from rollscope.envs.own_copies import own_copy
+from rollscope.envs.numpy_compat import mend_gym
 from rollscope.envs.registry import import_package_of, register_missing, self_contained
 from rollscope.envs.running_statistics import refuse_running_statistics
-from rollscope.envs.wrapping import Wrapping
+from rollscope.envs.wrappers import Wrapping
 from rollscope.errors import ConfigError, brief, suggest
-from rollscope.references import parameters, resolve
+from rollscope.utils.imports import parameters, resolve
 
 # A string such as "unity:PATH" is handed, less its scheme, to the function named here.
 SCHEMES = {"unity": "rollscope.unity:from_reference"}

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from rollscope.envs.layers import attributes, layers
+from rollscope.envs.wrapper_chain import attributes, layers
 from rollscope.errors import EnvError
 
 # SDL's `dummy` video driver would do for pygame, but highway-env draws nothing under it, observations included.

@@ -9,7 +9,7 @@ import sys
 from typing import Any
 
 from rollscope.envs import headless
-from rollscope.envs.layers import attributes, layers
+from rollscope.envs.wrapper_chain import attributes, layers
 
 
 def keep_contexts_apart(env: Any) -> None:

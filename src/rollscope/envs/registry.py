@@ -10,9 +10,9 @@ from dataclasses import replace
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
-from rollscope import transport
 from rollscope.errors import ConfigError
-from rollscope.references import resolve
+from rollscope.ipc import pickling
+from rollscope.utils.imports import resolve
 
 # How the ids of some packages begin, with the module that registers them and the name that installs it.
 _WELL_KNOWN = (
@@ -43,7 +43,7 @@ def pack_registry() -> tuple[bytes, ...]:
     packed = []
     for spec in gymnasium.registry.values():
         with contextlib.suppress(Exception):
-            packed.append(transport.dumps(self_contained(spec)))
+            packed.append(pickling.dumps(self_contained(spec)))
     return tuple(packed)
 
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from gymnasium.vector import AsyncVectorEnv
 
-from rollscope.envs.layers import attributes, held_envs, layers
+from rollscope.envs.wrapper_chain import attributes, held_envs, layers
 from rollscope.errors import ConfigError
 
 # What hand-written statistics call their spread and their count, after a prefix such as `obs_` that they share.

@@ -32,7 +32,7 @@ def exit_error(stop: SystemExit) -> WorkerError:
     return error.with_traceback(stop.__traceback__)
 
 
-class CallBoard:
+class Heartbeat:
     """A small file on which a worker notes the env call it is in, for its supervisor to read if it goes silent."""
 
     def __init__(self, path: str) -> None:
@@ -63,12 +63,12 @@ class _Alarm(BaseException):
     """Not an Exception, so that an env's own retry loop does not swallow it."""
 
 
-class Guard:
+class CallTimeout:
     """Runs env calls under the limit. An alarm interrupts Python code, sleeps and most waits, on the main thread."""
 
     def __init__(self, seconds: float | None, board: str | None = None) -> None:
         self.seconds = seconds
-        self._board = CallBoard(board) if board else None
+        self._board = Heartbeat(board) if board else None
         self.current_call: Call | None = None
         self.stalls = StallWatch(lambda: self.current_call)
 

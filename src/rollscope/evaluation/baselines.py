@@ -9,10 +9,10 @@ from typing import Any
 
 from rollscope.config import Frozen, Scripted
 from rollscope.errors import ConfigError, brief
-from rollscope.playing import Outcome
-from rollscope.references import resolve
+from rollscope.rollout.single_episode import EpisodeResult
 from rollscope.storage.finding import find
-from rollscope.workers.matches import TRAINED, Baseline, Match, MatchResult, SavedPolicies
+from rollscope.utils.imports import resolve
+from rollscope.workers.paired_episodes import TRAINED, Baseline, PairedEpisode, PairedResult, SavedPolicies
 
 
 def load_baseline(name: str, spec: Any, trust_code: bool) -> Baseline:
@@ -45,13 +45,13 @@ class PlayedEpisodes:
     """What fixed baselines scored on episodes that repeat, so that none is played twice."""
 
     def __init__(self) -> None:
-        self._outcomes: dict[tuple[Hashable, str, int], Outcome] = {}
+        self._outcomes: dict[tuple[Hashable, str, int], EpisodeResult] = {}
 
-    def known(self, task: Hashable, match: Match, names: list[str]) -> frozenset[str]:
+    def known(self, task: Hashable, match: PairedEpisode, names: list[str]) -> frozenset[str]:
         """Return the baselines that need not play a match. For a video, all must."""
         return frozenset(name for name in names if not match.film and (task, name, match.seed) in self._outcomes)
 
-    def fill_and_remember(self, task: Hashable, match: Match, result: MatchResult, fixed: list[str]) -> None:
+    def fill_and_remember(self, task: Hashable, match: PairedEpisode, result: PairedResult, fixed: list[str]) -> None:
         """Add the known outcomes to a match's result, and keep its new ones."""
         for name in match.known:
             known = self._outcomes[task, name, match.seed]

@@ -6,15 +6,15 @@ from collections.abc import Collection, Sequence
 
 from rollscope.config import EvaluationConfig
 from rollscope.config.direction import direction_of
-from rollscope.episode import STAND_IN
+from rollscope.episode import BASELINE_PREFIX
 from rollscope.errors import ConfigError
 from rollscope.evaluation import intervals
-from rollscope.metrics import REDUCERS, SUCCESS, MetricPool
-from rollscope.playing import Outcome
-from rollscope.summary import OTHER_AGENTS, AgentNames
+from rollscope.metrics.collector import REDUCERS, SUCCESS, MetricCollector
+from rollscope.metrics.summary import OTHER_AGENTS, AgentNames
+from rollscope.rollout.single_episode import EpisodeResult
 
 
-def scores_of(outcome: Outcome, agent_names: AgentNames) -> dict[str, float]:
+def scores_of(outcome: EpisodeResult, agent_names: AgentNames) -> dict[str, float]:
     """Return every figure of one episode, by metric."""
     record, metrics = outcome.record, outcome.metrics
     scores = {"return": record.total_reward, "length": float(record.length)}
@@ -24,13 +24,13 @@ def scores_of(outcome: Outcome, agent_names: AgentNames) -> dict[str, float]:
     scores |= record.metrics
     by_policy: dict[str, list[float]] = {}
     for policy, value in record.lives:
-        by_policy.setdefault(f"policy/{policy.removeprefix(STAND_IN)}/return", []).append(value)
+        by_policy.setdefault(f"policy/{policy.removeprefix(BASELINE_PREFIX)}/return", []).append(value)
     scores |= {name: REDUCERS["mean"](values) for name, values in by_policy.items()}
     named = {agent_names(agent): value for agent, value in record.named_returns().items()}
     return scores | {f"agent/{name}/return": value for name, value in named.items() if name != OTHER_AGENTS}
 
 
-def are_one_episode(outcomes: Sequence[Outcome]) -> bool:
+def are_one_episode(outcomes: Sequence[EpisodeResult]) -> bool:
     """Say whether several plays were all the same episode, and so count as one."""
     first = outcomes[0]
     # Draws of success or failure may all agree by chance, and their interval allows for that.
@@ -43,12 +43,15 @@ def are_one_episode(outcomes: Sequence[Outcome]) -> bool:
     )
 
 
-def _actions(outcome: Outcome) -> list[bytes]:
+def _actions(outcome: EpisodeResult) -> list[bytes]:
     return [life.tobytes() for life in outcome.recording.actions] if outcome.recording else []
 
 
 def compare(
-    pairs: Sequence[tuple[Outcome, Outcome]], is_paired: bool, settings: EvaluationConfig, agent_names: AgentNames
+    pairs: Sequence[tuple[EpisodeResult, EpisodeResult]],
+    is_paired: bool,
+    settings: EvaluationConfig,
+    agent_names: AgentNames,
 ) -> dict[str, float]:
     """Return `<metric>/<figure>` for each metric, from the trained and the baseline's outcome on each seed."""
     trained, baseline = zip(*pairs, strict=True)
@@ -73,11 +76,11 @@ def compare(
     return keys
 
 
-def _all_same(outcomes: Sequence[Outcome]) -> bool:
+def _all_same(outcomes: Sequence[EpisodeResult]) -> bool:
     return all(each.same_as(outcomes[0]) for each in outcomes)
 
 
-def _counted(outcome: Outcome) -> set[str]:
+def _counted(outcome: EpisodeResult) -> set[str]:
     """Return the metrics of an outcome that count as 0 in an episode that lacks them."""
     metrics = outcome.metrics
     sums = metrics._summed | {name for name, reduce in metrics._reduce.items() if reduce == "sum"}
@@ -88,7 +91,7 @@ def _or(scores: dict[str, float], defaults: dict[str, float]) -> dict[str, float
     return scores | {name: value for name, value in defaults.items() if name not in scores}
 
 
-def check_directions(settings: EvaluationConfig, logged: Collection[str], notes: MetricPool | None) -> None:
+def check_directions(settings: EvaluationConfig, logged: Collection[str], notes: MetricCollector | None) -> None:
     """Refuse a misspelt metric in `lower_is_better` or `higher_is_better`. With `notes`, warn of an absent one."""
     declared = {"lower_is_better": settings.lower_is_better, "higher_is_better": settings.higher_is_better}
     undeclared = [name for name in logged if not any(name in names for names in declared.values())]

@@ -4,19 +4,19 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from rollscope.callbacks import ENV_SIDE, Callback, overrides
+from rollscope.callbacks.base import ENV_SIDE, Callback, overrides
 from rollscope.config import Config, EvaluationConfig
 from rollscope.config.section import merge
 from rollscope.errors import ConfigError
 from rollscope.evaluation import comparison
 from rollscope.evaluation.baselines import PlayedEpisodes, is_fixed, load_baseline
-from rollscope.metrics import MetricPool
-from rollscope.results import EpisodeRecord, Result
-from rollscope.rollout.tapes import Recording
-from rollscope.summary import AgentNames, summarize
+from rollscope.metrics.collector import MetricCollector
+from rollscope.metrics.results import EpisodeRecord, Result
+from rollscope.metrics.summary import AgentNames, summarize
+from rollscope.rollout.action_log import ActionLog
 from rollscope.workers.evaluation_envs import Suite
 from rollscope.workers.group import WorkerGroup
-from rollscope.workers.matches import Baseline, Match, MatchResult
+from rollscope.workers.paired_episodes import Baseline, PairedEpisode, PairedResult
 from rollscope.workers.probing import EnvTraits, Pairing
 
 
@@ -24,7 +24,7 @@ class Played(NamedTuple):
     """The episodes of one suite, for the run's logs."""
 
     records: list[EpisodeRecord]
-    recordings: dict[str, Recording]
+    recordings: dict[str, ActionLog]
     env_config: Mapping[str, Any]
 
 
@@ -33,7 +33,7 @@ class Evaluation:
     """An evaluation's keys, and what is still to be saved or shown."""
 
     result: Result = field(default_factory=Result)
-    metrics: MetricPool = field(default_factory=MetricPool)
+    metrics: MetricCollector = field(default_factory=MetricCollector)
     played: list[Played] = field(default_factory=list)
 
 
@@ -103,7 +103,7 @@ class Evaluator:
         for suite in self._suites(settings, videos) if settings.episodes else ():
             prefix = f"{stem}-{suite.name}" if suite.name else stem
             matches = [
-                Match(
+                PairedEpisode(
                     f"{prefix}-{k}",
                     settings.seed + k,
                     suite.first_env_index + k,
@@ -147,8 +147,8 @@ class Evaluator:
         return self._findings[key]
 
     def _play_paired(
-        self, suite: Suite, matches: Sequence[Match], baselines: Mapping[str, Baseline]
-    ) -> tuple[list[MatchResult], Pairing]:
+        self, suite: Suite, matches: Sequence[PairedEpisode], baselines: Mapping[str, Baseline]
+    ) -> tuple[list[PairedResult], Pairing]:
         found = self._findings_for(suite)
         if baselines and found.pairing is None:
             is_known = found.traits.repeats and found.traits.reuse != "never"
@@ -165,8 +165,8 @@ class Evaluator:
         return played, found.pairing or "seed"
 
     def _play(
-        self, suite: Suite, found: _Findings, matches: Sequence[Match], baselines: Mapping[str, Baseline]
-    ) -> list[MatchResult]:
+        self, suite: Suite, found: _Findings, matches: Sequence[PairedEpisode], baselines: Mapping[str, Baseline]
+    ) -> list[PairedResult]:
         settings, traits = suite.settings, found.traits
         task = repr((settings.env_config, settings.max_steps, settings.sample, settings.baseline_agents))
         repeats = traits.repeats and traits.reuse != "in_order" and found.pairing == "seed" and not self._has_hooks
@@ -185,10 +185,10 @@ class Evaluator:
         played = []
         for index, match in enumerate(matches):
             answer = shares[index % workers][0][index // workers]
-            faults = answer.faults() if isinstance(answer, MatchResult) else answer
+            faults = answer.faults() if isinstance(answer, PairedResult) else answer
             for fault in faults:
                 self._group.count(fault)
-            if isinstance(answer, MatchResult):
+            if isinstance(answer, PairedResult):
                 self._played_before.fill_and_remember(task, match, answer, fixed)
                 if traits.reuse == "in_order" and index:
                     # A new env would give its first episode, so only that one can be replayed.
@@ -197,12 +197,12 @@ class Evaluator:
         return played
 
     def _score(
-        self, suite: Suite, matches: Sequence[Match], baselines: Mapping[str, Baseline], evaluation: Evaluation
+        self, suite: Suite, matches: Sequence[PairedEpisode], baselines: Mapping[str, Baseline], evaluation: Evaluation
     ) -> None:
         played, pairing = self._play_paired(suite, matches, baselines)
         section = f"eval/{suite.name}" if suite.name else "eval"
         outcomes = [match.trained for match in played]
-        metrics, notes = MetricPool(), evaluation.metrics
+        metrics, notes = MetricCollector(), evaluation.metrics
         counted = outcomes[:1] if outcomes and comparison.are_one_episode(outcomes) else outcomes
         for index, match in enumerate(played):
             if index < len(counted):
@@ -229,7 +229,7 @@ class Evaluator:
             comparison.check_directions(suite.settings, logged, notes if baselines else None)
         self._add(suite, result, played, evaluation)
 
-    def _add(self, suite: Suite, result: Result, played: Sequence[MatchResult], evaluation: Evaluation) -> None:
+    def _add(self, suite: Suite, result: Result, played: Sequence[PairedResult], evaluation: Evaluation) -> None:
         recordings = {
             match.trained.record.id: match.trained.recording
             for match in played
@@ -248,7 +248,12 @@ class Evaluator:
             evaluation.result.attachments.setdefault(name, []).extend(values)
 
     def _compare(
-        self, name: str, played: Sequence[MatchResult], pairing: Pairing, settings: EvaluationConfig, notes: MetricPool
+        self,
+        name: str,
+        played: Sequence[PairedResult],
+        pairing: Pairing,
+        settings: EvaluationConfig,
+        notes: MetricCollector,
     ) -> dict[str, float]:
         if not any(name in match.played_someone for match in played):
             raise ConfigError(
@@ -265,7 +270,7 @@ class Evaluator:
         return comparison.compare(pairs, is_paired, settings, self.agent_names)
 
 
-def _attachments(played: Sequence[MatchResult]) -> dict[str, list[Any]]:
+def _attachments(played: Sequence[PairedResult]) -> dict[str, list[Any]]:
     attachments: dict[str, list[Any]] = {}
     for match in played:
         for name, values in match.trained.metrics._attachments.items():
@@ -273,7 +278,7 @@ def _attachments(played: Sequence[MatchResult]) -> dict[str, list[Any]]:
     return attachments
 
 
-def _starts_moved(found: _Findings, played: Sequence[MatchResult]) -> bool:
+def _starts_moved(found: _Findings, played: Sequence[PairedResult]) -> bool:
     """Say whether a seed has started another episode than it did in an earlier evaluation, or for a baseline."""
     moved = False
     for match in played:
@@ -282,5 +287,5 @@ def _starts_moved(found: _Findings, played: Sequence[MatchResult]) -> bool:
     return moved
 
 
-def _same_start(match: MatchResult, baseline: str) -> bool:
+def _same_start(match: PairedResult, baseline: str) -> bool:
     return match.trained.start == match.baselines[baseline].start

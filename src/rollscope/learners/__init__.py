@@ -7,12 +7,12 @@ from typing import Protocol
 import numpy as np
 
 from rollscope.batch import Batch
+from rollscope.callbacks.transitions import AdvantageFn
 from rollscope.config import Config
-from rollscope.learners.advantages import estimate
-from rollscope.learners.ppo import PPO
+from rollscope.learners.ppo.advantages import gae
+from rollscope.learners.ppo.learner import PPO
 from rollscope.networks.base import Arrays
-from rollscope.policies import NetworkPolicy
-from rollscope.trajectory import Estimator
+from rollscope.policies.network import NetworkPolicy
 
 
 class Learner(Protocol):
@@ -36,7 +36,7 @@ def build_learner(config: Config, name: str, policy: NetworkPolicy) -> Learner:
     return PPO(policy, config.ppo_for(name))
 
 
-def build_estimator(config: Config, name: str) -> Estimator:
+def build_estimator(config: Config, name: str) -> AdvantageFn:
     """Return the advantage step of that learner."""
     ppo = config.ppo_for(name)
-    return functools.partial(estimate, gamma=ppo.gamma, gae_lambda=ppo.gae_lambda)
+    return functools.partial(gae, gamma=ppo.gamma, gae_lambda=ppo.gae_lambda)

@@ -10,7 +10,7 @@ from typing import Any
 
 from rollscope.config.plugins import Plugin
 from rollscope.errors import ConfigError, RollscopeWarning, listing
-from rollscope.results import EpisodeRecord, Result
+from rollscope.metrics.results import EpisodeRecord, Result
 
 MAX_BACKLOG = 1000
 CLOSE_SECONDS = 30.0

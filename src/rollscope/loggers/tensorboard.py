@@ -15,8 +15,8 @@ from typing import IO
 
 import google_crc32c
 
-from rollscope.metrics import Histogram
-from rollscope.results import MediaFile, Result
+from rollscope.metrics.collector import Histogram
+from rollscope.metrics.results import MediaFile, Result
 
 _LARGEST_FLOAT32 = 3.4e38
 
@@ -54,7 +54,7 @@ def _histogram(histogram: Histogram) -> bytes:
 
 def _image(file: MediaFile) -> bytes:
     if file.is_video:
-        from rollscope.recording.video import preview_gif
+        from rollscope.video.codec import preview_gif
 
         data, height, width = preview_gif(file.path)
     else:

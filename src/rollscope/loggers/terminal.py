@@ -13,7 +13,7 @@ from typing import Any
 from rollscope.config import StopConfig
 from rollscope.errors import printable
 from rollscope.loggers import text
-from rollscope.results import Result
+from rollscope.metrics.results import Result
 
 _BARS = "▁▂▃▄▅▆▇█"
 _PLAIN_BARS = "_.,-=+*#"

@@ -11,7 +11,7 @@ from typing import Any
 from rollscope.config.encoding import ABOUT
 from rollscope.errors import ConfigError, import_extra, suggest
 from rollscope.loggers.base import Logger, RunInfo
-from rollscope.results import MediaFile, Result
+from rollscope.metrics.results import MediaFile, Result
 from rollscope.storage.files import safe_name, write_atomically
 from rollscope.storage.stored_settings import stored_settings
 

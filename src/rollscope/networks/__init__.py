@@ -1,13 +1,13 @@
 """Networks: forward, backward and an optimiser step, in NumPy or in PyTorch."""
 
 from rollscope.config import ModelConfig
-from rollscope.distributions import ActionDistribution
 from rollscope.errors import ConfigError, import_extra
 from rollscope.networks.base import Network
-from rollscope.networks.demands import require_room_for_layers
+from rollscope.networks.distributions import ActionDistribution
 from rollscope.networks.inputs import InputLayout
+from rollscope.networks.limits import require_room_for_layers
 from rollscope.networks.mlp import MLP
-from rollscope.previous_step import PreviousStep
+from rollscope.networks.previous_step import PreviousStep
 
 
 def build_network(
@@ -34,6 +34,6 @@ def build_network(
             )
         return MLP(layout.width, distribution, config, seed)
     import_extra("torch", "torch", next(reason for reason, holds in reasons.items() if holds))
-    from rollscope.networks.torch_network import TorchNetwork
+    from rollscope.networks.torch.network import TorchNetwork
 
     return TorchNetwork(layout, previous, distribution, config, seed, device)

@@ -13,9 +13,9 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from rollscope.config import ModelConfig
-from rollscope.distributions import ActionDistribution
 from rollscope.networks.base import Arrays, Outputs, Sequences
-from rollscope.networks.matrices import aligned, product
+from rollscope.networks.blas import aligned, product
+from rollscope.networks.distributions import ActionDistribution
 from rollscope.spaces import VECTOR, Columns
 
 _BETA1, _BETA2 = 0.9, 0.999

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from rollscope.moments import Moments
 from rollscope.networks.base import Arrays
+from rollscope.utils.running_stats import RunningMeanStd
 
 # Normalised observations are clipped to this many deviations.
 OBS_LIMIT = np.float32(10.0)
@@ -25,7 +25,7 @@ class Normalizer:
 
     def __init__(self, measured: np.ndarray, raw: np.ndarray, stored_dtype: type) -> None:
         self.active = bool(measured.any())
-        self.moments = Moments(measured.shape)
+        self.moments = RunningMeanStd(measured.shape)
         self._measured = measured
         self._dtype = self._working_dtype(stored_dtype)
         self._high = np.where(raw, np.float32(np.inf), OBS_LIMIT) if raw.any() else OBS_LIMIT

@@ -8,7 +8,7 @@ from gymnasium import spaces as gym
 
 from rollscope.config import ModelConfig
 from rollscope.errors import ConfigError, brief, suggest
-from rollscope.networks.pictures import Picture, find_height_axis, looks_like_picture, plan_picture, sides
+from rollscope.networks.images import Picture, find_height_axis, looks_like_picture, plan_picture, sides
 from rollscope.spaces import (
     FLOAT32_WHOLE,
     MASK_KEY,

@@ -6,7 +6,7 @@ from array import array
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
-from rollscope.report.sizes import digits_for, is_number, rounded, shortened
+from rollscope.report.limits import digits_for, is_number, rounded, shortened
 
 MAX_POINTS, MIN_POINTS = 500, 12
 # "spread" is a metric with its six keys, "value" a lone key, and "interval" a difference from a baseline.

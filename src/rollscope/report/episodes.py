@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
-from rollscope.report.sizes import is_number, rounded, shortened
+from rollscope.report.limits import is_number, rounded, shortened
 
 MAX_COLUMNS = 40
 _CHUNK = 10_000

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rollscope.report.sizes import digits_for, rounded, shortened, spread
+from rollscope.report.limits import digits_for, rounded, shortened, spread
 
 BINS, MAX_COLUMNS = 36, 100
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
-from rollscope.report.sizes import shortened, spread
+from rollscope.report.limits import shortened, spread
 from rollscope.storage.run_reader import Run
 
 _TYPES = {".mp4": "video/mp4", ".webm": "video/webm", ".png": "image/png"}
@@ -18,7 +18,7 @@ _BLOCK = 3 * 2**18
 
 
 @dataclass
-class Clip:
+class MediaItem:
     """One video or image. `number` is set if its bytes go inside the page."""
 
     path: Path
@@ -44,21 +44,23 @@ class Clip:
         } | where
 
 
-def _listed_and_unlisted(run: Run) -> Iterator[Clip]:
+def _listed_and_unlisted(run: Run) -> Iterator[MediaItem]:
     for line in run.read("media"):
-        yield Clip(run.path / line["file"], line["key"], line["iteration"], line["env_steps"], line.get("episode_id"))
+        yield MediaItem(
+            run.path / line["file"], line["key"], line["iteration"], line["env_steps"], line.get("episode_id")
+        )
     # `rollscope replay` and `rollscope evaluate --video` leave files, and touch no log.
     for path in sorted((run.path / "videos").glob("[!.]*")):
         head, _, rest = path.stem.partition("-")
         if head == "replay":
-            yield Clip(path, "replays", episode=rest)
+            yield MediaItem(path, "replays", episode=rest)
         else:
-            yield Clip(path, "other videos", int(head) if head.isdecimal() else None)
+            yield MediaItem(path, "other videos", int(head) if head.isdecimal() else None)
 
 
-def find_clips(run: Run, most: int) -> tuple[list[Clip], int]:
+def find_media(run: Run, most: int) -> tuple[list[MediaItem], int]:
     """Return at most `most` files, evenly spread over the run, and how many there are."""
-    folder, found = run.path.resolve(), dict[Path, Clip]()
+    folder, found = run.path.resolve(), dict[Path, MediaItem]()
     for clip in _listed_and_unlisted(run):
         path = clip.path = clip.path.resolve()
         # A log that names a file elsewhere must not get that file into a page that is passed on.
@@ -67,14 +69,14 @@ def find_clips(run: Run, most: int) -> tuple[list[Clip], int]:
     return spread(list(found.values()), most), len(found)
 
 
-def choose_embedded(runs: Sequence[Sequence[Clip]], room: float) -> list[Clip]:
+def choose_embedded(runs: Sequence[Sequence[MediaItem]], room: float) -> list[MediaItem]:
     """Number the clips that fit in `room` bytes: each series' last and first, then those that halve its gaps."""
-    series: dict[tuple[int, str], list[Clip]] = {}
+    series: dict[tuple[int, str], list[MediaItem]] = {}
     for place, clips in enumerate(runs):
         for clip in clips:
             series.setdefault((place, clip.key), []).append(clip)
     ranked = [(_rank(place, len(each)), clip) for each in series.values() for place, clip in enumerate(reversed(each))]
-    chosen: list[Clip] = []
+    chosen: list[MediaItem] = []
     for _, clip in sorted(ranked, key=lambda pair: pair[0]):
         with contextlib.suppress(OSError):
             if (size := clip.path.stat().st_size) <= room:
@@ -89,7 +91,7 @@ def _rank(from_end: int, count: int) -> float:
     return count / (from_end & -from_end)
 
 
-def write_embedded(file: IO[str], clips: Sequence[Clip]) -> None:
+def write_embedded(file: IO[str], clips: Sequence[MediaItem]) -> None:
     """Write each clip as base 64, a block at a time. One that has gone since it was found is left empty."""
     for clip in clips:
         try:

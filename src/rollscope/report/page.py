@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import Any
 
 from rollscope.errors import ConfigError, brief
-from rollscope.report.digest import Digest
+from rollscope.report.limits import Allowance
 from rollscope.report.media import choose_embedded, write_embedded
+from rollscope.report.run_summary import RunSummary
 from rollscope.report.settings import setting_rows
-from rollscope.report.sizes import Allowance
 from rollscope.storage.files import output_path, text_output
 from rollscope.storage.layout import REPORT
 from rollscope.storage.run_reader import Run, load_run
@@ -71,9 +71,9 @@ def _open(given: Sequence[Any]) -> list[Run]:
     return runs
 
 
-def _digest(run: Run, allowance: Allowance) -> Digest:
+def _digest(run: Run, allowance: Allowance) -> RunSummary:
     try:
-        return Digest(run, allowance)
+        return RunSummary(run, allowance)
     except OSError as error:
         raise ConfigError(f"Cannot read {error.filename}: {error.strerror}.") from None
     except (KeyError, TypeError, AttributeError) as error:

@@ -7,8 +7,8 @@ from typing import Any
 
 from rollscope.config import Config
 from rollscope.config.encoding import encode_section
-from rollscope.readable_data import for_reading
-from rollscope.report.sizes import shortened
+from rollscope.report.limits import shortened
+from rollscope.utils.readable_json import for_reading
 
 
 def _plain(value: Any) -> Any:

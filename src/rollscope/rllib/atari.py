@@ -9,7 +9,7 @@ import gymnasium
 import numpy as np
 
 from rollscope.batch import RUNNING, TERMINATED
-from rollscope.envs.adapter import ANY_AGENT, SOLE_AGENT, Adapter, AdapterWrapper, Step, unwrapped
+from rollscope.envs.adapters.base import ANY_AGENT, SOLE_AGENT, Adapter, AdapterWrapper, Step, unwrapped
 from rollscope.rllib.images import resize, rgb2gray
 from rollscope.rllib.settings import MODEL_DEFAULTS
 from rollscope.spaces import Spaces

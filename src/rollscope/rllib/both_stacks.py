@@ -3,7 +3,7 @@
 from collections.abc import Hashable
 from typing import Any
 
-from rollscope.envs.adapter import SOLE_AGENT
+from rollscope.envs.adapters.base import SOLE_AGENT
 from rollscope.rllib.chunks import Chunk, SingleAgentEpisode
 from rollscope.rllib.config import Flag
 from rollscope.rllib.episodes import EpisodeV2

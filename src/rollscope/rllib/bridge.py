@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from rollscope import transport
-from rollscope.callbacks import Callback
-from rollscope.envs.adapter import Context
+from rollscope.callbacks.base import Callback
+from rollscope.callbacks.transitions import Trajectory, WorkerBatch
+from rollscope.envs.adapters.base import Context
 from rollscope.episode import Episode
-from rollscope.metrics import MetricPool
+from rollscope.ipc import pickling
+from rollscope.metrics.collector import MetricCollector
 from rollscope.rllib.atari import preprocessing_in
 from rollscope.rllib.both_stacks import AnyMultiAgentEpisode, AnySingleAgentEpisode
 from rollscope.rllib.callbacks import make_callbacks
@@ -27,11 +28,10 @@ from rollscope.rllib.runner import Runner
 from rollscope.rllib.sample_batch import EditableBatch, MultiAgentBatch, SampleBatch, concat_samples
 from rollscope.rllib.settings import DEFAULT_POLICY_ID
 from rollscope.rllib.shared_state import Receiver, Updates
-from rollscope.trajectory import Trajectory, WorkerBatch
-from rollscope.workers.backends import unsendable
+from rollscope.workers.backends.base import unsendable
 
 if TYPE_CHECKING:
-    from rollscope.team import Team
+    from rollscope.policy_store import PolicyStore
     from rollscope.workers.worker import Worker
 
 # The names under which a worker sends the algorithm its episodes and metrics, and the labels of its batches.
@@ -49,7 +49,7 @@ class Bridge(Callback):
     # In a remote worker the plan arrives pickled, so that the engine's mirror has only bytes to compare.
     _plan: Plan | bytes
     # Set only where the worker runs in the algorithm's process.
-    _team: "Callable[[], Team] | None" = None
+    _team: "Callable[[], PolicyStore] | None" = None
     _callbacks: Sequence[Any] | None = None
     updates: Updates = {}  # noqa: RUF012
     # The env steps that have been trained on.
@@ -59,7 +59,7 @@ class Bridge(Callback):
     _keeps = False
 
     @classmethod
-    def for_workers(cls, plan: Plan, hooks: Hooks, team: "Callable[[], Team]", callbacks: Any) -> "Bridge":
+    def for_workers(cls, plan: Plan, hooks: Hooks, team: "Callable[[], PolicyStore]", callbacks: Any) -> "Bridge":
         """Return the bridge of a group. A worker makes its own callbacks unless it is given the algorithm's."""
         bridge = cls()
         bridge._listen(plan, hooks, keep=False)
@@ -67,7 +67,7 @@ class Bridge(Callback):
             bridge._plan, bridge._team, bridge._callbacks = plan, team, callbacks
             return bridge
         try:
-            bridge._plan = transport.dumps(plan)
+            bridge._plan = pickling.dumps(plan)
         except (TypeError, AttributeError, pickle.PicklingError) as error:
             raise unsendable(error) from error
         return bridge
@@ -159,7 +159,7 @@ class Bridge(Callback):
             view._note_times()
         self.runner._hooks.fire("on_episode_start", view._values)
 
-    def on_episode_step(self, episode: Episode, env: Any, metrics: MetricPool) -> None:
+    def on_episode_step(self, episode: Episode, env: Any, metrics: MetricCollector) -> None:
         for call in episode.data[VIEW]._on_step:
             call()
 
@@ -226,7 +226,7 @@ class Bridge(Callback):
         view._values, view._on_step = {}, []
         del episode.data[VIEW]
 
-    def on_sample_end(self, batch: WorkerBatch, metrics: MetricPool) -> None:
+    def on_sample_end(self, batch: WorkerBatch, metrics: MetricCollector) -> None:
         runner = self.runner
         labels = {
             name: concat_samples([b for _, b in sorted(each, key=lambda p: p[0])])

@@ -8,23 +8,24 @@ import gymnasium
 import numpy as np
 
 from rollscope.config import ModelConfig
-from rollscope.envs.adapter import ANY_AGENT, Adapter
+from rollscope.envs.adapters.base import ANY_AGENT, Adapter
 from rollscope.episode import Episode
 from rollscope.errors import ConfigError, EnvError, brief, listing, suggest
-from rollscope.policies import Choice, Policy, Snapshot
-from rollscope.references import parameters
+from rollscope.policies.base import Policy, PolicyOutput
+from rollscope.policies.mapping import RunPolicies
+from rollscope.policies.network import PolicySnapshot
 from rollscope.rllib.episodes import VIEW
 from rollscope.rllib.lacking import refuse
 from rollscope.rllib.policy import flat_actions
 from rollscope.rllib.preprocessing import Preprocessor, to_numpy, unbatch
 from rollscope.rllib.settings import DEFAULT_POLICY_ID
-from rollscope.rollout.casting import Roster
 from rollscope.spaces import ActionCodec, Columns, Spaces, as_gymnasium
+from rollscope.utils.imports import parameters
 
 if TYPE_CHECKING:
+    from rollscope.policy_store import PolicyStore
     from rollscope.rllib.plan import Role
     from rollscope.rllib.runner import Runner
-    from rollscope.team import Team
 
 # RLlib has default filters for squares of these sides, and takes no other observation of three axes without filters.
 _SIDES_WITH_FILTERS = (10, 42, 64, 84, 96)
@@ -59,7 +60,7 @@ class FixedPlayer(Policy):
         self._scales = self.actions.bounded_box.any() and getattr(self.user, "_normalizes_actions", True)
         self._explore = role.config.explore
 
-    def choose(self, obs: Columns, mask: Any, state: Any, noise: Any, slots: Any) -> Choice:
+    def choose(self, obs: Columns, mask: Any, state: Any, noise: Any, slots: Any) -> PolicyOutput:
         blank = self.actions.split(np.zeros((1, self.actions.size)))[0]
         previous = [blank if slot.action is None else slot.action for slot in slots]
         batch = {
@@ -84,21 +85,21 @@ class FixedPlayer(Policy):
             slot.state = [part[row] for part in answer[1]]
         actions = unbatch(answer[0])
         if self._scales:
-            return Choice(self.actions.to_sent(flat_actions(self, actions)))
-        return Choice(np.array([self.actions.flatten(action) for action in actions]))
+            return PolicyOutput(self.actions.to_sent(flat_actions(self, actions)))
+        return PolicyOutput(np.array([self.actions.flatten(action) for action in actions]))
 
 
-class Casting(Roster):
+class Casting(RunPolicies):
     """A policy's own spaces win over the env's. In the algorithm's process, the networks are the trainer's own."""
 
-    def __init__(self, plain: Roster, runner: "Runner", team: "Team | None") -> None:
+    def __init__(self, plain: RunPolicies, runner: "Runner", team: "PolicyStore | None") -> None:
         super().__init__(plain._config, plain._device)
         self.runner, self._team, self._roles = runner, team, runner._plan.roles
         self.policies.update(team.policies if team else plain.policies)
         self._agents: set[Hashable] = set()
-        self._received: Mapping[str, Snapshot] = {}
+        self._received: Mapping[str, PolicySnapshot] = {}
 
-    def load(self, snapshots: Mapping[str, Snapshot]) -> None:
+    def load(self, snapshots: Mapping[str, PolicySnapshot]) -> None:
         if self._team:
             self.policies.update(self._team.policies)
             return
@@ -203,7 +204,7 @@ def _lift_bounds(actions: ActionCodec) -> None:
             actions.high[field.span] = np.inf
 
 
-def _same(one: Snapshot, other: Snapshot | None) -> bool:
+def _same(one: PolicySnapshot, other: PolicySnapshot | None) -> bool:
     return other is not None and all(np.array_equal(each, other.weights[name]) for name, each in one.weights.items())
 
 

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
-from rollscope.distributions import LOG_STD_LIMIT
 from rollscope.errors import ConfigError, import_extra, suggest
+from rollscope.networks.distributions import LOG_STD_LIMIT
 from rollscope.rllib import registry
 from rollscope.rllib.hooks import Stack
 from rollscope.rllib.initializers import read_initializers

@@ -9,7 +9,8 @@ from typing import Any, Self
 import numpy as np
 
 from rollscope.batch import TERMINATED, TRUNCATED
-from rollscope.envs.adapter import SOLE_AGENT
+from rollscope.callbacks.transitions import WorkerBatch
+from rollscope.envs.adapters.base import SOLE_AGENT
 from rollscope.episode import Episode
 from rollscope.rllib.chunk_columns import (
     ACTIONS,
@@ -26,7 +27,6 @@ from rollscope.rllib.chunk_columns import (
 from rollscope.rllib.episodes import EpisodeView, acted_rows, model_outputs
 from rollscope.rllib.lacking import refuse
 from rollscope.rllib.sample_batch import SampleBatch
-from rollscope.trajectory import WorkerBatch
 
 _NO_PAST: tuple[list[Any], ...] = ([], [], [], [])
 # The network's outputs for some steps of one life, by name, after the step at which they begin.

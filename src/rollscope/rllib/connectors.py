@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 from gymnasium.vector.utils import batch_space
 
-from rollscope.envs.adapter import Adapter, Context
-from rollscope.references import parameters
+from rollscope.envs.adapters.base import Adapter, Context
 from rollscope.rllib.env_views import MultiAgentView
 from rollscope.rllib.lacking import Partial, describe, refuse
+from rollscope.utils.imports import parameters
 
 if TYPE_CHECKING:
     from rollscope.rllib.env_making import EnvMaker

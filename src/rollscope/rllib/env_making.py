@@ -12,11 +12,12 @@ import gymnasium
 
 from rollscope.batch import TRUNCATED
 from rollscope.envs import headless
-from rollscope.envs.adapter import ANY_AGENT, Adapter, AdapterWrapper, Context, Step, unwrapped
+from rollscope.envs.adapters.base import ANY_AGENT, Adapter, AdapterWrapper, Context, Step, unwrapped
+from rollscope.envs.adapters.multi_agent import DictAgents
+from rollscope.envs.adapters.reset_step import _takes_seed
+from rollscope.envs.adapters.single_agent import SingleAgent
 from rollscope.envs.factory import EnvFactory
-from rollscope.envs.stepping import DictAgents, SingleAgent, _takes_seed
 from rollscope.errors import ConfigError, brief, suggest
-from rollscope.references import parameters
 from rollscope.rllib import registry
 from rollscope.rllib.aliases import is_early
 from rollscope.rllib.atari import AtariSettings, Preprocessed, emulator_of
@@ -27,6 +28,7 @@ from rollscope.rllib.monitor import Recorder, capped_cubic_video_schedule
 from rollscope.rllib.old_gym import Wrapper, from_gymnasium
 from rollscope.rllib.unity.adapter import UnityAgents
 from rollscope.spaces import Spaces
+from rollscope.utils.imports import parameters
 
 Creator = Callable[[Any], Any]
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import gymnasium
 
-from rollscope.envs.adapter import Adapter, unwrapped
+from rollscope.envs.adapters.base import Adapter, unwrapped
 from rollscope.rllib.lacking import Partial
 
 Adapters = Callable[[], list[Adapter]]

@@ -8,10 +8,11 @@ from typing import Any
 import gymnasium
 
 from rollscope.batch import TERMINATED, TRUNCATED
-from rollscope.envs.adapter import SOLE_AGENT, Adapter, Step
-from rollscope.envs.groups import Grouped
-from rollscope.envs.stepping import ALL, DictAgents, PettingZooParallel, SingleAgent
-from rollscope.envs.turns import PettingZooTurns
+from rollscope.envs.adapters.aec import PettingZooTurns
+from rollscope.envs.adapters.base import SOLE_AGENT, Adapter, Step
+from rollscope.envs.adapters.groups import Grouped
+from rollscope.envs.adapters.multi_agent import ALL, DictAgents, PettingZooParallel
+from rollscope.envs.adapters.single_agent import SingleAgent
 from rollscope.rllib.lacking import lacking_method
 from rollscope.spaces import MASK_KEY, Spaces, as_gymnasium
 

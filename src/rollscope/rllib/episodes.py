@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from rollscope.batch import TERMINATED, TRUNCATED
-from rollscope.envs.adapter import SOLE_AGENT
-from rollscope.episode import Episode, Slot
-from rollscope.policies import NetworkPolicy
+from rollscope.envs.adapters.base import SOLE_AGENT
+from rollscope.episode import Episode, Life
+from rollscope.policies.network import NetworkPolicy
 from rollscope.rllib.lacking import Partial
 from rollscope.rllib.preprocessing import Preprocessor
 from rollscope.rllib.sample_batch import shape_actions
@@ -60,12 +60,12 @@ class EpisodeView(Partial):
         return vars(self) | {"_core": core, "_runner": None, "_values": {}, "_on_step": []}
 
 
-def acted_rows(slot: Slot) -> list[int]:
+def acted_rows(slot: Life) -> list[int]:
     """Return the rows of the batch in hand on which an agent has acted."""
     return [] if slot.block is None else slot.rows if slot.acted else slot.rows[:-1]
 
 
-def model_outputs(slot: Slot, rows: Sequence[int]) -> dict[str, np.ndarray]:
+def model_outputs(slot: Life, rows: Sequence[int]) -> dict[str, np.ndarray]:
     """Return what the network computed for some of an agent's rows, or nothing for a fixed policy."""
     block = slot.block
     if not rows or not isinstance(block.policy, NetworkPolicy):

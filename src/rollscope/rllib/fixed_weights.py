@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
-from rollscope import plain_data
 from rollscope.errors import CheckpointError
-from rollscope.plain_data import find_missing
 from rollscope.rllib.importing import load
 from rollscope.rllib.lacking import refuse
 from rollscope.rllib.preprocessing import to_numpy
+from rollscope.utils import serialization
+from rollscope.utils.serialization import find_missing
 
 _FILE = "fixed.safetensors"
 # The only key of a dict that stands for a tensor.
@@ -24,9 +24,9 @@ Arrays = dict[str, np.ndarray]
 
 def encode(by_policy: Mapping[str, Any], arrays: Arrays) -> dict[str, Any]:
     """Return each policy's values ready for JSON, with their arrays moved into `arrays`."""
-    encoded = {name: plain_data.encode(_without_tensors(each), arrays=arrays) for name, each in by_policy.items()}
+    encoded = {name: serialization.encode(_without_tensors(each), arrays=arrays) for name, each in by_policy.items()}
     for name, each in encoded.items():
-        for part in find_missing(plain_data.decode(each, arrays), "weights"):
+        for part in find_missing(serialization.decode(each, arrays), "weights"):
             refuse(
                 f"saving {part} of the policy {name!r}, since checkpoints hold no pickle",
                 "Have its get_weights return numbers, text, arrays, tensors, and lists, tuples and dicts of these.",
@@ -40,7 +40,7 @@ def decode(encoded: Mapping[str, Any], folder: Path) -> dict[str, Any]:
         arrays = safetensors.numpy.load_file(folder / _FILE) if encoded else {}
     except (OSError, safetensors.SafetensorError) as error:
         raise CheckpointError(f"{folder / _FILE} is missing or damaged ({error}). Copy it again.") from None
-    return {name: _with_tensors(plain_data.decode(each, arrays)) for name, each in encoded.items()}
+    return {name: _with_tensors(serialization.decode(each, arrays)) for name, each in encoded.items()}
 
 
 def write_arrays(folder: Path, arrays: Arrays) -> None:

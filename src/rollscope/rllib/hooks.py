@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from rollscope.errors import ConfigError, listing, suggest
-from rollscope.references import parameters
 from rollscope.rllib.aliases import is_early
 from rollscope.rllib.callbacks import RLlibCallback
 from rollscope.rllib.lacking import warn
+from rollscope.utils.imports import parameters
 
 _OLD_EPISODE, _NEW_EPISODE = "worker base_env policies episode env_index", "env_runner metrics_logger env rl_module"
 _ALGORITHM = "algorithm metrics_logger"

@@ -4,8 +4,8 @@ import os
 import sys
 from typing import Any
 
-from rollscope.envs import old_numpy
-from rollscope.processes import SETUP_VARIABLE
+from rollscope.envs import numpy_compat
+from rollscope.ipc.process import SETUP_VARIABLE
 from rollscope.rllib import aliases, ray_patches, unity
 from rollscope.rllib.importing import FINDER, exists, load, when_imported
 
@@ -64,9 +64,9 @@ def install() -> None:
     has_gym, has_ray = exists("gym"), exists("ray")
     sys.meta_path.insert(0, FINDER)
     FINDER.claim = aliases.claim
-    old_numpy.restore_names()
+    numpy_compat.restore_names()
     if has_gym:
-        when_imported("gym", old_numpy.mend_gym)
+        when_imported("gym", numpy_compat.mend_gym)
         when_imported("gym.wrappers", _add_monitor)
     else:
         FINDER.tables |= _GYM

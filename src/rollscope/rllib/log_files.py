@@ -7,10 +7,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from rollscope import transport
-from rollscope.readable_data import for_reading
-from rollscope.redaction import HIDDEN
+from rollscope.ipc import pickling
 from rollscope.rllib.secret_settings import without_secrets
+from rollscope.utils.readable_json import for_reading
+from rollscope.utils.redaction import HIDDEN
 
 
 def write_params(folder: Path, settings: Mapping[str, Any]) -> None:
@@ -18,7 +18,7 @@ def write_params(folder: Path, settings: Mapping[str, Any]) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "params.json").write_text(json.dumps(for_reading(settings), indent=2), encoding="utf-8")
     try:
-        pickled = transport.dumps(without_secrets(dict(settings), lambda place, value: HIDDEN))
+        pickled = pickling.dumps(without_secrets(dict(settings), lambda place, value: HIDDEN))
     except (TypeError, AttributeError, RuntimeError, pickle.PicklingError):
         # Without workers a config may hold what cannot be pickled, such as an open connection.
         return

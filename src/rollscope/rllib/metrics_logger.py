@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from rollscope.errors import brief, suggest
-from rollscope.metrics import SCALARS
 from rollscope.rllib.lacking import Partial
 from rollscope.rllib.preprocessing import to_numpy
+from rollscope.utils.copying import SCALARS
 
 Key = str | tuple[Any, ...]
 _UNSET: Any = object()

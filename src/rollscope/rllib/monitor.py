@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from rollscope.envs.adapter import Adapter
+from rollscope.envs.adapters.base import Adapter
 from rollscope.errors import ConfigError
 from rollscope.rllib.lacking import warn
 from rollscope.rllib.old_gym import Wrapper
@@ -30,7 +30,7 @@ class Recorder:
 
     def start(self, path: Path, fps: float | None) -> None:
         """Begin a video. It will get a numbered name if `path` is taken by then."""
-        from rollscope.recording.video import VideoWriter
+        from rollscope.video.codec import VideoWriter
 
         if not self._failed:
             self.path, self._writer, self._frames = path, VideoWriter(fps), 0

@@ -5,7 +5,7 @@ from typing import Any, NoReturn, Self
 
 import numpy as np
 
-from rollscope.episode import Episode, Slot
+from rollscope.episode import Episode, Life
 from rollscope.rllib.chunk_columns import ACTIONS, EXTRA, INFOS, OBS, REWARDS, pick
 from rollscope.rllib.chunks import Chunk, SingleAgentEpisode
 from rollscope.rllib.lacking import refuse
@@ -19,7 +19,7 @@ class _AgentChunk(SingleAgentEpisode):
     # Whether the getters also see an action that still waits for its next observation, and its reward so far.
     _with_open_step = False
 
-    def __init__(self, whole: "MultiAgentEpisode", slot: Slot) -> None:
+    def __init__(self, whole: "MultiAgentEpisode", slot: Life) -> None:
         vars(self).update(vars(whole), _agent=slot.agent, _slot=slot, t_started=whole._starts.get(slot.life, 0))
         self._cut_at = None if whole._stops is None else whole._stops[slot.life]
         self.agent_id, self.module_id, self.multi_agent_episode_id = slot.agent, slot.policy, whole.id_
@@ -38,7 +38,7 @@ class _AgentChunk(SingleAgentEpisode):
         return _steps(self._slot) if self._cut_at is None else self._cut_at
 
 
-def _steps(slot: Slot) -> int:
+def _steps(slot: Life) -> int:
     return len(slot.past[OBS]) - 1 if slot.past else slot.steps + len(slot.earned)
 
 

@@ -10,7 +10,7 @@ import gymnasium
 import numpy as np
 
 from rollscope.envs.headless import drivers_if, prepare_to_render
-from rollscope.envs.old_numpy import reduce_generator
+from rollscope.envs.numpy_compat import reduce_generator
 from rollscope.errors import ConfigError, suggest
 
 # The last release with this interface and a Monitor.

@@ -10,7 +10,7 @@ import gymnasium
 import numpy as np
 from gymnasium.envs import classic_control
 
-from rollscope.envs.adapter import Adapter
+from rollscope.envs.adapters.base import Adapter
 from rollscope.rllib.monitor import Monitor, Recorder
 from rollscope.rllib.old_gym import ObservationWrapper, OldInterface
 

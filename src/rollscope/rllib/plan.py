@@ -14,7 +14,6 @@ import numpy as np
 
 from rollscope.config import Config, Learned, Scripted
 from rollscope.errors import ConfigError, brief, listing, suggest
-from rollscope.references import parameters
 from rollscope.rllib import overrides, unfollowed
 from rollscope.rllib.atari import AtariSettings
 from rollscope.rllib.catalog import model_settings
@@ -27,6 +26,7 @@ from rollscope.rllib.policy import Policy, PolicySpec, RandomPolicy
 from rollscope.rllib.rl_module import spec_for
 from rollscope.rllib.settings import DEFAULT_POLICY_ID
 from rollscope.spaces import Spaces, as_gymnasium
+from rollscope.utils.imports import parameters
 
 _CHOICES = {
     "batch_mode": ("truncate_episodes", "complete_episodes"),

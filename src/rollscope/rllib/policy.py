@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from rollscope.errors import ConfigError
-from rollscope.policies import NetworkPolicy
-from rollscope.references import parameters
+from rollscope.policies.network import NetworkPolicy
 from rollscope.rllib.importing import exists, load
 from rollscope.rllib.lacking import Partial, refuse, refuse_replacing
 from rollscope.rllib.overrides import POLICY_MEMBERS
@@ -18,6 +17,7 @@ from rollscope.rllib.sample_batch import shape_actions
 from rollscope.rllib.settings import lstm_inputs
 from rollscope.rllib.space_utils import normalize_action
 from rollscope.spaces import VECTOR, Columns, nest
+from rollscope.utils.imports import parameters
 
 
 class PolicySpec(Described, Partial):

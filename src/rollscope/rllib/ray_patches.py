@@ -135,7 +135,7 @@ def _patch_wandb(integration: Any) -> None:
         return video(str(recorder.path), **options | {"format": "mp4"}) if recorder.path.exists() else None
 
     def turned(kind: type, picture: Any, **options: Any) -> Any:
-        return image(load("rollscope.recording.frames:channels_last")(picture), **options)
+        return image(load("rollscope.video.frames:channels_last")(picture), **options)
 
     integration.Image = type("Image", (), {"__new__": turned})
     integration.Video = type("Video", (), {"__new__": encoded})

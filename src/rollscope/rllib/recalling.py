@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from rollscope.errors import CheckpointError
-from rollscope.plain_data import CodeFinder, no_code
-from rollscope.policies import NetworkPolicy
+from rollscope.policies.network import NetworkPolicy
 from rollscope.rllib import remembered
 from rollscope.rllib.config import AlgorithmConfig, PPOConfig
 from rollscope.rllib.connectors import FlattenObservations
@@ -18,6 +17,7 @@ from rollscope.rllib.saving import Found, opened
 from rollscope.rllib.settings import HOOK_SETTINGS, RENAMED
 from rollscope.spaces import from_json
 from rollscope.storage import checkpoints
+from rollscope.utils.serialization import CodeFinder, no_code
 
 _CURE = "Define it before loading, or build the algorithm from its config and call restore(path)."
 # Without these the envs can still be made, though training would not go on as it did.

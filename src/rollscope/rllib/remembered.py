@@ -8,13 +8,14 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from rollscope import plain_data, spaces
+from rollscope import spaces
 from rollscope.errors import CheckpointError, ConfigError
-from rollscope.plain_data import CodeFinder, Secret
-from rollscope.references import Missing, reference_to, resolve
 from rollscope.rllib.envs import copied_env, make_multi_agent
 from rollscope.rllib.secret_settings import without_secrets
 from rollscope.rllib.settings import RENAMED
+from rollscope.utils import serialization
+from rollscope.utils.imports import Missing, reference_to, resolve
+from rollscope.utils.serialization import CodeFinder, Secret
 
 _PLAIN = (type(None), bool, int, float, str, np.generic)
 # By setting and label: the code and objects of every config that this process has built, or handed to Tune.
@@ -58,7 +59,7 @@ def _flat(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _note(value: Any, setting: str, key: Any, depth: int) -> None:
-    if isinstance(value, _PLAIN) or depth > plain_data.MAX_DEPTH:
+    if isinstance(value, _PLAIN) or depth > serialization.MAX_DEPTH:
         return
     if copied_env(value):
         _note(copied_env(value), setting, key, depth + 1)
@@ -83,8 +84,8 @@ def _describe(value: Any, key: Any, depth: int) -> Any:
     if isinstance(value, Secret):
         return {"secret": value.name}
     if isinstance(value, _PLAIN) or (isinstance(value, np.ndarray) and value.size <= 10_000):
-        return {"plain": plain_data.encode(value)}
-    if depth < plain_data.MAX_DEPTH:
+        return {"plain": serialization.encode(value)}
+    if depth < serialization.MAX_DEPTH:
         if isinstance(value, dict):
             return {"dict": [[inner(name), inner(each, name)] for name, each in value.items()]}
         if type(value) in (list, tuple, set):
@@ -126,7 +127,7 @@ def _recall(described: Mapping[str, Any], setting: str, missing: list[str], find
 
     ((kind, value),) = described.items()
     if kind == "plain":
-        return plain_data.decode(value)
+        return serialization.decode(value)
     if kind == "space":
         return spaces.from_json(value)
     if kind == "dict":

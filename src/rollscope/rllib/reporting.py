@@ -10,10 +10,8 @@ import numpy as np
 
 from rollscope.config import VideoConfig
 from rollscope.loggers.tensorboard import TensorBoard
-from rollscope.metrics import MAX_DEPTH, Histogram
-from rollscope.readable_data import json_line
-from rollscope.recording.metrics import Metrics
-from rollscope.results import Result
+from rollscope.metrics.collector import MAX_DEPTH, Histogram
+from rollscope.metrics.results import Result
 from rollscope.rllib.aliases import is_early
 from rollscope.rllib.bridge import HARVEST
 from rollscope.rllib.lacking import warn
@@ -22,6 +20,8 @@ from rollscope.rllib.metrics_logger import MetricsLogger
 from rollscope.rllib.plan import Plan
 from rollscope.rllib.results import Harvest, RolloutMetrics, learner_figures, merge_into, sampling_section
 from rollscope.rllib.unity.adapter import game_statistics
+from rollscope.utils.readable_json import json_line
+from rollscope.video.media import Metrics
 
 _VIDEO_FPS, _MAX_AGENTS = 20, 32
 _VERBS = ("sampled", "trained")

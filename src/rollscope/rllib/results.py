@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from rollscope.metrics import MAX_DEPTH, SCALARS
+from rollscope.metrics.collector import MAX_DEPTH
 from rollscope.rllib.hooks import Stack
 from rollscope.rllib.metrics_logger import MetricsLogger
 from rollscope.rllib.preprocessing import to_numpy
+from rollscope.utils.copying import SCALARS
 
 
 def _numbers(name: Any, value: Any, depth: int = 0) -> Iterator[tuple[str, Any]]:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from rollscope.config import PPOConfig
-from rollscope.learners.ppo import PPO, scheduled
+from rollscope.learners.ppo.learner import PPO, scheduled
 from rollscope.rllib.config import refuse_change
 from rollscope.rllib.hooks import Stack
 from rollscope.rllib.lacking import refuse, warn

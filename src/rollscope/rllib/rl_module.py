@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from rollscope.errors import ConfigError, brief
-from rollscope.policies import NetworkPolicy
+from rollscope.policies.network import NetworkPolicy
 from rollscope.rllib.lacking import Partial, describe, lacking_member, refuse, stands_for
 from rollscope.rllib.preprocessing import map_leaves, to_numpy
 from rollscope.rllib.remembered import Described

@@ -8,8 +8,8 @@ from dataclasses import replace
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from rollscope.callbacks import EnvHooks
-from rollscope.envs.adapter import Adapter, Context
+from rollscope.callbacks.base import EnvHooks
+from rollscope.envs.adapters.base import Adapter, Context
 from rollscope.episode import Episode
 from rollscope.errors import ConfigError, listing, suggest
 from rollscope.rllib.casting import FixedPlayer, bind_mapping

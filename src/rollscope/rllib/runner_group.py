@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from types import GeneratorType
 from typing import Any
 
+from rollscope.policy_store import PolicyStore
 from rollscope.rllib.bridge import Bridge
 from rollscope.rllib.casting import FixedPlayer
 from rollscope.rllib.lacking import Partial, refuse
@@ -14,7 +15,6 @@ from rollscope.rllib.plan import Plan
 from rollscope.rllib.results import Harvest, summarize_episodes
 from rollscope.rllib.runner import Runner
 from rollscope.rllib.shared_state import Sender
-from rollscope.team import Team
 from rollscope.workers.group import WorkerGroup
 
 Task = Callable[[Runner], Any]
@@ -81,7 +81,13 @@ class RunnerGroup(Partial):
     _sealed = True
 
     def __init__(
-        self, plan: Plan, bridge: Bridge, core: WorkerGroup, team: Team, callbacks: Sequence[Any], sender: Sender | None
+        self,
+        plan: Plan,
+        bridge: Bridge,
+        core: WorkerGroup,
+        team: PolicyStore,
+        callbacks: Sequence[Any],
+        sender: Sender | None,
     ) -> None:
         self._plan, self._bridge, self._core, self._team, self._sender = plan, bridge, core, team, sender
         self._remote = range(1, plan.config.num_env_runners + 1)

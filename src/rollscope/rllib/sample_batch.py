@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from rollscope.batch import take
+from rollscope.callbacks.transitions import Transitions
 from rollscope.errors import ConfigError
-from rollscope.learners.advantages import discounted_sums
+from rollscope.learners.ppo.advantages import discounted_sums
 from rollscope.rllib.lacking import Partial, refuse
 from rollscope.rllib.preprocessing import Preprocessor, map_leaves
 from rollscope.rllib.settings import DEFAULT_POLICY_ID
-from rollscope.trajectory import Transitions
 
 _EDITABLE = ("rewards", "advantages", "value_targets")
 # RLlib would train on edits to these too.

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from rollscope import plain_data
 from rollscope.errors import CheckpointError
 from rollscope.rllib import fixed_weights, remembered
 from rollscope.rllib.hooks import Stack
@@ -18,6 +17,7 @@ from rollscope.rllib.plan import Plan
 from rollscope.rllib.settings import FIRST_FORMAT
 from rollscope.rllib.whole_saves import replacing, whole_files
 from rollscope.training.trainer import Trainer
+from rollscope.utils import serialization
 
 SETTINGS = "rllib.json"
 # Checkpoints of the first format have no such key.
@@ -80,7 +80,7 @@ def write(trainer: Trainer, folder: Path, plan: Plan, extras: Extras) -> None:
         "classes": remembered.describe(classes),
         "config": remembered.describe(plan.config.to_dict()),
         "stack": vars(plan.stack),
-        "state": plain_data.encode(extras.state),
+        "state": serialization.encode(extras.state),
         "fixed": fixed_weights.encode(extras.fixed, arrays),
     }
     with replacing(folder) as gathered:
@@ -129,7 +129,7 @@ class Found:
     @property
     def state(self) -> dict[str, Any]:
         """The algorithm's counters."""
-        return plain_data.decode(self.described["state"])
+        return serialization.decode(self.described["state"])
 
     @property
     def stack(self) -> Stack:

@@ -6,8 +6,8 @@ import types
 from collections.abc import Callable
 from typing import Any
 
-from rollscope.plain_data import MAX_DEPTH
-from rollscope.redaction import follows_secret_flag, is_password_name, is_secret_name, masked
+from rollscope.utils.redaction import follows_secret_flag, is_password_name, is_secret_name, masked
+from rollscope.utils.serialization import MAX_DEPTH
 
 # From a secret's dotted place and its value, to what stands for it.
 StandIn = Callable[[str, Any], Any]

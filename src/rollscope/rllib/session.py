@@ -8,10 +8,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from rollscope.callbacks import Callback
+from rollscope.callbacks.base import Callback
 from rollscope.errors import ConfigError, brief
-from rollscope.references import parameters
-from rollscope.results import Result
+from rollscope.metrics.results import Result
+from rollscope.policy_store import PolicyStore
 from rollscope.rllib import unfollowed
 from rollscope.rllib.bridge import HARVEST, LABELS, Bridge
 from rollscope.rllib.callbacks import make_callbacks
@@ -27,8 +27,8 @@ from rollscope.rllib.runner_group import RunnerGroup
 from rollscope.rllib.sample_batch import EditableBatch, concat_samples
 from rollscope.rllib.settings import DEFAULTS, REFUSED_WHEN_CHANGED
 from rollscope.rllib.shared_state import Sender
-from rollscope.team import Team
 from rollscope.training.trainer import Trainer
+from rollscope.utils.imports import parameters
 from rollscope.workers.group import WorkerGroup
 
 
@@ -111,7 +111,7 @@ class Session:
         self.workers = RunnerGroup(plan, bridge, self.trainer._engine.group, self._team(), self.callbacks, self._sender)
         cleanup.callback(self.workers.local_worker().stop)
 
-    def _team(self) -> Team:
+    def _team(self) -> PolicyStore:
         return self.trainer._engine.team
 
     def _plan_evaluation(self) -> Plan:

@@ -9,8 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from rollscope.errors import ConfigError
-from rollscope.policies import OBS_LIMIT
-from rollscope.references import parameters
+from rollscope.policies.base import OBS_LIMIT
 from rollscope.rllib.initializers import initialize
 from rollscope.rllib.lacking import refuse
 from rollscope.rllib.policy import LearnedPolicy, flat_actions, nested_actions
@@ -26,6 +25,7 @@ from rollscope.rllib.torch_models import (
     leaves_of,
 )
 from rollscope.spaces import choices, is_image, is_one_hot, leaves, nest
+from rollscope.utils.imports import parameters
 
 # RLlib's names for the columns that an auxiliary loss gets.
 _COLUMNS = {"terminated": "terminateds", "truncated": "truncateds", "log_probs": "action_logp", "values": "vf_preds"}

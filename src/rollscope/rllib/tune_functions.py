@@ -8,8 +8,8 @@ import types
 from collections.abc import Iterator
 from typing import Any
 
-from rollscope.references import parameters
 from rollscope.rllib.importing import load
+from rollscope.utils.imports import parameters
 
 # The folder of the last `checkpoint_dir` block, which goes with the next report.
 _unreported: list[str] = []

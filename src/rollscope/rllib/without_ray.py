@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from rollscope.errors import ConfigError
-from rollscope.readable_data import for_reading
+from rollscope.utils.readable_json import for_reading
 
 TRAINING_ITERATION = "training_iteration"
 

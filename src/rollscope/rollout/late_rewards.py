@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from rollscope.batch import Batch, concatenate, take
-from rollscope.episode import Slot
+from rollscope.episode import Life
 
 
 def _last_steps(batch: Batch, transitions: np.ndarray) -> Batch:
@@ -42,7 +42,7 @@ class LateRewards:
         self._paid: dict[str, dict[int, tuple[Batch, int]]] = {}
 
     @staticmethod
-    def keep(batch: Batch, departed: Sequence[Slot]) -> None:
+    def keep(batch: Batch, departed: Sequence[Life]) -> None:
         """Give each life that ended in this batch, while its episode goes on, a copy of its last step."""
         if not departed:
             return
@@ -52,7 +52,7 @@ class LateRewards:
         for index, slot in enumerate(departed):
             slot.last_step = copies, index
 
-    def pay(self, slot: Slot, reward: float) -> None:
+    def pay(self, slot: Life, reward: float) -> None:
         """Add a reward to a life's last step, and have that step join the next batch."""
         if slot.last_step is not None and slot.policy is not None:
             copies, index = slot.last_step

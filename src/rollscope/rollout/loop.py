@@ -8,37 +8,37 @@ from typing import Any, NoReturn
 import numpy as np
 
 from rollscope.batch import TRUNCATED, Batch, concatenate
-from rollscope.callbacks import EnvHooks, Hook
-from rollscope.copying import can_snapshot, snapshot
-from rollscope.envs.adapter import Step
-from rollscope.envs.pool import Pool
-from rollscope.episode import STAND_IN, Episode, Slot
+from rollscope.callbacks.base import EnvHooks, Hook
+from rollscope.callbacks.transitions import AdvantageFn, Trajectory, Transitions, WorkerBatch, fill_values
+from rollscope.envs.adapters.base import Step
+from rollscope.envs.pools.base import Pool
+from rollscope.episode import BASELINE_PREFIX, Episode, Life
 from rollscope.errors import ConfigError, EnvError, EnvTimeoutError, RollscopeError
-from rollscope.history_file import HistoryFiles
-from rollscope.metrics import MetricPool
-from rollscope.policies import NetworkPolicy
-from rollscope.processes import ProcessDied
-from rollscope.results import EpisodeRecord
-from rollscope.rollout.block import BadRow, Block
-from rollscope.rollout.casting import Casting
-from rollscope.rollout.ledger import Ledger
-from rollscope.rollout.linking import Budget, EnvProgress, Lane, Linker
-from rollscope.rollout.tapes import Recording
-from rollscope.trajectory import Estimator, Trajectory, Transitions, WorkerBatch, fill_values
+from rollscope.history import HistoryFiles
+from rollscope.ipc.process import ProcessDied
+from rollscope.metrics.collector import MetricCollector
+from rollscope.metrics.results import EpisodeRecord
+from rollscope.policies.mapping import PolicyMapper
+from rollscope.policies.network import NetworkPolicy
+from rollscope.rollout.action_log import ActionLog
+from rollscope.rollout.buffer import BadRow, RolloutBuffer
+from rollscope.rollout.episode_records import EpisodeRecords
+from rollscope.rollout.linker import Budget, EnvProgress, Linker, RunningEnv
+from rollscope.utils.copying import can_copy, safe_copy
 
 _MANY_LIVES = 10_000
 NO_RESTARTS_LEFT = "It is not rebuilt, as rollout.max_restarts allows no more restarts."
 
 
 @dataclass(frozen=True)
-class Rules:
+class RolloutOptions:
     """How a rollout plays."""
 
     # From an env's index and how many episodes it has opened, to the next episode's id and seed.
     name_episode: Callable[[int, int], tuple[str, int]]
     seed: int
     # The advantage step of a policy that learns, and None for any other.
-    estimator_for: Callable[[str], Estimator | None] = lambda policy: None
+    estimator_for: Callable[[str], AdvantageFn | None] = lambda policy: None
     evaluation: bool = False
     baseline: str | None = None
     reseed: bool = True
@@ -62,18 +62,18 @@ class Fault:
 
 
 @dataclass
-class Sample:
+class RolloutResult:
     """What one call to `Rollout.sample` produced. Batches are those of policies that learn."""
 
     batches: dict[str, Batch] = field(default_factory=dict)
     records: list[EpisodeRecord] = field(default_factory=list)
-    recordings: dict[str, Recording] = field(default_factory=dict)
+    recordings: dict[str, ActionLog] = field(default_factory=dict)
     faults: list[Fault] = field(default_factory=list)
     env_steps: int = 0
     agent_steps: int = 0
 
     @classmethod
-    def joined(cls, parts: Sequence["Sample"]) -> "Sample":
+    def joined(cls, parts: Sequence["RolloutResult"]) -> "RolloutResult":
         """Return several samples as one, in their order."""
         names = sorted({name for part in parts for name in part.batches})
         return cls(
@@ -92,10 +92,10 @@ class Rollout:
     def __init__(
         self,
         pool: Pool,
-        casting: Casting,
+        casting: PolicyMapper,
         hooks: EnvHooks,
-        metrics: MetricPool,
-        rules: Rules,
+        metrics: MetricCollector,
+        rules: RolloutOptions,
         progress_of: Callable[[int], EnvProgress] = lambda env_index: EnvProgress(0, {}),
         *,
         envs: int | None = None,
@@ -104,21 +104,23 @@ class Rollout:
         """It plays the pool's first `envs`, or all. Unless `announce`, they have been through `on_env_created`."""
         self.pool = pool
         env_indices = [order.context.env_index for order in pool.orders[:envs]]
-        self.lanes = [Lane(index, env_index, progress_of(env_index)) for index, env_index in enumerate(env_indices)]
+        self.lanes = [
+            RunningEnv(index, env_index, progress_of(env_index)) for index, env_index in enumerate(env_indices)
+        ]
         self._history_files = HistoryFiles() if hooks.keep_history and hooks.may_store_history else None
         self.linker = Linker(casting, rules.estimator_for, metrics, rules.seed, hooks.keep_history)
         self.finished = 0
         self.reached_limit = False
         """Whether `max_episode_steps` has cut an episode that the env would have gone on with."""
         self._casting, self._hooks, self._metrics, self._rules = casting, hooks, metrics, rules
-        self._ledger = Ledger(metrics, rules.keep_replays)
-        self._sample, self._iteration, self._restarts_left = Sample(), 0, 0
+        self._ledger = EpisodeRecords(metrics, rules.keep_replays)
+        self._sample, self._iteration, self._restarts_left = RolloutResult(), 0, 0
         for lane in self.lanes if announce else ():
             self._announce(lane)
 
-    def sample(self, iteration: int, steps: Sequence[int], restarts_left: int = 0) -> Sample:
+    def sample(self, iteration: int, steps: Sequence[int], restarts_left: int = 0) -> RolloutResult:
         """Take `steps[i]` steps in env i, or their sum among all if the pool does not pace each env apart."""
-        self._sample, self._iteration, self._restarts_left = Sample(), iteration, restarts_left
+        self._sample, self._iteration, self._restarts_left = RolloutResult(), iteration, restarts_left
         shared = Budget(sum(steps))
         for index, lane in enumerate(self.lanes):
             lane.budget, lane.steps = Budget(steps[index]) if self.pool.pacing == "each" else shared, 0
@@ -142,7 +144,7 @@ class Rollout:
         each, extra = divmod(max(-self.lanes[0].budget.left, 0), shares)
         return [each + (index < extra) for index in range(shares)]
 
-    def _dispatch(self, ready: list[Lane]) -> None:
+    def _dispatch(self, ready: list[RunningEnv]) -> None:
         """Give each env that has answered its next request, if the batch has room for it."""
         pool, whole, acting = self.pool, self._rules.whole_episodes, []
         by_agent = self._rules.count_agent_steps
@@ -169,21 +171,21 @@ class Rollout:
             lane.due = []
             pool.send(lane.index, lane.episode._actions)
 
-    def may_open(self, lane: Lane) -> bool:
+    def may_open(self, lane: RunningEnv) -> bool:
         """Say whether the rules allow an env another episode."""
         return self.finished < self._rules.max_episodes and lane.opened < self._rules.max_attempts
 
     @staticmethod
-    def _remember_actions(lanes: list[Lane]) -> None:
+    def _remember_actions(lanes: list[RunningEnv]) -> None:
         for lane in lanes:
             for slot in lane.due:
                 past: Any = slot.past
                 if type(slot.action) is not np.int64:
-                    slot.action = snapshot(slot.action)
+                    slot.action = safe_copy(slot.action)
                 past[1].append(slot.action)
                 past[2].append(slot.pending)
 
-    def _open(self, lane: Lane) -> None:
+    def _open(self, lane: RunningEnv) -> None:
         rules, pool = self._rules, self.pool
         id, number = rules.name_episode(lane.env_index, lane.opened)
         seed = number if rules.reseed or not lane.was_seeded else None
@@ -205,7 +207,7 @@ class Rollout:
         # A hook may have chosen another seed, and the record must name the one that the env got.
         pool.reset(lane.index, episode.seed if pool.seeds_episodes else seed)
 
-    def _collect(self) -> list[Lane]:
+    def _collect(self) -> list[RunningEnv]:
         """Link every answer that is ready, check the new rows together, and then run the hooks."""
         lanes, link, limit = self.lanes, self.linker.link, self._rules.max_episode_steps
         answered, failed = [], []
@@ -246,7 +248,7 @@ class Rollout:
             answered += [each for each in self._recover(lane, failure) if each not in answered]
         return answered
 
-    def _advance(self, lane: Lane) -> None:
+    def _advance(self, lane: RunningEnv) -> None:
         episode = lane.episode
         if episode._end:
             for slot in episode._slots.values():
@@ -275,7 +277,7 @@ class Rollout:
     def _by_life(episode: Episode) -> bool:
         return episode._adapter.reports_lives and not episode.evaluation
 
-    def _finish(self, lane: Lane) -> None:
+    def _finish(self, lane: RunningEnv) -> None:
         episode = lane.episode
         self._fire_trajectories(lane)
         self._fire(self._hooks.end, lane, "on_episode_end")
@@ -284,20 +286,20 @@ class Rollout:
         self._release(lane)
 
     @staticmethod
-    def _release(lane: Lane) -> None:
+    def _release(lane: RunningEnv) -> None:
         # Blocks hold slots until the cut. Without this they would hold the episode and its data too.
         for slot in lane.episode._lives:
             slot.episode = None
         lane.episode, lane.due, lane.departed = None, [], []
 
-    def _fire(self, hooks: Iterable[Hook], lane: Lane, event: str, *more: Any) -> None:
+    def _fire(self, hooks: Iterable[Hook], lane: RunningEnv, event: str, *more: Any) -> None:
         try:
             for hook in hooks:
                 hook(lane.episode, lane.episode._adapter.env, self._metrics, *more)
         except Exception as error:
             self._blame(error, lane, f"Raised in {event}")
 
-    def _fire_trajectories(self, lane: Lane) -> None:
+    def _fire_trajectories(self, lane: RunningEnv) -> None:
         if not self._hooks.trajectory:
             return
         slots = [slot for slot in lane.episode._lives if len(slot.earned) > slot.held]
@@ -318,7 +320,7 @@ class Rollout:
             for name, column in batch.obs.items() if trajectory._obs_replaced else ():
                 slot.block.obs[name][slot.rows] = column
 
-    def _announce(self, lane: Lane) -> None:
+    def _announce(self, lane: RunningEnv) -> None:
         try:
             for hook in self._hooks.env_created:
                 hook(self.pool.adapters[lane.index].env, self.pool.orders[lane.index].context, self._metrics)
@@ -326,18 +328,18 @@ class Rollout:
             error.add_note(f"Raised in on_env_created: {self._place(lane)}.")
             raise
 
-    def _place(self, lane: Lane) -> str:
+    def _place(self, lane: RunningEnv) -> str:
         context = self.pool.orders[lane.index].context
         return f"{f'worker {context.worker_index}, ' if context.worker_index else ''}env {lane.env_index}"
 
-    def _where(self, lane: Lane, step: int, agent: Any = None) -> str:
+    def _where(self, lane: RunningEnv, step: int, agent: Any = None) -> str:
         episode = lane.episode
         seed = "" if episode.seed is None else f" (seed {episode.seed})"
         who = f", agent {agent!r}" if agent is not None and episode._adapter.multi_agent else ""
         return f"{self._place(lane)}, episode {episode.id}{seed}, step {step}{'' if step else ' (the reset)'}{who}"
 
     def _blame(
-        self, error: Exception, lane: Lane, what: str, agent: Any = None, step: int | None = None, hint: str = ""
+        self, error: Exception, lane: RunningEnv, what: str, agent: Any = None, step: int | None = None, hint: str = ""
     ) -> NoReturn:
         """Raise an error as itself, with the env, episode and step named."""
         place = f"{what}: {self._where(lane, lane.episode.length if step is None else step, agent)}."
@@ -347,14 +349,14 @@ class Rollout:
             error.add_note(f"{place} {hint}".strip())
         raise error
 
-    def _give_up(self, lane: Lane, error: Any) -> NoReturn:
+    def _give_up(self, lane: RunningEnv, error: Any) -> NoReturn:
         """Raise the error of an env that is not going to be rebuilt."""
         if lane.episode is None:
             raise error
         hint = "" if isinstance(error, RollscopeError) else NO_RESTARTS_LEFT
         self._blame(error, lane, "Raised by the env", step=lane.episode.length + lane.started, hint=hint)
 
-    def _recover(self, lane: Lane, error: Any) -> list[Lane]:
+    def _recover(self, lane: RunningEnv, error: Any) -> list[RunningEnv]:
         """Rebuild a failed env if the run may, and return the lanes that start anew."""
         if self._restarts_left <= 0 or isinstance(error, EnvError | ConfigError):
             self._give_up(lane, error)
@@ -387,7 +389,7 @@ class Rollout:
             self._release(lane)
         lane.was_seeded = False
 
-    def _abandon(self, lane: Lane) -> None:
+    def _abandon(self, lane: RunningEnv) -> None:
         """Drop a broken episode. Its finished transitions train, and bootstrap: a failed env is not an ending."""
         lane.budget.left += lane.started
         self._sample.agent_steps -= len(lane.episode._actions)
@@ -395,7 +397,7 @@ class Rollout:
             slot.end = slot.end or TRUNCATED
         self._release(lane)
 
-    def _cut(self) -> Sample:
+    def _cut(self) -> RolloutResult:
         sample, running = self._sample, [lane for lane in self.lanes if lane.episode is not None]
         for lane in running:
             for slot in lane.episode._lives if lane.pays_late else ():
@@ -431,7 +433,7 @@ class Rollout:
             self._end_sample(WorkerBatch(sample.env_steps, views))
         return sample
 
-    def _departed(self, block: Block) -> list[Slot]:
+    def _departed(self, block: RolloutBuffer) -> list[Life]:
         """Return the lives whose last step is in the coming batch, although their episodes go on."""
         return [
             slot
@@ -460,14 +462,18 @@ def _holds_itself(step: Step) -> EnvError:
     """Name the part of an env's answer that cannot be copied, since it has no bottom."""
     events, _, extra = step
     infos = [info for _, _, _, info, _ in events] + [extra.info if extra else None]
-    keys = [key for info in infos if isinstance(info, Mapping) for key in info if not can_snapshot(info[key])]
+    keys = [key for info in infos if isinstance(info, Mapping) for key in info if not can_copy(info[key])]
     field = f"info[{keys[0]!r}]" if keys else "The observation"
     return EnvError(f"{field} holds itself, or nests hundreds of levels deep. Leave it out, or flatten it.")
 
 
-def _trajectory(slot: Slot) -> Trajectory:
+def _trajectory(slot: Life) -> Trajectory:
     assert slot.policy is not None
     trajectory = Trajectory(slot.block.extract(slot), slot.block.policy, slot.block.estimator)
-    trajectory.agent, trajectory.policy, trajectory.start = slot.agent, slot.policy.removeprefix(STAND_IN), slot.steps
+    trajectory.agent, trajectory.policy, trajectory.start = (
+        slot.agent,
+        slot.policy.removeprefix(BASELINE_PREFIX),
+        slot.steps,
+    )
     trajectory.infos = slot.infos(slot.steps, len(trajectory) + 1)
     return trajectory

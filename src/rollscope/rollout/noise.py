@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rollscope.distributions import ActionDistribution
+from rollscope.networks.distributions import ActionDistribution
 
 
 class NoisePosition(NamedTuple):

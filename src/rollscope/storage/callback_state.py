@@ -3,10 +3,10 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from rollscope.callbacks import ENV_SIDE, Callback, overrides
+from rollscope.callbacks.base import ENV_SIDE, Callback, overrides
 from rollscope.errors import CheckpointError, ConfigError, brief, listing
-from rollscope.plain_data import Arrays, CodeFinder, Secret, decode, encode, find_missing, has_mark
-from rollscope.references import Missing
+from rollscope.utils.imports import Missing
+from rollscope.utils.serialization import Arrays, CodeFinder, Secret, decode, encode, find_missing, has_mark
 
 # Calls a callback's `state_dict`.
 StateReader = Callable[[Callback], Mapping[Any, Any]]

@@ -16,14 +16,14 @@ import safetensors.numpy
 from rollscope.config import Config, ModelConfig
 from rollscope.errors import CheckpointError, listing, suggest
 from rollscope.networks.base import Arrays
-from rollscope.plain_data import CodeFinder, any_code, decode, find_missing
-from rollscope.policies import Snapshot
-from rollscope.references import Missing, add_roots, roots
+from rollscope.policies.network import PolicySnapshot
 from rollscope.storage import policy_format
 from rollscope.storage.layout import CHECKPOINTS, FORMAT, newer_format, versions
 from rollscope.storage.migrations import upgrade_state
 from rollscope.storage.relocation import Relocation
-from rollscope.trust import Trust
+from rollscope.storage.trust import Trust
+from rollscope.utils.imports import Missing, add_roots, roots
+from rollscope.utils.serialization import CodeFinder, any_code, decode, find_missing
 
 STATE = "state.json"
 POLICIES = "policies.safetensors"
@@ -36,7 +36,7 @@ PARTIAL = ".partial-"
 class Contents:
     """What a checkpoint is written from. It shares nothing with the trainer, so it can be written later."""
 
-    policies: Mapping[str, Snapshot]
+    policies: Mapping[str, PolicySnapshot]
     learners: Mapping[str, Arrays]
     state: dict[str, Any]
     """Each part's state by its name, with the settings and the scores, ready for JSON."""
@@ -199,7 +199,7 @@ class Checkpoint:
             )
         return ModelConfig(**settings)
 
-    def snapshot(self, policy: str, *, model: ModelConfig | None = None, trust_code: bool = False) -> Snapshot:
+    def snapshot(self, policy: str, *, model: ModelConfig | None = None, trust_code: bool = False) -> PolicySnapshot:
         """Return a policy, to be built by the `model` settings that are given, or else by its own."""
         place, described = self._described[policy]
         model = model or self.model(policy, trust_code=trust_code)

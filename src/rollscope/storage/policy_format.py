@@ -8,15 +8,15 @@ from rollscope import spaces
 from rollscope.config import ModelConfig
 from rollscope.config.encoding import encode_section
 from rollscope.networks.base import Arrays
-from rollscope.networks.pictures import LARGE_FILTERS, LARGE_SIDE, SMALL_FILTERS, Convolution, Picture, sides
+from rollscope.networks.images import LARGE_FILTERS, LARGE_SIDE, SMALL_FILTERS, Convolution, Picture, sides
 from rollscope.networks.wiring import Feed, Wiring, find_wiring
-from rollscope.policies import Snapshot
+from rollscope.policies.network import PolicySnapshot
 
 # A policy of format 1 keeps that format's wiring, whatever these `model` settings say.
 NOT_IN_FORMAT_1 = ("guess_inputs", "robust_normalizer", "shift_actions")
 
 
-def describe(snapshot: Snapshot) -> dict[str, Any]:
+def describe(snapshot: PolicySnapshot) -> dict[str, Any]:
     """Return everything about a policy but its weights, as strict JSON."""
     return {
         "observation_space": spaces.to_json(snapshot.spaces.observation),
@@ -27,11 +27,11 @@ def describe(snapshot: Snapshot) -> dict[str, Any]:
     }
 
 
-def read(entry: Mapping[str, Any], model: ModelConfig, weights: Arrays, version: int) -> Snapshot:
+def read(entry: Mapping[str, Any], model: ModelConfig, weights: Arrays, version: int) -> PolicySnapshot:
     """Return the policy of an entry that was written in format `version`, with the `model` settings to build it by."""
     both = spaces.Spaces(spaces.from_json(entry["observation_space"]), spaces.from_json(entry["action_space"]))
     wiring = _format_1_wiring(both, model) if version == 1 else _read_wiring(entry["wiring"])
-    return Snapshot(both, model, weights, entry["seed"], wiring)
+    return PolicySnapshot(both, model, weights, entry["seed"], wiring)
 
 
 def _read_wiring(data: Mapping[str, Any]) -> Wiring:

@@ -13,14 +13,14 @@ import tomli_w
 from rollscope.config import Config
 from rollscope.config.encoding import ABOUT
 from rollscope.errors import ConfigError, RollscopeError, shell_word
-from rollscope.metrics import Media
-from rollscope.readable_data import json_line
-from rollscope.redaction import masked
-from rollscope.references import roots
-from rollscope.results import MediaFile
+from rollscope.metrics.collector import Media
+from rollscope.metrics.results import MediaFile
 from rollscope.storage.files import mend_last_line, safe_name, write_atomically
 from rollscope.storage.layout import CHECKPOINTS, CONFIG, EPISODES, FORMAT, IMAGES, MEDIA, METRICS, VIDEOS, versions
 from rollscope.storage.lock import LOCK_FILE, FolderLock
+from rollscope.utils.imports import roots
+from rollscope.utils.readable_json import json_line
+from rollscope.utils.redaction import masked
 
 _OPEN: "weakref.WeakSet[RunFolder]" = weakref.WeakSet()
 

@@ -10,9 +10,9 @@ from typing import Any
 
 from rollscope.config.encoding import ABOUT
 from rollscope.errors import ConfigError, suggest
-from rollscope.readable_data import json_line
 from rollscope.storage import files, layout
 from rollscope.storage.stored_settings import stored_settings
+from rollscope.utils.readable_json import json_line
 
 Record = dict[str, Any]
 TABLES = {

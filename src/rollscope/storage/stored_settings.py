@@ -10,10 +10,10 @@ from rollscope.config import Config
 from rollscope.config.encoding import ABOUT
 from rollscope.config.toml_file import read_toml, settings_in
 from rollscope.errors import ConfigError, suggest
-from rollscope.references import add_roots
 from rollscope.storage.layout import CONFIG, FORMAT, newer_format
 from rollscope.storage.migrations import upgrade_settings
 from rollscope.storage.relocation import Relocation
+from rollscope.utils.imports import add_roots
 
 
 def stored_settings(run: Path) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from rollscope.results import EpisodeRecord
+from rollscope.metrics.results import EpisodeRecord
 
 RECENT_EPISODES = 100
 

@@ -4,8 +4,8 @@ from collections.abc import Collection
 
 from rollscope.config import Config, Frozen, Learned
 from rollscope.errors import ConfigError
-from rollscope.memory import require_memory
-from rollscope.policies import NetworkPolicy
+from rollscope.policies.network import NetworkPolicy
+from rollscope.utils.memory import require_memory
 
 # The least that one of each takes.
 _STEP_BYTES = 64

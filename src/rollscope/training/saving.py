@@ -8,14 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from rollscope.errors import CheckpointError, RollscopeError, shell_word
-from rollscope.results import Result, is_whole
+from rollscope.metrics.results import Result, is_whole
 from rollscope.storage import checkpoints
 from rollscope.storage.checkpoints import Checkpoint, Contents
 from rollscope.storage.layout import CHECKPOINTS, DISCARDED, FORMAT
 from rollscope.storage.ranking import Contest, Store, is_from_sampling
 from rollscope.storage.rewinding import rewind
 from rollscope.storage.run_folder import FolderLost, RunFolder
-from rollscope.training.engine import Engine
+from rollscope.training.iteration import IterationSteps
 
 
 def _numbers(result: Mapping[str, Any]) -> dict[str, Any]:
@@ -25,7 +25,7 @@ def _numbers(result: Mapping[str, Any]) -> dict[str, Any]:
 class Saver:
     """Writes the checkpoints of one trainer."""
 
-    def __init__(self, engine: Engine, folder: RunFolder, settings: dict[str, Any]) -> None:
+    def __init__(self, engine: IterationSteps, folder: RunFolder, settings: dict[str, Any]) -> None:
         self._engine = engine
         self._folder = folder
         self._settings = settings
@@ -225,7 +225,7 @@ class SamplingWeights:
         self.contents = contents
         self.held_in = held_in
 
-    def add_new_policies(self, engine: Engine) -> None:
+    def add_new_policies(self, engine: IterationSteps) -> None:
         """Take in the policies that were built during sampling, and are still as they were then."""
         if engine.team.policies.keys() - self.contents.policies.keys():
             self.contents.policies, self.contents.learners = engine.team.state()

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator
 from threadpoolctl import ThreadpoolController
 
 from rollscope.config import ModelConfig
-from rollscope.policies import NetworkPolicy
+from rollscope.policies.network import NetworkPolicy
 
 _THREADED_WIDTH = 512
 

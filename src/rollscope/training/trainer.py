@@ -9,32 +9,33 @@ from typing import Any, NoReturn, Self, TypeVar
 
 import numpy as np
 
-from rollscope import seeds
-from rollscope.actor import Actor
 from rollscope.config import Config, EvaluationConfig, plugins
 from rollscope.config.encoding import ABOUT, encode_section, require_present
 from rollscope.config.overrides import other_scoring
-from rollscope.envs.adapter import Context
+from rollscope.envs.adapters.base import Context
 from rollscope.envs.factory import EnvFactory, settle
 from rollscope.envs.stalls import name_crashes
 from rollscope.errors import ConfigError, RollscopeError, brief, shell_word
+from rollscope.inference.actor import Actor
 from rollscope.loggers import text
 from rollscope.loggers.base import Logger, check_logger
+from rollscope.metrics.results import MissingKeyError, Result
+from rollscope.metrics.stop_limits import reached
+from rollscope.metrics.summary import flatten
 from rollscope.networks.base import Arrays
-from rollscope.recording.metrics import Metrics
-from rollscope.results import MissingKeyError, Result
-from rollscope.stopping import Abandoned, Signals, WatchedKeys, reached
 from rollscope.storage.checkpoints import Checkpoint
 from rollscope.storage.files import read_lines
 from rollscope.storage.finding import find
 from rollscope.storage.layout import EVALUATIONS, METRICS
 from rollscope.storage.run_folder import FolderLost, RunFolder
 from rollscope.storage.stored_settings import stored_settings
-from rollscope.summary import flatten
 from rollscope.training import refusals, starting
-from rollscope.training.engine import Engine, Stopwatch
-from rollscope.training.journal import Journal
+from rollscope.training.iteration import IterationSteps, Stopwatch
+from rollscope.training.result_writer import ResultWriter
 from rollscope.training.saving import Saver
+from rollscope.training.stopping import Abandoned, Signals, WatchedKeys
+from rollscope.utils import seeding
+from rollscope.video.media import Metrics
 
 T = TypeVar("T")
 
@@ -57,12 +58,12 @@ class Trainer:
         name_crashes()
         self._signals = Signals()
         self._settings = encode_section(config)
-        self._generators = seeds.OwnGlobals(seeds.derive(config.seed, "globals", 0, 0, 0), self._has_own_generators)
+        self._generators = seeding.OwnGlobals(seeding.derive(config.seed, "globals", 0, 0, 0), self._has_own_generators)
         self._is_closed = False
         self._has_trained = False
         self._envs_made = 0
         with self._generators.in_use(), contextlib.ExitStack() as cleanup:
-            engine = self._engine = Engine(config, self)
+            engine = self._engine = IterationSteps(config, self)
             cleanup.callback(engine.group.close)
             loggers = [check_logger(plugins.make_plugin(spec, Logger, "loggers")) for spec in config.loggers]
             plugins.start_running([*engine.callbacks, *loggers])
@@ -70,7 +71,7 @@ class Trainer:
             self._watched = WatchedKeys(config, bool(engine.hooks["on_train_result"]), strict=not _resume)
             self._folder = RunFolder(config, resume=_resume)
             cleanup.callback(self._folder.remove_if_unused)
-            self._journal = engine.journal = Journal(self._folder, config, resumed=_resume)
+            self._journal = engine.journal = ResultWriter(self._folder, config, resumed=_resume)
             cleanup.callback(self._journal.close)
             self._saver = Saver(engine, self._folder, self._settings)
             if _resume:
@@ -230,7 +231,7 @@ class Trainer:
         engine, saver, watch = self._engine, self._saver, Stopwatch()
         sampled_by = saver.before_sampling()
         with engine.few_threads():
-            with watch("sample"), seeds.undone_on(Abandoned), self._signals.abandonable():
+            with watch("sample"), seeding.undone_on(Abandoned), self._signals.abandonable():
                 sample = engine.sample()
             engine.announce_faults()
             self._journal.describe_inputs(engine.team.policies)

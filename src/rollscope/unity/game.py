@@ -9,15 +9,15 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from rollscope.config import Config
 from rollscope.config.section import Count, Positive, Section, Size
-from rollscope.envs.adapter import Context
+from rollscope.envs.adapters.base import Context
 from rollscope.errors import ConfigError, brief
-from rollscope.references import Missing, reference_to, resolve
-from rollscope.seeds import derive
 from rollscope.unity.errors import PortBusyError
 from rollscope.unity.player import EDITOR_PORT, MAX_MESSAGE_MB, Launch
 from rollscope.unity.scene import Scene
 from rollscope.unity.server import MAX_PORT
 from rollscope.unity.standard_channels import checked_parameter
+from rollscope.utils.imports import Missing, reference_to, resolve
+from rollscope.utils.seeding import derive
 
 EDITOR = "editor"
 _BUILD_SECONDS, _EDITOR_SECONDS = 60.0, 600.0

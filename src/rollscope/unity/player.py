@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from rollscope.errors import ConfigError
-from rollscope.processes import describe_exit
+from rollscope.ipc.process import describe_exit
 from rollscope.unity import messages
 from rollscope.unity.builds import Process, find_executable
 from rollscope.unity.channels import Router

@@ -6,14 +6,14 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from rollscope.batch import RUNNING, TERMINATED, TRUNCATED
-from rollscope.envs.adapter import UNSCORED, Adapter, Event, Extra, Step
+from rollscope.envs.adapters.base import UNSCORED, Adapter, Event, Extra, Step
 from rollscope.errors import ConfigError, EnvError, brief, listing
-from rollscope.seeds import derive
 from rollscope.spaces import MASK_KEY, Spaces
+from rollscope.unity.behavior_spaces import BehaviorSpaces, split_action
 from rollscope.unity.messages import AgentState
 from rollscope.unity.player import Launch, Player
-from rollscope.unity.roles import Role, split_action
 from rollscope.unity.standard_channels import Engine, Parameters, Statistics, checked_parameter
+from rollscope.utils.seeding import derive
 
 
 class Report(NamedTuple):
@@ -51,7 +51,7 @@ class Scene:
         self.episode_horizon, self.evaluation, self._seed = episode_horizon, evaluation, launch.seed
         self._recorded, self._parameter_channel = Statistics(), Parameters()
         self._parameters: dict[str, Any] = {}
-        self._roles: dict[str, Role] = {}
+        self._roles: dict[str, BehaviorSpaces] = {}
         # The agents whose lives are open, and by behaviour those that wait for an action, once the scene is reset.
         self._live: set[str] = set()
         self._due: dict[str, list[str]] | None = None
@@ -86,7 +86,7 @@ class Scene:
         """Return the spaces of an agent that has reported."""
         return self._role(agent).spaces
 
-    def _role(self, agent: Hashable) -> Role:
+    def _role(self, agent: Hashable) -> BehaviorSpaces:
         role = self._roles.get(str(agent).rpartition("_")[0])
         if role is None:
             raise ConfigError(
@@ -121,7 +121,7 @@ class Scene:
         endings: list[Report] = []
         decisions: dict[str, Report] = {}
         for name in states.keys() - self._roles.keys():
-            self._roles[name] = Role(self._player.behaviours[name])
+            self._roles[name] = BehaviorSpaces(self._player.behaviours[name])
         named = [(f"{name}_{state.id}", self._roles[name], state) for name, each in states.items() for state in each]
         for agent, role, state in named:
             # An agent that ends before its first decision, as one may in a reset, has no life to report.
@@ -140,7 +140,7 @@ class Scene:
         self._live.update(decisions)
         return [*endings, *decisions.values()]
 
-    def _describe(self, agent: str, role: Role, state: AgentState) -> Report:
+    def _describe(self, agent: str, role: BehaviorSpaces, state: AgentState) -> Report:
         obs = role.observe(state)
         info: dict[str, Any] = {} if state.forbidden is None else {MASK_KEY: ~state.forbidden}
         if state.group_id or state.group_reward:

@@ -7,7 +7,7 @@ The two methods that do so stand on the callbacks' base class only while a run h
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from rollscope.workers.written_into import unwatched
+from rollscope.workers.watched_containers import unwatched
 
 
 class Watcher(NamedTuple):

@@ -11,11 +11,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
-from rollscope import transport
-from rollscope.callbacks import ENV_SIDE, Callback, overrides
+from rollscope.callbacks.base import ENV_SIDE, Callback, overrides
 from rollscope.errors import ConfigError, RollscopeWarning
+from rollscope.ipc import pickling
 from rollscope.workers.attribute_watch import Watcher, unwatch, watch
-from rollscope.workers.written_into import watched
+from rollscope.workers.watched_containers import watched
 
 # One attribute of one callback: the callback's place in the list, and the name.
 Key = tuple[int, str]
@@ -38,7 +38,7 @@ Packed = bytes | Withheld | Key
 Updates = Mapping[Key, Packed]
 
 
-class _Pickler(transport.Pickler):
+class _Pickler(pickling.Pickler):
     """Keeps references between callbacks, and refuses live handles that would pickle into something else."""
 
     def __init__(self, file: io.BytesIO, callbacks: Sequence[Callback]) -> None:
@@ -212,7 +212,7 @@ class CallbackSender:
 
     def shells(self) -> contextlib.AbstractContextManager[None]:
         """Pickle the callbacks without their attributes during a block. Those follow as updates."""
-        return transport.without_attributes(self.callbacks)
+        return pickling.without_attributes(self.callbacks)
 
     def _current(self) -> dict[Key, Packed]:
         current: dict[Key, Packed] = {}

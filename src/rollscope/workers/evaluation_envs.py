@@ -4,16 +4,16 @@ import contextlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from rollscope.callbacks import Callback, EnvHooks
+from rollscope.callbacks.base import Callback, EnvHooks
 from rollscope.config import Config, EvaluationConfig
-from rollscope.envs.adapter import Context
+from rollscope.envs.adapters.base import Context
 from rollscope.envs.factory import EnvFactory, locate
-from rollscope.envs.pool import Pool, was_in_making
-from rollscope.envs.timeouts import Guard
-from rollscope.playing import KeptEnv, Stage
-from rollscope.rollout.casting import Roster
+from rollscope.envs.pools.base import Pool, was_in_making
+from rollscope.envs.timeouts import CallTimeout
+from rollscope.policies.mapping import RunPolicies
 from rollscope.rollout.loop import Fault
-from rollscope.workers.matches import Baseline, Match, MatchResult, Referee
+from rollscope.rollout.single_episode import EpisodePlayer, KeptEnv
+from rollscope.workers.paired_episodes import Baseline, PairedEpisode, PairedPlayer, PairedResult
 from rollscope.workers.probing import EnvTraits, Pairing, find_pairing, probe
 
 
@@ -39,7 +39,7 @@ class EvaluationEnvs:
         self,
         config: Config,
         worker_index: int,
-        guard: Guard,
+        guard: CallTimeout,
         callbacks: Sequence[Callback],
         registry: Sequence[bytes],
         lend_training_env: Callable[[], Pool | None],
@@ -53,14 +53,16 @@ class EvaluationEnvs:
         # By a suite's place: what its env was made with, and the env.
         self._kept: dict[int, tuple[object, KeptEnv]] = {}
 
-    def _stage(self, suite: Suite, restarts_left: int) -> Stage:
+    def _stage(self, suite: Suite, restarts_left: int) -> EpisodePlayer:
         arguments = self._config.evaluation_env_config(suite.settings)
         made_with = suite.first_env_index, suite.render, repr(suite.settings.env_config)
         if suite.place not in self._kept or self._kept[suite.place][0] != made_with:
             self._close(suite.place)
             self._kept[suite.place] = made_with, KeptEnv(render=suite.render)
         factory = EnvFactory.for_run(self._config, arguments, self._registry)
-        return Stage(self._config, factory, self._guard, self._callbacks, restarts_left, self._kept[suite.place][1])
+        return EpisodePlayer(
+            self._config, factory, self._guard, self._callbacks, restarts_left, self._kept[suite.place][1]
+        )
 
     def _context(self, suite: Suite) -> Context:
         return Context(self._worker_index, suite.first_env_index, evaluation=True, seed=suite.settings.seed)
@@ -99,19 +101,19 @@ class EvaluationEnvs:
         self,
         suite: Suite,
         traits: EnvTraits,
-        matches: Sequence[Match],
+        matches: Sequence[PairedEpisode],
         baselines: Mapping[str, Baseline],
         pairing: Pairing,
-        roster: Roster,
+        roster: RunPolicies,
         restarts_left: int,
-    ) -> tuple[list[MatchResult | list[Fault]], int]:
+    ) -> tuple[list[PairedResult | list[Fault]], int]:
         """Play matches. Returns each one's result, or its faults if it broke, and the env steps that all took."""
         stage = self._stage(suite, restarts_left)
         if suite.settings.envs == "training" and (lent := self._lend_training_env()) is not None:
             stage.kept = KeptEnv(render=suite.render, pool=lent, is_lent=True)
         elif traits.reuse == "never":
             stage.kept = None
-        referee = Referee(stage, roster, suite.settings, baselines, self._worker_index)
+        referee = PairedPlayer(stage, roster, suite.settings, baselines, self._worker_index)
         results = referee.play(matches, pairing, new_env_for_each_player=traits.reuse == "in_order")
         if not suite.stays_open or traits.reuse != "always" or self._has_setup_hooks():
             self._close(suite.place)

@@ -5,31 +5,31 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
-from rollscope.callbacks import Callback
+from rollscope.callbacks.base import Callback
 from rollscope.config import Config
 from rollscope.envs.factory import portable
-from rollscope.envs.pool import was_in_making
+from rollscope.envs.pools.base import was_in_making
 from rollscope.envs.registry import pack_registry
 from rollscope.envs.timeouts import timeout_error
 from rollscope.errors import ConfigError, WorkerError
-from rollscope.plain_data import Arrays
-from rollscope.policies import Snapshot
-from rollscope.processes import ProcessDied
+from rollscope.ipc.process import ProcessDied
+from rollscope.policies.network import PolicySnapshot
 from rollscope.rollout.loop import NO_RESTARTS_LEFT, Fault
 from rollscope.spaces import Spaces
+from rollscope.utils.serialization import Arrays
 from rollscope.workers.backends import open_backend
 from rollscope.workers.callback_sync import CallbackSender
 from rollscope.workers.sampling_position import SamplingPosition
-from rollscope.workers.worker import Reply, Setup, Sync
+from rollscope.workers.worker import WorkerReply, WorkerSpec, WorkerUpdate
 
 _POLL_SECONDS = 0.25
 Call = tuple[Any, ...]
 
 
-class Owner(Protocol):
+class PolicySource(Protocol):
     """What the group needs from whoever holds the weights."""
 
-    def snapshots(self) -> Mapping[str, Snapshot]:
+    def snapshots(self) -> Mapping[str, PolicySnapshot]:
         """Return every network policy as it is now."""
 
     def adopt(self, name: str, spaces: Spaces) -> None:
@@ -38,7 +38,7 @@ class Owner(Protocol):
 
 @dataclass(eq=False)
 class _Member:
-    setup: Setup
+    setup: WorkerSpec
     handle: Any = None
     callback_version: int = 0
     opened: int = 0
@@ -53,7 +53,7 @@ def share_envs(config: Config) -> dict[int, range]:
     return {worker: range(envs * (worker - 1) // count, envs * worker // count) for worker in range(1, count + 1)}
 
 
-def filmed_envs(config: Config) -> list[int]:
+def recorded_envs(config: Config) -> list[int]:
     """Return the training envs that record videos: as few as the settings allow."""
     video = config.video
     if not video.every or video.source != "training":
@@ -70,7 +70,9 @@ def filmed_envs(config: Config) -> list[int]:
 class WorkerGroup:
     """Workers start on first use, and again after `stop`, so a trainer can go on after an error."""
 
-    def __init__(self, config: Config, callbacks: Sequence[Callback], owner: Owner, *, training: bool = True) -> None:
+    def __init__(
+        self, config: Config, callbacks: Sequence[Callback], owner: PolicySource, *, training: bool = True
+    ) -> None:
         # Workers get the callbacks apart, and never see what only the trainer uses.
         lean = config.evaluation.replace(function=None, baselines={})
         self._config = config.replace(env=portable(config.env), callbacks=(), loggers=(), evaluation=lean)
@@ -96,13 +98,13 @@ class WorkerGroup:
         """Start the workers and make their envs, unless they are running."""
         if self._members:
             return
-        filmed, mirror = frozenset(filmed_envs(self._config)), self._mirror
+        filmed, mirror = frozenset(recorded_envs(self._config)), self._mirror
         callbacks = mirror.callbacks if mirror else self._callbacks
         registry = pack_registry() if mirror or self._config.rollout.remote_envs else ()
         try:
             for index, envs in share_envs(self._config).items():
                 envs = envs if self._training else range(0)
-                setup = Setup(self._config, index, envs, callbacks, bool(mirror), registry, filmed)
+                setup = WorkerSpec(self._config, index, envs, callbacks, bool(mirror), registry, filmed)
                 setup = self._position.placed(setup)
                 self._members.append(_Member(setup, self._launch(setup)))
         except BaseException:
@@ -110,7 +112,7 @@ class WorkerGroup:
             raise
         self.call([("start",)] * len(self))
 
-    def _launch(self, setup: Setup) -> Any:
+    def _launch(self, setup: WorkerSpec) -> Any:
         # Settings and callbacks go in one pickle, so that they share objects in the worker as they do here.
         with self._mirror.shells() if self._mirror else contextlib.nullcontext():
             return self._backend.launch(setup)
@@ -173,11 +175,11 @@ class WorkerGroup:
         if mirror:
             mirror.refresh()
         for member, call in calls.items():
-            sync = Sync(snapshots, mirror.since(member.callback_version) if mirror else {}, left)
+            sync = WorkerUpdate(snapshots, mirror.since(member.callback_version) if mirror else {}, left)
             self._backend.submit(member.handle, sync, *call)
             member.callback_version = mirror.version if mirror else 0
 
-    def _receive(self, member: _Member, reply: Reply) -> Any:
+    def _receive(self, member: _Member, reply: WorkerReply) -> Any:
         member.opened, member.envs = reply.opened, reply.envs
         self._position.note(member.setup.worker_index, reply)
         self.masks_in_info |= reply.masks_in_info

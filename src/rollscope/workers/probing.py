@@ -4,12 +4,12 @@ import contextlib
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from rollscope.callbacks import Callback
-from rollscope.envs.adapter import Context
-from rollscope.envs.pool import was_in_making
+from rollscope.callbacks.base import Callback
+from rollscope.envs.adapters.base import Context
+from rollscope.envs.pools.base import was_in_making
 from rollscope.episode import Episode
 from rollscope.errors import ConfigError
-from rollscope.playing import Game, KeptEnv, Outcome, Stage, Unplayable
+from rollscope.rollout.single_episode import EpisodeFailed, EpisodePlayer, EpisodeRequest, EpisodeResult, KeptEnv
 
 # How two plays get the same episode: by one seed, by deep copies after the reset, or not at all.
 Pairing = Literal["seed", "copy", "none"]
@@ -33,19 +33,19 @@ class EnvTraits:
     """Whether the same seed and actions give the same episode."""
 
 
-def _game(context: Context, seed_offset: int = 0) -> Game:
-    return Game("probe", replace(context, seed=context.seed + seed_offset), _STEPS, expect_end=False)
+def _game(context: Context, seed_offset: int = 0) -> EpisodeRequest:
+    return EpisodeRequest("probe", replace(context, seed=context.seed + seed_offset), _STEPS, expect_end=False)
 
 
-def _play(stage: Stage, game: Game, **how: Any) -> Outcome:
+def _play(stage: EpisodePlayer, game: EpisodeRequest, **how: Any) -> EpisodeResult:
     return stage.play(game, stage.random_casting(), **how)
 
 
-def find_pairing(stage: Stage, context: Context, try_seed: bool = True) -> Pairing:
+def find_pairing(stage: EpisodePlayer, context: Context, try_seed: bool = True) -> Pairing:
     """Find out, by playing the same random actions twice, how an episode of this env can be repeated."""
     stage = stage.without_episode_hooks()
     games = [_game(context, offset) for offset in range(_SEEDS)]
-    with contextlib.suppress(Unplayable):
+    with contextlib.suppress(EpisodeFailed):
         if try_seed and all(_play(stage, game).same_as(_play(stage, game)) for game in games):
             return "seed"
     # Some envs copy without complaint and then fail, or quietly go another way.
@@ -60,7 +60,7 @@ class _Intruder(Callback):
 
     keep_history = False
 
-    def __init__(self, stage: Stage, game: Game) -> None:
+    def __init__(self, stage: EpisodePlayer, game: EpisodeRequest) -> None:
         self._stage = stage
         self._game = replace(game, max_steps=1)
 
@@ -72,7 +72,7 @@ class _Intruder(Callback):
 
 
 class _Probe:
-    def __init__(self, stage: Stage, context: Context, spare_index: int, beside_training: bool) -> None:
+    def __init__(self, stage: EpisodePlayer, context: Context, spare_index: int, beside_training: bool) -> None:
         self._stage = stage.without_episode_hooks()
         self._context = context
         self._beside_training = beside_training
@@ -117,7 +117,7 @@ class _Probe:
             return EnvTraits("in_order", repeats=True)
         return EnvTraits("never", repeats=True)
 
-    def _in_new_env(self, launch_offset: int, *, disturbed: bool) -> Outcome:
+    def _in_new_env(self, launch_offset: int, *, disturbed: bool) -> EpisodeResult:
         self._stage.close_env()
         game = replace(_game(self._context), launch_seed=self._context.seed + launch_offset)
         stage = self._stage
@@ -125,7 +125,7 @@ class _Probe:
             stage = replace(stage, callbacks=[*stage.callbacks, _Intruder(self._spare, _game(self._spare_context, 1))])
         return _play(stage, game)
 
-    def _new_env_gives(self, expected: Outcome, *, launch_offset: int, disturbed: bool) -> bool:
+    def _new_env_gives(self, expected: EpisodeResult, *, launch_offset: int, disturbed: bool) -> bool:
         try:
             return self._in_new_env(launch_offset, disturbed=disturbed).same_as(expected)
         except Exception as error:
@@ -138,7 +138,7 @@ class _Probe:
         return self._in_new_env(launch_offset, disturbed=False).same_as(expected)
 
 
-def probe(stage: Stage, context: Context, spare_index: int, *, beside_training: bool) -> EnvTraits:
+def probe(stage: EpisodePlayer, context: Context, spare_index: int, *, beside_training: bool) -> EnvTraits:
     """Find an env's traits. If it can be reused, it is left open in the stage.
 
     `beside_training` says that training envs live in this process, where a second copy must not disturb them.

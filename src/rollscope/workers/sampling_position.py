@@ -5,11 +5,11 @@ from dataclasses import replace
 from typing import Any
 
 from rollscope.config import Config
-from rollscope.plain_data import Arrays, decode, encode
-from rollscope.rollout.linking import EnvProgress
+from rollscope.rollout.linker import EnvProgress
 from rollscope.rollout.noise import NoisePosition
-from rollscope.seeds import GlobalState
-from rollscope.workers.worker import Reply, Setup
+from rollscope.utils.seeding import GlobalState
+from rollscope.utils.serialization import Arrays, decode, encode
+from rollscope.workers.worker import WorkerReply, WorkerSpec
 
 
 class SamplingPosition:
@@ -24,14 +24,14 @@ class SamplingPosition:
         self._envs: dict[int, EnvProgress] = {}
         self._generators: dict[int, GlobalState] = {}
         # By worker: the replies to a call that some worker has yet to answer.
-        self._uncommitted: dict[int, Reply] = {}
+        self._uncommitted: dict[int, WorkerReply] = {}
 
-    def placed(self, setup: Setup) -> Setup:
+    def placed(self, setup: WorkerSpec) -> WorkerSpec:
         """Return a new worker's setup with its place filled in."""
         generators = self._generators.get(setup.worker_index)
         return replace(setup, first_episode=self._first_episode, progress=self._envs, global_state=generators)
 
-    def note(self, worker_index: int, reply: Reply) -> None:
+    def note(self, worker_index: int, reply: WorkerReply) -> None:
         """Take in one worker's reply."""
         self.next_episode = max(self.next_episode, reply.next_episode)
         self._is_vector |= reply.is_vector

@@ -5,34 +5,34 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from rollscope import seeds
-from rollscope.callbacks import Callback, EnvHooks
+from rollscope.callbacks import builtin
+from rollscope.callbacks.base import Callback, EnvHooks
+from rollscope.callbacks.transitions import AdvantageFn
 from rollscope.config import Config
-from rollscope.envs.adapter import Context
+from rollscope.envs.adapters.base import Context
 from rollscope.envs.factory import EnvFactory
-from rollscope.envs.opening import open_pool
-from rollscope.envs.pool import EnvOrder, Pool
-from rollscope.envs.timeouts import Guard
+from rollscope.envs.pools import open_pool
+from rollscope.envs.pools.base import EnvRequest, Pool
+from rollscope.envs.timeouts import CallTimeout
 from rollscope.errors import ConfigError
 from rollscope.learners import build_estimator
-from rollscope.metrics import MetricPool
-from rollscope.policies import Snapshot
-from rollscope.ready_made import switches
-from rollscope.recording.camera import Camera
-from rollscope.recording.metrics import Metrics
-from rollscope.rollout.casting import Roster
-from rollscope.rollout.linking import EnvProgress
-from rollscope.rollout.loop import Fault, Rollout, Rules, Sample
+from rollscope.metrics.collector import MetricCollector
+from rollscope.policies.mapping import RunPolicies
+from rollscope.policies.network import PolicySnapshot
+from rollscope.rollout.linker import EnvProgress
+from rollscope.rollout.loop import Fault, Rollout, RolloutOptions, RolloutResult
 from rollscope.spaces import Spaces
-from rollscope.trajectory import Estimator
+from rollscope.utils import seeding
+from rollscope.video.media import Metrics
+from rollscope.video.recorder import VideoRecorder
 from rollscope.workers.callback_sync import CallbackReceiver, Key, Updates
 from rollscope.workers.evaluation_envs import EvaluationEnvs, Suite
-from rollscope.workers.matches import Baseline, Match, MatchResult
+from rollscope.workers.paired_episodes import Baseline, PairedEpisode, PairedResult
 from rollscope.workers.probing import EnvTraits, Pairing
 
 
 @dataclass(frozen=True)
-class Setup:
+class WorkerSpec:
     """What a worker is built from. In the trainer's process it gets the user's own callbacks."""
 
     config: Config
@@ -51,20 +51,20 @@ class Setup:
     restarts: int = 0
     # Where envs and the global generators had come to in an earlier worker, if this one goes on from there.
     progress: Mapping[int, EnvProgress] = field(default_factory=dict)
-    global_state: seeds.GlobalState | None = None
+    global_state: seeding.GlobalState | None = None
 
 
 @dataclass(frozen=True)
-class Sync:
+class WorkerUpdate:
     """What goes down before every call."""
 
-    snapshots: Mapping[str, Snapshot] = field(default_factory=dict)
+    snapshots: Mapping[str, PolicySnapshot] = field(default_factory=dict)
     callback_updates: Updates = field(default_factory=dict)
     restarts_left: int = 0
 
 
 @dataclass
-class Reply:
+class WorkerReply:
     """What comes up after every call."""
 
     value: Any
@@ -79,7 +79,7 @@ class Reply:
     is_vector: bool
     # Only after sampling: where each env has come to, and the generators of a worker that has a process of its own.
     progress: Mapping[int, EnvProgress] = field(default_factory=dict)
-    global_state: seeds.GlobalState | None = None
+    global_state: seeding.GlobalState | None = None
 
 
 def share_of_steps(config: Config, iteration: int, env_index: int) -> int:
@@ -91,15 +91,15 @@ def share_of_steps(config: Config, iteration: int, env_index: int) -> int:
 class Worker:
     """Owns some training envs, and plays evaluation episodes."""
 
-    def __init__(self, setup: Setup, board: str | None = None) -> None:
+    def __init__(self, setup: WorkerSpec, board: str | None = None) -> None:
         self.setup, config = setup, setup.config
         self._copies = CallbackReceiver(setup.callbacks) if setup.mirrored else None
         self.callbacks = list(setup.callbacks)
-        self._all_callbacks = [*switches.before_users(config), *self.callbacks, *switches.after_users(config)]
-        self.roster = Roster(config, "cpu" if self._copies else config.device)
+        self._all_callbacks = [*builtin.before_users(config), *self.callbacks, *builtin.after_users(config)]
+        self.roster = RunPolicies(config, "cpu" if self._copies else config.device)
         self.metrics = Metrics(config.video)
-        self._guard = Guard(config.rollout.timeout_s, board)
-        self._camera = Camera(config.video, self._guard, deliver=True)
+        self._guard = CallTimeout(config.rollout.timeout_s, board)
+        self._camera = VideoRecorder(config.video, self._guard, deliver=True)
         self.pool: Pool | None = None
         self._rollout: Rollout | None = None
         self._sent: set[str] = set()
@@ -107,9 +107,9 @@ class Worker:
         self._evaluation = EvaluationEnvs(
             config, setup.worker_index, self._guard, self._all_callbacks, setup.registry, self._lend_training_env
         )
-        self._seed_offset = seeds.derive(config.seed, "episodes")
+        self._seed_offset = seeding.derive(config.seed, "episodes")
 
-    def call(self, sync: Sync, method: str, *args: Any) -> Reply:
+    def call(self, sync: WorkerUpdate, method: str, *args: Any) -> WorkerReply:
         """Catch up with the trainer, and run one of the methods below."""
         self.roster.load(sync.snapshots)
         self._sent.update(sync.snapshots)
@@ -123,7 +123,7 @@ class Worker:
         lanes, blocks = (self._rollout.lanes, self._rollout.linker.blocks) if self._rollout else ([], {})
         opened = max((lane.opened for lane in lanes), default=0)
         unsent = {name: each for name, each in self.roster.policies.items() if name not in self._sent}
-        return Reply(
+        return WorkerReply(
             value,
             {name: policy.spaces for name, policy in unsent.items() if self.roster.learns(name)},
             {name for name, block in blocks.items() if block.masks_come_in_info},
@@ -133,7 +133,7 @@ class Worker:
             len(lanes),
             is_vector=self.pool is not None and self.pool.pacing == "lockstep",
             progress={lane.env_index: lane.progress() for lane in lanes} if method == "sample" else {},
-            global_state=seeds.global_state() if method == "sample" and self.setup.worker_index else None,
+            global_state=seeding.global_state() if method == "sample" and self.setup.worker_index else None,
         )
 
     def start(self) -> None:
@@ -142,14 +142,14 @@ class Worker:
         if not setup.env_indices:
             return
         # In the trainer's process the global generators are the trainer's to look after.
-        globals_seed = seeds.derive(config.seed, "globals", setup.worker_index, setup.first_episode, setup.opened)
+        globals_seed = seeding.derive(config.seed, "globals", setup.worker_index, setup.first_episode, setup.opened)
         if setup.worker_index:
-            seeds.seed_globals(globals_seed)
+            seeding.seed_globals(globals_seed)
         lends_env = config.evaluation.envs == "training"
         # The first env may then be asked for a video of an evaluation.
         rendered = setup.filmed_envs | ({setup.env_indices[0]} if lends_env and config.video.every else set())
         orders = [
-            EnvOrder(
+            EnvRequest(
                 Context(setup.worker_index, index, False, setup.restarts, self._first_seed(index)),
                 render=index in rendered,
             )
@@ -166,9 +166,9 @@ class Worker:
         self._rollout = Rollout(pool, self.roster, hooks, self.metrics, self._rules(), self._progress_of)
         self.roster.declare(pool.adapters[0])
         if setup.global_state is not None:
-            seeds.set_global_state(setup.global_state)
+            seeding.set_global_state(setup.global_state)
         elif setup.worker_index and setup.progress:
-            seeds.seed_globals(seeds.derive(globals_seed, sum(each.opened for each in setup.progress.values())))
+            seeding.seed_globals(seeding.derive(globals_seed, sum(each.opened for each in setup.progress.values())))
 
     def _progress_of(self, env_index: int) -> EnvProgress:
         return self.setup.progress.get(env_index) or EnvProgress(self.setup.opened, {})
@@ -176,11 +176,11 @@ class Worker:
     def _first_seed(self, env_index: int) -> int:
         return self._name_episode(env_index, self._progress_of(env_index).opened)[1]
 
-    def _rules(self) -> Rules:
+    def _rules(self) -> RolloutOptions:
         config = self.setup.config
-        return Rules(
+        return RolloutOptions(
             name_episode=self._name_episode,
-            seed=seeds.derive(config.seed, self.setup.first_episode),
+            seed=seeding.derive(config.seed, self.setup.first_episode),
             estimator_for=self._estimator_for,
             reseed=config.rollout.reseed,
             whole_episodes=config.rollout.whole_episodes,
@@ -191,16 +191,16 @@ class Worker:
 
     def _name_episode(self, env_index: int, opened: int) -> tuple[str, int]:
         number = self.setup.first_episode + opened * self._stride + env_index
-        return f"train-{number}", seeds.training_seed(self._seed_offset, number)
+        return f"train-{number}", seeding.training_seed(self._seed_offset, number)
 
     def renumber(self, first_episode: int) -> None:
         """Number new episodes from here on."""
         self.setup = replace(self.setup, first_episode=first_episode)
 
-    def _estimator_for(self, policy: str) -> Estimator | None:
+    def _estimator_for(self, policy: str) -> AdvantageFn | None:
         return build_estimator(self.setup.config, policy) if self.roster.learns(policy) else None
 
-    def sample(self, iteration: int, videos: Mapping[int, int]) -> tuple[Sample, MetricPool]:
+    def sample(self, iteration: int, videos: Mapping[int, int]) -> tuple[RolloutResult, MetricCollector]:
         """Sample this worker's share of a batch. `videos` says how many new episodes to film, by env."""
         assert self._rollout is not None
         lanes, config = self._rollout.lanes, self.setup.config
@@ -208,7 +208,7 @@ class Worker:
             if index in videos:
                 self._camera.wanted[lane.env_index] = videos[index]
         steps = [share_of_steps(config, iteration, index) for index in self.setup.env_indices]
-        size, parts = config.rollout.fragment_steps or max(*steps, 1), list[Sample]()
+        size, parts = config.rollout.fragment_steps or max(*steps, 1), list[RolloutResult]()
         while not parts or any(steps):
             restarts_left = self._restarts_left - sum(len(part.faults) for part in parts)
             fragment = [min(each, size) for each in steps]
@@ -218,7 +218,7 @@ class Worker:
             parts.append(part)
             overruns = self._rollout.overruns(len(steps))
             steps = [max(left - size - overrun, 0) for left, overrun in zip(steps, overruns, strict=True)]
-        return Sample.joined(parts), self.metrics._drain()
+        return RolloutResult.joined(parts), self.metrics._drain()
 
     def probe(self, suite: Suite, spare_index: int) -> tuple[EnvTraits, int]:
         """Find out how the env can be evaluated."""
@@ -232,10 +232,10 @@ class Worker:
         self,
         suite: Suite,
         traits: EnvTraits,
-        matches: Sequence[Match],
+        matches: Sequence[PairedEpisode],
         baselines: Mapping[str, Baseline],
         pairing: Pairing,
-    ) -> tuple[list[MatchResult | list[Fault]], int]:
+    ) -> tuple[list[PairedResult | list[Fault]], int]:
         """Play evaluation matches."""
         return self._evaluation.play(suite, traits, matches, baselines, pairing, self.roster, self._restarts_left)
 

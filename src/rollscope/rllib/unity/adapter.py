@@ -3,8 +3,8 @@
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
-from rollscope.envs.adapter import Extra, Step, unwrapped
-from rollscope.envs.stepping import DictAgents
+from rollscope.envs.adapters.base import Extra, Step, unwrapped
+from rollscope.envs.adapters.multi_agent import DictAgents
 
 # Programs put the game's keys in `custom_metrics` themselves, so ours stand apart from them.
 PREFIX = "unity/"

@@ -9,7 +9,7 @@ from gymnasium import spaces as gym
 
 from rollscope.errors import ConfigError, suggest
 from rollscope.spaces import Spaces
-from rollscope.unity.roles import action_space, one_or_tuple
+from rollscope.unity.behavior_spaces import action_space, one_or_tuple
 
 
 class _Layout(NamedTuple):

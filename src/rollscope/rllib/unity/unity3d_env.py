@@ -11,16 +11,16 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces as gym
 
-from rollscope.envs.adapter import Adapter
-from rollscope.envs.stepping import ALL
+from rollscope.envs.adapters.base import Adapter
+from rollscope.envs.adapters.multi_agent import ALL
 from rollscope.errors import EnvError, listing
 from rollscope.rllib import unity
 from rollscope.rllib.envs import MultiAgentEnv
 from rollscope.rllib.policy import PolicySpec
 from rollscope.rllib.unity import example_games
 from rollscope.rllib.unity.adapter import UnityAgents
+from rollscope.unity.behavior_spaces import action_space, one_or_tuple, split_action
 from rollscope.unity.player import EDITOR_PORT
-from rollscope.unity.roles import action_space, one_or_tuple, split_action
 
 # How many ports a build tries before it gives up.
 _PORT_TRIES = 200

@@ -1,0 +1,51 @@
+"""A built-in callback: how often each agent takes each action."""
+
+from typing import Any
+
+import numpy as np
+from gymnasium.spaces import Box
+
+from rollscope.callbacks.base import Callback
+from rollscope.callbacks.transitions import Trajectory
+from rollscope.errors import ConfigError, brief
+from rollscope.metrics.collector import MetricCollector
+from rollscope.metrics.summary import AgentNames
+from rollscope.spaces import choices, leaves
+
+MAX_AGENTS = MAX_CHOICES = 32
+
+
+class ActionCounts(Callback):
+    """Logs `actions/<agent>/<action>`, whose `/sum` is the count and whose `/mean` is the share of the agent's steps.
+
+    Continuous actions, and those with over 32 choices, become histograms. `by="policy"` pools agents by policy.
+    """
+
+    keep_history = False
+
+    def __init__(self, by: str = "agent") -> None:
+        if by not in ("agent", "policy"):
+            raise ConfigError(f"ActionCounts counts by 'agent' or by 'policy', not by {brief(by)}.")
+        self.by = by
+        # Ids that never repeat would otherwise make new keys for ever.
+        self._names = AgentNames(MAX_AGENTS)
+
+    def init_arguments(self) -> dict[str, Any]:
+        """Return what `config.toml` records, so that a resume can make this callback again."""
+        return {"by": self.by}
+
+    def on_trajectory(self, trajectory: Trajectory, metrics: MetricCollector) -> None:
+        who = self._names(trajectory[self.by])
+        for path, space in leaves(trajectory.action_space):
+            actions = trajectory.actions
+            for key in path:
+                actions = actions[key]
+            columns = np.reshape(actions, (len(trajectory), -1)).T
+            for place, column in enumerate(columns):
+                name = "/".join(map(str, ("actions", who, *path, *([place] if len(columns) > 1 else []))))
+                count, first = (0, 0) if isinstance(space, Box) else (each[place] for each in choices(space))
+                if not 0 < count <= MAX_CHOICES:
+                    metrics.histogram(name, column)
+                    continue
+                for action in range(first, first + count):
+                    metrics.log(f"{name}/{action}", column == action)

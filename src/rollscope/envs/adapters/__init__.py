@@ -1,0 +1,1 @@
+"""Adapters: each drives one kind of env behind the contract in `base`."""

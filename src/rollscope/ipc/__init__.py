@@ -1,0 +1,1 @@
+"""Objects in child processes, and the values that pass between processes."""

@@ -1,0 +1,1 @@
+"""From what hooks log, and from finished episodes, to the keys of a result."""

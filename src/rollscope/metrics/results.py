@@ -1,0 +1,137 @@
+"""What an iteration or an evaluation reports."""
+
+import pickle
+from collections.abc import Hashable, Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from rollscope.errors import suggest
+from rollscope.metrics.collector import Histogram
+from rollscope.utils.readable_json import key_text
+
+
+@dataclass(eq=False)
+class EpisodeRecord(Mapping[str, Any]):
+    """A finished episode. Read as a mapping, it is the episode's line in `episodes.jsonl`, plus `data`."""
+
+    id: str
+    iteration: int
+    evaluation: bool
+    seed: int | None
+    length: int
+    total_reward: float
+    metrics: dict[str, float]
+    env_index: int
+    worker_index: int
+    terminated: bool
+    # Multi-agent envs only: the return of each agent, and the policy and return of each life.
+    returns: dict[Hashable, float] = field(default_factory=dict)
+    lives: list[tuple[str, float]] = field(default_factory=list)
+    # Whether `rollscope replay` has what it needs.
+    replayable: bool = False
+    # The evaluation suite that it belongs to, if it is not the main one.
+    suite: str = ""
+    # Whether its metric "success" is the env's own word.
+    success_from_info: bool = False
+    _data: dict[Any, bytes] | None = field(default=None, repr=False)
+    # Orders an iteration's records in a way that workers do not affect.
+    _finished_at: int = field(default=0, repr=False)
+
+    @property
+    def data(self) -> dict[Any, Any]:
+        """A copy of `episode.data` as it was at the end, without the keys that start with an underscore."""
+        return {key: pickle.loads(value) for key, value in (self._data or {}).items()}
+
+    def named_returns(self) -> dict[str, float]:
+        """Return `returns` by text. Where the agents 1 and "1" both play, the first is "1 (int)"."""
+        return {key_text(agent, self.returns): value for agent, value in self.returns.items()}
+
+    def line(self) -> dict[str, Any]:
+        """Return what `episodes.jsonl` holds."""
+        line = {
+            "id": self.id,
+            "iteration": self.iteration,
+            "evaluation": self.evaluation,
+            "seed": self.seed,
+            "length": self.length,
+            "return": self.total_reward,
+            "metrics": self.metrics,
+            "env_index": self.env_index,
+            "worker_index": self.worker_index,
+            "terminated": self.terminated,
+            "replayable": self.replayable,
+        }
+        if self.returns:
+            line["returns"] = self.named_returns()
+        if self.suite:
+            line["suite"] = self.suite
+        return line
+
+    def __getitem__(self, key: str) -> Any:
+        return self.data if key == "data" else self.line()[key]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter([*self.line(), "data"])
+
+    def __len__(self) -> int:
+        return len(self.line()) + 1
+
+
+@dataclass(frozen=True)
+class MediaFile:
+    """A finished video or image in the run folder."""
+
+    key: str
+    path: Path
+    iteration: int
+    env_steps: int
+    episode_id: str | None = None
+
+    @property
+    def is_video(self) -> bool:
+        """False for an image."""
+        return self.path.suffix != ".png"
+
+
+class Result(dict[str, Any]):
+    """A flat mapping of result keys, with what does not fit in one as attributes."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.episodes: list[EpisodeRecord] = []
+        """The episodes that finished: training ones from `train`, evaluation ones from `evaluate`."""
+        self.histograms: dict[str, Histogram] = {}
+        self.media: list[MediaFile] = []
+        self.attachments: dict[str, list[Any]] = {}
+        """What hooks gave to `metrics.attach`, by name."""
+        self.evaluation: Result | None = None
+        """The evaluation of this iteration, if there was one."""
+        self.baseline_episodes: dict[str, list[EpisodeRecord]] = {}
+        """From `evaluate`: each baseline's episodes, in the order of `episodes`."""
+
+    def __missing__(self, key: str) -> Any:
+        raise MissingKeyError(
+            f"The result has no {key!r}. {suggest(key, self)} A metric has no keys in an iteration in which it "
+            "has no values, so read it with result.get(key) if episodes are long."
+        )
+
+
+def is_whole(result: Mapping[str, Any], key: str) -> bool:
+    """Say whether a key can be relied on. An evaluation that dropped episodes, or values of that metric, is biased."""
+    parts = key.split("/")
+    if parts[0] == "train":
+        return True
+    if parts[0] != "eval":
+        return not result.get("eval/dropped")
+    if "vs" in parts[:-2]:
+        at = parts.index("vs")
+        parts = parts[:at] + parts[at + 2 :]
+    return not any(result.get("/".join([*parts[:length], "dropped"])) for length in range(1, len(parts) + 1))
+
+
+class MissingKeyError(KeyError):
+    """A KeyError whose message is shown as a sentence, not as a repr."""
+
+    def __str__(self) -> str:
+        return str(self.args[0])

@@ -1,0 +1,1 @@
+"""Networks that need PyTorch. Nothing imports them unless a policy asks for one."""

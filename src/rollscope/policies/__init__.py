@@ -1,0 +1,1 @@
+"""Policies choose actions, and a mapper says which policy acts for which agent."""

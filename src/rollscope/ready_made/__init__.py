@@ -1,1 +1,0 @@
-"""Callbacks that come with rollscope."""

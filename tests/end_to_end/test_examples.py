@@ -1,0 +1,84 @@
+"""The examples and the programs in the docs, run as they are written."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from toys import frames, lines, python_in
+
+ROOT = Path(__file__).parents[2]
+EXAMPLES = ROOT / "examples"
+# The pages whose Python blocks, joined in order, are one program.
+PAGES = ["README.md", *(f"docs/{name}.md" for name in ("callbacks", "envs", "models", "evaluation", "workers", "runs"))]
+
+
+def run(*arguments):
+    finished = subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True)
+    assert finished.returncode == 0, finished.stderr
+    return finished.stdout
+
+
+def train(example, flags=""):
+    return run("-m", "rollscope", "train", "--config", EXAMPLES / example, "--run-dir", "run", *flags.split())
+
+
+def percentages(printed):
+    return [float(each) for each in re.findall(r"([\d.]+)%", printed)]
+
+
+def test_the_first_program_balances_the_pole():
+    printed = run(EXAMPLES / "first_program.py")
+
+    assert "pole_angle" in printed and "balanced the pole for 500 steps" in printed
+
+
+def test_tic_tac_toe_beats_a_random_opponent_with_no_illegal_move():
+    printed = run(EXAMPLES / "tic_tac_toe.py")
+
+    assert percentages(printed)[-1] >= 80 and "with 0 illegal moves" in printed
+
+
+def test_recall_needs_memory():
+    mlp, lstm, gru = percentages(run(EXAMPLES / "recall.py"))
+
+    assert 40 < mlp < 60 and min(lstm, gru) >= 95
+
+
+def test_the_cnn_finds_the_dot():
+    assert percentages(run(EXAMPLES / "find_the_dot.py"))[-1] >= 90
+
+
+def test_air_traffic_with_an_lstm_halves_the_conflicts_and_films_the_comparison():
+    printed = train("air_traffic.toml", "--model.recurrent --stop.env-steps 30000 --video.scale 0.6")
+
+    result = lines("run/metrics.jsonl")[-1]
+    assert result["eval/conflicts/mean"] < result["eval/vs/straight/conflicts/mean"] / 2
+    assert re.search(r"^conflicts .* -[\d.]+ to -[\d.]+", printed, re.MULTILINE)
+    film = frames(next(Path("run/videos").iterdir()))
+    assert len(film) == 151 and film[0].shape[1] > 2 * 288
+
+
+@pytest.mark.parametrize("name", ["pendulum", "lunar_lander", "half_cheetah", "simple_spread"])
+def test_a_longer_example_starts(name):
+    train(f"{name}.toml", "--stop.iterations 1")
+
+    assert lines("run/metrics.jsonl")[0]["learn/default/rows"] >= 2000
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_the_python_in_the_docs_runs(page):
+    Path("page.py").write_text(python_in(page))
+
+    run("page.py")
+
+    assert list(Path().rglob("metrics.jsonl"))
+
+
+def test_the_python_on_the_logs_page_runs():
+    run(*"-m rollscope train CartPole-v1 --run-dir runs/cartpole --stop.iterations 2 --step-log.every 100".split())  # noqa: SIM905
+
+    run("-c", python_in("docs/logs.md") + "with rs.Trainer(config.replace(run_dir='run')) as trainer: trainer.train()")
+
+    assert lines("run/status.json")[0][0] == 2048
