@@ -4,9 +4,10 @@ from rollscope.config import Config, Frozen, Learned, ModelConfig
 from rollscope.config.encoding import encode_section
 from rollscope.config.facts import Fact, names_with
 from rollscope.errors import CheckpointError, ConfigError, listing, suggest
-from rollscope.learners import Learner, build_learner
+from rollscope.learners import algorithm_for, new_policy
+from rollscope.learners.base import Learner
 from rollscope.networks.base import Arrays
-from rollscope.policies.mapping import new_policy
+from rollscope.policies.kinds import restore_policy
 from rollscope.policies.network import NetworkPolicy, PolicySnapshot
 from rollscope.spaces import Spaces, signature
 from rollscope.storage.checkpoints import Checkpoint
@@ -22,17 +23,17 @@ class PolicyStore:
         self.policies: dict[str, NetworkPolicy] = {}
         self.learners: dict[str, Learner] = {}
         # Learned policies that act, but are not updated for now.
-        self.paused: set[str] = set()
+        self.not_training: set[str] = set()
 
     def snapshots(self) -> dict[str, PolicySnapshot]:
         """Return every policy as it is now."""
         return {name: policy.snapshot() for name, policy in self.policies.items()}
 
-    def adopt(self, name: str, spaces: Spaces) -> None:
+    def add(self, name: str, spaces: Spaces) -> None:
         """Build a learned policy, with the same first weights as the worker that reported it."""
         if name not in self.policies:
             self.policies[name] = new_policy(self._config, name, spaces, self._config.device)
-            self.learners[name] = build_learner(self._config, name, self.policies[name])
+            self.learners[name] = algorithm_for(self._config, name).make_learner(self.policies[name])
 
     def load_frozen(self) -> None:
         """Read the frozen policies that no checkpoint of this run has supplied."""
@@ -40,7 +41,7 @@ class PolicyStore:
             if isinstance(spec, Frozen) and name not in self.policies:
                 source = find(spec.path, spec.policy)
                 snapshot = source.snapshot(source.pick(spec.policy), trust_code=self._config.trust_code)
-                self.policies[name] = NetworkPolicy.restore(snapshot)
+                self.policies[name] = restore_policy(snapshot)
 
     def state(self) -> tuple[dict[str, PolicySnapshot], dict[str, Arrays]]:
         """Return what a checkpoint keeps: every policy, and the state of every learner."""
@@ -61,7 +62,7 @@ class PolicyStore:
                 # A frozen policy that is now given another source is left for `load_frozen`.
                 saved, given = checkpoint.settings["policies"].get(name, {}), encode_section(spec)
                 if name in self.policies or all(saved.get(key) == given.get(key) for key in ("path", "policy")):
-                    self.policies[name] = NetworkPolicy.restore(checkpoint.snapshot(name, trust_code=trust_code))
+                    self.policies[name] = restore_policy(checkpoint.snapshot(name, trust_code=trust_code))
 
     def init_from(self, parent: Checkpoint) -> None:
         """Start learned policies from those of the same names in a checkpoint, or a lone one from its lone one."""
@@ -86,8 +87,8 @@ class PolicyStore:
         try:
             _require_same_network(checkpoint.describe(source)["model"], model)
             if policy is None:
-                policy = self.policies[name] = NetworkPolicy.restore(saved, self._config.device)
-                self.learners[name] = build_learner(self._config, name, policy)
+                policy = self.policies[name] = restore_policy(saved, self._config.device)
+                self.learners[name] = algorithm_for(self._config, name).make_learner(policy)
             elif signature(policy.spaces) == signature(saved.spaces):
                 policy.take_over(saved)
             else:

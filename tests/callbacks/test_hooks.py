@@ -10,7 +10,7 @@ from gymnasium import spaces
 from toys import BOX, Collect, Counter, Walk, config, told, train, vector
 
 import rollscope as rs
-from rollscope.callbacks.base import HOOKS
+from rollscope.callbacks.binding import HOOKS
 
 
 def test_every_hook_fires_in_the_stated_order():

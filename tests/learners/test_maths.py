@@ -23,7 +23,7 @@ from rollscope.networks import blas
 from rollscope.networks.base import Sequences
 from rollscope.networks.distributions import ActionDistribution
 from rollscope.networks.mlp import MLP
-from rollscope.policies.network import NetworkPolicy
+from rollscope.policies.actor_critic import ActorCriticPolicy
 from rollscope.spaces import Spaces
 from rollscope.utils.running_stats import RunningMeanStd
 
@@ -178,7 +178,7 @@ def test_threads_can_share_an_mlp():
 
 
 def test_an_lstm_gives_the_same_outputs_step_by_step_as_in_padded_sequences():
-    network = NetworkPolicy(Spaces(BOX, spaces.Discrete(3)), ModelConfig(recurrent=True, memory=5)).network
+    network = ActorCriticPolicy(Spaces(BOX, spaces.Discrete(3)), ModelConfig(recurrent=True, memory=5)).network
     rng, filled = np.random.default_rng(0), np.array([[1, 1, 1], [1, 0, 0], [1, 1, 0]], bool)
     x, start = rng.normal(size=(6, 2)).astype("f"), rng.normal(size=(3, 20)).astype("f")
     stepped = []

@@ -15,7 +15,8 @@ import rollscope as rs
 from rollscope.batch import TERMINATED, TRUNCATED
 from rollscope.learners.ppo.learner import PPO
 from rollscope.networks.torch.optimizer import Adam
-from rollscope.policies.network import NetworkPolicy
+from rollscope.policies.actor_critic import ActorCriticPolicy
+from rollscope.policies.kinds import restore_policy
 from rollscope.spaces import Spaces
 
 
@@ -239,9 +240,9 @@ def test_a_learner_that_is_restored_goes_on_bit_for_bit_with_every_guard_at_work
         return learner.policy.weights()
 
     ppo = settings.ppo.replace(idle_batches=2)
-    unbroken = PPO(NetworkPolicy(Spaces(BOX, TWO), settings.model), ppo)
+    unbroken = PPO(ActorCriticPolicy(Spaces(BOX, TWO), settings.model), ppo)
     learn(unbroken, batches[:4])
-    restored = PPO(NetworkPolicy.restore(unbroken.policy.snapshot()), ppo)
+    restored = PPO(restore_policy(unbroken.policy.snapshot()), ppo)
     restored.load_state(unbroken.state())
 
     assert unbroken.state()["lr_factor"] < 1

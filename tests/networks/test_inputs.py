@@ -12,7 +12,7 @@ import rollscope as rs
 from rollscope.config import ModelConfig
 from rollscope.evaluation.env_check import check
 from rollscope.networks.wiring import describe_inputs
-from rollscope.policies.network import NetworkPolicy
+from rollscope.policies.actor_critic import ActorCriticPolicy
 from rollscope.spaces import Spaces
 from rollscope.unity.sensors import Sensor
 
@@ -85,7 +85,7 @@ def test_fields_are_named_by_their_path_or_by_a_group_that_holds_them():
     space = spaces.Dict(arm=spaces.Tuple([BOX, BOX, TWO]), camera=pixels(8, 8))
     model = ModelConfig(inputs={"arm": "ignore", "arm.1": "raw", "camera": "vector"})
 
-    line = NetworkPolicy(Spaces(space, TWO), model).describe_inputs()
+    line = ActorCriticPolicy(Spaces(space, TWO), model).describe_inputs()
 
     assert line == "arm.0: ignored; arm.1: raw; arm.2: ignored; camera: vector of 64"
     assert ModelConfig(inputs={"arm": {1: "raw"}}).inputs == {"arm.1": "raw"}
@@ -115,7 +115,7 @@ def test_every_layout_and_dtype_of_a_picture_gives_the_network_the_same_planes()
     ]
     values = []
     for view, high in views:
-        policy = NetworkPolicy(Spaces(pixels(*view.shape, high=high, dtype=view.dtype), TWO), ModelConfig())
+        policy = ActorCriticPolicy(Spaces(pixels(*view.shape, high=high, dtype=view.dtype), TWO), ModelConfig())
         stored = policy.observations.encode([view])
         values.append(policy.network.predict(policy.prepare(stored), None)[0][0])
         assert np.array_equal(policy.observations.decode(stored)[0], view)
@@ -125,7 +125,7 @@ def test_every_layout_and_dtype_of_a_picture_gives_the_network_the_same_planes()
 
 @pytest.mark.parametrize("shape", [(9, 9), (13, 21), (39, 43)])
 def test_the_convolutions_read_the_last_row_and_column(shape):
-    policy = NetworkPolicy(Spaces(pixels(*shape), TWO), ModelConfig())
+    policy = ActorCriticPolicy(Spaces(pixels(*shape), TWO), ModelConfig())
     dark, lit = np.zeros((2, *shape), np.uint8)
     lit[-1, -1] = 255
 

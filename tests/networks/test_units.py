@@ -9,7 +9,7 @@ from toys import BOX, TWO, Collect, Counter, Walk, config, train, vector
 import rollscope as rs
 from rollscope.config import ModelConfig
 from rollscope.networks.normalizer import RobustNormalizer
-from rollscope.policies.network import NetworkPolicy
+from rollscope.policies.actor_critic import ActorCriticPolicy
 from rollscope.spaces import ActionCodec, Spaces
 
 
@@ -85,7 +85,7 @@ def test_the_normaliser_gives_standard_scores_in_any_unit():
 @pytest.mark.parametrize("constant", [0.0, 0.1, 0.5, 1e9 / 3])
 def test_a_feature_that_never_varied_changes_no_output_when_it_moves(constant):
     space = spaces.Box(-np.inf, np.inf, (2,), np.float64)
-    policy = NetworkPolicy(Spaces(space, TWO), ModelConfig())
+    policy = ActorCriticPolicy(Spaces(space, TWO), ModelConfig())
     for size in (7, 100, 33):
         policy.observe(policy.observations.encode([[each, constant] for each in range(size)]), np.arange(size))
 

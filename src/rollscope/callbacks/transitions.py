@@ -1,41 +1,32 @@
-"""Transitions as hooks see them."""
+"""What hooks see of a batch."""
 
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
+import gymnasium
 import numpy as np
+from numpy.typing import ArrayLike
 
-from rollscope.batch import TERMINATED, TRUNCATED, Batch, take
-from rollscope.policies.base import Policy
-from rollscope.policies.network import NetworkPolicy
-from rollscope.spaces import Columns
+from rollscope.batch import TERMINATED, TRUNCATED, take
+from rollscope.callbacks.batch_editor import BatchEditor
+from rollscope.policies.actor_critic import DIST_INPUTS, VALUE, ActorCriticPolicy
 
-# A learner's advantage step: (batch, reward scale) to advantages and value targets, in scaled units.
-AdvantageFn = Callable[[Batch, float], tuple[np.ndarray, np.ndarray]]
-
-
-def fill_values(batch: Batch, policy: NetworkPolicy) -> None:
-    """Compute the values that acting did not leave behind."""
-    missing = np.flatnonzero(np.isnan(batch.value))
-    if missing.size:
-        batch.value[missing] = policy.predict(batch.obs, batch.state, missing)[0]
+_SETTABLE = ("rewards", "advantages", "value_targets")
 
 
 class Transitions:
     """Arrays with one entry per transition. Values, advantages and targets are in the env's reward units.
 
     Edits to `rewards`, `advantages` and `value_targets`, in place or by assignment, are trained on.
-    The network's outputs are None for a scripted policy.
+    The network's outputs are None for a scripted policy. Each array can also be read by key, as `batch["rewards"]`.
     """
 
-    def __init__(self, batch: Batch, policy: Policy, estimator: AdvantageFn | None) -> None:
-        self._batch, self._policy, self._estimator = batch, policy, estimator
-        self._network = policy if isinstance(policy, NetworkPolicy) else None
-        # The estimates as they were computed, and the copies that hooks may edit.
-        self._estimates: np.ndarray | None = None
-        self._edited: np.ndarray | None = None
-        self._obs_replaced = False
+    def __init__(self, editor: BatchEditor) -> None:
+        self.editor = editor
+        """For rollscope's own code."""
+        self._batch = editor.batch
+        self._policy = editor.policy
 
     def __len__(self) -> int:
         return len(self._batch)
@@ -43,8 +34,8 @@ class Transitions:
     def __getitem__(self, name: str) -> Any:
         return getattr(self, name)
 
-    def __setitem__(self, name: str, values: Any) -> None:
-        if name not in ("rewards", "advantages", "value_targets"):
+    def __setitem__(self, name: str, values: ArrayLike) -> None:
+        if name not in _SETTABLE:
             raise KeyError(f"Only rewards, advantages and value_targets can be set, not {name!r}.")
         setattr(self, name, values)
 
@@ -64,7 +55,7 @@ class Transitions:
         return self._policy.actions.decode(self._policy.to_sent(self.sampled_actions))
 
     @property
-    def action_space(self) -> Any:
+    def action_space(self) -> gymnasium.Space:
         """The space that `actions` come from."""
         return self._policy.spaces.action
 
@@ -79,7 +70,7 @@ class Transitions:
         return self._batch.reward
 
     @rewards.setter
-    def rewards(self, values: Any) -> None:
+    def rewards(self, values: ArrayLike) -> None:
         self._batch.reward[:] = values
 
     @property
@@ -89,95 +80,86 @@ class Transitions:
 
     @property
     def truncated(self) -> np.ndarray:
-        """True for a transition after which a life was cut short. A batch's cut is not that."""
+        """True for a transition after which a life was cut short. The end of a batch is not that."""
         return self._batch.end == TRUNCATED
 
     @property
     def dist_inputs(self) -> np.ndarray | None:
         """The logits, or means and log deviations, that each action was drawn from."""
-        return self._batch.dist_inputs[self._batch.rows] if self._network else None
+        column = self._batch.outputs.get(DIST_INPUTS)
+        return None if column is None else column[self._batch.rows]
 
     @cached_property
     def log_probs(self) -> np.ndarray | None:
         """The log-probability of each action under the weights that chose it."""
-        inputs = self.dist_inputs
-        return None if inputs is None else self._policy.distribution.terms(inputs, self.sampled_actions).log_prob
+        dist_inputs = self.dist_inputs
+        if dist_inputs is None:
+            return None
+        return self._policy.distribution.terms(dist_inputs, self.sampled_actions).log_prob
 
     @property
     def values(self) -> np.ndarray | None:
         """The value of each observation."""
-        if self._network is None:
+        if not isinstance(self._policy, ActorCriticPolicy):
             return None
-        fill_values(self._batch, self._network)
-        return self._batch.value[self._batch.rows] * self._network.reward_scale
+        self._policy.complete(self._batch)
+        return self._batch.outputs[VALUE][self._batch.rows] * self._policy.reward_scale
 
     @cached_property
     def activations(self) -> Mapping[str, np.ndarray]:
         """What a user's module exposes in its `activations` dict."""
-        if self._network is None or not len(self):
+        if not isinstance(self._policy, ActorCriticPolicy) or not len(self):
             return {}
-        return self._network.predict(self._batch.obs, self._batch.state, self._batch.rows)[1]
-
-    def _estimate(self) -> np.ndarray:
-        if self._network is None or self._estimator is None:
-            raise AttributeError("Only a policy that is learning has advantages and value targets.")
-        if self._edited is None:
-            fill_values(self._batch, self._network)
-            scale = self._network.reward_scale
-            self._estimates = np.array(self._estimator(self._batch, scale), float) * scale
-            self._edited = self._estimates.copy()
-        return self._edited
+        _, activations = self._policy.predict(self._batch.obs, self._batch.state, self._batch.rows)
+        return activations
 
     @property
     def advantages(self) -> np.ndarray:
         """The learner's advantages, not standardised, from the rewards as they stand when first read."""
-        return self._estimate()[0]
+        return self.editor.estimates().advantages
 
     @advantages.setter
-    def advantages(self, values: Any) -> None:
-        self._estimate()[0] = values
+    def advantages(self, values: ArrayLike) -> None:
+        self.editor.estimates().advantages[:] = values
 
     @property
     def value_targets(self) -> np.ndarray:
         """What the value is trained towards."""
-        return self._estimate()[1]
+        return self.editor.estimates().value_targets
 
     @value_targets.setter
-    def value_targets(self, values: Any) -> None:
-        self._estimate()[1] = values
-
-    def _replace_obs(self, columns: Columns) -> None:
-        """Train on other observations than those that were acted on."""
-        for name, column in columns.items():
-            self._batch.obs[name][self._batch.rows, : column.shape[1]] = column
-        self._obs_replaced = True
-
-    def _commit(self) -> None:
-        """Check the hooks' edits, and write those of the estimates into the batch."""
-        for name, values in (("rewards", self._batch.reward), ("advantages or value targets", self._edited)):
-            if values is not None and not np.isfinite(values).all():
-                raise ValueError(f"A hook wrote NaN or infinity into the {name}.")
-        if self._edited is not None and self._estimates is not None:
-            columns = (self._batch.edited_advantage, self._batch.edited_target)
-            for column, edited, computed in zip(columns, self._edited, self._estimates, strict=True):
-                np.copyto(column, edited, where=edited != computed)
+    def value_targets(self, values: ArrayLike) -> None:
+        self.editor.estimates().value_targets[:] = values
 
 
 class Trajectory(Transitions):
     """The transitions of one agent's life that fall in one batch."""
 
-    agent: Hashable
-    policy: str
-    start: int
-    """How many transitions of this life came before."""
-    infos: list[Any] | None
-    """The info beside each of `obs`, and then the one beside the last of `next_obs`; None without history."""
-    _all: Mapping[Hashable, "Trajectory"]
+    def __init__(
+        self,
+        editor: BatchEditor,
+        *,
+        agent: Hashable,
+        policy: str,
+        start: int,
+        infos: list[Any] | None,
+        by_agent: Mapping[Hashable, "Trajectory"],
+    ) -> None:
+        super().__init__(editor)
+        self.agent = agent
+        self.policy = policy
+        """The id of the agent's policy."""
+        self.start = start
+        """How many transitions of this life came before."""
+        self.infos = infos
+        """The info beside each of `obs`, and then the one beside the last of `next_obs`; None without history."""
+        self.by_agent = by_agent
+        """The trajectory of each agent of the episode in this batch. For one that came back, that of its last life."""
 
     @property
     def others(self) -> dict[Hashable, "Trajectory"]:
         """The trajectories of the episode's other agents in this batch."""
-        return {agent: each for agent, each in self._all.items() if agent != self.agent}
+        return {agent: trajectory for agent, trajectory in self.by_agent.items() if agent != self.agent}
 
 
 class WorkerBatch:
@@ -188,7 +170,8 @@ class WorkerBatch:
         self.policies = by_policy
 
     def __len__(self) -> int:
-        return sum(map(len, self.policies.values()))
+        """Return the number of transitions, of all policies."""
+        return sum(len(transitions) for transitions in self.policies.values())
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.policies)

@@ -18,9 +18,9 @@ def scores_of(outcome: EpisodeResult, agent_names: AgentNames) -> dict[str, floa
     """Return every figure of one episode, by metric."""
     record, metrics = outcome.record, outcome.metrics
     scores = {"return": record.total_reward, "length": float(record.length)}
-    for name, logged in metrics._values.items():
-        if values := metrics._finite(name, logged):
-            scores[name] = REDUCERS[metrics._reduce.get(name) or "mean"](values)
+    for name, logged in metrics.values.items():
+        if values := metrics.drop_non_finite(name, logged):
+            scores[name] = REDUCERS[metrics.reductions.get(name) or "mean"](values)
     scores |= record.metrics
     by_policy: dict[str, list[float]] = {}
     for policy, value in record.lives:
@@ -83,7 +83,7 @@ def _all_same(outcomes: Sequence[EpisodeResult]) -> bool:
 def _counted(outcome: EpisodeResult) -> set[str]:
     """Return the metrics of an outcome that count as 0 in an episode that lacks them."""
     metrics = outcome.metrics
-    sums = metrics._summed | {name for name, reduce in metrics._reduce.items() if reduce == "sum"}
+    sums = metrics.summed | {name for name, reduce in metrics.reductions.items() if reduce == "sum"}
     return sums | ({SUCCESS} if outcome.record.success_from_info else set())
 
 

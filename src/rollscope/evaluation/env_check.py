@@ -15,7 +15,7 @@ from rollscope.config import Config, Learned, ModelConfig
 from rollscope.envs.adapters.base import UNSCORED, Context
 from rollscope.envs.factory import EnvFactory, locate
 from rollscope.envs.timeouts import CallTimeout
-from rollscope.episode import Episode
+from rollscope.episode import Episode, state_of
 from rollscope.errors import ConfigError, brief, listing
 from rollscope.networks.wiring import describe_inputs
 from rollscope.policies.base import PolicyOutput
@@ -89,10 +89,10 @@ class _Inspector(Callback):
         self.on_episode_step(episode)
 
     def on_episode_step(self, episode: Episode) -> None:
-        self.kind = episode._adapter.kind
-        moment = _Moment(final=bool(episode._end))
+        self.kind = state_of(episode).adapter.kind
+        moment = _Moment(final=bool(state_of(episode).end))
         self.traces[-1].moments.append(moment)
-        for agent, obs, reward, info, end in episode._events:
+        for agent, obs, reward, info, end in state_of(episode).events:
             moment.rewards[agent] = float(np.asarray(reward).item())
             moment.ends[agent] = end
             self.rewarded |= bool(reward)
@@ -100,12 +100,12 @@ class _Inspector(Callback):
             self.info_keys |= set(map(str, info)) if isinstance(info, Mapping) else set()
             if obs is not None:
                 moment.observations[agent] = self._look_at(episode, agent, obs)
-        self.info_keys |= set(map(str, episode._shared_info or ()))
+        self.info_keys |= set(map(str, state_of(episode).shared_info or ()))
 
     def _look_at(self, episode: Episode, agent: Hashable, obs: Any) -> bytes:
         """Note an observation that is out of bounds, and return a hash of it."""
         if agent not in self.agents:
-            spaces = episode._adapter.spaces(agent)
+            spaces = state_of(episode).adapter.spaces(agent)
             self.agents[agent] = ObservationCodec(spaces.observation)
             self.spaces.setdefault(signature(spaces), (agent, spaces))
         values = [(field, field.pick(obs)) for field in self.agents[agent].fields]

@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from rollscope.callbacks.base import ENV_SIDE, Callback, overrides
+from rollscope.callbacks.base import Callback
+from rollscope.callbacks.binding import ENV_SIDE, overrides
 from rollscope.config import Config, EvaluationConfig
 from rollscope.config.section import merge
 from rollscope.errors import ConfigError
@@ -206,10 +207,10 @@ class Evaluator:
         counted = outcomes[:1] if outcomes and comparison.are_one_episode(outcomes) else outcomes
         for index, match in enumerate(played):
             if index < len(counted):
-                metrics._merge(match.trained.metrics)
-            notes._media += match.trained.metrics._media
+                metrics.merge(match.trained.metrics)
+            notes.media += match.trained.metrics.media
             for outcome in (match.trained, *match.baselines.values()):
-                notes._notices |= outcome.metrics._notices
+                notes.warnings |= outcome.metrics.warnings
             match.trained.record.suite = suite.name
         result = summarize(section, [each.record for each in counted], metrics, self.agent_names)
         result.episodes = [each.record for each in outcomes]
@@ -222,7 +223,7 @@ class Evaluator:
             result.baseline_episodes[name] = [match.baselines[name].record for match in played]
             keys = self._compare(name, played, pairing, suite.settings, notes)
             result.update({f"{section}/vs/{name}/{key}": value for key, value in keys.items()})
-        notes._notices |= metrics._notices
+        notes.warnings |= metrics.warnings
         if played and not suite.name:
             everyone = [each for match in played for each in (match.trained, *match.baselines.values())]
             logged = {name for each in everyone for name in comparison.scores_of(each, self.agent_names)}
@@ -273,7 +274,7 @@ class Evaluator:
 def _attachments(played: Sequence[PairedResult]) -> dict[str, list[Any]]:
     attachments: dict[str, list[Any]] = {}
     for match in played:
-        for name, values in match.trained.metrics._attachments.items():
+        for name, values in match.trained.metrics.attachments.items():
             attachments.setdefault(name, []).extend(values)
     return attachments
 

@@ -6,7 +6,8 @@ import warnings
 from collections.abc import Mapping
 from typing import Any
 
-from rollscope.callbacks.base import Callback, check_hooks
+from rollscope.callbacks.base import Callback
+from rollscope.callbacks.binding import check_hooks
 from rollscope.config import Config, EvaluationConfig
 from rollscope.config.encoding import require_present
 from rollscope.config.overrides import changed, other_scoring, refuse_training_settings
@@ -74,14 +75,14 @@ def evaluate(
         evaluation.metrics.warn("evaluation.function needs a trainer. To run it: rs.Trainer.resume(run).evaluate().")
     result, env_steps = evaluation.result, checkpoint.state["counters"]["env_steps"]
     result.update(iteration=checkpoint.iteration, env_steps=env_steps)
-    for media in evaluation.metrics._media:
+    for media in evaluation.metrics.media:
         try:
             result.media.append(save_media(checkpoint.run, media, "eval", checkpoint.iteration, env_steps))
         except OSError as error:
             evaluation.metrics.warn(f"No video was saved: {error}.", "video")
     if keep:
         _keep(checkpoint, result, other_scoring(settings))
-    for message in evaluation.metrics._notices.values():
+    for message in evaluation.metrics.warnings.values():
         warnings.warn(message, RollscopeWarning, stacklevel=2)
     return result
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from rollscope.errors import EnvError
 from rollscope.networks.base import Arrays
+from rollscope.policies.kinds import restore_policy
 from rollscope.policies.network import NetworkPolicy
 from rollscope.spaces import MASK_KEY, VECTOR, find_mask
 from rollscope.storage.finding import find
@@ -54,7 +55,7 @@ class Actor:
         if policy.initial_state.size:
             state = np.array([self._states.get(agent, policy.initial_state) for agent in agents])
         noise = None if self._rng is None else policy.distribution.noise(self._rng, count)
-        choice = policy.choose(obs, mask, state, noise, None)
+        choice = policy.choose(obs, mask, state, noise, lives=())
         if choice.state is not None:
             self._states.update(zip(agents, choice.state, strict=True))
         if policy.previous:
@@ -143,5 +144,5 @@ def load_policy(
     name = checkpoint.pick(policy)
     given = {key: value for key, value in (("module", module), ("module_config", module_config)) if value is not None}
     model = checkpoint.model(name, trust_code=trust_code, **given)
-    restored = NetworkPolicy.restore(checkpoint.snapshot(name, model=model), device)
+    restored = restore_policy(checkpoint.snapshot(name, model=model), device)
     return TrainedPolicy(restored, checkpoint.masks_in_info(name))

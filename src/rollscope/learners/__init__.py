@@ -1,42 +1,41 @@
-"""Learners: each owns its loss behind `update`, and offers its advantage step for workers to run early."""
+"""The algorithms, by the name that `config.algorithm` gives.
 
-import functools
-from collections.abc import Mapping
-from typing import Protocol
+To add one, implement `AlgorithmSpec` and `Learner` (`base.py`) in a package beside `ppo/`, list it in `ALGORITHMS`,
+and give it a section in `config/schema.py`. If its policy acts in a new way, add that class to `policies/kinds.py`.
+"""
 
-import numpy as np
+from collections.abc import Callable
 
-from rollscope.batch import Batch
-from rollscope.callbacks.transitions import AdvantageFn
+from rollscope.callbacks.batch_editor import AdvantageFn, BatchEditors
 from rollscope.config import Config
-from rollscope.learners.ppo.advantages import gae
-from rollscope.learners.ppo.learner import PPO
-from rollscope.networks.base import Arrays
+from rollscope.learners.base import AlgorithmSpec
+from rollscope.learners.ppo.spec import PPOSpec
+from rollscope.networks.limits import require_room_for_rows
 from rollscope.policies.network import NetworkPolicy
+from rollscope.policies.run_policies import is_learned
+from rollscope.spaces import Spaces
+from rollscope.utils.seeding import derive
+
+# Each takes the run's settings and the id of one policy.
+ALGORITHMS: dict[str, Callable[[Config, str], AlgorithmSpec]] = {"ppo": PPOSpec}
 
 
-class Learner(Protocol):
-    """Trains one policy."""
-
-    def prepare(self, batch: Batch) -> None:
-        """Take in whatever the advantage step depends on. Hooks then see the batch, before `update`."""
-
-    def update(self, batch: Batch, env_steps: int, seed: int) -> dict[str, float]:
-        """Change the policy, and return figures for `learn/<policy>/`."""
-
-    def state(self) -> Arrays:
-        """Return what a checkpoint keeps besides the policy."""
-
-    def load_state(self, state: Mapping[str, np.ndarray]) -> None:
-        """Undo `state`."""
+def algorithm_for(config: Config, name: str) -> AlgorithmSpec:
+    """Return the algorithm that trains one policy."""
+    return ALGORITHMS[config.algorithm](config, name)
 
 
-def build_learner(config: Config, name: str, policy: NetworkPolicy) -> Learner:
-    """Return the learner of one policy."""
-    return PPO(policy, config.ppo_for(name))
+def new_policy(config: Config, name: str, spaces: Spaces, device: str) -> NetworkPolicy:
+    """Build a learned policy. Its first weights depend on the run's seed and its id, so every process agrees."""
+    steps = config.rollout.batch_steps
+    require_room_for_rows(spaces, steps, f"a batch of {steps:,}", "Or lower rollout.batch_steps.")
+    return algorithm_for(config, name).make_policy(spaces, derive(config.seed, "weights", name), device)
 
 
-def build_estimator(config: Config, name: str) -> AdvantageFn:
-    """Return the advantage step of that learner."""
-    ppo = config.ppo_for(name)
-    return functools.partial(gae, gamma=ppo.gamma, gae_lambda=ppo.gae_lambda)
+def batch_editors(config: Config) -> BatchEditors:
+    """Return what lets hooks read and edit training batches, with each policy's own algorithm behind it."""
+
+    def advantage_fn_for(name: str) -> AdvantageFn | None:
+        return algorithm_for(config, name).advantage_fn if is_learned(config, name) else None
+
+    return BatchEditors(advantage_fn_for)

@@ -57,7 +57,7 @@ def check_logger(logger: Logger) -> Logger:
 
 
 def _without_data(records: list[EpisodeRecord]) -> list[EpisodeRecord]:
-    return [replace(record, _data=None) if record._data else record for record in records]
+    return [replace(record, pickled_data=None) if record.pickled_data else record for record in records]
 
 
 def _for_loggers(result: Result) -> Result:

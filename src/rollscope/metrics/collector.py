@@ -1,5 +1,6 @@
 """What hooks log during one iteration. Raw values are kept until it ends, so merging workers is exact."""
 
+import copy
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -9,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from rollscope.errors import brief, suggest
-from rollscope.utils.copying import SCALARS
 
 MAX_DEPTH = 16
 HISTOGRAM_BINS = 30
@@ -95,69 +95,57 @@ class Media:
 
 
 class MetricCollector:
-    """Values that belong to no episode, and everything else that goes from a worker to the trainer."""
+    """Values that belong to no episode, and everything else that goes from a worker to the trainer.
+
+    Hooks reach it through `HookMetrics`.
+    """
+
+    __slots__ = ("attachments", "dropped", "histograms", "media", "reductions", "summed", "values", "warnings")
 
     def __init__(self) -> None:
-        self._values: dict[str, list[float]] = {}
-        self._reduce: dict[str, str | None] = {}
-        # The metrics that episodes fold by their sum.
-        self._summed: set[str] = set()
-        # How many values of each metric were left out for not being finite.
-        self._dropped: Counter[str] = Counter()
-        self._histograms: dict[str, list[float]] = {}
-        self._media: list[Media] = []
-        self._attachments: dict[str, list[Any]] = {}
-        self._notices: dict[str, str] = {}
+        self._start_empty()
 
-    def log(self, name: str, value: Any, reduce: str | None = None) -> None:
-        """Pool a number, an array of numbers, or a dict of these, for `train/<name>/mean` and the rest.
+    def _start_empty(self) -> None:
+        self.values: dict[str, list[float]] = {}
+        self.reductions: dict[str, str | None] = {}
+        """The `reduce` that each metric was logged with."""
+        self.summed: set[str] = set()
+        """The metrics that episodes fold by their sum."""
+        self.dropped: Counter[str] = Counter()
+        """How many values of each metric were left out for not being finite."""
+        self.histograms: dict[str, list[float]] = {}
+        self.media: list[Media] = []
+        self.attachments: dict[str, list[Any]] = {}
+        self.warnings: dict[str, str] = {}
+        """Each message, by the key under which it is shown only once."""
 
-        With `reduce` (mean, sum, min, max or last), that one figure is also the result key `train/<name>`.
-        """
-        if type(value) in SCALARS and self._reduce.get(name, "") == reduce:
-            self._values[name].append(float(value))
-            return
-        for leaf, numbers in named_values(name, value):
-            check_log(leaf, reduce, self._reduce.get(leaf, reduce))
-            self._reduce[leaf] = reduce
-            self._values.setdefault(leaf, []).extend(numbers)
-
-    def histogram(self, name: str, values: Any) -> None:
-        """Add values to this iteration's histogram `train/<name>`."""
-        for leaf, numbers in named_values(name, values):
-            self._histograms.setdefault(leaf, []).extend(numbers)
-
-    def attach(self, name: str, value: Any) -> None:
-        """Send any picklable value to the trainer, where `result.attachments[name]` lists them."""
-        self._attachments.setdefault(name, []).append(value)
+    def add(self, name: str, values: Iterable[float]) -> None:
+        """Add values that are known to be floats, under any name."""
+        self.values.setdefault(name, []).extend(values)
 
     def warn(self, message: str, once_as: str | None = None) -> None:
         """Have the trainer show a warning once in the run. Messages with the same `once_as` count as one."""
-        self._notices.setdefault(once_as or message, message)
+        self.warnings.setdefault(once_as or message, message)
 
-    def _add(self, name: str, values: Iterable[float]) -> None:
-        """Pool values that are known to be floats, under any name."""
-        self._values.setdefault(name, []).extend(values)
-
-    def _drain(self) -> "MetricCollector":
-        """Move everything into a new pool. Hooks may keep this one, so it stays in use."""
-        drained, empty = MetricCollector(), vars(MetricCollector())
-        for name, fresh in empty.items():
-            setattr(drained, name, getattr(self, name))
-            setattr(self, name, fresh)
+    def drain(self) -> "MetricCollector":
+        """Move everything into a new collector, and return that. This one stays in use, since hooks may keep it."""
+        drained = copy.copy(self)
+        self._start_empty()
         return drained
 
-    def _merge(self, other: "MetricCollector") -> None:
-        for name in ("_values", "_histograms", "_attachments"):
-            for key, values in getattr(other, name).items():
-                getattr(self, name).setdefault(key, []).extend(values)
-        self._reduce |= other._reduce
-        self._summed |= other._summed
-        self._dropped += other._dropped
-        self._media += other._media
-        self._notices |= other._notices
+    def merge(self, other: "MetricCollector") -> None:
+        """Add everything that another collector holds, after what is here."""
+        _extend_lists(self.values, other.values)
+        _extend_lists(self.histograms, other.histograms)
+        _extend_lists(self.attachments, other.attachments)
+        self.reductions |= other.reductions
+        self.summed |= other.summed
+        self.dropped += other.dropped
+        self.media += other.media
+        self.warnings |= other.warnings
 
-    def _finite(self, name: str, values: list[float]) -> list[float]:
+    def drop_non_finite(self, name: str, values: list[float]) -> list[float]:
+        """Take NaN and infinity out of a metric's values, count them, and return the list."""
         if math.isfinite(sum(values)):
             return values
         self.warn(
@@ -165,20 +153,33 @@ class MetricCollector:
             f"counted in {name}/dropped. In an evaluation, the metric then ranks no checkpoint."
         )
         finite = [value for value in values if abs(value) < 1e150]
-        self._dropped[name] += len(values) - len(finite)
+        self.dropped[name] += len(values) - len(finite)
         # In place, so that none is counted twice.
         values[:] = finite
         return values
 
-    def _figures(self, prefix: str) -> dict[str, float]:
-        figures: dict[str, float] = {}
-        for name in sorted(self._values):
-            values = self._finite(name, self._values[name])
-            figures |= statistics(f"{prefix}/{name}", values)
-            if values and (reduce := self._reduce.get(name)):
-                figures[f"{prefix}/{name}"] = REDUCERS[reduce](values)
-        return figures | {f"{prefix}/{name}/dropped": count for name, count in self._dropped.items()}
+    def result_keys(self, section: str) -> dict[str, float]:
+        """Return the statistics of every metric, under `train/` or `eval/`."""
+        keys: dict[str, float] = {}
+        for name in sorted(self.values):
+            values = self.drop_non_finite(name, self.values[name])
+            keys |= statistics(f"{section}/{name}", values)
+            reduce = self.reductions.get(name)
+            if values and reduce:
+                keys[f"{section}/{name}"] = REDUCERS[reduce](values)
+        for name, count in self.dropped.items():
+            keys[f"{section}/{name}/dropped"] = count
+        return keys
 
-    def _binned(self, prefix: str) -> dict[str, Histogram]:
-        finite = {name: self._finite(name, values) for name, values in self._histograms.items()}
-        return {f"{prefix}/{name}": Histogram.of(values) for name, values in finite.items() if values}
+    def binned_histograms(self, section: str) -> dict[str, Histogram]:
+        """Return every histogram that has values, under `train/` or `eval/`."""
+        binned = {}
+        for name, values in self.histograms.items():
+            if self.drop_non_finite(name, values):
+                binned[f"{section}/{name}"] = Histogram.of(values)
+        return binned
+
+
+def _extend_lists(lists: dict[str, list[Any]], more: Mapping[str, list[Any]]) -> None:
+    for name, values in more.items():
+        lists.setdefault(name, []).extend(values)

@@ -34,14 +34,15 @@ class EpisodeRecord(Mapping[str, Any]):
     suite: str = ""
     # Whether its metric "success" is the env's own word.
     success_from_info: bool = False
-    _data: dict[Any, bytes] | None = field(default=None, repr=False)
+    # `episode.data`, with each value pickled by itself.
+    pickled_data: dict[Any, bytes] | None = field(default=None, repr=False)
     # Orders an iteration's records in a way that workers do not affect.
-    _finished_at: int = field(default=0, repr=False)
+    finished_at: int = field(default=0, repr=False)
 
     @property
     def data(self) -> dict[Any, Any]:
         """A copy of `episode.data` as it was at the end, without the keys that start with an underscore."""
-        return {key: pickle.loads(value) for key, value in (self._data or {}).items()}
+        return {key: pickle.loads(value) for key, value in (self.pickled_data or {}).items()}
 
     def named_returns(self) -> dict[str, float]:
         """Return `returns` by text. Where the agents 1 and "1" both play, the first is "1 (int)"."""

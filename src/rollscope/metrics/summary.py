@@ -41,9 +41,9 @@ def summarize(
     result = Result()
     for name, values in series.items():
         result.update(statistics(f"{section}/{name}", values))
-    result.update(metrics._figures(section))
-    result.episodes, result.histograms = list(records), metrics._binned(section)
-    result.attachments = metrics._attachments
+    result.update(metrics.result_keys(section))
+    result.episodes, result.histograms = list(records), metrics.binned_histograms(section)
+    result.attachments = metrics.attachments
     return result
 
 

@@ -1,13 +1,16 @@
-"""Policies as the loop uses them: from a group of rows to their actions."""
+"""What the loop asks of a policy: actions for a group of rows."""
 
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
+from typing import NamedTuple
 
 import numpy as np
 
+from rollscope.batch import Batch, OutputSpec
 from rollscope.config import ModelConfig
+from rollscope.episode import AgentState
 from rollscope.networks.distributions import ActionDistribution
 from rollscope.networks.limits import require_room_for_rows
-from rollscope.networks.normalizer import OBS_LIMIT as OBS_LIMIT
 from rollscope.networks.previous_step import PreviousStep
 from rollscope.spaces import ActionCodec, Columns, ObservationCodec, Spaces
 
@@ -16,35 +19,60 @@ FIRST_ROWS = 64
 
 
 class PolicyOutput(NamedTuple):
-    """Actions by row, and what a network computed on the way."""
+    """A policy's answer for some rows."""
 
     action: np.ndarray
-    dist_inputs: np.ndarray | None = None
-    value: np.ndarray | None = None
+    """Shape [rows, action size], before `Policy.to_sent`."""
+    outputs: Mapping[str, np.ndarray] = MappingProxyType({})
+    """Columns that `Policy.outputs` declares. One that expires may be left out."""
     state: np.ndarray | None = None
+    """The recurrent state after this step, shape [rows, state size]."""
 
 
 class Policy:
-    """Chooses actions for agents with one pair of spaces."""
+    """Chooses actions for agents that share one pair of spaces."""
 
-    # Whether `choose` needs noise.
     samples = False
+    """Whether `choose` needs noise to explore."""
+    action_dtype: type[np.floating] = np.float64
+    """What its actions are stored as."""
+    outputs: Mapping[str, OutputSpec] = MappingProxyType({})
+    """What it computes beside its actions. The rollout buffer keeps a column for each, in `Batch.outputs`."""
     initial_state = np.zeros(0, np.float32)
+    """The recurrent state at the start of a life. It is empty unless the policy is recurrent."""
     previous: PreviousStep | None = None
+    """Writes the previous action and reward into a row, if the policy reads those."""
 
     def __init__(self, spaces: Spaces, config: ModelConfig) -> None:
         require_room_for_rows(spaces, FIRST_ROWS, "sampling")
-        self.spaces, self.config = spaces, config
+        self.spaces = spaces
+        self.config = config
         self.observations = ObservationCodec(spaces.observation)
         self.actions = ActionCodec(spaces.action, scale=config.scale_actions, shift=config.shift_actions)
         self.distribution = ActionDistribution(spaces.action)
         self.obeys_masks = config.action_masks and self.actions.mask_size > 0
 
     def choose(
-        self, obs: Columns, mask: np.ndarray | None, state: np.ndarray | None, noise: np.ndarray | None, slots: Any
+        self,
+        obs: Columns,
+        mask: np.ndarray | None,
+        state: np.ndarray | None,
+        noise: np.ndarray | None,
+        lives: Sequence[AgentState],
     ) -> PolicyOutput:
-        """Return the actions for some rows, whose slots are given in the same order."""
+        """Return the actions for some rows.
+
+        Args:
+            obs: The rows, as `observations` encodes them.
+            mask: The legal actions of each row, or None if all are legal.
+            state: The recurrent state of each row, or None if the policy has none.
+            noise: Random numbers for each row, from `distribution.noise`. None asks for the likeliest actions.
+            lives: Whose each row is. Outside the loop there are none, so a network policy must not need them.
+        """
         raise NotImplementedError
+
+    def complete(self, batch: Batch) -> None:
+        """Fill in the entries of `batch.outputs` that are NaN, with the weights as they are now."""
 
     def to_sent(self, action: np.ndarray) -> np.ndarray:
         """Return chosen actions in the env's units."""

@@ -1,19 +1,21 @@
 """Policies that do not learn: a user's function, random play, and recorded actions."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from rollscope.batch import LIVES_PER_ENV
 from rollscope.config import ModelConfig
-from rollscope.episode import Life
+from rollscope.episode import AgentState
 from rollscope.errors import EnvError
-from rollscope.networks.normalizer import OBS_LIMIT as OBS_LIMIT
 from rollscope.policies.base import Policy, PolicyOutput
 from rollscope.spaces import Columns, Spaces
 from rollscope.utils.imports import parameters
+
+# What a user's function may name after the observation. Each is an attribute of `AgentState`.
+_OPTIONAL_ARGUMENTS = ("agent", "info", "episode")
 
 
 class ScriptedPolicy(Policy):
@@ -22,61 +24,90 @@ class ScriptedPolicy(Policy):
     def __init__(self, spaces: Spaces, config: ModelConfig, function: Callable[..., Any]) -> None:
         super().__init__(spaces, config)
         self._function = function
-        self._extras = [name for name in list(parameters(function))[1:] if name in ("agent", "info", "episode")]
+        later_parameters = list(parameters(function))[1:]
+        self._named_arguments = [name for name in later_parameters if name in _OPTIONAL_ARGUMENTS]
 
     def choose(
-        self, obs: Columns, mask: np.ndarray | None, state: np.ndarray | None, noise: np.ndarray | None, slots: Any
+        self,
+        obs: Columns,
+        mask: np.ndarray | None,
+        state: np.ndarray | None,
+        noise: np.ndarray | None,
+        lives: Sequence[AgentState],
     ) -> PolicyOutput:
-        return PolicyOutput(np.array([self._ask(slot) for slot in slots]))
+        return PolicyOutput(np.array([self._ask(life) for life in lives]))
 
-    def _ask(self, slot: Life) -> np.ndarray:
+    def _ask(self, life: AgentState) -> np.ndarray:
+        arguments = {name: getattr(life, name) for name in self._named_arguments}
         try:
-            return self.actions.flatten(self._function(slot.obs, **{key: getattr(slot, key) for key in self._extras}))
+            return self.actions.flatten(self._function(life.obs, **arguments))
         except Exception as error:
-            episode, name = slot.episode, getattr(self._function, "__name__", "function")
+            episode = life.episode
+            assert episode is not None
+            function_name = getattr(self._function, "__name__", "function")
             error.add_note(
-                f"Raised by the policy {slot.policy!r} ({name}) for agent {slot.agent!r}: "
+                f"Raised by the policy {life.policy!r} ({function_name}) for agent {life.agent!r}: "
                 f"env {episode.env_index}, episode {episode.id}, step {episode.length}."
             )
             raise
 
 
 class RandomPolicy(Policy):
-    """Uniform over legal choices and within bounds; normal where a Box has none."""
+    """Uniform over legal choices and within bounds; normal where a Box has no bounds."""
 
     samples = True
 
     def __init__(self, spaces: Spaces, config: ModelConfig) -> None:
         super().__init__(spaces, config.replace(scale_actions=True))
-        self._uniform = self.actions.bounded_box
 
     def choose(
-        self, obs: Columns, mask: np.ndarray | None, state: np.ndarray | None, noise: np.ndarray | None, slots: Any
+        self,
+        obs: Columns,
+        mask: np.ndarray | None,
+        state: np.ndarray | None,
+        noise: np.ndarray | None,
+        lives: Sequence[AgentState],
     ) -> PolicyOutput:
-        inputs = np.zeros((len(slots), self.distribution.input_size), np.float32)
-        action = self.distribution.sample(inputs if mask is None else self.distribution.mask(inputs, mask), noise)
-        if self._uniform.any():
+        # Zeros give equal logits, and standard normals.
+        dist_inputs = np.zeros((len(lives), self.distribution.input_size), np.float32)
+        if mask is not None:
+            dist_inputs = self.distribution.mask(dist_inputs, mask)
+        action = self.distribution.sample(dist_inputs, noise)
+        is_bounded = self.actions.bounded_box
+        if is_bounded.any():
             # The error function turns a normal draw into a uniform one on -1..1.
-            action = np.where(self._uniform, np.vectorize(math.erf)(action / math.sqrt(2)), action)
+            uniform = np.vectorize(math.erf)(action / math.sqrt(2))
+            action = np.where(is_bounded, uniform, action)
         return PolicyOutput(self.actions.to_sent(action))
 
 
-class PlaybackPolicy(Policy):
-    """Gives each life, in order of birth, the actions that were recorded for it."""
+class ReplayDiverged(EnvError):
+    """A replay has gone a different way from the episode that was recorded."""
 
-    def __init__(self, spaces: Spaces, config: ModelConfig, tapes: Sequence[np.ndarray]) -> None:
+
+class PlaybackPolicy(Policy):
+    """Gives each life the actions that were recorded for it."""
+
+    def __init__(self, spaces: Spaces, config: ModelConfig, actions_by_life: Sequence[np.ndarray]) -> None:
+        """`actions_by_life` has each life's actions, in order of arrival."""
         super().__init__(spaces, config)
-        self._tapes = tapes
+        self._actions_by_life = actions_by_life
+        self._steps_by_life: Counter[int] = Counter()
 
     def choose(
-        self, obs: Columns, mask: np.ndarray | None, state: np.ndarray | None, noise: np.ndarray | None, slots: Any
+        self,
+        obs: Columns,
+        mask: np.ndarray | None,
+        state: np.ndarray | None,
+        noise: np.ndarray | None,
+        lives: Sequence[AgentState],
     ) -> PolicyOutput:
+        return PolicyOutput(np.array([self._next_action(life.number_in_env) for life in lives]))
+
+    def _next_action(self, life_number: int) -> np.ndarray:
+        step = self._steps_by_life[life_number]
+        self._steps_by_life[life_number] += 1
         try:
-            places = [(slot.life % LIVES_PER_ENV, slot.steps + len(slot.earned)) for slot in slots]
-            return PolicyOutput(np.array([self._tapes[life][step] for life, step in places]))
+            return self._actions_by_life[life_number][step]
         except IndexError:
             raise ReplayDiverged("The env asked for an action that the recorded episode never took.") from None
-
-
-class ReplayDiverged(EnvError):
-    """A replay has gone a different way from its recording."""

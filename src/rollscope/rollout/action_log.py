@@ -1,71 +1,79 @@
-"""What a replay needs: an episode's seed, each life's actions, and a checksum of what it observed."""
+"""What a replay needs besides an episode's seed: each life's actions, and a checksum of what it observed."""
 
 import base64
 import zlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from rollscope.episode import Life
+from rollscope.batch import RUNNING
+from rollscope.rollout.life import Life
 
 # Longer episodes are not kept, so that an env that never ends cannot fill memory.
 MAX_STEPS = 100_000
 
 
+@dataclass
 class AgentActions:
-    """One life, taken from its block's rows at each cut. Nothing is written per step."""
+    """The log of one life. It is taken from the buffer before each flush, so nothing is written per step."""
 
-    def __init__(self) -> None:
-        self.actions: list[np.ndarray] = []
-        self.checksums: dict[str, int] = {}
+    actions: list[np.ndarray] = field(default_factory=list)
+    """In the env's units, one array for each batch."""
+    checksums: dict[str, int] = field(default_factory=dict)
+    """Of all its observations so far, by column."""
 
-    @staticmethod
-    def extend(slot: Life) -> None:
-        """Add the rows that the coming cut will not carry over."""
-        if not slot.rows:
-            return
-        tape = slot.tape = slot.tape or AgentActions()
-        block, acted = slot.block, slot.rows[: len(slot.earned) - slot.held]
-        seen = slot.rows if slot.end and not slot.held else acted
-        for name, observed in block.policy.observations.for_checksum(block.obs, seen).items():
-            tape.checksums[name] = zlib.crc32(observed.tobytes(), tape.checksums.get(name, 0))
-        tape.actions.append(block.policy.to_sent(block.action[acted]))
+
+def log_actions(life: Life) -> AgentActions:
+    """Add to a life's log the rows that the coming flush will not carry over, and return the log."""
+    if life.logged_actions is None:
+        life.logged_actions = AgentActions()
+    log = life.logged_actions
+    buffer = life.buffer
+    if buffer is None or not life.rows:
+        return log
+    acted_rows = life.rows[: life.ready_steps]
+    carries_rows = life.end == RUNNING or life.awaits_late_reward
+    seen_rows = acted_rows if carries_rows else life.rows
+    for name, observed in buffer.policy.observations.for_checksum(buffer.obs, seen_rows).items():
+        log.checksums[name] = zlib.crc32(observed.tobytes(), log.checksums.get(name, 0))
+    log.actions.append(buffer.policy.to_sent(buffer.action[acted_rows]))
+    return log
 
 
 @dataclass(frozen=True)
 class ActionLog:
-    """A finished episode's tapes, by life in order of birth."""
+    """The log of a finished episode. Both lists have one entry for each life, in order of arrival."""
 
     actions: list[np.ndarray]
     checksums: list[int]
 
     @classmethod
     def of(cls, lives: Sequence[Life]) -> "ActionLog":
-        """Finish the tapes of an episode that has ended."""
-        for slot in lives:
-            AgentActions.extend(slot)
-        tapes: list[AgentActions] = [slot.tape or AgentActions() for slot in lives]
-        return cls(
-            [np.concatenate(tape.actions) if tape.actions else np.zeros((0, 0)) for tape in tapes],
-            [zlib.crc32(repr(list(tape.checksums.values())).encode()) for tape in tapes],
-        )
+        """Finish the logs of an episode that has ended. Call it before the flush."""
+        actions = []
+        checksums = []
+        for life in lives:
+            log = log_actions(life)
+            actions.append(np.concatenate(log.actions) if log.actions else np.zeros((0, 0)))
+            checksums.append(zlib.crc32(repr(list(log.checksums.values())).encode()))
+        return cls(actions, checksums)
 
     def to_json(self) -> list[dict[str, Any]]:
-        """Return each life's actions as compressed float64, little-endian, in base 64."""
-        return [
-            {
-                "checksum": checksum,
-                "shape": list(actions.shape),
-                "actions": base64.b64encode(zlib.compress(actions.astype("<f8").tobytes(), 1)).decode(),
-            }
-            for actions, checksum in zip(self.actions, self.checksums, strict=True)
-        ]
+        """Return an entry for each life. Its actions are little-endian float64, compressed, in base 64."""
+        entries = []
+        for actions, checksum in zip(self.actions, self.checksums, strict=True):
+            compressed = zlib.compress(actions.astype("<f8").tobytes(), level=1)
+            text = base64.b64encode(compressed).decode()
+            entries.append({"checksum": checksum, "shape": list(actions.shape), "actions": text})
+        return entries
 
     @classmethod
-    def from_json(cls, lives: Sequence[Mapping[str, Any]]) -> "ActionLog":
-        """Undo `to_json`."""
-        raw = [zlib.decompress(base64.b64decode(life["actions"])) for life in lives]
-        actions = [np.frombuffer(data, "<f8").reshape(life["shape"]) for data, life in zip(raw, lives, strict=True)]
-        return cls(actions, [life["checksum"] for life in lives])
+    def from_json(cls, entries: Sequence[Mapping[str, Any]]) -> "ActionLog":
+        """Read what `to_json` returned."""
+        actions = []
+        for entry in entries:
+            data = zlib.decompress(base64.b64decode(entry["actions"]))
+            actions.append(np.frombuffer(data, "<f8").reshape(entry["shape"]))
+        return cls(actions, [entry["checksum"] for entry in entries])

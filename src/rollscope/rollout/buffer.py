@@ -8,199 +8,274 @@ from typing import Any
 import numpy as np
 
 from rollscope.batch import RUNNING, Batch, take
-from rollscope.callbacks.transitions import AdvantageFn
-from rollscope.episode import Life
 from rollscope.errors import EnvError
 from rollscope.policies.base import FIRST_ROWS, Policy
-from rollscope.policies.network import NetworkPolicy
+from rollscope.rollout.life import Life
 from rollscope.spaces import MASK_KEY, VECTOR, find_mask, fits_float32
 
 _noise_of = attrgetter("noise")
 
 
 class BadRow(Exception):
-    """Carries an error found among many rows to the loop, which can say whose it is."""
+    """Carries an error that was found among many rows to the loop, which can say where it happened."""
 
-    def __init__(self, slot: Life, error: EnvError) -> None:
-        self.slot, self.error = slot, error
-
-
-def _index(rows: list[int]) -> np.ndarray | slice:
-    """Return an index for rows. They are usually a run, and a slice needs no copying."""
-    first, stop = rows[0], rows[0] + len(rows)
-    return slice(first, stop) if rows == list(range(first, stop)) else np.array(rows)
+    def __init__(self, life: Life, error: EnvError) -> None:
+        self.life = life
+        self.error = error
 
 
 class RolloutBuffer:
-    """Preallocated columns with one row per observation. Each slot lists its own rows, and so links them.
+    """Preallocated columns with one row for each observation. Each life lists its own rows, and so links them.
 
-    A cut hands the columns out for good, and moves the rows that are still needed to fresh ones.
+    `flush` hands the columns out for good, and moves the rows that are still needed to fresh ones.
     """
 
-    def __init__(self, policy: Policy, estimator: AdvantageFn | None, *, greedy: bool) -> None:
-        self.policy, self.estimator = policy, estimator
-        self.samples = policy.samples and not greedy
-        self.recurrent = policy.initial_state.size > 0
-        self._remembers = self.recurrent or policy.previous is not None
-        self.slots: list[Life] = []
-        # The slots that act in this round.
+    def __init__(self, policy: Policy, *, greedy: bool) -> None:
+        self.policy = policy
+        self.explores = policy.samples and not greedy
+        self.lives: list[Life] = []
+        """The lives that have rows here."""
         self.due: list[Life] = []
+        """The lives that act in the coming round."""
         self.masks_come_in_info = False
+        self.size = 0
+        self._checked_rows = 0
+
+        # What `append` asks about every row is looked up once.
+        self._is_recurrent = policy.initial_state.size > 0
+        self._needs_memory = self._is_recurrent or policy.previous is not None
         self._plain_shape = policy.observations.plain_shape
-        self._is_finite = np.isfinite if policy.observations.dtype == np.float32 else fits_float32
         self._mask_in_obs = policy.obeys_masks and policy.observations.has_mask
-        self.size = self._checked = 0
-        self._mask: np.ndarray | None = None
+        self._is_finite = np.isfinite if policy.observations.dtype == np.float32 else fits_float32
+
+        # Allocated when the env gives its first mask.
+        self.mask: np.ndarray | None = None
         self._allocate(FIRST_ROWS)
 
+    # Storage. The columns mean what they mean in a `Batch`.
+
     def _allocate(self, capacity: int) -> None:
-        policy, network = self.policy, isinstance(self.policy, NetworkPolicy)
+        policy = self.policy
         self._capacity = capacity
         self.obs = policy.observations.allocate(capacity)
         self._vector = self.obs[VECTOR]
-        self.action: np.ndarray = np.zeros((capacity, policy.actions.size), np.float32 if network else np.float64)
-        self._dist_inputs = np.zeros((capacity, policy.distribution.input_size if network else 0), np.float32)
-        self._value = np.full(capacity, np.nan, np.float32)
-        self._state = np.zeros((capacity, policy.initial_state.size), np.float32)
-        if self._mask is not None:
-            self._mask = np.ones((capacity, policy.actions.mask_size), bool)
+        self.action: np.ndarray = np.zeros((capacity, policy.actions.size), policy.action_dtype)
+        self.state = np.zeros((capacity, policy.initial_state.size), np.float32)
+        self.outputs = {name: np.zeros((capacity, *spec.shape), np.float32) for name, spec in policy.outputs.items()}
+        self._expire_outputs()
+        if self.mask is not None:
+            self.mask = np.ones((capacity, policy.actions.mask_size), bool)
+
+    def _expire_outputs(self) -> None:
+        for name, spec in self.policy.outputs.items():
+            if spec.expires:
+                self.outputs[name][:] = np.nan
 
     def _columns(self) -> list[np.ndarray]:
-        masks = [] if self._mask is None else [self._mask]
-        return [*self.obs.values(), self.action, self._dist_inputs, self._value, self._state, *masks]
+        columns = [*self.obs.values(), self.action, self.state, *self.outputs.values()]
+        if self.mask is not None:
+            columns.append(self.mask)
+        return columns
 
-    def _move(self, rows: slice | list[int], count: int, capacity: int) -> None:
-        old = self._columns()
+    def _reallocate(self, capacity: int, kept_rows: slice | list[int]) -> None:
+        """Make new columns, with some rows of the old ones at their start."""
+        old_columns = self._columns()
         self._allocate(capacity)
-        for target, source in zip(self._columns(), old, strict=True):
-            target[:count] = source[rows]
+        for new_column, old_column in zip(self._columns(), old_columns, strict=True):
+            kept = old_column[kept_rows]
+            new_column[: len(kept)] = kept
 
-    def append(self, slot: Life, obs: Any, info: Any) -> None:
-        """Store an observation as the slot's next row. With None, repeat its last, as a placeholder successor."""
+    # Adding rows.
+
+    def append(self, life: Life, obs: Any, info: Any) -> None:
+        """Store an observation as a life's next row. With None, repeat its last row, as a placeholder successor."""
         row = self.size
         if row == self._capacity:
-            self._move(slice(row), row, 2 * row)
+            self._reallocate(2 * row, slice(row))
+        # Most envs give one flat array, which needs no encoding.
         if type(obs) is np.ndarray and obs.shape == self._plain_shape:
             self._vector[row] = obs
         elif obs is not None:
             self.policy.observations.write(self.obs, row, obs)
         else:
             for column in self.obs.values():
-                column[row] = column[slot.rows[-1]]
+                column[row] = column[life.rows[-1]]
         if self._mask_in_obs or (info and MASK_KEY in info):
             self._write_mask(row, obs, info)
-        if self._remembers:
-            self._write_memory(row, slot)
+        if self._needs_memory:
+            self._write_memory(row, life)
         self.size = row + 1
-        if slot.acted:
-            slot.earned.append(slot.pending)
-            slot.pending, slot.acted = 0.0, False
-        slot.rows.append(row)
-
-    def _write_memory(self, row: int, slot: Life) -> None:
-        self._state[row] = slot.state
-        if self.policy.previous:
-            action, reward = (self.action[slot.rows[-1]], slot.pending) if slot.acted else (None, 0.0)
-            self.policy.previous.write(self._vector[row], action, reward)
+        if life.acted:
+            life.rewards.append(life.pending_reward)
+            life.pending_reward = 0.0
+            life.acted = False
+        life.rows.append(row)
 
     def _write_mask(self, row: int, obs: Any, info: Any) -> None:
         mask = find_mask(obs, info)
-        if mask is not None and self.policy.obeys_masks:
-            if self._mask is None:
-                self._mask = np.ones((self._capacity, self.policy.actions.mask_size), bool)
-                self.masks_come_in_info = not self._mask_in_obs
-            self._mask[row] = self.policy.actions.flatten_mask(mask)
+        if mask is None or not self.policy.obeys_masks:
+            return
+        if self.mask is None:
+            self.mask = np.ones((self._capacity, self.policy.actions.mask_size), bool)
+            self.masks_come_in_info = not self._mask_in_obs
+        self.mask[row] = self.policy.actions.flatten_mask(mask)
 
-    def check(self) -> None:
-        """Look for NaN in all new rows at once."""
-        start, self._checked = self._checked, self.size
-        finite = self._is_finite(self._vector[start : self.size])
-        if np.count_nonzero(finite) < finite.size:
-            row = start + int(np.argmin(finite.all(axis=1)))
-            try:
-                self.policy.observations.check_finite(self._vector[row])
-            except EnvError as error:
-                raise BadRow(next(slot for slot in self.slots if row in slot.rows[-2:]), error) from None
+    def _write_memory(self, row: int, life: Life) -> None:
+        """Store the life's recurrent state, and its previous action and reward, with a new row."""
+        self.state[row] = life.state
+        previous = self.policy.previous
+        if previous is None:
+            return
+        if life.acted:
+            previous.write(self._vector[row], self.action[life.rows[-1]], life.pending_reward)
+        else:
+            previous.write(self._vector[row], None, 0.0)
+
+    def check_new_rows(self) -> None:
+        """Raise BadRow for NaN or infinity in an observation. All new rows are checked in one NumPy call."""
+        first_row = self._checked_rows
+        self._checked_rows = self.size
+        is_finite = self._is_finite(self._vector[first_row : self.size])
+        # On a few rows, `count_nonzero` takes a third of the time of `all`.
+        if np.count_nonzero(is_finite) == is_finite.size:
+            return
+        row = first_row + int(np.argmin(is_finite.all(axis=1)))
+        try:
+            self.policy.observations.check_finite(self._vector[row])
+        except EnvError as error:
+            # One step gives a life two rows at most: an observation and a placeholder.
+            owner = next(life for life in self.lives if row in life.rows[-2:])
+            raise BadRow(owner, error) from None
+
+    # Acting.
 
     def act(self) -> None:
-        """Choose for all due slots in one pass, and leave each action in its episode, ready to send."""
-        slots, self.due, policy = self.due, [], self.policy
-        rows = _index([slot.rows[-1] for slot in slots])
-        mask = None if self._mask is None else self._legal(rows, slots)
-        noise = None
-        if self.samples:
-            noise = np.frombuffer(b"".join(map(next, map(_noise_of, slots))), np.float32).reshape(len(slots), -1)
-        state = self._state[rows] if self.recurrent else None
-        action, dist_inputs, value, after = policy.choose(take(self.obs, rows), mask, state, noise, slots)
-        self.action[rows] = action
-        if dist_inputs is not None:
-            self._dist_inputs[rows] = dist_inputs
-        if value is not None:
-            self._value[rows] = value
-        if after is not None:
-            for slot, memory in zip(slots, after, strict=True):
-                slot.state = memory
-        for slot, chosen in zip(slots, policy.actions.split(policy.to_sent(action)), strict=False):
-            slot.action = slot.episode._actions[slot.agent] = chosen
-            slot.acted = True
+        """Choose for all due lives in one pass of the policy, and leave each action with its env, ready to send."""
+        policy = self.policy
+        lives = self.due
+        self.due = []
+        rows = _as_index([life.rows[-1] for life in lives])
+        mask = None if self.mask is None else self._require_legal_actions(self.mask[rows], lives)
+        state = self.state[rows] if self._is_recurrent else None
+        noise = _next_noise(lives) if self.explores else None
 
-    def _legal(self, rows: np.ndarray | slice, slots: list[Life]) -> np.ndarray:
-        assert self._mask is not None
-        mask = self._mask[rows]
-        for stuck in self.policy.actions.stuck_rows(mask):
+        action, outputs, next_state = policy.choose(take(self.obs, rows), mask, state, noise, lives)
+
+        self.action[rows] = action
+        for name, output in outputs.items():
+            self.outputs[name][rows] = output
+        if next_state is not None:
+            for life, life_state in zip(lives, next_state, strict=True):
+                life.state = life_state
+        env_actions = policy.actions.split(policy.to_sent(action))
+        for life, env_action in zip(lives, env_actions, strict=False):
+            life.action = env_action
+            life.acted = True
+            life.env.actions[life.agent] = env_action
+
+    def _require_legal_actions(self, mask: np.ndarray, lives: list[Life]) -> np.ndarray:
+        """Return the mask of these lives' rows, if it leaves each of them some action."""
+        stuck_rows = self.policy.actions.stuck_rows(mask)
+        if stuck_rows.size:
             message = f"{MASK_KEY} allows no action, yet the agent must act. Allow one, or end the agent's episode."
-            raise BadRow(slots[stuck], EnvError(message))
+            raise BadRow(lives[stuck_rows[0]], EnvError(message))
         return mask
 
-    def extract(self, slot: Life) -> Batch:
-        """Return a copy of one slot's transitions as a batch of their own."""
-        rows = np.array(slot.rows)
-        return self._batch([slot], rows, np.arange(len(rows)))
+    # Handing rows out.
 
-    def _batch(self, slots: Sequence[Life], stored: slice | np.ndarray, chains: np.ndarray) -> Batch:
-        """Link slots' rows. `chains` holds each slot's rows in turn, as places among the `stored` rows."""
-        lengths = np.array([len(slot.rows) for slot in slots], np.int64)
-        counts = np.array([len(slot.earned) - slot.held for slot in slots], np.int64)
-        stops = np.cumsum(counts)
-        total = int(counts.sum())
-        places = np.arange(total) + np.repeat(np.cumsum(lengths) - lengths - stops + counts, counts)
-        earned = itertools.chain.from_iterable(slot.earned[:-1] if slot.held else slot.earned for slot in slots)
-        end, edits = np.zeros(total, np.int8), np.full((2, total), np.nan)
-        for slot, count, stop in zip(slots, counts.tolist(), stops.tolist(), strict=True):
-            end[stop - 1] = RUNNING if slot.held else slot.end
-            if slot.edits is not None:
-                edits[:, stop - count : stop] = slot.edits
+    def copy_of(self, life: Life) -> Batch:
+        """Return a copy of one life's ready transitions, as a batch of their own."""
+        rows = np.array(life.rows)
+        return self._link([life], rows, np.arange(len(rows)))
+
+    def flush(self) -> Batch | None:
+        """Return every ready transition, in order of life, and start afresh. None means that there was none."""
+        ready = sorted((life for life in self.lives if life.ready_steps), key=attrgetter("number"))
+        batch = None
+        if ready:
+            rows = np.fromiter(itertools.chain.from_iterable(life.rows for life in ready), np.int64)
+            batch = self._link(ready, slice(self.size), rows)
+        self._carry_over()
+        return batch
+
+    def _link(self, lives: Sequence[Life], stored: slice | np.ndarray, rows_by_life: np.ndarray) -> Batch:
+        """Return a batch of some lives' ready transitions.
+
+        Args:
+            lives: Each has at least one ready transition.
+            stored: The rows of the buffer that the batch holds.
+            rows_by_life: The rows of each life in turn, as places among the `stored` rows.
+        """
+        row_counts = np.array([len(life.rows) for life in lives], np.int64)
+        step_counts = np.array([life.ready_steps for life in lives], np.int64)
+        first_rows = np.cumsum(row_counts) - row_counts
+        first_steps = np.cumsum(step_counts) - step_counts
+        total_steps = int(step_counts.sum())
+        # A life's transition i goes from its row i to its row i + 1. These are the places of the former.
+        starts = np.arange(total_steps) + np.repeat(first_rows - first_steps, step_counts)
+
+        rewards: list[float] = []
+        end = np.full(total_steps, RUNNING, np.int8)
+        edits: dict[str, np.ndarray] = {}
+        for life in lives:
+            first_step = len(rewards)
+            if life.awaits_late_reward:
+                rewards += life.rewards[:-1]
+            else:
+                rewards += life.rewards
+                end[len(rewards) - 1] = life.end
+            for name, edited in (life.edits or {}).items():
+                if name not in edits:
+                    edits[name] = np.full(total_steps, np.nan)
+                edits[name][first_step : len(rewards)] = edited
+
         return Batch(
             obs=take(self.obs, stored),
             action=self.action[stored],
-            dist_inputs=self._dist_inputs[stored],
-            value=self._value[stored],
-            state=self._state[stored],
-            mask=None if self._mask is None else self._mask[stored],
-            rows=chains[places],
-            successor=chains[places + 1],
-            reward=np.fromiter(earned, np.float64, total),
+            state=self.state[stored],
+            mask=None if self.mask is None else self.mask[stored],
+            outputs=take(self.outputs, stored),
+            rows=rows_by_life[starts],
+            successor=rows_by_life[starts + 1],
+            reward=np.array(rewards, np.float64),
             end=end,
-            life=np.repeat(np.array([slot.life for slot in slots], np.int64), counts),
-            edited_advantage=edits[0],
-            edited_target=edits[1],
+            life=np.repeat(np.array([life.number for life in lives], np.int64), step_counts),
+            edits=edits,
         )
 
-    def cut(self) -> Batch | None:
-        """Return every finished transition, or None if there is none, and start afresh."""
-        slots = sorted((slot for slot in self.slots if len(slot.earned) > slot.held), key=attrgetter("life"))
-        chains = np.fromiter(itertools.chain.from_iterable(slot.rows for slot in slots), np.int64)
-        batch = self._batch(slots, slice(self.size), chains) if slots else None
-        kept: list[int] = []
-        for slot in self.slots:
-            carried = slot.rows[-1 - slot.held :] if slot.held or not slot.end else []
-            slot.steps += len(slot.earned) - slot.held
-            slot.earned, slot.edits = slot.earned[-1:] if slot.held else [], None
-            slot.rows = list(range(len(kept), len(kept) + len(carried)))
-            kept += carried
-        self.slots = [slot for slot in self.slots if slot.rows]
-        self._move(kept, len(kept), max(self.size + self.size // 8, FIRST_ROWS))
-        # A carried row keeps the distribution that chose its action, but its value is the next weights' to give.
-        self._value[:] = np.nan
-        self.size = self._checked = len(kept)
-        return batch
+    def _carry_over(self) -> None:
+        """Move to fresh columns, with only the rows that the next batch needs."""
+        kept_rows: list[int] = []
+        for life in self.lives:
+            if life.awaits_late_reward:
+                carried = life.rows[-2:]
+            elif life.end == RUNNING:
+                carried = life.rows[-1:]
+            else:
+                carried = []
+            flushed = life.ready_steps
+            life.flushed_steps += flushed
+            life.rewards = life.rewards[flushed:]
+            life.rows = list(range(len(kept_rows), len(kept_rows) + len(carried)))
+            life.edits = None
+            life.awaits_late_reward = False
+            kept_rows += carried
+        self.lives = [life for life in self.lives if life.rows]
+        # The next batch will be about as large as this one.
+        self._reallocate(max(self.size + self.size // 8, FIRST_ROWS), kept_rows)
+        self._expire_outputs()
+        self.size = len(kept_rows)
+        self._checked_rows = self.size
+
+
+def _as_index(rows: list[int]) -> np.ndarray | slice:
+    """Return an index for rows. They are usually a run, and a slice needs no copying."""
+    first = rows[0]
+    stop = first + len(rows)
+    return slice(first, stop) if rows == list(range(first, stop)) else np.array(rows)
+
+
+def _next_noise(lives: list[Life]) -> np.ndarray:
+    """Return one row of noise for each life, from the stream of its own env."""
+    rows = map(next, map(_noise_of, lives))
+    return np.frombuffer(b"".join(rows), np.float32).reshape(len(lives), -1)

@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from rollscope.callbacks.base import Callback, EnvHooks
+from rollscope.callbacks.base import Callback
+from rollscope.callbacks.binding import EnvHooks
 from rollscope.config import Config
 from rollscope.envs.adapters.base import Adapter, AdapterWrapper, Context, Step
 from rollscope.envs.factory import EnvFactory
@@ -17,13 +18,14 @@ from rollscope.envs.pools import open_pool
 from rollscope.envs.pools.base import EnvRequest, Pool
 from rollscope.envs.pools.local import LocalPool
 from rollscope.envs.timeouts import CallTimeout
-from rollscope.episode import Episode
+from rollscope.episode import Episode, state_of
 from rollscope.metrics.collector import MetricCollector
 from rollscope.metrics.results import EpisodeRecord
 from rollscope.policies.fixed import RandomPolicy
 from rollscope.policies.mapping import PolicyMapper, SamePolicyForAll
 from rollscope.rollout.action_log import ActionLog
-from rollscope.rollout.loop import Fault, Rollout, RolloutOptions
+from rollscope.rollout.loop import Rollout
+from rollscope.rollout.sampler import EpisodeName, Fault, RolloutOptions
 from rollscope.utils import seeding
 from rollscope.video.media import Metrics
 from rollscope.video.recorder import Clip, VideoRecorder
@@ -92,7 +94,9 @@ class _Start(Callback):
 
     def on_episode_start(self, episode: Episode) -> None:
         # Ids are left out, since some envs never repeat one.
-        self.digest = hashlib.sha1(b"".join(sorted(_fingerprint(event[1]) for event in episode._events))).hexdigest()
+        self.digest = hashlib.sha1(
+            b"".join(sorted(_fingerprint(event[1]) for event in state_of(episode).events))
+        ).hexdigest()
 
 
 class CloneAfterReset(AdapterWrapper):
@@ -195,7 +199,7 @@ class EpisodePlayer:
         hooks = EnvHooks(self.callbacks).env_created
 
         class Setup(Callback):
-            def on_env_created(self, env: Any, context: Context, metrics: MetricCollector) -> None:
+            def on_env_created(self, env: Any, context: Context, metrics: Metrics) -> None:
                 for hook in hooks:
                     hook(env, context, metrics)
 
@@ -218,7 +222,7 @@ class EpisodePlayer:
             drew_when_made = is_new and seeding.fingerprint() != before
             fork = cleanup.enter_context(_forking(pool, copies))
             camera.wanted[pool.orders[0].context.env_index] = int(game.film)
-            rollout = Rollout(pool, casting, hooks, metrics, self._rules(game), envs=1, announce=is_new)
+            rollout = Rollout(pool, casting, hooks, metrics, self._rules(game), env_count=1, envs_are_new=is_new)
             outcome = self._run(game, rollout, metrics)
         if copies:
             self.twins = fork.twins if fork else []
@@ -255,7 +259,7 @@ class EpisodePlayer:
 
     def _rules(self, game: EpisodeRequest) -> RolloutOptions:
         return RolloutOptions(
-            name_episode=lambda env_index, opened: (game.id, game.context.seed),
+            name_episode=lambda env_index, opened: EpisodeName(game.id, game.context.seed),
             seed=game.context.seed,
             evaluation=True,
             baseline=game.baseline,
@@ -266,20 +270,20 @@ class EpisodePlayer:
 
     def _run(self, game: EpisodeRequest, rollout: Rollout, metrics: Metrics) -> EpisodeResult:
         faults: list[Fault] = []
-        while not rollout.finished:
+        while not rollout.finished_episodes:
             sample = rollout.sample(game.iteration, [_CUT_STEPS], self.restarts_left)
             faults += sample.faults
             self.steps.count += sample.env_steps
             self.restarts_left -= len(sample.faults)
-            if not (rollout.finished or rollout.lanes[0].episode or rollout.may_open(rollout.lanes[0])):
+            if not (rollout.finished_episodes or rollout.can_go_on()):
                 raise EpisodeFailed(faults)
         record = sample.records[0]
-        was_cut_off = game.expect_end and rollout.reached_limit and record.length >= game.max_steps
+        was_cut_off = game.expect_end and rollout.reached_step_limit and record.length >= game.max_steps
         if was_cut_off:
             metrics.warn(
                 f"An evaluation episode was cut off at evaluation.max_steps ({game.max_steps:,}), and its return so "
                 "far is counted. Give the env a time limit, or raise that setting."
             )
         return EpisodeResult(
-            record, sample.recordings.get(record.id), metrics, "", faults=faults, was_cut_off=was_cut_off
+            record, sample.action_logs.get(record.id), metrics.collector, "", faults=faults, was_cut_off=was_cut_off
         )

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from rollscope.callbacks.base import ENV_SIDE, Callback, overrides
+from rollscope.callbacks.base import Callback
+from rollscope.callbacks.binding import ENV_SIDE, overrides
 from rollscope.errors import CheckpointError, ConfigError, brief, listing
 from rollscope.utils.imports import Missing
 from rollscope.utils.serialization import Arrays, CodeFinder, Secret, decode, encode, find_missing, has_mark

@@ -9,7 +9,8 @@ from rollscope.config import ModelConfig
 from rollscope.config.encoding import encode_section
 from rollscope.networks.base import Arrays
 from rollscope.networks.images import LARGE_FILTERS, LARGE_SIDE, SMALL_FILTERS, Convolution, Picture, sides
-from rollscope.networks.wiring import Feed, Wiring, find_wiring
+from rollscope.networks.wiring import Feed, Wiring
+from rollscope.policies.actor_critic import ActorCriticPolicy
 from rollscope.policies.network import PolicySnapshot
 
 # A policy of format 1 keeps that format's wiring, whatever these `model` settings say.
@@ -19,11 +20,12 @@ NOT_IN_FORMAT_1 = ("guess_inputs", "robust_normalizer", "shift_actions")
 def describe(snapshot: PolicySnapshot) -> dict[str, Any]:
     """Return everything about a policy but its weights, as strict JSON."""
     return {
+        "kind": snapshot.kind,
         "observation_space": spaces.to_json(snapshot.spaces.observation),
         "action_space": spaces.to_json(snapshot.spaces.action),
         "model": encode_section(snapshot.config),
         "seed": snapshot.seed,
-        "wiring": dataclasses.asdict(snapshot.wiring or find_wiring(snapshot.spaces, snapshot.config)),
+        "wiring": dataclasses.asdict(snapshot.wiring),
     }
 
 
@@ -31,7 +33,9 @@ def read(entry: Mapping[str, Any], model: ModelConfig, weights: Arrays, version:
     """Return the policy of an entry that was written in format `version`, with the `model` settings to build it by."""
     both = spaces.Spaces(spaces.from_json(entry["observation_space"]), spaces.from_json(entry["action_space"]))
     wiring = _format_1_wiring(both, model) if version == 1 else _read_wiring(entry["wiring"])
-    return PolicySnapshot(both, model, weights, entry["seed"], wiring)
+    # Format 1 had one kind of policy, and did not name it.
+    kind = entry.get("kind", ActorCriticPolicy.kind)
+    return PolicySnapshot(kind, both, model, weights, entry["seed"], wiring)
 
 
 def _read_wiring(data: Mapping[str, Any]) -> Wiring:

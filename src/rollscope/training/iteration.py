@@ -6,7 +6,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from rollscope.batch import Batch, concatenate
-from rollscope.callbacks.base import TRAINER_SIDE, Callback, check_hooks, listeners
+from rollscope.callbacks.base import Callback
+from rollscope.callbacks.binding import TRAINER_SIDE, check_hooks, listeners
 from rollscope.callbacks.transitions import Transitions
 from rollscope.config import Config, EvaluationConfig
 from rollscope.config.plugins import make_plugin
@@ -14,14 +15,14 @@ from rollscope.config.section import merge
 from rollscope.envs.factory import EnvFactory
 from rollscope.errors import ConfigError, brief
 from rollscope.evaluation.evaluator import Evaluation, Evaluator
-from rollscope.learners import build_estimator
+from rollscope.learners import batch_editors
 from rollscope.metrics.collector import MetricCollector
 from rollscope.metrics.results import Result
 from rollscope.metrics.summary import flatten, summarize
 from rollscope.networks.base import Arrays
 from rollscope.policy_store import PolicyStore
 from rollscope.rollout.episode_records import extremes, finishing_order
-from rollscope.rollout.loop import RolloutResult
+from rollscope.rollout.sampler import RolloutResult
 from rollscope.storage.callback_state import CallbackStates
 from rollscope.storage.checkpoints import Checkpoint, Contents
 from rollscope.storage.ranking import scoring_of, task_of
@@ -153,9 +154,9 @@ class IterationSteps:
             videos = {index: each + (place < extra) for place, index in enumerate(self._filmed)}
         whole, batches = RolloutResult(), dict[str, list[Batch]]()
         for sample, metrics in self.group.call([("sample", iteration, videos)] * len(self.group)):
-            self.metrics._merge(metrics)
+            self.metrics.collector.merge(metrics)
             whole.records += sample.records
-            whole.recordings |= sample.recordings
+            whole.action_logs |= sample.action_logs
             whole.env_steps += sample.env_steps
             whole.agent_steps += sample.agent_steps
             for name, batch in sample.batches.items():
@@ -165,34 +166,40 @@ class IterationSteps:
         whole.records.sort(key=finishing_order)
         whole.batches = {name: concatenate(batches.pop(name)) for name in sorted(batches)}
         if self.config.replay.keep == "extremes":
-            whole.recordings = {record.id: whole.recordings[record.id] for record in extremes(whole.records)}
+            whole.action_logs = {record.id: whole.action_logs[record.id] for record in extremes(whole.records)}
         return whole
 
     def learn(self, batches: Mapping[str, Batch], env_steps: int) -> dict[str, float]:
         """Update each policy that has acted, and return the `learn/` keys."""
         keys: dict[str, float] = {}
-        as_sampled = any(callback._needs_sampled_order for callback in self.callbacks)
+        as_sampled = False
         for name, sampled in batches.items():
-            if name in self.team.paused:
+            if name in self.team.not_training:
                 continue
             batch = sampled if as_sampled else sampled.by_life()
             learner = self.team.learners[name]
-            learner.prepare(batch)
+            policy = self.team.policies[name]
+            is_first_batch = policy.needs_first_batch
+            if is_first_batch:
+                policy.observe(batch.obs, batch.by_life().rows)
+            learner.add(batch, inputs_rescaled=is_first_batch)
             if self.hooks["on_learn_start"]:
-                view = Transitions(batch, self.team.policies[name], build_estimator(self.config, name))
+                view = Transitions(batch_editors(self.config).open(name, policy, batch))
                 self.fire("on_learn_start", name, view, self.metrics)
-                view._commit()
+                view.editor.commit()
             seed = seeding.derive(self.config.seed, "update", name, self.counters.iteration)
             # A user's module may draw from the global generators, as dropout does.
             own_module = self.team.policies[name].config.module is not None
             with seeding.borrowed_globals(seed) if own_module else contextlib.nullcontext():
-                figures = learner.update(batch, env_steps, seed)
+                figures = learner.update(env_steps, seed)
+            if not is_first_batch:
+                policy.observe(batch.obs, batch.by_life().rows)
             keys |= {f"learn/{name}/{figure}": value for figure, value in figures.items()}
         return keys
 
     def summarize(self, sample: RolloutResult) -> Result:
         """Return the counts and the `train/` keys of the iteration that has just been counted."""
-        metrics = self._summarized = self.metrics._drain()
+        metrics = self._summarized = self.metrics.collector.drain()
         if not sample.agent_steps:
             metrics.warn(
                 "No agent acted in a whole iteration. If every agent has left, the env must end the episode, "
@@ -207,19 +214,19 @@ class IterationSteps:
 
     def add_late_metrics(self, result: Result) -> None:
         """Add to a result what trainer-side code has logged since `summarize`."""
-        late, earlier, self._summarized = self.metrics._drain(), self._summarized, MetricCollector()
-        for kind in ("_values", "_histograms"):
+        late, earlier, self._summarized = self.metrics.collector.drain(), self._summarized, MetricCollector()
+        for kind in ("values", "histograms"):
             for name, values in getattr(late, kind).items():
                 values[:0] = getattr(earlier, kind).get(name, ())
-        result.update(late._figures("train"))
-        result.histograms |= late._binned("train")
-        for name, values in late._attachments.items():
+        result.update(late.result_keys("train"))
+        result.histograms |= late.binned_histograms("train")
+        for name, values in late.attachments.items():
             result.attachments.setdefault(name, []).extend(values)
         result.media += self._deliver(late, "train")
 
     def save_last_media(self) -> None:
         """Save the images and videos that were logged after the last result."""
-        self._deliver(self.metrics._drain(), "train")
+        self._deliver(self.metrics.collector.drain(), "train")
 
     def _deliver(self, metrics: Any, section: str) -> list[Any]:
         return self.journal.deliver(metrics, section, self.counters.iteration, self.counters.env_steps)
@@ -255,12 +262,12 @@ class IterationSteps:
             with seeding.borrowed_globals(settings.seed):
                 own = resolve(settings.function)(self._trainer)
         finally:
-            logged, self.metrics = self.metrics, training
+            logged, self.metrics = self.metrics.collector, training
         if not isinstance(own, Mapping | None):
             raise ConfigError(f"evaluation.function should return a dict of metrics, but returned {brief(own)}.")
-        result.update(logged._figures("eval"))
+        result.update(logged.result_keys("eval"))
         result.update({f"eval/{str(name).removeprefix('eval/')}": value for name, value in (own or {}).items()})
-        result.histograms |= logged._binned("eval")
+        result.histograms |= logged.binned_histograms("eval")
         result.media += self._deliver(logged, "eval")
 
     def film(self) -> list[Any]:

@@ -79,12 +79,12 @@ class ResultWriter:
     def deliver(self, metrics: MetricCollector, section: str, iteration: int, env_steps: int) -> list[MediaFile]:
         """Save a pool's videos and images, and show its warnings."""
         files = []
-        for media in metrics._media:
+        for media in metrics.media:
             try:
                 files.append(self._folder.add_media(media, section, iteration, env_steps))
             except OSError as error:
                 self.warn(f"A video or image was not saved: {error}. The run goes on.", "video")
-        for key, message in metrics._notices.items():
+        for key, message in metrics.warnings.items():
             self.warn(message, key)
         return files
 

@@ -247,7 +247,7 @@ class Trainer:
         result.update(learned)
         saver.weights_changed(scored=result)
         self._has_trained = True
-        self._journal.write_episodes(sample.records, sample.recordings, self.config.env_config)
+        self._journal.write_episodes(sample.records, sample.action_logs, self.config.env_config)
         self._conclude(result, watch, sample.env_steps)
         saver.after_iteration(result, sampled_by, watch.elapsed())
         counters.seconds += watch.elapsed()

@@ -6,6 +6,7 @@ from typing import Any
 
 from rollscope.config import VideoConfig
 from rollscope.metrics.collector import Media, MetricCollector
+from rollscope.metrics.hook_metrics import HookMetrics
 
 
 class Video:
@@ -74,7 +75,7 @@ class Video:
     def close(self) -> None:
         """Finish the video, and send it to the run folder with this iteration's result."""
         if media := self.encode():
-            self._metrics._media.append(media)
+            self._metrics.media.append(media)
 
     def discard(self) -> None:
         """Give the video up."""
@@ -89,7 +90,7 @@ class Video:
         self.close() if kind is None else self.discard()
 
 
-class Metrics(MetricCollector):
+class Metrics(HookMetrics):
     """Takes values that belong to no episode, histograms, images and videos."""
 
     def __init__(self, config: VideoConfig) -> None:
@@ -101,7 +102,7 @@ class Metrics(MetricCollector):
         from rollscope.video.frames import png
 
         try:
-            self._media.append(Media(str(name), ".png", png(picture)))
+            self.collector.media.append(Media(str(name), ".png", png(picture)))
         except ValueError as error:
             self.warn(f"The image {name!r} was not saved: {error}.")
 
@@ -114,4 +115,4 @@ class Metrics(MetricCollector):
     def open_video(self, name: str, fps: float | None = None) -> Video:
         """Start a video that encodes each frame as it is added, so that none is held in memory."""
         config = self._video_config.replace(fps=fps) if fps else self._video_config
-        return Video(self, str(name), config, None)
+        return Video(self.collector, str(name), config, None)

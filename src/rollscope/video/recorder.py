@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 from rollscope.callbacks.base import Callback
 from rollscope.config import VideoConfig
 from rollscope.envs.timeouts import CallTimeout
-from rollscope.episode import Episode
+from rollscope.episode import Episode, state_of
 from rollscope.metrics.collector import Media, MetricCollector
+from rollscope.metrics.hook_metrics import HookMetrics
 from rollscope.video.media import Video
 
 
@@ -33,7 +34,7 @@ class VideoRecorder(Callback):
         self._rolling: dict[int, Clip] = {}
         self.finished: list[Clip] = []
 
-    def on_episode_created(self, episode: Episode, env: object, metrics: MetricCollector) -> None:
+    def on_episode_created(self, episode: Episode, env: object, metrics: HookMetrics) -> None:
         index = episode.env_index
         if broken := self._rolling.pop(index, None):
             broken.video.discard()
@@ -41,11 +42,13 @@ class VideoRecorder(Callback):
             self.wanted[index] -= 1
         else:
             return
-        self._rolling[index] = Clip(Video(metrics, "video", self._config, episode._adapter.fps(), episode.id))
+        self._rolling[index] = Clip(
+            Video(metrics.collector, "video", self._config, state_of(episode).adapter.fps(), episode.id)
+        )
 
-    def on_episode_step(self, episode: Episode, env: object, metrics: MetricCollector) -> None:
+    def on_episode_step(self, episode: Episode, env: object, metrics: HookMetrics) -> None:
         if take := self._rolling.get(episode.env_index):
-            adapter = episode._adapter
+            adapter = state_of(episode).adapter
             guard = CallTimeout(None) if adapter.keeps_time else self._guard
             take.video.capture(lambda: guard.run("render()", episode.env_index, adapter.render))
             take.returns.append(episode.total_reward)

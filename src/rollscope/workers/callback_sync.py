@@ -11,7 +11,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
-from rollscope.callbacks.base import ENV_SIDE, Callback, overrides
+from rollscope.callbacks.base import Callback
+from rollscope.callbacks.binding import ENV_SIDE, overrides
 from rollscope.errors import ConfigError, RollscopeWarning
 from rollscope.ipc import pickling
 from rollscope.workers.attribute_watch import Watcher, unwatch, watch

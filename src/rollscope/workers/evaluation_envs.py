@@ -4,14 +4,15 @@ import contextlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from rollscope.callbacks.base import Callback, EnvHooks
+from rollscope.callbacks.base import Callback
+from rollscope.callbacks.binding import EnvHooks
 from rollscope.config import Config, EvaluationConfig
 from rollscope.envs.adapters.base import Context
 from rollscope.envs.factory import EnvFactory, locate
 from rollscope.envs.pools.base import Pool, was_in_making
 from rollscope.envs.timeouts import CallTimeout
-from rollscope.policies.mapping import RunPolicies
-from rollscope.rollout.loop import Fault
+from rollscope.policies.run_policies import RunPolicies
+from rollscope.rollout.sampler import Fault
 from rollscope.rollout.single_episode import EpisodePlayer, KeptEnv
 from rollscope.workers.paired_episodes import Baseline, PairedEpisode, PairedPlayer, PairedResult
 from rollscope.workers.probing import EnvTraits, Pairing, find_pairing, probe

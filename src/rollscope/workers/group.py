@@ -14,7 +14,8 @@ from rollscope.envs.timeouts import timeout_error
 from rollscope.errors import ConfigError, WorkerError
 from rollscope.ipc.process import ProcessDied
 from rollscope.policies.network import PolicySnapshot
-from rollscope.rollout.loop import NO_RESTARTS_LEFT, Fault
+from rollscope.rollout.recovery import NO_RESTARTS_LEFT
+from rollscope.rollout.sampler import Fault
 from rollscope.spaces import Spaces
 from rollscope.utils.serialization import Arrays
 from rollscope.workers.backends import open_backend
@@ -32,7 +33,7 @@ class PolicySource(Protocol):
     def snapshots(self) -> Mapping[str, PolicySnapshot]:
         """Return every network policy as it is now."""
 
-    def adopt(self, name: str, spaces: Spaces) -> None:
+    def add(self, name: str, spaces: Spaces) -> None:
         """Learn of a policy that a worker has built."""
 
 
@@ -184,7 +185,7 @@ class WorkerGroup:
         self._position.note(member.setup.worker_index, reply)
         self.masks_in_info |= reply.masks_in_info
         for name, spaces in reply.new_policies.items():
-            self._owner.adopt(name, spaces)
+            self._owner.add(name, spaces)
         if self._mirror:
             self._mirror.changed_by_workers |= reply.changed_attributes
         return reply.value

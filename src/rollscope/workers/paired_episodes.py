@@ -10,9 +10,11 @@ from rollscope.episode import BASELINE_PREFIX, Episode
 from rollscope.errors import ConfigError
 from rollscope.policies.base import Policy, PolicyOutput
 from rollscope.policies.fixed import RandomPolicy, ScriptedPolicy
-from rollscope.policies.mapping import RunPolicies, mismatch
-from rollscope.policies.network import NetworkPolicy, PolicySnapshot
-from rollscope.rollout.loop import Fault
+from rollscope.policies.kinds import restore_policy
+from rollscope.policies.mapping import mismatch_message
+from rollscope.policies.network import PolicySnapshot
+from rollscope.policies.run_policies import RunPolicies
+from rollscope.rollout.sampler import Fault
 from rollscope.rollout.single_episode import EpisodeFailed, EpisodePlayer, EpisodeRequest, EpisodeResult
 from rollscope.spaces import Spaces, signature
 from rollscope.utils import seeding
@@ -127,10 +129,12 @@ class EvaluationMapper:
             return _IsolatedRngPolicy(spaces, model, resolve(baseline))
         fitting = {key: each for key, each in baseline.snapshots.items() if signature(each.spaces) == signature(spaces)}
         if not fitting:
-            raise ConfigError(mismatch("The baseline", next(iter(baseline.snapshots.values())).spaces, agent, spaces))
+            raise ConfigError(
+                mismatch_message("The baseline", next(iter(baseline.snapshots.values())).spaces, agent, spaces)
+            )
         if name not in fitting and len(fitting) > 1:
             raise ConfigError(f"The baseline has no policy {name!r}. Pick one with rs.Frozen(path, policy=...).")
-        return NetworkPolicy.restore(fitting.get(name) or next(iter(fitting.values())))
+        return restore_policy(fitting.get(name) or next(iter(fitting.values())))
 
     def greedy(self, name: str) -> bool:
         if name.startswith(BASELINE_PREFIX):

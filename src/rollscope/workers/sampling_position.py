@@ -5,8 +5,8 @@ from dataclasses import replace
 from typing import Any
 
 from rollscope.config import Config
-from rollscope.rollout.linker import EnvProgress
 from rollscope.rollout.noise import NoisePosition
+from rollscope.rollout.running_env import EnvProgress
 from rollscope.utils.seeding import GlobalState
 from rollscope.utils.serialization import Arrays, decode, encode
 from rollscope.workers.worker import WorkerReply, WorkerSpec

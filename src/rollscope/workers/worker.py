@@ -1,13 +1,14 @@
 """The worker: one class, wherever it runs."""
 
+import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from rollscope.callbacks import builtin
-from rollscope.callbacks.base import Callback, EnvHooks
-from rollscope.callbacks.transitions import AdvantageFn
+from rollscope.callbacks.base import Callback
+from rollscope.callbacks.binding import EnvHooks
 from rollscope.config import Config
 from rollscope.envs.adapters.base import Context
 from rollscope.envs.factory import EnvFactory
@@ -15,12 +16,13 @@ from rollscope.envs.pools import open_pool
 from rollscope.envs.pools.base import EnvRequest, Pool
 from rollscope.envs.timeouts import CallTimeout
 from rollscope.errors import ConfigError
-from rollscope.learners import build_estimator
+from rollscope.learners import batch_editors, new_policy
 from rollscope.metrics.collector import MetricCollector
-from rollscope.policies.mapping import RunPolicies
 from rollscope.policies.network import PolicySnapshot
-from rollscope.rollout.linker import EnvProgress
-from rollscope.rollout.loop import Fault, Rollout, RolloutOptions, RolloutResult
+from rollscope.policies.run_policies import RunPolicies
+from rollscope.rollout.loop import Rollout
+from rollscope.rollout.running_env import EnvProgress
+from rollscope.rollout.sampler import EpisodeName, Fault, RolloutOptions, RolloutResult, Sampler
 from rollscope.spaces import Spaces
 from rollscope.utils import seeding
 from rollscope.video.media import Metrics
@@ -96,12 +98,14 @@ class Worker:
         self._copies = CallbackReceiver(setup.callbacks) if setup.mirrored else None
         self.callbacks = list(setup.callbacks)
         self._all_callbacks = [*builtin.before_users(config), *self.callbacks, *builtin.after_users(config)]
-        self.roster = RunPolicies(config, "cpu" if self._copies else config.device)
+        self.roster = RunPolicies(
+            config, "cpu" if self._copies else config.device, functools.partial(new_policy, config)
+        )
         self.metrics = Metrics(config.video)
         self._guard = CallTimeout(config.rollout.timeout_s, board)
         self._camera = VideoRecorder(config.video, self._guard, deliver=True)
         self.pool: Pool | None = None
-        self._rollout: Rollout | None = None
+        self._rollout: Sampler | None = None
         self._sent: set[str] = set()
         self._restarts_left, self._stride = 0, config.rollout.envs
         self._evaluation = EvaluationEnvs(
@@ -116,23 +120,21 @@ class Worker:
         self._restarts_left = sync.restarts_left
         if self._copies:
             self._copies.apply(sync.callback_updates)
-        for callback in self.callbacks:
-            callback._join(self)
         with self._guard.stalls.watching():
             value = getattr(self, method)(*args)
-        lanes, blocks = (self._rollout.lanes, self._rollout.linker.blocks) if self._rollout else ([], {})
-        opened = max((lane.opened for lane in lanes), default=0)
+        progress = self._rollout.progress() if self._rollout else {}
+        opened = max((env.opened for env in progress.values()), default=0)
         unsent = {name: each for name, each in self.roster.policies.items() if name not in self._sent}
         return WorkerReply(
             value,
             {name: policy.spaces for name, policy in unsent.items() if self.roster.learns(name)},
-            {name for name, block in blocks.items() if block.masks_come_in_info},
+            self._rollout.policies_masked_by_info() if self._rollout else set(),
             self._copies.changed() if self._copies else set(),
             opened,
             self.setup.first_episode + opened * self._stride,
-            len(lanes),
+            len(progress),
             is_vector=self.pool is not None and self.pool.pacing == "lockstep",
-            progress={lane.env_index: lane.progress() for lane in lanes} if method == "sample" else {},
+            progress=progress if method == "sample" else {},
             global_state=seeding.global_state() if method == "sample" and self.setup.worker_index else None,
         )
 
@@ -163,7 +165,7 @@ class Worker:
             self._stride = len(pool.orders) * max(config.rollout.workers, 1)
         filming = [self._camera] if setup.filmed_envs.intersection(setup.env_indices) else []
         hooks = EnvHooks([*self._all_callbacks, *filming])
-        self._rollout = Rollout(pool, self.roster, hooks, self.metrics, self._rules(), self._progress_of)
+        self._rollout = Rollout(pool, self.roster, hooks, self.metrics, self._rules())
         self.roster.declare(pool.adapters[0])
         if setup.global_state is not None:
             seeding.set_global_state(setup.global_state)
@@ -171,17 +173,19 @@ class Worker:
             seeding.seed_globals(seeding.derive(globals_seed, sum(each.opened for each in setup.progress.values())))
 
     def _progress_of(self, env_index: int) -> EnvProgress:
-        return self.setup.progress.get(env_index) or EnvProgress(self.setup.opened, {})
+        return self.setup.progress.get(env_index) or EnvProgress(self.setup.opened)
 
     def _first_seed(self, env_index: int) -> int:
-        return self._name_episode(env_index, self._progress_of(env_index).opened)[1]
+        return self._name_episode(env_index, self._progress_of(env_index).opened).seed
 
     def _rules(self) -> RolloutOptions:
         config = self.setup.config
         return RolloutOptions(
             name_episode=self._name_episode,
             seed=seeding.derive(config.seed, self.setup.first_episode),
-            estimator_for=self._estimator_for,
+            learns=self.roster.learns,
+            editors=batch_editors(config),
+            progress_of=self._progress_of,
             reseed=config.rollout.reseed,
             whole_episodes=config.rollout.whole_episodes,
             count_agent_steps=config.rollout.batch_unit == "agent_steps",
@@ -189,24 +193,21 @@ class Worker:
             keep_replays=config.replay.keep,
         )
 
-    def _name_episode(self, env_index: int, opened: int) -> tuple[str, int]:
+    def _name_episode(self, env_index: int, opened: int) -> EpisodeName:
         number = self.setup.first_episode + opened * self._stride + env_index
-        return f"train-{number}", seeding.training_seed(self._seed_offset, number)
+        return EpisodeName(f"train-{number}", seeding.training_seed(self._seed_offset, number))
 
     def renumber(self, first_episode: int) -> None:
         """Number new episodes from here on."""
         self.setup = replace(self.setup, first_episode=first_episode)
 
-    def _estimator_for(self, policy: str) -> AdvantageFn | None:
-        return build_estimator(self.setup.config, policy) if self.roster.learns(policy) else None
-
     def sample(self, iteration: int, videos: Mapping[int, int]) -> tuple[RolloutResult, MetricCollector]:
         """Sample this worker's share of a batch. `videos` says how many new episodes to film, by env."""
         assert self._rollout is not None
-        lanes, config = self._rollout.lanes, self.setup.config
-        for index, lane in zip(self.setup.env_indices, lanes, strict=False):
+        config = self.setup.config
+        for index, env_index in zip(self.setup.env_indices, self._rollout.progress(), strict=False):
             if index in videos:
-                self._camera.wanted[lane.env_index] = videos[index]
+                self._camera.wanted[env_index] = videos[index]
         steps = [share_of_steps(config, iteration, index) for index in self.setup.env_indices]
         size, parts = config.rollout.fragment_steps or max(*steps, 1), list[RolloutResult]()
         while not parts or any(steps):
@@ -214,11 +215,11 @@ class Worker:
             fragment = [min(each, size) for each in steps]
             part = self._rollout.sample(iteration, fragment, restarts_left)
             for record in part.records:
-                record._finished_at += size * len(parts)
+                record.finished_at += size * len(parts)
             parts.append(part)
-            overruns = self._rollout.overruns(len(steps))
+            overruns = part.overruns
             steps = [max(left - size - overrun, 0) for left, overrun in zip(steps, overruns, strict=True)]
-        return RolloutResult.joined(parts), self.metrics._drain()
+        return RolloutResult.joined(parts), self.metrics.collector.drain()
 
     def probe(self, suite: Suite, spare_index: int) -> tuple[EnvTraits, int]:
         """Find out how the env can be evaluated."""
@@ -243,7 +244,7 @@ class Worker:
         if self._rollout is None or self.pool is None:
             return None
         self._require_lendable(self.pool)
-        self._rollout.lend_first_env()
+        self._rollout.give_up_episodes(1, seed_next=True)
         return self.pool
 
     @staticmethod

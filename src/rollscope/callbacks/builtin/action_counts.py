@@ -8,7 +8,7 @@ from gymnasium.spaces import Box
 from rollscope.callbacks.base import Callback
 from rollscope.callbacks.transitions import Trajectory
 from rollscope.errors import ConfigError, brief
-from rollscope.metrics.collector import MetricCollector
+from rollscope.metrics.hook_metrics import HookMetrics
 from rollscope.metrics.summary import AgentNames
 from rollscope.spaces import choices, leaves
 
@@ -34,7 +34,7 @@ class ActionCounts(Callback):
         """Return what `config.toml` records, so that a resume can make this callback again."""
         return {"by": self.by}
 
-    def on_trajectory(self, trajectory: Trajectory, metrics: MetricCollector) -> None:
+    def on_trajectory(self, trajectory: Trajectory, metrics: HookMetrics) -> None:
         who = self._names(trajectory[self.by])
         for path, space in leaves(trajectory.action_space):
             actions = trajectory.actions

@@ -4,9 +4,10 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from rollscope.callbacks.base import Callback
-from rollscope.episode import Episode
+from rollscope.episode import Episode, state_of
 from rollscope.errors import suggest
-from rollscope.metrics.collector import MAX_DEPTH, MetricCollector
+from rollscope.metrics.collector import MAX_DEPTH
+from rollscope.metrics.hook_metrics import HookMetrics
 
 _ABSENT = object()
 # A key is reported as unknown after this many steps without it. Some appear only in rare episodes.
@@ -40,12 +41,12 @@ class InfoKeys(Callback):
 
     @staticmethod
     def _infos(episode: Episode) -> list[Any]:
-        return [info for info in (*(event[3] for event in episode._events), episode._shared_info) if info]
+        return [info for info in state_of(episode).infos() if info]
 
-    def on_episode_step(self, episode: Episode, metrics: MetricCollector) -> None:
+    def on_episode_step(self, episode: Episode, metrics: HookMetrics) -> None:
         self._steps += 1
         # A scene that never ends has no episode to fold values into, so they are pooled by iteration.
-        log = metrics.log if episode._adapter.never_ends() else episode.log
+        log = metrics.log if state_of(episode).adapter.never_ends() else episode.log
         for info in self._infos(episode):
             for key, reduce in self._keys.items():
                 value = _find(info, key)
@@ -54,7 +55,7 @@ class InfoKeys(Callback):
                     if value is not None:
                         log(key, value, reduce)
 
-    def on_episode_end(self, episode: Episode, metrics: MetricCollector) -> None:
+    def on_episode_end(self, episode: Episode, metrics: HookMetrics) -> None:
         for key in self._unseen:
             hint = suggest(key, {path for info in self._infos(episode) for path in _paths(info)})
             if hint.startswith("Did") or self._steps >= _PATIENCE_STEPS:

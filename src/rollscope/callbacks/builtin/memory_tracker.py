@@ -14,7 +14,7 @@ import psutil
 from rollscope.callbacks.base import Callback
 from rollscope.envs.adapters.base import Context
 from rollscope.errors import ConfigError, brief
-from rollscope.metrics.collector import MetricCollector
+from rollscope.metrics.hook_metrics import HookMetrics
 from rollscope.metrics.results import Result
 
 Line = tuple[str, int]
@@ -69,13 +69,13 @@ class MemoryTracker(Callback):
         if self.lines and not context.evaluation and not tracemalloc.is_tracing():
             tracemalloc.start(_FRAMES)
 
-    def on_sample_end(self, metrics: MetricCollector) -> None:
+    def on_sample_end(self, metrics: HookMetrics) -> None:
         figures = {"rss_mb": psutil.Process().memory_info().rss / MB}
         for (file, number), grown in self._growth(metrics).items():
             figures[f"growth_mb/{Path(file).name}:{number}"] = grown
         metrics.attach("memory", {f"memory/worker_{self._worker}/{name}": value for name, value in figures.items()})
 
-    def _growth(self, metrics: MetricCollector) -> dict[Line, float]:
+    def _growth(self, metrics: HookMetrics) -> dict[Line, float]:
         started = time.thread_time()
         if not self.lines or not tracemalloc.is_tracing() or time.monotonic() < self._next_look:
             return {}

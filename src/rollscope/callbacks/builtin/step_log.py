@@ -6,12 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from rollscope.batch import LIVES_PER_ENV
 from rollscope.callbacks.base import Callback
 from rollscope.callbacks.transitions import Trajectory
 from rollscope.config import StepLogConfig
-from rollscope.episode import Episode, Life
-from rollscope.metrics.collector import MetricCollector
+from rollscope.episode import AgentState, Episode, life_id, state_of
+from rollscope.metrics.hook_metrics import HookMetrics
 from rollscope.utils.readable_json import for_reading, json_line
 
 # The attachment that carries finished lines to the trainer, which writes them.
@@ -23,7 +22,7 @@ _BULKY_ROW_BYTES = 50_000
 class _Life:
     """One logged life. Each mark is an observation's env step, its info, and the info that belongs to no agent."""
 
-    slot: Life
+    slot: AgentState
     episode_id: str
     marks: deque[tuple[int, Any, Any]] = field(default_factory=deque)
     marked: int = 0
@@ -44,8 +43,6 @@ def _outputs(trajectory: Trajectory) -> dict[str, Any]:
 class StepLog(Callback):
     """Sends rows at each batch's cut, so that a long episode is never held back whole."""
 
-    _reads_raw_history = True
-
     def __init__(self, config: StepLogConfig) -> None:
         self._config = config
         # By env index, for episodes that are logged: their lives, by number.
@@ -53,7 +50,7 @@ class StepLog(Callback):
 
     @staticmethod
     def _by_life(episode: Episode) -> bool:
-        return episode._adapter.reports_lives and not episode.evaluation
+        return state_of(episode).reports_lives
 
     def on_episode_start(self, episode: Episode) -> None:
         self._open.pop(episode.env_index, None)
@@ -71,19 +68,20 @@ class StepLog(Callback):
         # Made anew, so that the lives that a never-ending scene has dropped are dropped here too.
         lives = self._open[episode.env_index] = {}
         by_life = self._by_life(episode)
-        shared = for_reading(episode._shared_info) if episode._shared_info else None
-        for slot in episode._lives:
-            if slot.policy is None or slot.past is None or (by_life and slot.life % LIVES_PER_ENV % self._config.every):
+        shared = for_reading(state_of(episode).shared_info) if state_of(episode).shared_info else None
+        for slot in state_of(episode).lives:
+            if slot.policy is None or slot.history is None or (by_life and slot.number_in_env % self._config.every):
                 continue
-            life = known.get(slot.life) or _Life(slot, episode._life_id(slot) if by_life else episode.id)
-            lives[slot.life] = life
+            life = known.get(slot.number) or _Life(slot, life_id(episode, slot) if by_life else episode.id)
+            lives[slot.number] = life
+            slot.history.keep_in_memory()
             # Converted now, since history does not copy a simulator's own objects.
-            for info in slot.past[3][life.marked :]:
+            for info in slot.history.infos[life.marked :]:
                 life.marks.append((episode.length, for_reading(info), shared))
                 life.marked += 1
 
-    def on_trajectory(self, episode: Episode, metrics: MetricCollector, trajectory: Trajectory) -> None:
-        life = self._open.get(episode.env_index, {}).get(int(trajectory._batch.life[0]))
+    def on_trajectory(self, episode: Episode, metrics: HookMetrics, trajectory: Trajectory) -> None:
+        life = self._open.get(episode.env_index, {}).get(int(trajectory.editor.batch.life[0]))
         if life is None:
             return
         lines = "".join(map(json_line, self._rows(episode, life, trajectory)))
@@ -99,8 +97,9 @@ class StepLog(Callback):
         self._open.pop(episode.env_index, None)
 
     def _rows(self, episode: Episode, life: _Life, trajectory: Trajectory) -> list[dict[str, Any]]:
-        assert life.slot.past is not None
-        observations, actions, rewards, _ = life.slot.past
+        assert life.slot.history is not None
+        history = life.slot.history
+        observations, actions, rewards = history.obs, history.actions, history.rewards
         outputs = _outputs(trajectory) if self._config.outputs else {}
         terminated, truncated, trained_on = trajectory.terminated, trajectory.truncated, trajectory.rewards
         # "iteration" comes first, because a resume trims the log by the first such key of each line.

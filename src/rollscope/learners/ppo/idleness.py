@@ -43,4 +43,4 @@ class Idleness:
 
 def _is_edited(batch: Batch) -> bool:
     """Say whether a hook has brought a signal of its own."""
-    return not (np.isnan(batch.edited_advantage).all() and np.isnan(batch.edited_target).all())
+    return any(not np.isnan(edits).all() for edits in batch.edits.values())

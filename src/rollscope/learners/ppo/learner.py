@@ -17,7 +17,7 @@ from rollscope.learners.ppo.minibatches import Epoch, shuffled
 from rollscope.learners.ppo.reward_scale import RewardScaler
 from rollscope.learners.ppo.trust_region import Probe, TrustRegion, infer
 from rollscope.networks.base import Arrays, Steps
-from rollscope.policies.network import NetworkPolicy
+from rollscope.policies.actor_critic import DIST_INPUTS, VALUE, ActorCriticPolicy
 from rollscope.spaces import Columns
 
 # From row numbers to those rows as the network takes them.
@@ -57,7 +57,7 @@ def _steps(batch: Batch, read: Reader, old: Minibatch, chosen: np.ndarray) -> St
 class PPO:
     """Several epochs of clipped policy gradient on each batch."""
 
-    def __init__(self, policy: NetworkPolicy, config: PPOConfig) -> None:
+    def __init__(self, policy: ActorCriticPolicy, config: PPOConfig) -> None:
         self.policy, self.config = policy, config
         self._scaler = RewardScaler(config.gamma)
         self._trust_region = TrustRegion()
@@ -65,19 +65,22 @@ class PPO:
         self.kl_penalty = config.kl_penalty or (1.0 if config.kl_target else 0.0)
         # Whether the batch in hand has changed how the network's inputs are scaled, since it was sampled.
         self._rescaled = False
+        self._batch: Batch | None = None
 
-    def prepare(self, batch: Batch) -> None:
+    def add(self, batch: Batch, *, inputs_rescaled: bool = False) -> None:
+        self._batch = batch
         policy, batch = self.policy, batch.by_life()
         if self.config.scale_rewards:
             policy.reward_scale = self._scaler.update(batch)
-        self._rescaled = policy.needs_first_batch
+        self._rescaled = inputs_rescaled
         if self._rescaled:
-            policy.observe(batch.obs, batch.rows)
-            batch.value[:] = policy.predict(batch.obs, batch.state, np.arange(len(batch.value)))[0]
+            batch.outputs[VALUE][:] = policy.predict(batch.obs, batch.state, np.arange(len(batch.outputs[VALUE])))[0]
 
-    def update(self, batch: Batch, env_steps: int, seed: int) -> dict[str, float]:
+    def update(self, env_steps: int, seed: int) -> dict[str, float]:
         config, network = self.config, self.policy.network
-        batch = batch.by_life()
+        assert self._batch is not None
+        batch = self._batch.by_life()
+        self._batch = None
         lr, clip, entropy = (scheduled(each, env_steps) for each in (config.lr, config.clip, config.entropy))
         rates = ScheduledValues(lr, clip, entropy, self.kl_penalty)
         self._idleness.update(batch)
@@ -101,8 +104,6 @@ class PPO:
         if config.kl_target is not None:
             excess = figures["kl"] / config.kl_target
             self.kl_penalty *= 1.5 if excess > 2 else 0.5 if excess < 0.5 else 1.0
-        if not self._rescaled:
-            self.policy.observe(batch.obs, batch.rows)
         return figures | self._describe(batch, sampled, rates)
 
     def _require_finite(self, figures: Mapping[str, float], env_steps: int) -> None:
@@ -123,7 +124,7 @@ class PPO:
             advantage[:] = 0.0
         if config.normalize_advantages == "batch":
             advantage = standardize(advantage)
-        dist_inputs = batch.dist_inputs
+        dist_inputs = batch.outputs[DIST_INPUTS]
         log_prob = self._log_probs(batch, dist_inputs)
         if self._rescaled:
             # The same weights now give another policy. Ratios start from that one, and each row is weighted by how
@@ -133,7 +134,7 @@ class PPO:
             advantage *= np.minimum(np.exp(log_prob - as_sampled), _LARGEST_FIRST_WEIGHT)
         needs_exact_kl = self.kl_penalty or config.kl_stop
         old_inputs = dist_inputs[rows] if needs_exact_kl else None
-        return Minibatch(batch.action[rows], log_prob, batch.value[rows], advantage, target, old_inputs)
+        return Minibatch(batch.action[rows], log_prob, batch.outputs[VALUE][rows], advantage, target, old_inputs)
 
     def _log_probs(self, batch: Batch, dist_inputs: np.ndarray) -> np.ndarray:
         """Return the log-probability of each transition's action, given distribution inputs by row."""
@@ -143,7 +144,7 @@ class PPO:
 
     def _current_dist_inputs(self, batch: Batch, read: Reader) -> np.ndarray:
         """Return the distribution inputs that the policy gives now, by row."""
-        dist_inputs = np.zeros_like(batch.dist_inputs)
+        dist_inputs = np.zeros_like(batch.outputs[DIST_INPUTS])
         epoch = shuffled(batch, self.config.minibatch, self.policy.config.sequence_length, np.random.default_rng(0))
         for part, sequences in epoch.parts:
             rows = batch.rows[epoch.order[part]]
@@ -198,7 +199,9 @@ class PPO:
         if spread := float(sampled.target.var(dtype=float)):
             figures["explained_variance"] = 1.0 - float((sampled.target - sampled.value).var(dtype=float)) / spread
         if self.policy.distribution.log_std_columns.size:
-            figures["action_std"] = float(self.policy.distribution.deviations(batch.dist_inputs)[batch.rows].mean())
+            figures["action_std"] = float(
+                self.policy.distribution.deviations(batch.outputs[DIST_INPUTS])[batch.rows].mean()
+            )
         if self.config.idle_batches is not None:
             figures["idle_batches"] = self._idleness.batches
         if rates.kl_penalty:

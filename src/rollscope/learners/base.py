@@ -1,0 +1,57 @@
+"""What an algorithm supplies: a policy that acts, and a learner that changes it."""
+
+from collections.abc import Mapping
+from typing import Protocol
+
+import numpy as np
+
+from rollscope.batch import Batch
+from rollscope.callbacks.batch_editor import AdvantageFn
+from rollscope.networks.base import Arrays
+from rollscope.policies.network import NetworkPolicy
+from rollscope.spaces import Spaces
+
+
+class Learner(Protocol):
+    """Trains one policy, in the trainer's process.
+
+    It owns all that acting does not need: the loss, the optimiser, and any critic, target network or replay buffer.
+    The trainer calls `add`, lets hooks see and edit the batch, and calls `update`. It also keeps the policy's
+    observation normaliser up to date, so a learner leaves that alone.
+    """
+
+    def add(self, batch: Batch, *, inputs_rescaled: bool = False) -> None:
+        """Take a new batch. Hooks may still edit its rewards, so read those for learning in `update`.
+
+        Args:
+            batch: The policy's transitions since the last call.
+            inputs_rescaled: Whether the normaliser has just been fitted for the first time. The same weights then
+                give other outputs than those in `batch.outputs`.
+        """
+
+    def update(self, env_steps: int, seed: int) -> dict[str, float]:
+        """Change the policy, and return the stats for `learn/<policy>/`. If it fails, the policy is as it was.
+
+        Args:
+            env_steps: The run's count so far, for schedules.
+            seed: For every random choice of this update.
+        """
+
+    def state(self) -> Arrays:
+        """Return what a checkpoint keeps besides the policy."""
+
+    def load_state(self, state: Mapping[str, np.ndarray]) -> None:
+        """Go on from what `state` returned."""
+
+
+class AlgorithmSpec(Protocol):
+    """What differs between algorithms, with one policy's settings. `config.algorithm` picks one."""
+
+    advantage_fn: AdvantageFn | None
+    """Computes the advantages and value targets that hooks read, in workers too. None if the algorithm has none."""
+
+    def make_policy(self, spaces: Spaces, seed: int, device: str) -> NetworkPolicy:
+        """Return a new policy. The trainer and each worker call this, and the same seed must give the same weights."""
+
+    def make_learner(self, policy: NetworkPolicy) -> Learner:
+        """Return the learner of such a policy. Only the trainer calls this."""

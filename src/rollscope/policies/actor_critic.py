@@ -1,0 +1,90 @@
+"""The policy that PPO trains: one network gives both an action distribution and a value."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from rollscope.batch import Batch, OutputSpec, pieces, take
+from rollscope.config import ModelConfig
+from rollscope.episode import AgentState
+from rollscope.networks import build_network
+from rollscope.networks.base import Arrays, Network
+from rollscope.networks.wiring import Wiring
+from rollscope.policies.base import PolicyOutput
+from rollscope.policies.network import NetworkPolicy
+from rollscope.spaces import Columns, Spaces
+
+# Its columns in `Batch.outputs`.
+# The logits, or means and log deviations, that an action was drawn from, with illegal actions masked.
+DIST_INPUTS = "dist_inputs"
+# The value of a row, in units of `reward_scale`.
+VALUE = "value"
+
+# The names in `Batch.edits` of what hooks may write over, in the env's reward units.
+ADVANTAGE = "advantage"
+VALUE_TARGET = "value_target"
+
+_REWARD_SCALE = "normalizer.reward_scale"
+_PREDICT_ROWS = 512
+
+
+class ActorCriticPolicy(NetworkPolicy):
+    """Draws actions from its network's distribution, and keeps that distribution and the value with each row."""
+
+    kind = "actor_critic"
+
+    def __init__(
+        self, spaces: Spaces, config: ModelConfig, seed: int = 0, device: str = "cpu", wiring: Wiring | None = None
+    ) -> None:
+        super().__init__(spaces, config, seed, device, wiring)
+        self.outputs = {DIST_INPUTS: OutputSpec((self.distribution.input_size,)), VALUE: OutputSpec((), expires=True)}
+        self.reward_scale = 1.0
+        """What a reward is divided by for learning, and so the unit of the network's values."""
+
+    def _build_network(self, seed: int, device: str) -> Network:
+        return build_network(self.layout, self.previous, self.distribution, self.config, seed, device)
+
+    def choose(
+        self,
+        obs: Columns,
+        mask: np.ndarray | None,
+        state: np.ndarray | None,
+        noise: np.ndarray | None,
+        lives: Sequence[AgentState],
+    ) -> PolicyOutput:
+        dist_inputs, value, next_state = self.network.act(self.prepare(obs), state)
+        if mask is not None:
+            dist_inputs = self.distribution.mask(dist_inputs, mask)
+        outputs = {DIST_INPUTS: dist_inputs}
+        if value is not None:
+            outputs[VALUE] = value
+        return PolicyOutput(self.distribution.sample(dist_inputs, noise), outputs, next_state)
+
+    def complete(self, batch: Batch) -> None:
+        values = batch.outputs[VALUE]
+        missing = np.flatnonzero(np.isnan(values))
+        if missing.size:
+            values[missing], _ = self.predict(batch.obs, batch.state, missing)
+
+    def predict(self, obs: Columns, state: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, Arrays]:
+        """Return the values of some stored rows, and the activations that a user's module exposes for them."""
+        is_recurrent = self.initial_state.size > 0
+        # A bounded number of rows at a time, so that a large batch needs little more memory.
+        part_count = max(math.ceil(len(rows) / _PREDICT_ROWS), len(pieces(len(rows), self.layout.width)))
+        values = []
+        activations = []
+        for part in np.array_split(rows, part_count):
+            part_state = state[part] if is_recurrent else None
+            part_values, part_activations = self.network.predict(self.prepare(take(obs, part)), part_state)
+            values.append(part_values)
+            activations.append(part_activations)
+        joined = {name: np.concatenate([part[name] for part in activations]) for name in activations[0]}
+        return np.concatenate(values), joined
+
+    def weights(self) -> Arrays:
+        return super().weights() | {_REWARD_SCALE: np.array(self.reward_scale)}
+
+    def load_weights(self, weights: Mapping[str, np.ndarray]) -> None:
+        super().load_weights(weights)
+        self.reward_scale = float(weights[_REWARD_SCALE])
