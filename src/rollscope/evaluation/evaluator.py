@@ -1,8 +1,9 @@
 """Sharing an evaluation among workers, and turning its matches into result keys."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
 
 from rollscope.callbacks.base import Callback
 from rollscope.callbacks.binding import ENV_SIDE, overrides
@@ -19,6 +20,7 @@ from rollscope.workers.evaluation_envs import Suite
 from rollscope.workers.group import WorkerGroup
 from rollscope.workers.paired_episodes import Baseline, PairedEpisode, PairedResult
 from rollscope.workers.probing import EnvTraits, Pairing
+from rollscope.workers.worker import Worker
 
 
 class Played(NamedTuple):
@@ -27,6 +29,9 @@ class Played(NamedTuple):
     records: list[EpisodeRecord]
     recordings: dict[str, ActionLog]
     env_config: Mapping[str, Any]
+
+
+T = TypeVar("T")
 
 
 @dataclass
@@ -130,9 +135,9 @@ class Evaluator:
             suites.append(Suite(name, place, lean, first_index, bool(videos) and not name, stays_open))
         return suites
 
-    def _ask(self, method: str, *args: Any) -> Any:
+    def _ask(self, call: Callable[[Worker], tuple[T, int]]) -> T:
         """Call the first worker, and count the env steps that it reports with its answer."""
-        answer, steps = self._group.call([(method, *args)])[0]
+        answer, steps = self._group.call([call])[0]
         self.env_steps += steps
         return answer
 
@@ -142,7 +147,9 @@ class Evaluator:
             # An env of which only one can exist may be a robot, and is not given random actions.
             is_lone = suite.settings.envs == "training"
             traits = (
-                EnvTraits("always", repeats=False) if is_lone else self._ask("probe", suite, self.unused_env_index - 1)
+                EnvTraits("always", repeats=False)
+                if is_lone
+                else self._ask(partial(Worker.probe, suite=suite, spare_index=self.unused_env_index - 1))
             )
             self._findings[key] = _Findings(traits, "seed" if is_lone else None)
         return self._findings[key]
@@ -153,7 +160,13 @@ class Evaluator:
         found = self._findings_for(suite)
         if baselines and found.pairing is None:
             is_known = found.traits.repeats and found.traits.reuse != "never"
-            found.pairing = "seed" if is_known else self._ask("find_pairing", suite, found.traits, found.traits.repeats)
+            found.pairing = (
+                "seed"
+                if is_known
+                else self._ask(
+                    partial(Worker.find_pairing, suite=suite, traits=found.traits, try_seed=found.traits.repeats)
+                )
+            )
         played = self._play(suite, found, matches, baselines)
         if found.traits == EnvTraits("always", repeats=True) and not self._has_hooks and _starts_moved(found, played):
             # The env does remember earlier episodes, though not within the probe's few.
@@ -161,7 +174,7 @@ class Evaluator:
             played = self._play(suite, found, matches, baselines)
         is_unpaired = not all(_same_start(match, name) for match in played for name in baselines)
         if found.pairing == "seed" and is_unpaired and suite.settings.envs != "training":
-            found.pairing = self._ask("find_pairing", suite, found.traits, False)
+            found.pairing = self._ask(partial(Worker.find_pairing, suite=suite, traits=found.traits, try_seed=False))
             played = self._play(suite, found, matches, baselines)
         return played, found.pairing or "seed"
 
@@ -180,7 +193,17 @@ class Evaluator:
             matches = [replace(match, env_index=suite.first_env_index + k % workers) for k, match in enumerate(matches)]
         pairing = found.pairing if baselines else "seed"
         shares = self._group.call(
-            [("play", suite, traits, matches[worker::workers], baselines, pairing) for worker in range(workers)]
+            [
+                partial(
+                    Worker.play,
+                    suite=suite,
+                    traits=traits,
+                    matches=matches[worker::workers],
+                    baselines=baselines,
+                    pairing=pairing,
+                )
+                for worker in range(workers)
+            ]
         )
         self.env_steps += sum(steps for _, steps in shares)
         played = []

@@ -3,6 +3,7 @@
 import contextlib
 import time
 from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import Any
 
 from rollscope.batch import Batch, concatenate
@@ -35,6 +36,7 @@ from rollscope.utils.imports import resolve
 from rollscope.utils.serialization import decode, encode
 from rollscope.video.media import Metrics
 from rollscope.workers.group import WorkerGroup, recorded_envs
+from rollscope.workers.worker import Worker
 
 
 class IterationSteps:
@@ -153,7 +155,9 @@ class IterationSteps:
             each, extra = divmod(self.config.video.episodes, len(self._filmed))
             videos = {index: each + (place < extra) for place, index in enumerate(self._filmed)}
         whole, batches = RolloutResult(), dict[str, list[Batch]]()
-        for sample, metrics in self.group.call([("sample", iteration, videos)] * len(self.group)):
+        for sample, metrics in self.group.call(
+            [partial(Worker.sample, iteration=iteration, videos=videos)] * len(self.group)
+        ):
             self.metrics.collector.merge(metrics)
             whole.records += sample.records
             whole.action_logs |= sample.action_logs

@@ -4,6 +4,7 @@ import contextlib
 import os
 import signal
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn, Self, TypeVar
 
@@ -36,6 +37,7 @@ from rollscope.training.saving import Saver
 from rollscope.training.stopping import Abandoned, Signals, WatchedKeys
 from rollscope.utils import seeding
 from rollscope.video.media import Metrics
+from rollscope.workers.worker import Worker
 
 T = TypeVar("T")
 
@@ -360,7 +362,7 @@ class Trainer:
         group = self._engine.group
         with self._working():
             self._require_open()
-            shares = group.call([("for_each_env", function)] * len(group), harmless=True)
+            shares = group.call([partial(Worker.for_each_env, function=function)] * len(group), harmless=True)
         return [value for share in shares for value in share]
 
     def close(self) -> None:

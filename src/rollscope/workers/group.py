@@ -1,9 +1,10 @@
 """The trainer's view of all workers: calls go to each, and the dead are rebuilt."""
 
 import contextlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Protocol
+from functools import partial
+from typing import Any, Protocol, TypeVar
 
 from rollscope.callbacks.base import Callback
 from rollscope.config import Config
@@ -21,10 +22,12 @@ from rollscope.utils.serialization import Arrays
 from rollscope.workers.backends import open_backend
 from rollscope.workers.callback_sync import CallbackSender
 from rollscope.workers.sampling_position import SamplingPosition
-from rollscope.workers.worker import WorkerReply, WorkerSpec, WorkerUpdate
+from rollscope.workers.worker import Worker, WorkerReply, WorkerSpec, WorkerUpdate
 
 _POLL_SECONDS = 0.25
-Call = tuple[Any, ...]
+T = TypeVar("T")
+# One of the methods of `Worker`, with its arguments bound by `functools.partial`.
+Call = Callable[[Worker], Any]
 
 
 class PolicySource(Protocol):
@@ -111,15 +114,15 @@ class WorkerGroup:
         except BaseException:
             self.stop()
             raise
-        self.call([("start",)] * len(self))
+        self.call([Worker.start] * len(self))
 
     def _launch(self, setup: WorkerSpec) -> Any:
         # Settings and callbacks go in one pickle, so that they share objects in the worker as they do here.
         with self._mirror.shells() if self._mirror else contextlib.nullcontext():
             return self._backend.launch(setup)
 
-    def call(self, calls: Sequence[Call], *, harmless: bool = False) -> list[Any]:
-        """Give each of the first workers one `(method, *args)`, and return their values in order.
+    def call(self, calls: Sequence[Callable[[Worker], T]], *, harmless: bool = False) -> list[T]:
+        """Give each of the first workers one call, and return their values in order.
 
         An error stops all workers, as their envs are mid-step, unless the calls are `harmless` to episodes in play.
         """
@@ -162,7 +165,7 @@ class WorkerGroup:
                     if not harmless or member in starting:
                         raise
                     answer = error
-                if member in starting and calls[member] != ("start",):
+                if member in starting and calls[member] != Worker.start:
                     starting.remove(member)
                     self._submit({member: calls[member]})
                 else:
@@ -177,7 +180,7 @@ class WorkerGroup:
             mirror.refresh()
         for member, call in calls.items():
             sync = WorkerUpdate(snapshots, mirror.since(member.callback_version) if mirror else {}, left)
-            self._backend.submit(member.handle, sync, *call)
+            self._backend.submit(member.handle, sync, call)
             member.callback_version = mirror.version if mirror else 0
 
     def _receive(self, member: _Member, reply: WorkerReply) -> Any:
@@ -220,7 +223,7 @@ class WorkerGroup:
         member.opened += self._config.rollout.batch_steps + 1
         member.setup = replace(setup, opened=member.opened, restarts=setup.restarts + 1, progress={}, global_state=None)
         member.handle, member.callback_version, member.envs = self._launch(member.setup), 0, 0
-        self._submit({member: ("start",)})
+        self._submit({member: Worker.start})
 
     def read_state(self, callback: Callback) -> Mapping[Any, Any]:
         """Return a callback's `state_dict()`, unless it would be stale because the workers hold the true one."""
@@ -237,7 +240,7 @@ class WorkerGroup:
             return
         if state["next_episode"] > self._position.next_episode:
             if self._members:
-                self.call([("renumber", state["next_episode"])] * len(self))
+                self.call([partial(Worker.renumber, first_episode=state["next_episode"])] * len(self))
             for member in self._members:
                 member.setup = replace(member.setup, first_episode=state["next_episode"])
             self._position.renumber(state["next_episode"])

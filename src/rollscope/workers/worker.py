@@ -113,7 +113,7 @@ class Worker:
         )
         self._seed_offset = seeding.derive(config.seed, "episodes")
 
-    def call(self, sync: WorkerUpdate, method: str, *args: Any) -> WorkerReply:
+    def call(self, sync: WorkerUpdate, request: Callable[["Worker"], Any]) -> WorkerReply:
         """Catch up with the trainer, and run one of the methods below."""
         self.roster.load(sync.snapshots)
         self._sent.update(sync.snapshots)
@@ -121,7 +121,7 @@ class Worker:
         if self._copies:
             self._copies.apply(sync.callback_updates)
         with self._guard.stalls.watching():
-            value = getattr(self, method)(*args)
+            value = request(self)
         progress = self._rollout.progress() if self._rollout else {}
         opened = max((env.opened for env in progress.values()), default=0)
         unsent = {name: each for name, each in self.roster.policies.items() if name not in self._sent}
@@ -134,8 +134,10 @@ class Worker:
             self.setup.first_episode + opened * self._stride,
             len(progress),
             is_vector=self.pool is not None and self.pool.pacing == "lockstep",
-            progress=progress if method == "sample" else {},
-            global_state=seeding.global_state() if method == "sample" and self.setup.worker_index else None,
+            progress=progress if getattr(request, "func", None) is Worker.sample else {},
+            global_state=seeding.global_state()
+            if getattr(request, "func", None) is Worker.sample and self.setup.worker_index
+            else None,
         )
 
     def start(self) -> None:
