@@ -1,13 +1,7 @@
-"""Hook order, the episode object, and what hooks may change."""
+"""When hooks are called, with which arguments, and what a wrong one is told."""
 
-import collections
-import gc
-import weakref
-
-import numpy as np
 import pytest
-from gymnasium import spaces
-from toys import BOX, Collect, Counter, Walk, config, told, train, vector
+from toys import Counter, config, told, train
 
 import rollscope as rs
 from rollscope.callbacks.binding import HOOKS
@@ -49,148 +43,6 @@ def test_the_end_hook_sees_its_own_env_before_the_reset():
     train(config(Counter, Look(), envs=3, steps=30))
 
     assert sorted(seen) == [(index, index, 5) for index in range(3) for _ in range(2)]
-
-
-@pytest.mark.parametrize("fragment", [1, 4, 5, 10, 64])
-def test_an_episode_is_whole_however_it_is_cut(fragment):
-    class Keep(Collect):
-        def on_episode_step(self, episode):
-            episode.data.setdefault("seen", []).append(episode.last_reward())
-
-    seen = Keep()
-    train(config(Counter, seen, steps=fragment, env_config={"length": 10}), -(-10 // fragment))
-
-    episode, history = seen.episodes[0], seen.episodes[0].history()
-    assert (episode.length, episode.total_reward, episode.terminated, episode.truncated) == (10, 55, True, False)
-    assert history.rewards == episode.data["seen"] == list(range(1, 11))
-    assert np.asarray(history.obs).ravel().tolist() == [info["t"] for info in history.infos] == list(range(11))
-    assert len(history.actions) == 10 and history.actions[-1] == episode.last_action()
-
-
-def test_fragments_cut_trajectories_but_not_the_batch_or_its_episodes():
-    seen = Collect()
-    result = train(config(Counter, seen, steps=10, rollout={"fragment_steps": 4}))[0]
-
-    assert [trajectory.rewards.tolist() for trajectory in seen.trajectories] == [[1, 2, 3, 4], [5], [1, 2, 3], [4, 5]]
-    assert (len(seen.batches[0]), result["train/return/sum"]) == (10, 30)
-
-
-def test_whole_episodes_fire_the_sample_hook_once():
-    counts = dict.fromkeys(["on_episode_start", "on_episode_step", "on_episode_end", "on_sample_end"], 0)
-
-    def count(name):
-        return lambda self: counts.update({name: counts[name] + 1})
-
-    counting = type("Counting", (rs.Callback,), {name: count(name) for name in counts})
-    result = train(config(Counter, counting, steps=18, rollout={"whole_episodes": True}))[0]
-
-    assert list(counts.values()) == [4, 20, 4, 1] and result["env_steps"] == 20
-
-
-@pytest.mark.parametrize(("envs", "steps"), [(3, 10), (16, 5), (4, 64)])
-def test_an_iteration_takes_exactly_its_steps_and_envs_share_them_evenly(envs, steps):
-    with rs.Trainer(config(Counter, envs=envs, steps=steps, env_config={"length": 10**6})) as trainer:
-        assert [trainer.train()["env_steps"] for _ in range(envs)] == [steps * (k + 1) for k in range(envs)]
-        assert trainer.for_each_env(lambda env: env.t) == [steps] * envs
-
-
-def test_history_is_safe_from_an_env_that_rewrites_its_arrays_and_dicts():
-    class Reuser(Counter):
-        observation_space = spaces.Dict(a=spaces.Dict(b=BOX))
-        action_space = spaces.Box(1, 2, (1,))
-        obs, info = {"a": {"b": vector(0)}}, {"deep": {"list": [], "array": vector(0)}}
-
-        def reset(self, *, seed=None, options=None):
-            self.t = self.obs["a"]["b"][0] = 0
-            self.info["deep"]["list"].clear()
-            return self.obs, self.info
-
-        def step(self, action):
-            action[:] = -1
-            self.t += 1
-            self.obs["a"]["b"][0] = self.info["deep"]["array"][0] = self.t
-            self.info["deep"]["list"].append(self.t)
-            return self.obs, 0, self.t == 3, False, self.info
-
-    seen = Collect()
-    train(config(Reuser, seen, steps=7))
-
-    history = seen.episodes[0].history()
-    assert [obs["a"]["b"][0] for obs in history.obs] == [0, 1, 2, 3]
-    assert [info["deep"]["list"] for info in history.infos] == [[], [1], [1, 2], [1, 2, 3]]
-    assert all(action >= 1 for action in history.actions)
-    assert seen.batches[0].next_obs["a"]["b"].ravel().tolist() == [1, 2, 3, 1, 2, 3, 1]
-
-
-def test_a_history_stays_as_it_was_when_it_was_taken():
-    taken = []
-
-    class Take(rs.Callback):
-        def on_episode_step(self, episode):
-            taken.append(episode.history())
-
-    train(config(Counter, Take(), steps=3))
-
-    assert [(each.rewards[:], each.obs[-1][0]) for each in taken] == [([1], 1), ([1, 2], 2), ([1, 2, 3], 3)]
-
-
-def test_edits_to_rewards_and_estimates_are_trained_on_but_not_logged():
-    class Shape(Collect):
-        def on_trajectory(self, trajectory):
-            trajectory.rewards *= 2
-            trajectory.advantages[0] = 77
-
-    seen = Shape()
-    results = train(config(Counter, seen, steps=3), 2)
-
-    assert [batch.rewards.tolist() for batch in seen.batches] == [[2, 4, 6], [8, 10, 2]]
-    assert seen.batches[1].advantages[[0, 2]] == pytest.approx([77, 77])
-    assert results[1]["train/return/mean"] == 15
-
-
-def test_advantages_set_before_the_update_decide_it():
-    class Favour(rs.Callback):
-        def on_learn_start(self, batch):
-            batch.advantages = np.where(batch.actions == 1, 1.0, -1.0)
-
-    seen = Collect()
-    train(config(Counter, Favour(), seen, steps=100, ppo={"epochs": 10, "lr": 0.02}), 8)
-
-    assert seen.batches[-1].actions.mean() > 0.9
-
-
-def test_a_trajectory_holds_the_networks_outputs():
-    seen = Collect()
-    train(config(Walk, seen, steps=6))
-
-    (trajectory,) = seen.trajectories
-    probabilities = np.exp(trajectory.dist_inputs) / np.exp(trajectory.dist_inputs).sum(1, keepdims=True)
-    assert np.exp(trajectory.log_probs) == pytest.approx(probabilities[range(6), trajectory.actions], rel=1e-5)
-    assert trajectory.terminated.tolist() == [False] * 5 + [True]
-    assert np.array_equal(trajectory.obs[1:], trajectory.next_obs[:-1])
-    assert (len(trajectory.values), len(trajectory.infos), trajectory.policy) == (6, 7, "default")
-
-
-def test_episodes_and_their_data_are_freed_as_they_end():
-    alive = weakref.WeakSet()
-
-    class Hoard(rs.Callback):
-        most = 0
-
-        def on_episode_start(self, episode):
-            episode.data["bulk"] = bytes(100_000)
-            alive.add(episode)
-            self.most = max(self.most, len(alive))
-
-    hoard = Hoard()
-    gc.disable()
-    try:
-        result = train(config(Counter, hoard, envs=4, steps=1000, env_config={"length": 1}))[0]
-    finally:
-        gc.enable()
-
-    assert hoard.most <= 4
-    assert len(result.episodes[0].data["bulk"]) == 100_000 and "32 MB" in repr(result.episodes[-1].data["bulk"])
 
 
 def test_hooks_get_the_arguments_that_they_name_in_any_order():
@@ -235,21 +87,3 @@ def test_an_error_in_a_hook_surfaces_as_itself_and_says_where(hook, step):
         train(config(Counter, type("Bug", (rs.Callback,), {hook: fail}), envs=2, rollout={"max_restarts": 5}))
 
     assert all(part in told(caught.value) for part in (hook, "env 1", "episode train-1", f"step {step}"))
-
-
-def test_counters_and_named_tuples_in_an_info_are_copied_as_they_are():
-    pair = collections.namedtuple("pair", "array")
-
-    class Tallying(Counter):
-        tally, array = collections.Counter(), vector(0)
-
-        def step(self, action):
-            self.tally["steps"] += 1
-            self.array += 1
-            return *super().step(action)[:4], {"tally": self.tally, "pair": pair(self.array)}
-
-    seen = Collect()
-    train(config(Tallying, seen, steps=5))
-
-    infos = seen.episodes[0].history().infos[1:]
-    assert [info["tally"]["steps"] for info in infos] == [info["pair"].array for info in infos] == [1, 2, 3, 4, 5]

@@ -1,3 +1,5 @@
+"""The `step_log` setting."""
+
 import dataclasses
 
 import numpy as np
@@ -51,6 +53,7 @@ def test_nothing_is_logged_unless_asked_for():
         rs.load_run("run").steps_of("train-0")
 
 
+@pytest.mark.slow
 def test_every_nth_episode_is_logged_whole_and_the_same_with_workers():
     for workers in (0, 2):
         settings = {"step_log": {"every": 3}, "evaluation": {"every": 2, "episodes": 4, "baselines": {"r": "random"}}}
@@ -230,8 +233,18 @@ class Pictures(Counter):
         return np.zeros(20_000, np.float32), *super().step(action)[1:]
 
 
+@pytest.mark.slow
 def test_bulky_rows_get_one_warning_with_their_size():
     with pytest.warns(rs.RollscopeWarning, match="about 160 kB") as caught:
         train(config(Pictures, steps=2, step_log=EVERY), 2)
 
     assert len(caught) == 1
+
+
+@pytest.mark.slow
+def test_a_life_long_enough_to_go_to_disk_is_logged_whole():
+    train(config(Counter, steps=600, env_config={"length": 2500}, step_log=EVERY), 5)
+
+    rows = rs.load_run("run").steps_of("train-0")
+
+    assert columns(rows, "step", "obs", "info") == [(t, [t], {"t": t + 1}) for t in range(2500)]

@@ -159,6 +159,7 @@ def check_nothing_is_lost(base, run):
         assert find(run).iteration in earned_by
 
 
+@pytest.mark.slow
 @settings(max_examples=40)
 @given(runs(), STOPS)
 def test_counts_and_returns_are_exact_and_nothing_is_lost(base, stops):
@@ -172,6 +173,7 @@ def test_counts_and_returns_are_exact_and_nothing_is_lost(base, stops):
 
 
 # Each example starts processes, which makes shrinking too slow.
+@pytest.mark.slow
 @settings(max_examples=6, phases=[Phase.generate])
 @given(runs().filter(lambda base: base.env is not vectorised), STOPS, st.integers(1, 2))
 def test_any_number_of_workers_gives_the_same_batches(base, stops, workers):

@@ -8,6 +8,8 @@ from pathlib import Path
 import pytest
 from toys import frames, lines, python_in
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[2]
 EXAMPLES = ROOT / "examples"
 # The pages whose Python blocks, joined in order, are one program.
@@ -50,14 +52,14 @@ def test_the_cnn_finds_the_dot():
     assert percentages(run(EXAMPLES / "find_the_dot.py"))[-1] >= 90
 
 
-def test_air_traffic_with_an_lstm_halves_the_conflicts_and_films_the_comparison():
+def test_air_traffic_with_an_lstm_halves_the_conflicts_and_records_the_comparison():
     printed = train("air_traffic.toml", "--model.recurrent --stop.env-steps 30000 --video.scale 0.6")
 
     result = lines("run/metrics.jsonl")[-1]
     assert result["eval/conflicts/mean"] < result["eval/vs/straight/conflicts/mean"] / 2
     assert re.search(r"^conflicts .* -[\d.]+ to -[\d.]+", printed, re.MULTILINE)
-    film = frames(next(Path("run/videos").iterdir()))
-    assert len(film) == 151 and film[0].shape[1] > 2 * 288
+    video = frames(next(Path("run/videos").iterdir()))
+    assert len(video) == 151 and video[0].shape[1] > 2 * 288
 
 
 @pytest.mark.parametrize("name", ["pendulum", "lunar_lander", "half_cheetah", "simple_spread"])

@@ -8,7 +8,7 @@ from toys import Counter, Walk, config, lines, tensorboard, train
 
 import rollscope as rs
 
-FIGURES = ("mean", "min", "max", "std", "sum", "count")
+STATISTICS = ("mean", "min", "max", "std", "sum", "count")
 
 
 def at_step(function):
@@ -43,7 +43,7 @@ def test_a_result_covers_its_own_iteration_and_smoothing_has_its_own_name():
 
     second = train(config(Late, steps=100), 2)[1]
 
-    assert [second[f"train/return/{name}"] for name in FIGURES] == [1, 1, 1, 0, 10, 10]
+    assert [second[f"train/return/{name}"] for name in STATISTICS] == [1, 1, 1, 0, 10, 10]
     assert second["train/return/recent"] == 0.1
     assert [line["return"] for line in lines("run/episodes.jsonl")] == [0] * 100 + [1] * 10
 
@@ -56,7 +56,7 @@ def test_values_logged_in_one_step_are_all_kept():
 
     result = train(config(Counter, at_step(log), steps=1))[0]
 
-    assert [result[f"train/x/{name}"] for name in FIGURES] == pytest.approx([4, 0, 8, np.std([4, 8, 0]), 12, 3])
+    assert [result[f"train/x/{name}"] for name in STATISTICS] == pytest.approx([4, 0, 8, np.std([4, 8, 0]), 12, 3])
     assert result["train/total"] == 5
 
 
@@ -73,12 +73,12 @@ def test_an_episode_folds_its_values_across_cuts():
     assert lines("run/episodes.jsonl")[0]["metrics"] == result.episodes[0]["metrics"] == expected
 
 
-def test_figures_equal_numpys_on_the_logged_episodes():
+def test_statistics_equal_numpys_on_the_logged_episodes():
     result = train(config(Walk, envs=4, steps=240))[0]
 
     returns = np.array([line["return"] for line in lines("run/episodes.jsonl")])
-    expected = [getattr(np, name)(returns) for name in FIGURES[:-1]] + [40]
-    assert [result[f"train/return/{name}"] for name in FIGURES] == pytest.approx(expected, rel=1e-12)
+    expected = [getattr(np, name)(returns) for name in STATISTICS[:-1]] + [40]
+    assert [result[f"train/return/{name}"] for name in STATISTICS] == pytest.approx(expected, rel=1e-12)
 
 
 def test_nan_is_left_out_with_one_warning_and_the_logs_stay_strict():

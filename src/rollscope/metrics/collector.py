@@ -31,12 +31,14 @@ def named_values(name: str, value: Any, depth: int = 0) -> Iterator[tuple[str, l
     if isinstance(value, Mapping):
         if depth >= MAX_DEPTH:
             raise ValueError(f"The metric {brief(name)} nests more than {MAX_DEPTH} levels deep.")
-        for key, each in value.items():
-            yield from named_values(f"{name}/{key}", each, depth + 1)
+        for key, inner in value.items():
+            yield from named_values(f"{name}/{key}", inner, depth + 1)
         return
+    is_tensor = hasattr(value, "detach")
     try:
-        array = np.asarray(value.detach().cpu() if hasattr(value, "detach") else value)
+        array = np.asarray(value.detach().cpu() if is_tensor else value)
     except ValueError:
+        # A ragged list, which is refused below.
         array = np.empty(0, object)
     if array.dtype.kind not in "biuf":
         raise TypeError(f"The metric {name!r} must be a number, an array or a dict of these, but is {brief(value)}.")
@@ -59,9 +61,16 @@ def statistics(key: str, values: Sequence[float]) -> dict[str, float]:
         return {}
     total = math.fsum(values)
     mean = total / len(values)
+    # `dist` gives the root of the summed squares of the differences, and does not overflow on the way.
     deviation = math.dist(values, [mean] * len(values)) / math.sqrt(len(values))
-    figures = {"mean": mean, "min": min(values), "max": max(values), "std": deviation, "sum": total}
-    return {f"{key}/{name}": figure for name, figure in figures.items()} | {f"{key}/count": len(values)}
+    return {
+        f"{key}/mean": mean,
+        f"{key}/min": min(values),
+        f"{key}/max": max(values),
+        f"{key}/std": deviation,
+        f"{key}/sum": total,
+        f"{key}/count": len(values),
+    }
 
 
 @dataclass(frozen=True)
@@ -77,9 +86,11 @@ class Histogram:
     def of(cls, values: Sequence[float]) -> "Histogram":
         """Bin some finite values."""
         array = np.asarray(values, float)
-        low, high = float(array.min()), float(array.max())
-        # Bins cannot be narrower than the gap between floats.
-        pad = max(0.5, abs(low) * 1e-9) if high - low <= abs(low) * 1e-9 else 0.0
+        low = float(array.min())
+        high = float(array.max())
+        # Bins cannot be narrower than the gap between floats, so values that are all alike get a wider range.
+        least_range = abs(low) * 1e-9
+        pad = max(0.5, least_range) if high - low <= least_range else 0.0
         counts, edges = np.histogram(array, HISTOGRAM_BINS, (low - pad, high + pad))
         return cls(edges.tolist(), counts.tolist(), float(array.sum()), float(array @ array))
 

@@ -96,14 +96,19 @@ class MediaFile:
 
 
 class Result(dict[str, Any]):
-    """A flat mapping of result keys, with what does not fit in one as attributes."""
+    """What an iteration or an evaluation reports: a flat dict, with keys such as `train/return/mean`.
+
+    What does not fit in a number, such as the episodes and the videos, is in its attributes.
+    """
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.episodes: list[EpisodeRecord] = []
         """The episodes that finished: training ones from `train`, evaluation ones from `evaluate`."""
         self.histograms: dict[str, Histogram] = {}
+        """By key, such as `train/<name>`."""
         self.media: list[MediaFile] = []
+        """The videos and images that were saved with this result."""
         self.attachments: dict[str, list[Any]] = {}
         """What hooks gave to `metrics.attach`, by name."""
         self.evaluation: Result | None = None
@@ -121,14 +126,18 @@ class Result(dict[str, Any]):
 def is_whole(result: Mapping[str, Any], key: str) -> bool:
     """Say whether a key can be relied on. An evaluation that dropped episodes, or values of that metric, is biased."""
     parts = key.split("/")
-    if parts[0] == "train":
+    section = parts[0]
+    if section == "train":
         return True
-    if parts[0] != "eval":
+    if section != "eval":
+        # A hook may have computed this key from the evaluation's.
         return not result.get("eval/dropped")
     if "vs" in parts[:-2]:
-        at = parts.index("vs")
-        parts = parts[:at] + parts[at + 2 :]
-    return not any(result.get("/".join([*parts[:length], "dropped"])) for length in range(1, len(parts) + 1))
+        # `eval/vs/<baseline>/crashes/diff` is as whole as `eval/crashes`.
+        place = parts.index("vs")
+        del parts[place : place + 2]
+    prefixes = ["/".join(parts[:length]) for length in range(1, len(parts) + 1)]
+    return not any(result.get(f"{prefix}/dropped") for prefix in prefixes)
 
 
 class MissingKeyError(KeyError):

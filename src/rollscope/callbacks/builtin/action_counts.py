@@ -12,13 +12,17 @@ from rollscope.metrics.hook_metrics import HookMetrics
 from rollscope.metrics.summary import AgentNames
 from rollscope.spaces import choices, leaves
 
-MAX_AGENTS = MAX_CHOICES = 32
+MAX_AGENTS = 32
+MAX_CHOICES = 32
 
 
 class ActionCounts(Callback):
     """Logs `actions/<agent>/<action>`, whose `/sum` is the count and whose `/mean` is the share of the agent's steps.
 
-    Continuous actions, and those with over 32 choices, become histograms. `by="policy"` pools agents by policy.
+    Continuous actions, and those with over 32 choices, become histograms.
+
+    Args:
+        by: "agent", or "policy" to pool the agents of each policy.
     """
 
     keep_history = False
@@ -35,17 +39,26 @@ class ActionCounts(Callback):
         return {"by": self.by}
 
     def on_trajectory(self, trajectory: Trajectory, metrics: HookMetrics) -> None:
-        who = self._names(trajectory[self.by])
+        who = self._names(trajectory.agent if self.by == "agent" else trajectory.policy)
         for path, space in leaves(trajectory.action_space):
             actions = trajectory.actions
             for key in path:
                 actions = actions[key]
+            field_name = "/".join(["actions", who, *map(str, path)])
+            # One column for each number of the field, such as each part of a MultiDiscrete.
             columns = np.reshape(actions, (len(trajectory), -1)).T
             for place, column in enumerate(columns):
-                name = "/".join(map(str, ("actions", who, *path, *([place] if len(columns) > 1 else []))))
-                count, first = (0, 0) if isinstance(space, Box) else (each[place] for each in choices(space))
-                if not 0 < count <= MAX_CHOICES:
+                name = f"{field_name}/{place}" if len(columns) > 1 else field_name
+                if isinstance(space, Box):
                     metrics.histogram(name, column)
-                    continue
-                for action in range(first, first + count):
-                    metrics.log(f"{name}/{action}", column == action)
+                else:
+                    counts, starts = choices(space)
+                    _log_choices(metrics, name, column, range(starts[place], starts[place] + counts[place]))
+
+
+def _log_choices(metrics: HookMetrics, name: str, taken: np.ndarray, possible: range) -> None:
+    if len(possible) > MAX_CHOICES:
+        metrics.histogram(name, taken)
+        return
+    for action in possible:
+        metrics.log(f"{name}/{action}", taken == action)

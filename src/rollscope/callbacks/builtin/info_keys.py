@@ -1,7 +1,6 @@
 """The callback behind `metrics.info_keys`."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any
 
 from rollscope.callbacks.base import Callback
 from rollscope.episode import Episode, state_of
@@ -14,49 +13,59 @@ _ABSENT = object()
 _PATIENCE_STEPS = 1000
 
 
-def _find(info: Any, key: str) -> Any:
-    """Return `info[key]`, where `a/b` may also mean `info["a"]["b"]`."""
-    if not isinstance(info, Mapping):
-        return _ABSENT
-    if key in info:
-        return info[key]
-    head, _, rest = key.partition("/")
-    return _find(info.get(head), rest) if rest else _ABSENT
-
-
-def _paths(info: Any, depth: int = 0) -> Iterator[str]:
-    for key, value in info.items() if isinstance(info, Mapping) and depth < MAX_DEPTH else ():
-        yield str(key)
-        yield from (f"{key}/{path}" for path in _paths(value, depth + 1))
-
-
 class InfoKeys(Callback):
     """Logs chosen keys from every info of every step."""
 
     keep_history = False
 
-    def __init__(self, keys: Mapping[str, str]) -> None:
-        self._keys = dict(keys)
-        self._unseen, self._steps = set(keys), 0
-
-    @staticmethod
-    def _infos(episode: Episode) -> list[Any]:
-        return [info for info in state_of(episode).infos() if info]
+    def __init__(self, reduce_by_key: Mapping[str, str]) -> None:
+        self._reduce_by_key = dict(reduce_by_key)
+        self._unseen_keys = set(reduce_by_key)
+        self._steps = 0
 
     def on_episode_step(self, episode: Episode, metrics: HookMetrics) -> None:
         self._steps += 1
+        state = state_of(episode)
         # A scene that never ends has no episode to fold values into, so they are pooled by iteration.
-        log = metrics.log if state_of(episode).adapter.never_ends() else episode.log
-        for info in self._infos(episode):
-            for key, reduce in self._keys.items():
-                value = _find(info, key)
-                if value is not _ABSENT:
-                    self._unseen.discard(key)
-                    if value is not None:
-                        log(key, value, reduce)
+        log = metrics.log if state.adapter.never_ends() else episode.log
+        for info in state.infos():
+            if not info:
+                continue
+            for key, reduce in self._reduce_by_key.items():
+                value = _look_up(info, key)
+                if value is _ABSENT:
+                    continue
+                self._unseen_keys.discard(key)
+                if value is not None:
+                    log(key, value, reduce)
 
     def on_episode_end(self, episode: Episode, metrics: HookMetrics) -> None:
-        for key in self._unseen:
-            hint = suggest(key, {path for info in self._infos(episode) for path in _paths(info)})
-            if hint.startswith("Did") or self._steps >= _PATIENCE_STEPS:
-                metrics.warn(f"metrics.info_keys has {key!r}, which no info has held so far. {hint}", f"info {key}")
+        if not self._unseen_keys:
+            return
+        present_keys = {key for info in state_of(episode).infos() for key in _all_keys(info)}
+        for key in self._unseen_keys:
+            hint = suggest(key, present_keys)
+            looks_misspelt = hint.startswith("Did you mean")
+            if looks_misspelt or self._steps >= _PATIENCE_STEPS:
+                message = f"metrics.info_keys has {key!r}, which no info has held so far. {hint}"
+                metrics.warn(message, once_as=f"info {key}")
+
+
+def _look_up(info: object, key: str) -> object:
+    """Return `info[key]`, where `a/b` may also mean `info["a"]["b"]`."""
+    if not isinstance(info, Mapping):
+        return _ABSENT
+    if key in info:
+        return info[key]
+    outer_key, _, inner_key = key.partition("/")
+    return _look_up(info.get(outer_key), inner_key) if inner_key else _ABSENT
+
+
+def _all_keys(info: object, depth: int = 0) -> Iterator[str]:
+    """Yield every key that `_look_up` would find."""
+    if not isinstance(info, Mapping) or depth >= MAX_DEPTH:
+        return
+    for key, value in info.items():
+        yield str(key)
+        for inner_key in _all_keys(value, depth + 1):
+            yield f"{key}/{inner_key}"

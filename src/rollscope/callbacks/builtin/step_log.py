@@ -2,14 +2,15 @@
 
 from collections import deque
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from rollscope.callbacks.base import Callback
 from rollscope.callbacks.transitions import Trajectory
 from rollscope.config import StepLogConfig
-from rollscope.episode import AgentState, Episode, life_id, state_of
+from rollscope.episode import Episode, life_id, state_of
+from rollscope.history import LifeHistory
 from rollscope.metrics.hook_metrics import HookMetrics
 from rollscope.utils.readable_json import for_reading, json_line
 
@@ -18,104 +19,130 @@ STEP_LINES = "rollscope/steps"
 _BULKY_ROW_BYTES = 50_000
 
 
+class _Moment(NamedTuple):
+    """When a life got an observation, and the infos as they were then."""
+
+    episode_step: int
+    info: Any
+    shared_info: Any
+
+
 @dataclass
-class _Life:
-    """One logged life. Each mark is an observation's env step, its info, and the info that belongs to no agent."""
-
-    slot: AgentState
+class _LoggedLife:
+    history: LifeHistory
     episode_id: str
-    marks: deque[tuple[int, Any, Any]] = field(default_factory=deque)
-    marked: int = 0
-
-
-def _plain(value: Any) -> Any:
-    # Skips a walk over every pixel. `json_line` still mends any NaN.
-    return value.tolist() if isinstance(value, np.ndarray) else for_reading(value)
-
-
-def _outputs(trajectory: Trajectory) -> dict[str, Any]:
-    if trajectory.dist_inputs is None:
-        return {}
-    columns = {"value": trajectory.values, "log_prob": trajectory.log_probs, "dist_inputs": trajectory.dist_inputs}
-    return columns | {f"activations/{name}": each for name, each in trajectory.activations.items()}
+    moments: deque[_Moment] = field(default_factory=deque)
+    """One for each observation, from the one that the next row starts at."""
+    noted_observations: int = 0
 
 
 class StepLog(Callback):
-    """Sends rows at each batch's cut, so that a long episode is never held back whole."""
+    """Sends rows at the end of each batch, so that a long episode is never held back whole."""
 
     def __init__(self, config: StepLogConfig) -> None:
         self._config = config
-        # By env index, for episodes that are logged: their lives, by number.
-        self._open: dict[int, dict[int, _Life]] = {}
-
-    @staticmethod
-    def _by_life(episode: Episode) -> bool:
-        return state_of(episode).reports_lives
+        # For each env whose episode is being logged: its logged lives, by number.
+        self._lives_by_env: dict[int, dict[int, _LoggedLife]] = {}
 
     def on_episode_start(self, episode: Episode) -> None:
-        self._open.pop(episode.env_index, None)
+        self._lives_by_env.pop(episode.env_index, None)
         if episode.baseline is not None:
             return
         # The number in an id does not depend on how envs are shared among workers, so neither does the choice.
-        if self._by_life(episode) or int(episode.id.rpartition("-")[2]) % self._config.every == 0:
-            self._open[episode.env_index] = {}
+        _, _, number = episode.id.rpartition("-")
+        if state_of(episode).reports_lives or int(number) % self._config.every == 0:
+            self._lives_by_env[episode.env_index] = {}
             self.on_episode_step(episode)
 
     def on_episode_step(self, episode: Episode) -> None:
-        known = self._open.get(episode.env_index)
-        if known is None:
+        known_lives = self._lives_by_env.get(episode.env_index)
+        if known_lives is None:
             return
+        state = state_of(episode)
+        shared_info = for_reading(state.shared_info) if state.shared_info else None
         # Made anew, so that the lives that a never-ending scene has dropped are dropped here too.
-        lives = self._open[episode.env_index] = {}
-        by_life = self._by_life(episode)
-        shared = for_reading(state_of(episode).shared_info) if state_of(episode).shared_info else None
-        for slot in state_of(episode).lives:
-            if slot.policy is None or slot.history is None or (by_life and slot.number_in_env % self._config.every):
+        logged_lives = {}
+        for life in state.lives:
+            if life.policy is None or life.history is None:
                 continue
-            life = known.get(slot.number) or _Life(slot, life_id(episode, slot) if by_life else episode.id)
-            lives[slot.number] = life
-            slot.history.keep_in_memory()
+            if state.reports_lives and life.number_in_env % self._config.every != 0:
+                continue
+            logged = known_lives.get(life.number)
+            if logged is None:
+                life.history.keep_in_memory()
+                logged = _LoggedLife(life.history, life_id(episode, life) if state.reports_lives else episode.id)
+            logged_lives[life.number] = logged
             # Converted now, since history does not copy a simulator's own objects.
-            for info in slot.history.infos[life.marked :]:
-                life.marks.append((episode.length, for_reading(info), shared))
-                life.marked += 1
+            for info in life.history.infos[logged.noted_observations :]:
+                logged.moments.append(_Moment(episode.length, for_reading(info), shared_info))
+                logged.noted_observations += 1
+        self._lives_by_env[episode.env_index] = logged_lives
 
     def on_trajectory(self, episode: Episode, metrics: HookMetrics, trajectory: Trajectory) -> None:
-        life = self._open.get(episode.env_index, {}).get(int(trajectory.editor.batch.life[0]))
-        if life is None:
+        life_number = int(trajectory.editor.batch.life[0])
+        logged = self._lives_by_env.get(episode.env_index, {}).get(life_number)
+        if logged is None:
             return
-        lines = "".join(map(json_line, self._rows(episode, life, trajectory)))
+        lines = "".join(json_line(row) for row in self._rows(episode, logged, trajectory))
         metrics.attach(STEP_LINES, lines)
-        if len(lines) > _BULKY_ROW_BYTES * len(trajectory):
+        row_bytes = len(lines) // len(trajectory)
+        if row_bytes > _BULKY_ROW_BYTES:
             metrics.warn(
-                f"Each row of the step log takes about {len(lines) // len(trajectory) // 1000:,} kB, and a batch's "
-                "rows are held in memory until it ends. Raise step_log.every if that is too much.",
+                f"Each row of the step log takes about {row_bytes // 1000:,} kB, and a batch's rows are held in "
+                "memory until it ends. Raise step_log.every if that is too much.",
                 once_as="step_log size",
             )
 
     def on_episode_end(self, episode: Episode) -> None:
-        self._open.pop(episode.env_index, None)
+        self._lives_by_env.pop(episode.env_index, None)
 
-    def _rows(self, episode: Episode, life: _Life, trajectory: Trajectory) -> list[dict[str, Any]]:
-        assert life.slot.history is not None
-        history = life.slot.history
-        observations, actions, rewards = history.obs, history.actions, history.rewards
-        outputs = _outputs(trajectory) if self._config.outputs else {}
-        terminated, truncated, trained_on = trajectory.terminated, trajectory.truncated, trajectory.rewards
-        # "iteration" comes first, because a resume trims the log by the first such key of each line.
-        who = {"iteration": episode.iteration, "episode": life.episode_id, "evaluation": episode.evaluation}
-        who |= {"agent": str(trajectory.agent), "policy": trajectory.policy}
-        rows, following = [], _plain(observations[trajectory.start])
-        for place in range(len(trajectory)):
-            step = trajectory.start + place
-            obs, following = following, _plain(observations[step + 1])
-            episode_step, (_, info, shared) = life.marks.popleft()[0], life.marks[0]
-            row = who | {"step": step, "episode_step": episode_step, "obs": obs, "action": _plain(actions[step])}
-            row |= {"reward": rewards[step], "next_obs": following, "info": info}
-            row |= {"terminated": bool(terminated[place]), "truncated": bool(truncated[place])}
-            if shared is not None:
-                row["shared_info"] = shared
-            if trained_on[place] != rewards[step]:
-                row["edited_reward"] = float(trained_on[place])
-            rows.append(row | {name: column[place].tolist() for name, column in outputs.items()})
+    def _rows(self, episode: Episode, logged: _LoggedLife, trajectory: Trajectory) -> list[dict[str, Any]]:
+        history = logged.history
+        steps = range(trajectory.start, trajectory.start + len(trajectory))
+        observations = [_readable(obs) for obs in history.obs[steps.start : steps.stop + 1]]
+        outputs = _network_outputs(trajectory) if self._config.outputs else {}
+        terminated = trajectory.terminated.tolist()
+        truncated = trajectory.truncated.tolist()
+        trained_rewards = trajectory.rewards.tolist()
+        rows = []
+        for place, step in enumerate(steps):
+            before = logged.moments.popleft()
+            after = logged.moments[0]
+            row = {
+                # This key comes first, because a resume trims the log by the first such key of each line.
+                "iteration": episode.iteration,
+                "episode": logged.episode_id,
+                "evaluation": episode.evaluation,
+                "agent": str(trajectory.agent),
+                "policy": trajectory.policy,
+                "step": step,
+                "episode_step": before.episode_step,
+                "obs": observations[place],
+                "action": _readable(history.actions[step]),
+                "reward": history.rewards[step],
+                "next_obs": observations[place + 1],
+                "info": after.info,
+                "terminated": terminated[place],
+                "truncated": truncated[place],
+            }
+            if after.shared_info is not None:
+                row["shared_info"] = after.shared_info
+            if trained_rewards[place] != history.rewards[step]:
+                row["edited_reward"] = trained_rewards[place]
+            for name, column in outputs.items():
+                row[name] = column[place].tolist()
+            rows.append(row)
         return rows
+
+
+def _readable(value: Any) -> Any:
+    # `tolist` skips a walk over every pixel. `json_line` still mends any NaN.
+    return value.tolist() if isinstance(value, np.ndarray) else for_reading(value)
+
+
+def _network_outputs(trajectory: Trajectory) -> dict[str, np.ndarray]:
+    columns = {"value": trajectory.values, "log_prob": trajectory.log_probs, "dist_inputs": trajectory.dist_inputs}
+    outputs = {name: column for name, column in columns.items() if column is not None}
+    for name, column in trajectory.activations.items():
+        outputs[f"activations/{name}"] = column
+    return outputs
