@@ -1,0 +1,55 @@
+"""Observations and actions, between an env's nested values and the flat arrays that the loop stores.
+
+- `nesting`: the supported spaces, and walking through nested ones.
+- `fields`: the leaves of a space, and where each is stored.
+- `observations`, `actions`: the two codecs, which convert values.
+- `masks`: finding and flattening masks of legal actions.
+- `serialization`: spaces as JSON, and as a signature to compare.
+"""
+
+from rollscope.spaces.actions import ActionCodec
+from rollscope.spaces.fields import (
+    FLOAT32_WHOLE,
+    PICTURE_SIDE,
+    Field,
+    PictureBox,
+    choices,
+    flat_width,
+    is_image,
+    is_one_hot,
+    needs_float64,
+)
+from rollscope.spaces.masks import MASK_KEY, find_mask
+from rollscope.spaces.nesting import Path, Spaces, as_gymnasium, field_name, is_numeric, leaves, nest, pruned
+from rollscope.spaces.observations import VECTOR, Columns, ObservationCodec, fits_float32
+from rollscope.spaces.serialization import from_json, signature, to_json
+
+__all__ = [
+    "FLOAT32_WHOLE",
+    "MASK_KEY",
+    "PICTURE_SIDE",
+    "VECTOR",
+    "ActionCodec",
+    "Columns",
+    "Field",
+    "ObservationCodec",
+    "Path",
+    "PictureBox",
+    "Spaces",
+    "as_gymnasium",
+    "choices",
+    "field_name",
+    "find_mask",
+    "fits_float32",
+    "flat_width",
+    "from_json",
+    "is_image",
+    "is_numeric",
+    "is_one_hot",
+    "leaves",
+    "needs_float64",
+    "nest",
+    "pruned",
+    "signature",
+    "to_json",
+]
