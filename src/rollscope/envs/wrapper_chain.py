@@ -1,11 +1,13 @@
 """Looking inside an env's wrappers, whichever library made them, without running any of their code."""
 
+from collections import deque
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 
-# Python is slower to reach an object's attributes once its `__dict__` has been read, and these hold nothing to find.
+# CPython is slower to reach an object's attributes once its `__dict__` has been read. These wrappers run on every step
+# of most envs, and hold nothing worth finding but the env, so theirs is never read.
 _STOCK_WRAPPERS = (TimeLimit, OrderEnforcing, PassiveEnvChecker)
 
 
@@ -19,33 +21,35 @@ def attributes(value: Any) -> Mapping[str, Any]:
         return {}
 
 
-def _is_env(value: Any) -> bool:
-    return hasattr(type(value), "reset") and hasattr(type(value), "step")
+def has_reset_and_step(value: object) -> bool:
+    """Say whether an object looks like an env. Pass its class to be sure that none of its code runs."""
+    return hasattr(value, "reset") and hasattr(value, "step")
 
 
-def held_envs(env: Any) -> list[Any]:
+def held_envs(env: object) -> list[Any]:
     """Return the envs in an env's attributes: the one that a wrapper wraps, or a vector env's list of them."""
     held = []
     for value in attributes(env).values():
-        if _is_env(value):
+        if has_reset_and_step(type(value)):
             held.append(value)
-        elif type(value) in (list, tuple) and value and _is_env(value[0]):
+        elif type(value) in (list, tuple) and value and has_reset_and_step(type(value[0])):
             held.extend(value)
     return held
 
 
-def layers(env: Any) -> Iterator[Any]:
-    """Yield an env and every env inside it, outermost first."""
-    pending = [env]
-    seen = {id(env)}
-    for layer in pending:
+def layers(env: object) -> Iterator[Any]:
+    """Yield an env and every env inside it, outermost first, and each only once."""
+    pending = deque([env])
+    seen_ids = {id(env)}
+    while pending:
+        layer = pending.popleft()
         yield layer
         for inner in held_envs(layer):
-            if id(inner) not in seen:
-                seen.add(id(inner))
+            if id(inner) not in seen_ids:
+                seen_ids.add(id(inner))
                 pending.append(inner)
 
 
-def class_names(kind: type) -> set[str]:
-    """Return the names of a class and its bases, which tell a library's envs without importing the library."""
-    return {base.__name__ for base in kind.__mro__}
+def class_names(cls: type) -> set[str]:
+    """Return the names of a class and its bases. They show which library an env is from, without importing it."""
+    return {base.__name__ for base in cls.__mro__}

@@ -8,20 +8,24 @@ from typing import Any
 import numpy as np
 
 from rollscope.batch import RUNNING, TERMINATED, TRUNCATED
-from rollscope.envs.adapters.base import Adapter, Event, Step
-from rollscope.envs.adapters.multi_agent import agent_spaces, declared_spaces
+from rollscope.envs.adapters.agent_spaces import agent_spaces, declared_spaces
+from rollscope.envs.adapters.base import Adapter, Event, Step, end_from_flags
 from rollscope.errors import EnvError, brief
 from rollscope.spaces import Spaces
 
 
 class PettingZooTurns(Adapter):
-    """One move is one env step. The extra turns that finished agents get are taken here, and are not counted."""
+    """Drives a turn-based env. One move is one env step.
+
+    PettingZoo gives each finished agent one more turn, in which it must pass None. Those turns are taken here, and
+    do not count as steps.
+    """
 
     kind = "PettingZoo AEC env"
 
     def __init__(self, env: Any) -> None:
         super().__init__(env)
-        self._accounts = _Accounts()
+        self._rewards = _RewardTracker()
 
     def declared_spaces(self) -> dict[Hashable, Spaces]:
         return declared_spaces(self.env)
@@ -31,45 +35,55 @@ class PettingZooTurns(Adapter):
 
     def reset(self, seed: int | None) -> Step:
         self.env.reset(seed=seed)
-        self._accounts = _Accounts()
-        return self._advance({})
+        self._rewards = _RewardTracker()
+        return self._advance_to_next_move({})
 
     def step(self, actions: Mapping[Hashable, Any]) -> Step:
         self.env.step(actions[self.env.agent_selection])
-        return self._advance(self._accounts.after_move(self.env))
+        move_rewards = self._rewards.pay_for_move(self.env)
+        return self._advance_to_next_move(move_rewards)
 
-    def _advance(self, rewards: dict[Hashable, float]) -> Step:
-        env, end, finished = self.env, TERMINATED, set()
+    def _advance_to_next_move(self, move_rewards: dict[Hashable, float]) -> Step:
+        """Take the turns of finished agents, until an agent has to choose a move or none is left."""
+        env = self.env
         events: list[Event] = []
+        finished_agents = set()
+        episode_end = TERMINATED
         while env.agents:
             agent = env.agent_selection
             obs, since_last_turn, terminated, truncated, info = self._last(agent)
-            reward = rewards.pop(agent, 0.0) + self._accounts.settle(agent, _number(since_last_turn))
-            stands = TERMINATED if terminated else TRUNCATED if truncated else RUNNING
-            events.append((agent, obs, reward, info, stands))
-            if stands != TERMINATED:
-                end = stands
-            if not stands:
+            reward = move_rewards.pop(agent, 0.0) + self._rewards.pay_at_turn(agent, _as_float(since_last_turn))
+            end = end_from_flags(terminated, truncated)
+            events.append((agent, obs, reward, info, end))
+            if end == RUNNING:
+                episode_end = RUNNING
                 break
-            if agent in finished:
+
+            if end == TRUNCATED:
+                episode_end = TRUNCATED
+            if agent in finished_agents:
                 raise EnvError(f"Agent {agent!r} has finished, but step(None) did not remove it from env.agents.")
-            finished.add(agent)
+            finished_agents.add(agent)
             env.step(None)
-        events += [(agent, None, reward, None, RUNNING) for agent, reward in rewards.items()]
-        return events, end, None
+
+        # The agents that have had no turn get their rewards with no observation.
+        for agent, reward in move_rewards.items():
+            events.append((agent, None, reward, None, RUNNING))
+        return events, episode_end, None
 
     def _last(self, agent: Hashable) -> tuple[Any, Any, Any, Any, Any]:
+        """Return `env.last()`: the selected agent's `(obs, reward, terminated, truncated, info)`."""
         env = self.env
         try:
             return env.last()
         except (AttributeError, KeyError):
             # The env keeps no `_cumulative_rewards`, or no info. A fault of any other kind is raised again below.
-            earned = getattr(env, "_cumulative_rewards", {}).get(agent, 0.0)
-            return env.observe(agent), earned, env.terminations[agent], env.truncations[agent], env.infos.get(agent)
+            reward = getattr(env, "_cumulative_rewards", {}).get(agent, 0.0)
+            return env.observe(agent), reward, env.terminations[agent], env.truncations[agent], env.infos.get(agent)
 
 
-class _Accounts:
-    """What each agent has been paid in one episode.
+class _RewardTracker:
+    """Works out each agent's rewards during one episode.
 
     An env states rewards twice: `rewards` covers the last move, for every agent, and `last()` covers the time since
     the selected agent's previous turn. Agents are paid after each move, so that an episode that is cut short loses
@@ -77,44 +91,59 @@ class _Accounts:
     """
 
     def __init__(self) -> None:
-        self._since_turn: defaultdict[Hashable, float] = defaultdict(float)
-        self._sum_of_rewards: defaultdict[Hashable, float] = defaultdict(float)
-        self._uses_rewards = False
-        self._uses_last = False
+        self._paid_since_turn: defaultdict[Hashable, float] = defaultdict(float)
+        # The sum of `env.rewards` over the episode.
+        self._episode_totals: defaultdict[Hashable, float] = defaultdict(float)
+        # Whether each of the two sources has shown anything but zero so far.
+        self._env_uses_rewards = False
+        self._env_uses_last = False
 
-    def after_move(self, env: Any) -> dict[Hashable, float]:
-        """Return what a move has paid each agent."""
-        paid = {agent: _number(reward) for agent, reward in getattr(env, "rewards", {}).items()}
-        self._uses_rewards = self._uses_rewards or any(paid.values())
-        if self._uses_rewards:
-            for agent, reward in paid.items():
-                self._sum_of_rewards[agent] += reward
+    def pay_for_move(self, env: Any) -> dict[Hashable, float]:
+        """Return each agent's reward for the move that was just made."""
+        rewards = {agent: _as_float(reward) for agent, reward in getattr(env, "rewards", {}).items()}
+        if not self._env_uses_rewards:
+            self._env_uses_rewards = any(rewards.values())
+
+        if self._env_uses_rewards:
+            for agent, reward in rewards.items():
+                self._episode_totals[agent] += reward
         else:
-            for agent, earned in getattr(env, "_cumulative_rewards", {}).items():
-                paid[agent] = _number(earned) - self._since_turn[agent]
-        for agent, reward in paid.items():
-            self._since_turn[agent] += reward
-        return paid
+            # The env may clear `rewards` within its step, so the growth of the sums behind `last()` is paid instead.
+            for agent, since_turn in getattr(env, "_cumulative_rewards", {}).items():
+                rewards[agent] = _as_float(since_turn) - self._paid_since_turn[agent]
 
-    def settle(self, agent: Hashable, earned: float) -> float:
-        """Return what is still owed to an agent whose `last()` says that it has earned this much."""
-        paid = self._since_turn.pop(agent, 0.0)
-        self._uses_last = self._uses_last or bool(earned)
-        # Two slips are common in envs that pay through `rewards`, and in both it holds the truth.
-        never_accumulated = self._uses_rewards and not self._uses_last
-        never_zeroed = bool(earned) and _same(earned, self._sum_of_rewards[agent])
-        return 0.0 if never_accumulated or never_zeroed or _same(earned, paid) else earned - paid
+        for agent, reward in rewards.items():
+            self._paid_since_turn[agent] += reward
+        return rewards
+
+    def pay_at_turn(self, agent: Hashable, since_last_turn: float) -> float:
+        """Return what an agent has not yet been paid of `since_last_turn`, the reward that `last()` gives it."""
+        already_paid = self._paid_since_turn.pop(agent, 0.0)
+        if since_last_turn:
+            self._env_uses_last = True
+
+        # Envs that pay through `rewards` often forget to add them up for `last()`, or to zero that sum at each turn.
+        # In both cases `rewards` holds the truth, and has been paid.
+        never_accumulated = self._env_uses_rewards and not self._env_uses_last
+        never_zeroed = since_last_turn != 0 and _is_close(since_last_turn, self._episode_totals[agent])
+        if never_accumulated or never_zeroed or _is_close(since_last_turn, already_paid):
+            return 0.0
+        return since_last_turn - already_paid
 
 
-def _same(one: float, other: float) -> bool:
-    """Compare sums, one of which the env may have added up in float32."""
+def _is_close(one: float, other: float) -> bool:
+    """Compare two sums, one of which the env may have added up in float32."""
     return math.isclose(one, other, rel_tol=1e-5, abs_tol=1e-9)
 
 
-def _number(reward: Any) -> float:
+def _as_float(reward: Any) -> float:
+    """Return a reward as a float. It may come as a NumPy scalar, or in an array or list of one number."""
     if isinstance(reward, float | int):
         return float(reward)
-    array = np.asarray(reward, dtype=object if isinstance(reward, list | tuple) and len(reward) != 1 else None)
-    if array.size != 1 or array.dtype.kind not in "biuf":
-        raise EnvError(f"reward should be one number, but is {brief(reward)}.")
-    return float(array.item())
+    # NumPy would raise its own error for a ragged list, so lists of several values are not handed to it.
+    has_wrong_length = isinstance(reward, list | tuple) and len(reward) != 1
+    if not has_wrong_length:
+        array = np.asarray(reward)
+        if array.size == 1 and array.dtype.kind in "biuf":
+            return float(array.item())
+    raise EnvError(f"reward should be one number, but is {brief(reward)}.")

@@ -1,4 +1,4 @@
-"""Groups of agents that act as one."""
+"""The `agent_groups` setting: groups of agents that act as one."""
 
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
@@ -14,88 +14,132 @@ from rollscope.utils.copying import safe_copy
 
 
 class Grouped(AdapterWrapper):
-    """A group sees a tuple of its members' observations, gives a tuple of actions, and earns their sum.
+    """Shows each group as one agent, which sees a tuple of observations, gives a tuple of actions, and earns the sum.
 
-    A member that is not due to act shows its last observation, or zeros, and its action is dropped.
+    A member that is not due to act shows its last observation, or zeros, and its action is dropped. A group ends with
+    its last live member. Agents that are in no group pass through unchanged.
+
+    Args:
+        inner: The adapter of a multi-agent env.
+        groups: The ids of each group's members, by the group's name.
     """
 
     def __init__(self, inner: Adapter, groups: Mapping[str, Sequence[Hashable]]) -> None:
         super().__init__(inner)
-        self._groups: Mapping[Hashable, Sequence[Hashable]] = dict(groups.items())
-        self._group_of = {member: group for group, members in groups.items() for member in members}
-        if len(self._group_of) != sum(map(len, groups.values())) or not all(groups.values()):
-            raise ConfigError("agent_groups needs at least one agent in each group, and no agent in two.")
-        declared = inner.declared_spaces()
-        for member in self._group_of:
-            if declared and ANY_AGENT not in declared and member not in declared:
-                raise ConfigError(f"agent_groups names {member!r}, which the env lacks. {suggest(member, declared)}")
-        self._spaces = {member: inner.spaces(member) for member in self._group_of}
-        self._codecs = {member: ActionCodec(spaces.action) for member, spaces in self._spaces.items()}
-        self._obs: dict[Hashable, Any] = {}
-        self._live: set[Hashable] = set()
-        self._due: set[Hashable] = set()
+        _check_groups(groups, inner)
+        self._members_of: Mapping[Hashable, Sequence[Hashable]] = dict(groups.items())
+        self._group_of = {member: group for group, members in self._members_of.items() for member in members}
+        self._member_spaces = {member: inner.spaces(member) for member in self._group_of}
+        self._action_codecs = {member: ActionCodec(spaces.action) for member, spaces in self._member_spaces.items()}
+        self._last_obs: dict[Hashable, Any] = {}
+        self._live_members: set[Hashable] = set()
+        # The members that must act in the next step.
+        self._due_members: set[Hashable] = set()
 
     def declared_spaces(self) -> dict[Hashable, Spaces]:
-        others = {agent: each for agent, each in self.inner.declared_spaces().items() if agent not in self._group_of}
-        others.pop(ANY_AGENT, None)
-        return {group: self.spaces(group) for group in self._groups} | others
+        declared = {group: self.spaces(group) for group in self._members_of}
+        for agent, spaces in self.inner.declared_spaces().items():
+            if agent != ANY_AGENT and agent not in self._group_of:
+                declared[agent] = spaces
+        return declared
 
     def spaces(self, agent: Hashable) -> Spaces:
-        if agent not in self._groups:
+        if agent not in self._members_of:
             return self.inner.spaces(agent)
-        members = [self._spaces[member] for member in self._groups[agent]]
-        return Spaces(gym.Tuple([each.observation for each in members]), gym.Tuple([each.action for each in members]))
+        member_spaces = [self._member_spaces[member] for member in self._members_of[agent]]
+        observation_space = gym.Tuple([spaces.observation for spaces in member_spaces])
+        action_space = gym.Tuple([spaces.action for spaces in member_spaces])
+        return Spaces(observation_space, action_space)
 
     def reset(self, seed: int | None) -> Step:
-        self._obs = {member: _blank(spaces.observation) for member, spaces in self._spaces.items()}
-        self._live = set()
-        return self._regroup(super().reset(seed))
+        self._last_obs = {member: _blank_obs(spaces.observation) for member, spaces in self._member_spaces.items()}
+        self._live_members = set()
+        return self._group_events(super().reset(seed))
 
     def step(self, actions: Mapping[Hashable, Any]) -> Step:
-        spread = {agent: action for agent, action in actions.items() if agent not in self._groups}
-        for group in actions.keys() & self._groups.keys():
-            pairs = zip(self._groups[group], actions[group], strict=True)
-            spread.update({member: action for member, action in pairs if member in self._due})
-        return self._regroup(self.inner.step(spread))
+        inner_actions = {agent: action for agent, action in actions.items() if agent not in self._members_of}
+        for group in actions.keys() & self._members_of.keys():
+            for member, action in zip(self._members_of[group], actions[group], strict=True):
+                if member in self._due_members:
+                    inner_actions[member] = action
+        return self._group_events(self.inner.step(inner_actions))
 
-    def _regroup(self, step: Step) -> Step:
+    def _group_events(self, step: Step) -> Step:
+        """Return a step in which the events of each group's members are replaced by one event for the group."""
+        inner_events, episode_end, extra = step
         events: list[Event] = []
-        by_group: dict[Hashable, dict[Hashable, Event]] = {}
-        self._due = set()
-        for event in step[0]:
+        events_by_group: dict[Hashable, dict[Hashable, Event]] = {}
+        self._due_members = set()
+        for event in inner_events:
             agent, obs, _, _, end = event
             if agent not in self._group_of:
                 events.append(event)
                 continue
-            by_group.setdefault(self._group_of[agent], {})[agent] = event
+
+            group = self._group_of[agent]
+            events_by_group.setdefault(group, {})[agent] = event
             if obs is not None:
-                self._obs[agent] = safe_copy(obs)
+                self._last_obs[agent] = safe_copy(obs)
             if end:
-                self._live.discard(agent)
+                self._live_members.discard(agent)
             elif obs is not None:
-                self._live.add(agent)
-                self._due.add(agent)
-        return [*events, *(self._merge(group, each) for group, each in by_group.items())], step[1], step[2]
+                self._live_members.add(agent)
+                self._due_members.add(agent)
 
-    def _merge(self, group: Hashable, events: Mapping[Hashable, Event]) -> Event:
-        members = self._groups[group]
-        ends = {event[4] for event in events.values()}
-        end = RUNNING
-        if any(ends) and self._live.isdisjoint(members):
-            end = TRUNCATED if TRUNCATED in ends else TERMINATED
-        observed = end or not self._due.isdisjoint(members)
-        rewards = {member: events[member][2] if member in events else 0.0 for member in members}
-        info = {"infos": {m: (events[m][3] if m in events else None) or {} for m in members}, "rewards": rewards}
-        masks = {m: find_mask(events[m][1], events[m][3]) if m in self._due else None for m in members}
+        for group, member_events in events_by_group.items():
+            events.append(self._merge_events(group, member_events))
+        return events, episode_end, extra
+
+    def _merge_events(self, group: Hashable, member_events: Mapping[Hashable, Event]) -> Event:
+        """Return a group's event, from those of its members that have one in this step."""
+        members = self._members_of[group]
+        rewards: dict[Hashable, Any] = dict.fromkeys(members, 0.0)
+        infos: dict[Hashable, Any] = {member: {} for member in members}
+        masks = {}
+        member_ends = set()
+        for member, obs, reward, info, end in member_events.values():
+            rewards[member] = reward
+            infos[member] = info or {}
+            member_ends.add(end)
+            if member in self._due_members:
+                masks[member] = find_mask(obs, info)
+
+        group_info: dict[str, Any] = {"infos": infos, "rewards": rewards}
         if any(mask is not None for mask in masks.values()):
-            info[MASK_KEY] = np.concatenate([self._codecs[m].flatten_mask(masks[m]) for m in members])  # type: ignore[assignment]
-        obs = tuple(self._obs[member] for member in members) if observed else None
-        return group, obs, sum(rewards.values()), info, end
+            # A member with no mask may take any action.
+            flat_masks = [self._action_codecs[member].flatten_mask(masks.get(member)) for member in members]
+            group_info[MASK_KEY] = np.concatenate(flat_masks)
+
+        group_end = RUNNING
+        if any(member_ends) and self._live_members.isdisjoint(members):
+            group_end = TRUNCATED if TRUNCATED in member_ends else TERMINATED
+
+        group_obs = None
+        if group_end or not self._due_members.isdisjoint(members):
+            group_obs = tuple(self._last_obs[member] for member in members)
+        return group, group_obs, sum(rewards.values()), group_info, group_end
 
 
-def _blank(space: gym.Space) -> Any:
-    fields = (
-        np.zeros(leaf.shape, leaf.dtype) + getattr(leaf, "start", 0) if is_numeric(leaf) else None
-        for _, leaf in leaves(space)
-    )
-    return nest(space, fields)
+def _check_groups(groups: Mapping[str, Sequence[Hashable]], adapter: Adapter) -> None:
+    members = [member for group in groups.values() for member in group]
+    if len(set(members)) != len(members) or not all(groups.values()):
+        raise ConfigError("agent_groups needs at least one agent in each group, and no agent in two.")
+
+    declared = adapter.declared_spaces()
+    env_lists_its_agents = bool(declared) and ANY_AGENT not in declared
+    if not env_lists_its_agents:
+        return
+    for member in members:
+        if member not in declared:
+            raise ConfigError(f"agent_groups names {member!r}, which the env lacks. {suggest(member, declared)}")
+
+
+def _blank_obs(space: gym.Space) -> Any:
+    """Return the observation of a member that has had none yet: zeros, or a discrete field's first value."""
+    fields = []
+    for _, leaf in leaves(space):
+        if is_numeric(leaf):
+            fields.append(np.zeros(leaf.shape, leaf.dtype) + getattr(leaf, "start", 0))
+        else:
+            fields.append(None)
+    return nest(space, iter(fields))

@@ -1,235 +1,246 @@
-"""A Gymnasium vector env as a pool, in each autoreset mode."""
+"""A Gymnasium vector env as a pool.
+
+The loop resets each env itself, when it chooses. A vector env steps all its copies at once, and resets them in one of
+three ways, by its autoreset mode:
+
+    NEXT_STEP   The step after an episode's end ignores the copy's action, and gives the next first observation.
+    SAME_STEP   The step that ends an episode gives the next first observation. The last one is in the info.
+    DISABLED    The caller resets the copies that have ended, with a `reset_mask`.
+
+This pool hides the difference. A first observation that comes before the loop has asked for it is kept until then, so
+no transition ever joins two episodes.
+"""
 
 import contextlib
-from collections.abc import Hashable, Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Collection, Hashable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv, VectorWrapper
 from gymnasium.vector.utils import batch_space, concatenate, create_empty_array, iterate
 
-from rollscope.batch import RUNNING, TERMINATED, TRUNCATED
-from rollscope.envs import headless
-from rollscope.envs.adapters.base import ANY_AGENT, SOLE_AGENT, Adapter, Step
+from rollscope.batch import RUNNING
+from rollscope.envs.adapters.base import SOLE_AGENT, Step, end_from_flags
+from rollscope.envs.adapters.vector_copy import VectorCopy
 from rollscope.envs.factory import EnvFactory
 from rollscope.envs.pools.base import EnvRequest, Pool, make_env
-from rollscope.envs.rendering import current_frame, take_picture
+from rollscope.envs.pools.vector_infos import info_of_copy, pop_final_obs_and_info
 from rollscope.envs.timeouts import CallTimeout
-from rollscope.errors import EnvError
-from rollscope.spaces import ActionCodec, Spaces, as_gymnasium
-from rollscope.utils.imports import parameters
+from rollscope.spaces import ActionCodec, as_gymnasium
 
 
-class _Member(Adapter):
-    """One copy inside a vector env. Hooks get the sub-env where there is one, and otherwise the vector env."""
+class VectorPool(Pool):
+    """Steps every copy whenever one steps. A copy that has no episode in play gets a filler action, and is ignored.
 
-    kind = "Gymnasium vector env"
-    multi_agent = False
+    Args:
+        factory: Makes a new vector env if this one fails.
+        timeout: The time limit on each call to the vector env.
+        first_request: The request for copy 0. The others have the env indices that follow it.
+        vector: The vector env.
+        copies: How many of its copies the pool offers, from the first.
+    """
 
-    def __init__(self, vector: VectorEnv, index: int) -> None:
-        members = getattr(vector.unwrapped, "envs", None)
-        super().__init__(members[index] if members else vector)
-        self._vector, self._index = vector, index
-        self._spaces = Spaces(as_gymnasium(vector.single_observation_space), as_gymnasium(vector.single_action_space))
+    pacing = "lockstep"
 
-    def declared_spaces(self) -> dict[Hashable, Spaces]:
-        return {ANY_AGENT: self._spaces}
+    def __init__(
+        self, factory: EnvFactory, timeout: CallTimeout, first_request: EnvRequest, vector: VectorEnv, copies: int
+    ) -> None:
+        first_index = first_request.context.env_index
+        requests = [first_request.with_env_index(first_index + offset) for offset in range(copies)]
+        super().__init__(factory, timeout, requests)
+        self._start_with(vector)
 
-    def spaces(self, agent: Hashable) -> Spaces:
-        return self._spaces
+    def _start_with(self, vector: VectorEnv) -> None:
+        """Take a new vector env, and forget everything about any earlier one."""
+        self._vector = vector
+        self.adapters = [VectorCopy(vector, index) for index in range(len(self.orders))]
+        self._mode = _autoreset_mode(vector)
+        self._obeys_reset_mask = _obeys_reset_mask(vector)
+        # EnvPool's `observation_space` is that of one copy, so the batch's is made here.
+        self._batched_space = batch_space(vector.single_observation_space, vector.num_envs)
+        self._filler_action = _filler_action(vector)
+        self.seeds_episodes = self._mode is AutoresetMode.DISABLED or len(self.orders) == 1
 
-    def render(self) -> Any:
-        if self.env is not self._vector:
-            headless.ask_for_arrays(self.env.unwrapped)
-            return super().render()
-        return current_frame(take_picture(self._vector, self._render_copy), getattr(self._vector, "render_mode", None))
+        # What the loop has asked for and not yet been given, by index: resets with their seeds, and steps.
+        self._asked_resets: dict[int, int | None] = {}
+        self._asked_actions: dict[int, Any] = {}
+        # Copies whose episode the loop is following.
+        self._playing: set[int] = set()
+        # Copies whose episode has ended, and that the vector env has not reset yet.
+        self._ended: set[int] = set()
+        # The first steps of new episodes that the loop has not been given yet. They last until the next vector step.
+        self._first_steps: dict[int, Step] = {}
+        # Copies that have been asked for a new episode, and cannot start one until their old one ends by itself.
+        self._waiting: set[int] = set()
 
-    def _render_copy(self) -> Any:
-        vector: Any = self._vector
-        # EnvPool draws only the copies that it is asked for.
-        if "env_ids" in parameters(vector.render):
-            return vector.render(env_ids=[self._index])[0]
-        frames = vector.render()
-        return None if frames is None else frames[self._index]
+    @property
+    def busy(self) -> bool:
+        if self._asked_actions:
+            return True
+        if self._playing:
+            # A waiting copy must not hold the batch open while the others play on.
+            return not self._waiting.issuperset(self._asked_resets)
+        return bool(self._asked_resets)
 
-    def close(self) -> None:
-        if self._index == 0:
-            self._vector.close()
+    def reset(self, index: int, seed: int | None) -> None:
+        self._asked_resets[index] = seed
+        self._playing.discard(index)
 
+    def send(self, index: int, actions: Mapping[Hashable, Any]) -> None:
+        # A copy that was still waiting at the end of the last batch has no agent to act.
+        if index not in self._waiting:
+            self._asked_actions[index] = actions[SOLE_AGENT]
 
-def _step(obs: Any, reward: float, info: Any, end: int) -> Step:
-    return ((SOLE_AGENT, obs, reward, info, end),), end, None
+    def recv(self) -> Iterator[tuple[int, Step | Exception]]:
+        call_name = "reset()" if self._asked_resets and not self._asked_actions else "step()"
+        try:
+            answers = self.timeout.run(call_name, self.orders[0].context.env_index, self._answer)
+        except Exception as error:
+            # It is not known which copy failed, so the first that was asked gets the error.
+            asked = self._asked_actions or self._asked_resets
+            yield next(iter(asked), 0), error
+            return
+        yield from answers.items()
 
+    def rebuild(self, index: int) -> list[int]:
+        with contextlib.suppress(Exception):
+            self.close()
+        self.orders = [request.for_restart() for request in self.orders]
+        self._start_with(make_env(self.factory, self.timeout, self.orders[0]))
+        return list(range(len(self.orders)))
 
-def _info_of(infos: Any, index: int) -> dict[Any, Any]:
-    """Pick one env's info out of a list of them, or out of a dict of arrays where `_key` says which envs have `key`."""
-    if not isinstance(infos, Mapping):
-        return {} if infos is None or len(infos) == 0 else dict(infos[index] or {})
-    masks = {f"_{key}" for key in infos}
-    info: dict[Any, Any] = {}
-    for key, values in infos.items():
-        if key in masks or (f"_{key}" in infos and not infos[f"_{key}"][index]):
-            continue
-        if isinstance(values, Mapping):
-            info[key] = _info_of(values, index)
-        elif isinstance(values, list | tuple) or (isinstance(values, np.ndarray) and values.ndim):
-            info[key] = values[index] if index < len(values) else values
+    def _answer(self) -> dict[int, Step]:
+        """Return answers by index. Resets that need no step come first, so that those copies can join the next step."""
+        if self._asked_resets:
+            self._reset_where_possible()
+        answers = self._answer_resets()
+        if answers:
+            return answers
+
+        answers = self._step_all()
+        answers |= self._answer_resets()
+        self._waiting = set(self._asked_resets)
+        return answers
+
+    def _answer_resets(self) -> dict[int, Step]:
+        """Return the first step of each copy that has been asked for a new episode and has one ready."""
+        answers = {}
+        for index in list(self._asked_resets):
+            if index in self._first_steps:
+                answers[index] = self._first_steps.pop(index)
+                del self._asked_resets[index]
+                self._playing.add(index)
+                self._waiting.discard(index)
+        return answers
+
+    def _reset_where_possible(self) -> None:
+        """Reset the copies that have been asked to, if autoreset will not and no other copy's episode is harmed."""
+        if self._mode is AutoresetMode.DISABLED:
+            self._reset_some(self._asked_resets)
+            return
+
+        # Autoreset serves the copies whose episodes have ended, but not those that the loop has cut short.
+        unserved = self._asked_resets.keys() - self._ended - self._first_steps.keys()
+        if not self._playing:
+            needs_seeding = self.seeds_episodes and self._asked_resets[0] is not None
+            if unserved or needs_seeding:
+                self._reset_all()
+        elif unserved and self._obeys_reset_mask:
+            self._reset_some({index: self._asked_resets[index] for index in unserved})
+
+    def _reset_all(self) -> None:
+        """Reset the whole vector env, with the first seed that was asked for."""
+        seed = next(iter(self._asked_resets.values()))
+        batched_obs, infos = self._vector.reset(seed=seed)
+        self._keep_first_steps(range(self._vector.num_envs), batched_obs, infos)
+        self._ended.clear()
+
+    def _reset_some(self, seeds: Mapping[int, int | None]) -> None:
+        """Reset the copies whose indices are the keys of `seeds`, each with its own seed."""
+        # Gymnasium's own vector envs take a list of seeds, though their base class does not say so.
+        reset: Any = self._vector.reset
+        all_indices = range(self._vector.num_envs)
+        if self._playing:
+            reset_mask = np.array([index in seeds for index in all_indices])
+            seed_list = [seeds.get(index) for index in all_indices]
+            batched_obs, infos = reset(seed=seed_list, options={"reset_mask": reset_mask})
+            self._ended.difference_update(seeds)
         else:
-            info[key] = values
-    return info
+            # No episode can be harmed, and a vector env's first reset must cover every copy.
+            batched_obs, infos = reset(seed=[seeds.get(index, 0) for index in all_indices])
+            self._ended.clear()
+        self._keep_first_steps(seeds, batched_obs, infos)
+
+    def _keep_first_steps(self, indices: Collection[int], batched_obs: Any, infos: Any) -> None:
+        """Keep some copies' part of what the vector env's `reset` has returned, for `_answer_resets`."""
+        observations = list(iterate(self._batched_space, batched_obs))
+        for index in indices:
+            self._first_steps[index] = _as_step(observations[index], 0.0, info_of_copy(infos, index), RUNNING)
+
+    def _step_all(self) -> dict[int, Step]:
+        """Step the vector env, and return the steps of the copies that were given actions."""
+        if self._mode is AutoresetMode.DISABLED and self._ended:
+            # The vector env refuses to step a copy that has ended.
+            self._reset_some(dict.fromkeys(self._ended))
+        batched_obs, rewards, terminated, truncated, infos = self._vector.step(self._batched_actions())
+
+        acted = self._asked_actions
+        # With NEXT_STEP, this step has reset the copies that had ended before it.
+        just_reset = self._ended
+        self._asked_actions = {}
+        self._ended = set()
+        self._first_steps = {}
+
+        answers = {}
+        for index, obs in enumerate(iterate(self._batched_space, batched_obs)):
+            end = end_from_flags(terminated[index], truncated[index])
+            info = info_of_copy(infos, index)
+            if index in just_reset:
+                self._first_steps[index] = _as_step(obs, 0.0, info, RUNNING)
+            elif end and self._mode is AutoresetMode.SAME_STEP:
+                final_obs, final_info = pop_final_obs_and_info(info)
+                self._first_steps[index] = _as_step(obs, 0.0, info, RUNNING)
+                obs = final_obs
+                info = final_info
+            elif end:
+                self._ended.add(index)
+
+            if index in acted:
+                answers[index] = _as_step(obs, rewards[index], info, end)
+                if end:
+                    self._playing.discard(index)
+        return answers
+
+    def _batched_actions(self) -> Any:
+        """Return an action for every copy, in the form that the vector env takes."""
+        space = self._vector.single_action_space
+        count = self._vector.num_envs
+        actions = [self._asked_actions.get(index, self._filler_action) for index in range(count)]
+        output: Any = create_empty_array(space, count)
+        return concatenate(space, actions, output)
 
 
-def _take_final(info: dict[Any, Any]) -> tuple[Any, Any]:
-    """Remove and return the last observation and info of an episode, from the info of the step that reset it."""
-    for key in ("final_obs", "final_observation", "terminal_observation"):
-        if key in info:
-            return info.pop(key), info.pop("final_info", {})
-    raise EnvError(
-        "A vector env with SAME_STEP autoreset must give an episode's last observation in info['final_obs']. "
-        "Add it, or pass one env for rollscope to copy."
-    )
+def _as_step(obs: Any, reward: float, info: Any, end: int) -> Step:
+    event = (SOLE_AGENT, obs, reward, info, end)
+    return (event,), end, None
 
 
-def _can_reset_one_copy(vector: VectorEnv) -> bool:
+def _autoreset_mode(vector: VectorEnv) -> AutoresetMode:
+    # Before Gymnasium 1.4 the metadata is shared between vector envs, so the attribute is the safer source.
+    stated = getattr(vector.unwrapped, "autoreset_mode", None) or vector.metadata.get("autoreset_mode")
+    return AutoresetMode(stated or AutoresetMode.NEXT_STEP)
+
+
+def _obeys_reset_mask(vector: VectorEnv) -> bool:
     """Say whether `reset_mask` is known to be obeyed. Other envs and wrappers may quietly reset every copy."""
     while isinstance(vector, VectorWrapper) and type(vector).__module__.startswith("gymnasium."):
         vector = vector.env
     return type(vector) in (SyncVectorEnv, AsyncVectorEnv)
 
 
-class VectorPool(Pool):
-    """Every copy steps whenever one does. A copy with no episode in play gets a filler action, and is ignored."""
-
-    pacing = "lockstep"
-
-    def __init__(
-        self, factory: EnvFactory, guard: CallTimeout, first: EnvRequest, vector: VectorEnv, copies: int
-    ) -> None:
-        """The pool offers the first `copies` of the vector env, numbered from `first`."""
-        base = first.context.env_index
-        orders = [replace(first, context=replace(first.context, env_index=base + i)) for i in range(copies)]
-        super().__init__(factory, guard, orders)
-        self._adopt(vector)
-
-    def _adopt(self, vector: VectorEnv) -> None:
-        self._vector = vector
-        self.adapters = [_Member(vector, index) for index in range(len(self.orders))]
-        # Before Gymnasium 1.4 the metadata is shared between vector envs, so the attribute is the safer source.
-        mode = getattr(vector.unwrapped, "autoreset_mode", None) or vector.metadata.get("autoreset_mode")
-        self._mode = AutoresetMode(mode or AutoresetMode.NEXT_STEP)
-        self._resets_one = _can_reset_one_copy(vector)
-        # EnvPool's `observation_space` is that of one copy, so the batch's is made here.
-        self._batched_space = batch_space(vector.single_observation_space, vector.num_envs)
-        self.seeds_episodes = self._mode is AutoresetMode.DISABLED or len(self.orders) == 1
-        codec = ActionCodec(as_gymnasium(vector.single_action_space))
-        self._filler = codec.split(codec.to_sent(np.zeros((1, codec.size))))[0]
-        self._resets: dict[int, int | None] = {}
-        self._actions: dict[int, Any] = {}
-        self._playing: set[int] = set()
-        self._ended: set[int] = set()
-        # First observations that autoreset gave before they were asked for.
-        self._fresh: dict[int, Step] = {}
-        # Copies that have been asked for a new episode, and cannot start one until their old one ends by itself.
-        self._waiting: set[int] = set()
-
-    @property
-    def busy(self) -> bool:
-        # A waiting copy must not hold the batch open while the others play on.
-        unanswered = self._resets.keys() - self._waiting if self._playing else self._resets
-        return bool(self._actions or unanswered)
-
-    def reset(self, index: int, seed: int | None) -> None:
-        self._resets[index] = seed
-        self._playing.discard(index)
-
-    def send(self, index: int, actions: Mapping[Hashable, Any]) -> None:
-        # A copy that was still waiting at the end of the last batch has no agent to act.
-        if index not in self._waiting:
-            self._actions[index] = actions[SOLE_AGENT]
-
-    def recv(self) -> Iterator[tuple[int, Step | Exception]]:
-        call = "reset()" if self._resets and not self._actions else "step()"
-        try:
-            answers = self.guard.run(call, self.orders[0].context.env_index, self._advance)
-        except Exception as error:
-            yield next(iter(self._actions or self._resets), 0), error
-            return
-        yield from answers.items()
-
-    def _advance(self) -> dict[int, Step]:
-        if self._resets and self._mode is AutoresetMode.DISABLED:
-            self._reset_some(self._resets)
-        elif self._resets and not self._playing:
-            seeded = self.seeds_episodes and self._resets[0] is not None
-            if seeded or not self._resets.keys() <= self._ended | self._fresh.keys():
-                self._reset_all()
-        elif self._resets_one and (midway := self._resets.keys() - self._ended - self._fresh.keys()):
-            self._reset_some({index: self._resets[index] for index in midway})
-        answers = self._claim_fresh()
-        if not answers:
-            answers = self._step_all()
-            answers |= self._claim_fresh()
-            self._waiting = set(self._resets)
-        return answers
-
-    def _claim_fresh(self) -> dict[int, Step]:
-        claimed = {index: self._fresh.pop(index) for index in list(self._resets) if index in self._fresh}
-        for index in claimed:
-            del self._resets[index]
-        self._playing.update(claimed)
-        self._waiting.difference_update(claimed)
-        return claimed
-
-    def _reset_all(self) -> None:
-        self._keep_fresh(range(self._vector.num_envs), *self._vector.reset(seed=next(iter(self._resets.values()))))
-
-    def _reset_some(self, seeds: Mapping[int, int | None]) -> None:
-        everyone = range(self._vector.num_envs)
-        if not self._playing:
-            chosen: Any = everyone
-            answer = self._vector.reset(seed=[seeds.get(i, 0) for i in everyone])  # type: ignore[arg-type]
-        else:
-            chosen, options = seeds, {"reset_mask": np.array([i in seeds for i in everyone])}
-            answer = self._vector.reset(seed=[seeds.get(i) for i in everyone], options=options)  # type: ignore[arg-type]
-        self._keep_fresh([index for index in chosen if index in seeds], *answer)
-        self._ended.difference_update(chosen)
-
-    def _keep_fresh(self, indices: Any, batched: Any, infos: Any) -> None:
-        obs = list(iterate(self._batched_space, batched))
-        self._fresh |= {index: _step(obs[index], 0.0, _info_of(infos, index), RUNNING) for index in indices}
-        self._ended.difference_update(indices)
-
-    def _step_all(self) -> dict[int, Step]:
-        vector, space = self._vector, self._vector.single_action_space
-        if self._mode is AutoresetMode.DISABLED and self._ended:
-            self._reset_some(dict.fromkeys(self._ended))
-        actions = [self._actions.get(index, self._filler) for index in range(vector.num_envs)]
-        empty: Any = create_empty_array(space, vector.num_envs)
-        batched, rewards, terminated, truncated, infos = vector.step(concatenate(space, actions, empty))
-        acted, self._actions, self._fresh = self._actions, {}, {}
-        restarted, self._ended = self._ended, set()
-        answers = {}
-        for index, obs in enumerate(iterate(self._batched_space, batched)):
-            end = TERMINATED if terminated[index] else TRUNCATED if truncated[index] else RUNNING
-            info = _info_of(infos, index)
-            if index in restarted:
-                self._fresh[index] = _step(obs, 0.0, info, RUNNING)
-            elif end and self._mode is AutoresetMode.SAME_STEP:
-                final_obs, final_info = _take_final(info)
-                self._fresh[index] = _step(obs, 0.0, info, RUNNING)
-                obs, info = final_obs, final_info
-            elif end:
-                self._ended.add(index)
-            if index in acted:
-                answers[index] = _step(obs, rewards[index], info, end)
-                if end:
-                    self._playing.discard(index)
-        return answers
-
-    def rebuild(self, index: int) -> list[int]:
-        with contextlib.suppress(Exception):
-            self.close()
-        self.orders = [order.again() for order in self.orders]
-        self._adopt(make_env(self.factory, self.guard, self.orders[0]))
-        return list(range(len(self.orders)))
+def _filler_action(vector: VectorEnv) -> Any:
+    """Return some action that is valid for one copy."""
+    codec = ActionCodec(as_gymnasium(vector.single_action_space))
+    sampled = np.zeros((1, codec.size))
+    (action,) = codec.split(codec.to_sent(sampled))
+    return action
