@@ -29,7 +29,7 @@ def keep_contexts_apart(env: object) -> None:
 
 def _viewers_by_mode(renderer: Any) -> dict[str, Any]:
     # Gymnasium has no public way to reach every viewer.
-    return renderer._viewers
+    return renderer._viewers  # noqa: SLF001
 
 
 def _offscreen_viewers(renderer: Any) -> list[Any]:

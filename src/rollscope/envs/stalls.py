@@ -99,7 +99,7 @@ def _print_notice(problem: str, thread_id: int) -> None:
 def _most_telling_frame(thread_id: int) -> traceback.FrameSummary:
     """Return where a thread is: in the user's own code if possible, which says more than a line deep in a library."""
     # Despite its name this function is documented, and it is the only way to see another thread's stack.
-    frames_by_thread = sys._current_frames()
+    frames_by_thread = sys._current_frames()  # noqa: SLF001
     stack = traceback.extract_stack(frames_by_thread.get(thread_id))
     for frame in reversed(stack):
         if frame.filename.startswith(_PACKAGE_FOLDER):

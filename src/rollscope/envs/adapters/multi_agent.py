@@ -100,7 +100,7 @@ class DictAgents(ResetStepAdapter):
 
         events = []
         for agent in agents:
-            # This is `end_from_flags`, written out to save a call for each agent on every env step.
+            # This is `end_from_flags`, written out to save a call (about 50 ns) for each agent on every env step.
             if terminated.get(agent):
                 end = TERMINATED
             elif truncated.get(agent):

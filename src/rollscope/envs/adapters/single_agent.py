@@ -72,7 +72,7 @@ class SingleAgent(ResetStepAdapter):
             truncated = done and isinstance(info, Mapping) and info.get(TIME_LIMIT_KEY, False)
             terminated = done and not truncated
 
-        # This is `end_from_flags`, written out to save a call on every env step.
+        # This is `end_from_flags`, written out to save a call (about 50 ns) on every env step.
         if terminated:
             end = TERMINATED
         elif truncated:
