@@ -19,7 +19,8 @@ class Shop(Counter):
 
     def __init__(self, stock, **others):
         super().__init__()
-        self.stock, self.others = stock, others
+        self.stock = stock
+        self.others = others
 
     def reset(self, *, seed=None, options=None):
         self.stock[0] = 10
@@ -34,9 +35,11 @@ class Shop(Counter):
 @pytest.mark.parametrize("stock", [[10], {0: 10}, np.array([10])], ids=["list", "dict", "array"])
 @pytest.mark.parametrize("env", [Shop, gymnasium.envs.registration.EnvSpec("Shop-v0", Shop)], ids=["class", "id"])
 def test_envs_that_change_their_arguments_disturb_neither_each_other_nor_the_settings(env, stock):
-    result = train(config(env, envs=4, steps=100, env_config={"stock": stock}))[0]
+    (result,) = train(config(env, envs=4, steps=100, env_config={"stock": stock}))
 
-    assert (result["train/length/min"], result["train/length/max"], stock[0]) == (10, 10, 10)
+    assert result["train/length/min"] == 10
+    assert result["train/length/max"] == 10
+    assert stock[0] == 10
 
 
 @dataclasses.dataclass
@@ -49,9 +52,9 @@ def arguments_of_two_envs(**given):
         return trainer.for_each_env(lambda env: env.others)
 
 
-def test_nested_containers_are_copied_with_their_types_and_their_aliases():
+def nested_arguments():
     shelf = [1]
-    given = {
+    return {
         "nested": ({"shelf": shelf},),
         "alias": shelf,
         "counts": collections.defaultdict(list, a=[2]),
@@ -59,15 +62,32 @@ def test_nested_containers_are_copied_with_their_types_and_their_aliases():
         "names": types.SimpleNamespace(seen={4}),
     }
 
+
+def test_a_change_deep_inside_one_envs_arguments_reaches_nothing_else():
+    given = nested_arguments()
     one, other = arguments_of_two_envs(**given)
+
     one["alias"].append(0)
     one["counts"]["a"].append(0)
     one["prices"].history.append(0)
     one["names"].seen.add(0)
 
-    assert one["nested"][0]["shelf"] == [1, 0] and one["counts"]["new"] == []
-    assert other == given
-    assert (shelf, other["counts"], other["prices"].history, other["names"].seen) == ([1], {"a": [2]}, [3], {4})
+    assert other == nested_arguments()
+    assert given == nested_arguments()
+
+
+def test_a_list_that_is_given_twice_is_one_list_in_the_copy():
+    arguments, _ = arguments_of_two_envs(**nested_arguments())
+
+    arguments["alias"].append(0)
+
+    assert arguments["nested"][0]["shelf"] == [1, 0]
+
+
+def test_a_defaultdict_keeps_its_default():
+    arguments, _ = arguments_of_two_envs(**nested_arguments())
+
+    assert arguments["counts"]["new"] == []
 
 
 def test_large_arrays_frames_and_other_objects_are_shared():

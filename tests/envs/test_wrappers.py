@@ -1,26 +1,21 @@
-"""The `wrappers` setting, and wrappers that carry running statistics."""
+"""The `wrappers` setting."""
 
 import functools
 from pathlib import Path
 
-import gymnasium
-import numpy as np
 import pytest
+from envs.support import two_counters
 from gymnasium import wrappers
-from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
-from gymnasium.wrappers.utils import RunningMeanStd
 from mpe2 import simple_spread_v4
 from pettingzoo.utils import BaseParallelWrapper, BaseWrapper
-from toys import Collect, Counter, config, lines, told, train
+from toys import Counter, config, lines, told, train
 
 import rollscope as rs
 from rollscope.cli import main
-from rollscope.envs.adapters.base import Adapter, Context
-from rollscope.envs.factory import EnvFactory
+from rollscope.envs.adapters.base import Adapter
 from rollscope.evaluation.env_check import check
-from rollscope.rllib.env_making import EnvMaker
 
-MINE = """
+WRAPPER_FILE = """
 import gymnasium
 
 class Bonus(gymnasium.RewardWrapper):
@@ -49,31 +44,38 @@ stop = {iterations = 1}
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flags", [[], ["--rollout.workers", "1"], ["--rollout.remote-envs"]], ids=str)
 def test_wrappers_apply_innermost_first_in_training_resuming_evaluation_and_replay(flags):
-    Path("wrapped.py").write_text(MINE)
+    Path("wrapped.py").write_text(WRAPPER_FILE)
     Path("settings.toml").write_text(SETTINGS)
 
     assert main(["train", "--config", "settings.toml", *flags]) == 0
     assert main(["resume", "run", "--stop.iterations", "2"]) == 0
 
+    # Each of three steps pays 1. The wrappers add 4, double that, and add 1.
     expected = 3 * ((1 + 4) * 2 + 1)
     assert [line["return"] for line in lines("run/episodes.jsonl")] == [expected] * 4
     assert rs.evaluate("run", episodes=1)["eval/return/mean"] == expected
     assert rs.replay("run", "best").total_reward == expected
 
 
-def test_check_and_make_env_see_the_wrapped_env():
+def three_cartpole_observations_in_one():
     stacked = functools.partial(wrappers.FrameStackObservation, stack_size=3)
-    settings = config("CartPole-v1", wrappers=[stacked, wrappers.FlattenObservation])
-
-    with rs.Trainer(settings) as trainer:
-        assert trainer.make_env().reset()[0].shape == (12,)
-    assert any("(12,)" in finding.text for finding in check(settings))
+    return config("CartPole-v1", wrappers=[stacked, wrappers.FlattenObservation])
 
 
-def two_counters(kind=SyncVectorEnv, wrapper=lambda env: env):
-    return kind([lambda: wrapper(Counter())] * 2)
+def test_make_env_gives_the_wrapped_env():
+    with rs.Trainer(three_cartpole_observations_in_one()) as trainer:
+        obs, _ = trainer.make_env().reset()
+
+    assert obs.shape == (12,)
+
+
+def test_check_sees_the_wrapped_env():
+    findings = check(three_cartpole_observations_in_one())
+
+    assert any("(12,)" in finding.text for finding in findings)
 
 
 class PaysOne(BaseParallelWrapper):
@@ -90,9 +92,10 @@ class PaysOne(BaseParallelWrapper):
     ],
 )
 def test_vector_and_multi_agent_envs_take_wrappers_of_their_own_kind(env, wrapper, expected):
-    result = train(config(env, wrappers=[wrapper], evaluation={"every": 1, "episodes": 1}))[0]
+    (result,) = train(config(env, wrappers=[wrapper], evaluation={"every": 1, "episodes": 1}))
 
-    assert result["train/return/mean"] == result["eval/return/mean"] == expected
+    assert result["train/return/mean"] == expected
+    assert result["eval/return/mean"] == expected
 
 
 class OwnAdapter(Counter):
@@ -121,103 +124,25 @@ def test_a_wrapper_that_cannot_be_used_is_refused_by_name(env, wrapper, message)
         rs.Trainer(config(env, wrappers=[wrapper]))
 
 
-def test_a_wrapper_that_fails_is_named_and_its_env_is_closed():
+def picky(env):
+    raise ValueError("no")
+
+
+def test_a_wrapper_that_fails_is_named():
+    with pytest.raises(ValueError, match="no") as raised:
+        rs.Trainer(config(Counter, wrappers=[picky]))
+
+    assert "Raised by picky" in told(raised.value)
+
+
+def test_the_env_is_closed_when_its_wrapper_fails():
     closed = []
 
     class Closing(Counter):
         def close(self):
             closed.append(self)
 
-    def picky(env):
-        raise ValueError("no")
-
-    with pytest.raises(ValueError, match="no") as raised:
+    with pytest.raises(ValueError, match="no"):
         rs.Trainer(config(Closing, wrappers=[picky]))
 
-    assert "Raised by picky" in told(raised.value) and len(closed) == 1
-
-
-class Whitened(gymnasium.ObservationWrapper):
-    def __init__(self, env):
-        super().__init__(env)
-        self._mean, self._var, self._count = 0.0, 1.0, 0
-
-
-class ScaledByAgent(BaseParallelWrapper):
-    def __init__(self, env):
-        super().__init__(env)
-        self.statistics = {agent: RunningMeanStd() for agent in env.possible_agents}
-
-
-@pytest.mark.parametrize(
-    ("env", "given", "name"),
-    [
-        (lambda: wrappers.TimeLimit(wrappers.NormalizeObservation(Counter()), 9), [], "NormalizeObservation"),
-        (Counter, ["gymnasium.wrappers:NormalizeReward"], "NormalizeReward"),
-        (two_counters, [wrappers.vector.NormalizeObservation], "NormalizeObservation"),
-        (two_counters, [wrappers.vector.NormalizeReward], "NormalizeReward"),
-        (lambda: two_counters(SyncVectorEnv, wrappers.NormalizeObservation), [], "NormalizeObservation"),
-        (lambda: two_counters(AsyncVectorEnv, wrappers.NormalizeReward), [], "NormalizeReward"),
-        (Counter, [Whitened], "Whitened"),
-        (simple_spread_v4.parallel_env, [ScaledByAgent], "ScaledByAgent"),
-    ],
-)
-def test_running_statistics_are_refused_at_start_up(env, given, name):
-    with pytest.raises(rs.ConfigError, match=f"wrapped in {name}, whose running statistics.*Remove"):
-        rs.Trainer(config(env, wrappers=given))
-
-
-def frozen(env):
-    env = wrappers.NormalizeObservation(env)
-    env.obs_rms.mean[:], env.obs_rms.var[:] = 1.0, 4.0
-    env.update_running_mean = False
-    return env
-
-
-class Standardised(gymnasium.ObservationWrapper):
-    def __init__(self, env):
-        super().__init__(env)
-        self.mean, self.std, self.step_count = 1.0, 2.0, 0
-
-    def observation(self, obs):
-        return (obs - self.mean) / self.std
-
-
-@pytest.mark.parametrize(
-    "env",
-    [
-        lambda: wrappers.RecordEpisodeStatistics(frozen(Counter())),
-        lambda: two_counters(AsyncVectorEnv, frozen),
-        lambda: Standardised(Counter()),
-    ],
-)
-def test_fixed_statistics_are_used_as_they_are(env):
-    seen = Collect()
-    train(config(env, seen))
-
-    assert np.ravel(seen.episodes[0].history().obs) == pytest.approx([-0.5, 0, 0.5, 1, 1.5, 2])
-
-
-def test_an_envs_own_parameters_are_not_taken_for_running_statistics():
-    class Simulator:
-        reset = step = None
-
-    class Stockroom(Counter):
-        def __init__(self):
-            super().__init__()
-            self.simulator = Simulator()
-            self.demand_mean, self.demand_std, self.count = 5.0, 1.0, 0
-
-    assert train(config(Stockroom))[0]["train/return/mean"] == 15
-
-
-def test_an_rllib_programs_env_keeps_its_running_statistics():
-    single = EnvFactory(EnvMaker(lambda settings: wrappers.NormalizeObservation(Counter()), {}))
-    vector = EnvFactory(EnvMaker(lambda settings: wrappers.vector.NormalizeObservation(two_counters()), {}))
-
-    adapter = single.adapt(single.make(Context()))
-    adapter.reset(0)
-    copies = vector.make(Context())
-    copies.reset()
-
-    assert (round(adapter.env.obs_rms.count), round(copies.obs_rms.count)) == (1, 2)
+    assert len(closed) == 1
