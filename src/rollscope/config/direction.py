@@ -1,28 +1,55 @@
-"""Whether the highest or the lowest value of a result key is the best."""
+"""Whether the highest or the lowest value of a metric is the best."""
 
 from collections.abc import Collection, Iterable
 from typing import Literal
 
-_FIGURES = ("mean", "min", "max", "std", "sum", "recent", "diff", "trained_mean", "ci_low", "ci_high")
+# The last parts of result keys that rise and fall with the metric before them. A `count`, for one, does not.
+_STATS = ("mean", "min", "max", "std", "sum", "recent", "diff", "trained_mean", "ci_low", "ci_high")
 
 
 def is_about(key: str, metric: str) -> bool:
     """Say whether a result key, such as `eval/vs/rule/crashes/diff`, grows with a metric, such as `crashes`."""
-    name, _, figure = key.rpartition("/")
-    names = [key, name] if figure in _FIGURES else [key]
-    return any(each == metric or each.endswith(f"/{metric}") for each in names)
+    if _ends_with_metric(key, metric):
+        return True
+    key_without_stat, _, stat = key.rpartition("/")
+    return stat in _STATS and _ends_with_metric(key_without_stat, metric)
+
+
+def _ends_with_metric(key: str, metric: str) -> bool:
+    return key == metric or key.endswith(f"/{metric}")
 
 
 def direction(key: str, mode: str | None, lower_is_better: Iterable[str]) -> Literal["max", "min"]:
-    """Return the `mode` that was asked for, or else the one that the key's metric was declared with."""
+    """Say whether the max or the min of a result key is best.
+
+    Args:
+        key: A result key, such as `eval/crashes/mean`.
+        mode: `stop.mode` or `checkpoint.mode`. If it is set, it decides.
+        lower_is_better: The metrics in `evaluation.lower_is_better`.
+    """
     if mode is not None:
         return "min" if mode == "min" else "max"
-    return "min" if any(is_about(key, metric) for metric in lower_is_better) else "max"
+    if any(is_about(key, metric) for metric in lower_is_better):
+        return "min"
+    return "max"
 
 
 def direction_of(metric: str, lower: Collection[str], higher: Collection[str]) -> Literal[-1, 0, 1]:
-    """Return 1 if more of a metric is better, -1 if less is, and 0 if nobody has said."""
+    """Return 1 if more of a metric is better, -1 if less is, and 0 if that is not known.
+
+    Args:
+        metric: A metric's name, such as `crashes` or `agent/left/return`.
+        lower: The metrics in `evaluation.lower_is_better`.
+        higher: The metrics in `evaluation.higher_is_better`. Returns and success need not be listed.
+    """
     if metric in lower:
         return -1
-    is_return = metric == "return" or (metric.startswith(("agent/", "policy/")) and metric.endswith("/return"))
-    return 1 if is_return or metric in ("success", "is_success") or metric in higher else 0
+    if metric in higher or metric in ("success", "is_success") or _is_return(metric):
+        return 1
+    return 0
+
+
+def _is_return(metric: str) -> bool:
+    if metric == "return":
+        return True
+    return metric.startswith(("agent/", "policy/")) and metric.endswith("/return")

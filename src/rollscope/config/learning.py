@@ -6,112 +6,146 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator
 
 from rollscope.config.facts import Fact
-from rollscope.config.section import AsSeveral, AsWord, Code, Fraction, Positive, Real, Schedule, Section, Size, Weight
+from rollscope.config.section import (
+    AsSeveral,
+    AsWord,
+    Code,
+    Fraction,
+    NonNegative,
+    Positive,
+    Real,
+    Schedule,
+    Section,
+    Size,
+)
 
-_Previous = Annotated[Literal["action", "reward"], AsWord]
 INPUT_KINDS = ("vector", "image", "channels_first", "channels_last", "raw", "ignore")
 
+_PreviousInput = Annotated[Literal["action", "reward"], AsWord]
 
-def _inputs(value: Any) -> Any:
-    """Take one kind of input, or a table of them. Nested tables become dotted names."""
+
+def _read_inputs(value: object) -> str | dict[str, str] | None:
+    """Take one of `INPUT_KINDS` for the whole observation, or a table of them by field."""
+    if value is None:
+        return None
     if isinstance(value, Mapping):
-        by_name = {}
-        for name, each in value.items():
-            inner = _inputs(each)
-            if isinstance(inner, dict):
-                by_name.update({f"{name}.{rest}": kind for rest, kind in inner.items()})
-            elif inner is not None:
-                by_name[str(name)] = inner
-        return by_name
-    kind = value.strip().lower() if isinstance(value, str) else value
-    if kind is not None and kind not in INPUT_KINDS:
-        raise ValueError(f"should be one of {', '.join(INPUT_KINDS)}, or a table of those by field, not {kind!r}")
-    return kind
+        return _read_inputs_by_field(value)
+    word = value.strip().lower() if isinstance(value, str) else value
+    if word not in INPUT_KINDS:
+        raise ValueError(f"should be one of {', '.join(INPUT_KINDS)}, or a table of those by field, not {word!r}")
+    return str(word)
+
+
+def _read_inputs_by_field(table: Mapping[object, object]) -> dict[str, str]:
+    """Flatten nested tables to dotted names, so that `{"arm": {"0": "raw"}}` becomes `{"arm.0": "raw"}`."""
+    by_field = {}
+    for name, value in table.items():
+        inputs = _read_inputs(value)
+        if isinstance(inputs, dict):
+            for inner_name, input_kind in inputs.items():
+                by_field[f"{name}.{inner_name}"] = input_kind
+        elif inputs is not None:
+            by_field[str(name)] = inputs
+    return by_field
 
 
 class ModelConfig(Section):
-    """The network of a learned policy."""
+    """The network of a learned policy: the `model` section.
 
-    inputs: Annotated[str | dict[str, str] | None, BeforeValidator(_inputs), Fact.WEIGHTS] = None
-    """How the observation, or each field by name, is fed: vector, image, raw or ignore. The default is found."""
+    By default it is an MLP that runs in NumPy. An image observation, `recurrent` or `module` makes it a torch network.
+    Most of these settings cannot change on a resume, since saved weights depend on them.
+
+    Example:
+        rs.Config(env="CartPole-v1", model={"hidden": [256, 256], "activation": "relu"})
+    """
+
+    inputs: Annotated[str | dict[str, str] | None, BeforeValidator(_read_inputs), Fact.WEIGHTS] = None
+    """How the observation, or each field by name, is fed: vector, image, raw or ignore. The default suits its space."""
     guess_inputs: Annotated[bool, Fact.WEIGHTS] = True
-    """Find pictures of any dtype or stacking, and ids for a module. If off, only one uint8 picture is an image."""
+    """Recognise float and stacked images, and integer ids for your module. If off, only uint8 images are recognised."""
     hidden: Annotated[tuple[Size, ...], AsSeveral, Fact.SEVERAL, Fact.WEIGHTS] = (64, 64)
-    """Layer sizes."""
+    """The sizes of the hidden layers."""
     activation: Annotated[Literal["tanh", "relu"], AsWord, Fact.WEIGHTS] = "tanh"
-    """tanh or relu."""
+    """The activation function: tanh or relu."""
     share_layers: Annotated[bool, Fact.WEIGHTS] = False
     """Let the policy and the value use the same hidden layers."""
     recurrent: Annotated[bool, Fact.WEIGHTS] = False
-    """Add an LSTM."""
+    """Add an LSTM, which gives the policy a memory."""
     memory: Annotated[Size, Fact.WEIGHTS] = 64
-    """The LSTM's size."""
+    """The size of the LSTM's state."""
     sequence_length: Size = 16
-    """Steps that gradients flow back through, in a recurrent network."""
-    previous: Annotated[tuple[_Previous, ...], AsSeveral, Fact.SEVERAL, Fact.WEIGHTS] = ()
+    """How many steps gradients flow back through, in a recurrent network."""
+    previous: Annotated[tuple[_PreviousInput, ...], AsSeveral, Fact.SEVERAL, Fact.WEIGHTS] = ()
     """Also show the network the agent's previous action, its reward, or both."""
     conv: Annotated[tuple[tuple[Size, Size, Size], ...] | None, Fact.WEIGHTS] = None
     """[channels, kernel, stride] for each convolution. The default suits the image's size."""
     module: Code = None
-    """Your own torch module: a class, a factory or an instance."""
+    """Your own torch module, in place of the built-in network: a class, a factory or an instance."""
     module_config: Annotated[dict[str, Any], Fact.DATA] = {}
     """Keyword arguments for the module."""
     train_mode: bool = False
-    """Update the module in training mode, though it samples in evaluation mode."""
+    """Put the module in torch's training mode for updates. It always samples in evaluation mode."""
     normalize_obs: Annotated[bool, Fact.WEIGHTS] = True
-    """Standardise Box observations by their running mean and deviation."""
+    """Standardise Box observations by their running mean and standard deviation."""
     robust_normalizer: Annotated[bool, Fact.WEIGHTS] = True
-    """Make that independent of units, and safe from outliers and from features that were constant."""
+    """Make normalize_obs independent of units, and safe from outliers and from features that were constant."""
     scale_actions: Annotated[bool, Fact.WEIGHTS] = True
-    """Map -1..1 onto the bounds of a Box action."""
+    """Map the network's -1 to 1 onto the bounds of a Box action."""
     shift_actions: Annotated[bool, Fact.WEIGHTS] = True
     """With scale_actions, start a Box action that is bounded on one side inside that bound."""
     log_std: Real = 0.0
-    """The first log deviation of Box actions."""
+    """The initial log standard deviation of Box actions."""
     state_dependent_std: Annotated[bool, Fact.WEIGHTS] = False
-    """Compute that deviation from the observation."""
+    """Compute the standard deviation of Box actions from the observation."""
     action_masks: bool = True
-    """Obey action_mask in observations and infos."""
+    """Choose only among the actions that an action_mask in the observation or the info allows."""
 
 
 class PPOConfig(Section):
-    """Proximal policy optimisation."""
+    """Proximal policy optimisation: the `ppo` section.
+
+    `lr`, `clip` and `entropy` each take a number or a schedule. A schedule is a list of `[env_steps, value]` points,
+    and is linear between them and constant outside them.
+
+    Example:
+        rs.Config(env="CartPole-v1", ppo={"lr": [[0, 1e-3], [1e6, 0]], "epochs": 4})
+    """
 
     lr: Schedule = 1e-3
     """Adam's learning rate, or a schedule."""
     epochs: Size = 10
-    """Passes over each batch."""
+    """How many passes an update makes over its batch."""
     minibatch: Size = 256
-    """Rows in one gradient step."""
+    """The most agent steps in one minibatch."""
     gamma: Fraction = 0.99
-    """The discount."""
+    """The discount factor."""
     # With the usual 0.95, about one CartPole run in twenty unlearns the task, by drifting slowly off the track.
     gae_lambda: Fraction = 0.98
     """The decay of generalised advantage estimation."""
     clip: Schedule = 0.2
     """How far a probability ratio may move from 1, or a schedule."""
     entropy: Schedule = 0.0
-    """The entropy bonus, or a schedule."""
+    """The weight of the entropy bonus, or a schedule."""
     scale_rewards: bool = True
-    """Divide rewards by the running deviation of the discounted return."""
+    """Divide rewards by the running standard deviation of the discounted return."""
     normalize_advantages: Annotated[Literal["minibatch", "batch", "off"], AsWord] = "minibatch"
-    """Standardise advantages by minibatch, by batch, or not (off)."""
-    value_weight: Weight = 0.5
-    """The weight of the squared value error."""
+    """Standardise advantages over each minibatch, over the whole batch, or not at all (off)."""
+    value_weight: NonNegative = 0.5
+    """The weight of the squared value error in the loss."""
     value_clip: Positive | None = None
     """How far a value may move from its sampled estimate and still lower the loss."""
     value_loss_cap: Positive | None = None
-    """A ceiling on each row's squared value error."""
-    kl_penalty: Weight = 0.0
-    """The weight of the KL divergence from the sampling policy."""
+    """A ceiling on each step's squared value error."""
+    kl_penalty: NonNegative = 0.0
+    """The weight of a penalty on the KL divergence from the policy that sampled the batch."""
     kl_target: Positive | None = None
-    """Adapt kl_penalty, from 1 if it is not set, to hold the divergence near this."""
+    """Adapt kl_penalty to hold the KL divergence near this. The penalty starts at 1 unless it is set."""
     kl_stop: Positive | None = None
-    """End an update once the divergence passes this."""
+    """End an update early once a minibatch's KL divergence passes this."""
     kl_limit: Positive | None = 0.1
-    """Shorten an update that moves the policy further than this, and take smaller steps for a while."""
+    """Pull back an update whose KL divergence passes this, and take smaller steps for a while."""
     idle_batches: Size | None = 8
-    """Rest the policy after this many batches in a row in which nothing failed and all actions earned the same."""
+    """Count advantages as zero after this many batches in a row in which nothing failed and all actions paid alike."""
     max_grad_norm: Positive | None = 0.5
     """Clip the gradient to this norm."""
     adam_eps: Positive = 1e-5

@@ -1,4 +1,4 @@
-"""`Config` and its sections."""
+"""`Config` and its sections. Those for the network and for PPO are in `learning`."""
 
 import re
 from collections.abc import Hashable, Mapping
@@ -15,14 +15,15 @@ from rollscope.config.section import (
     Code,
     Count,
     Direction,
+    NonNegative,
     Positive,
     Real,
-    Reduce,
+    Reduction,
     Section,
     Size,
-    Weight,
+    given_settings,
     merge,
-    reduction_by_key,
+    read_reductions,
 )
 from rollscope.utils.imports import Missing
 from rollscope.utils.seeding import EVALUATION_SEEDS
@@ -31,85 +32,107 @@ from rollscope.utils.seeding import EVALUATION_SEEDS
 MAX_ENVS = 100_000
 MAX_EPISODES = 1_000_000
 
+# A suite's results go under `eval/<name>/`, where these names are taken.
+_RESERVED_SUITE_NAMES = ("return", "length", "vs", "policy", "agent")
+
 
 class RolloutConfig(Section):
-    """How experience is sampled."""
+    """How experience is sampled: the `rollout` section.
+
+    `envs` and `batch_steps` are totals, which the workers share out between them.
+
+    Example:
+        rs.Config(env="CartPole-v1", rollout={"envs": 32, "batch_steps": 4096, "workers": 4})
+    """
 
     envs: Annotated[Size, Field(le=MAX_ENVS), Fact.TRAINING] = 16
-    """Env copies in all."""
+    """How many copies of the env run, over all workers."""
     batch_steps: Annotated[Size, Fact.TRAINING] = 2048
-    """Steps an iteration, in all."""
+    """How many steps each iteration samples, over all envs."""
     batch_unit: Annotated[Literal["env_steps", "agent_steps"], AsWord, Fact.TRAINING] = "env_steps"
     """What batch_steps and fragment_steps count: env_steps or agent_steps."""
     fragment_steps: Annotated[Size | None, Fact.TRAINING] = None
     """Cut each env's share of a batch every this many steps, which bounds how far advantages look ahead."""
     whole_episodes: Annotated[bool, Fact.TRAINING] = False
-    """Sample on until every open episode has ended."""
+    """After batch_steps, keep sampling until every open episode has ended."""
     max_episode_steps: Annotated[Size | None, Fact.TASK] = None
     """Truncate episodes at this length."""
     reseed: Annotated[bool, Fact.TRAINING] = True
     """Give each episode its own seed, so that it can be replayed. False seeds only the first reset."""
     workers: Count = 0
-    """Worker processes. 0 samples in this process."""
+    """How many worker processes sample. With 0, the trainer's own process does."""
     backend: Annotated[Literal["local", "ray"], AsWord] = "local"
     """Where workers run: local or ray."""
     ray_address: str | None = None
     """The Ray cluster to join, unless Ray is already initialised."""
-    resources: dict[str, Weight] = {}
+    resources: dict[str, NonNegative] = {}
     """Ray resources for each worker, such as CPU and GPU. The default is one CPU."""
     remote_envs: bool = False
     """Run each env copy in its own process, and step whichever are ready."""
     timeout_s: Positive | None = None
-    """The limit on one env call."""
+    """The most seconds that one call to an env may take."""
     max_restarts: Count = 0
     """How many failed envs and workers a run may rebuild."""
 
     @model_validator(mode="after")
-    def _workers_have_work(self) -> Self:
+    def _check_each_worker_has_an_env(self) -> Self:
         if self.workers > self.envs:
             raise ValueError(f"{self.workers} workers need an env each, but envs is {self.envs}. Raise rollout.envs.")
         return self
 
 
 class StopConfig(Section):
-    """When `fit` ends: at the first limit reached."""
+    """When `Trainer.fit` ends: the `stop` section.
+
+    The first limit that is reached ends the run, and with none it goes on until it is interrupted. Steps, iterations
+    and seconds count over the run's whole life, so they include the time before a resume.
+
+    Example:
+        rs.Config(env="CartPole-v1", stop={"env_steps": 200_000, "metric": "train/return/recent", "at": 475})
+    """
 
     env_steps: Annotated[Size | None, Fact.LIMIT] = None
-    """Lifetime env steps."""
+    """Stop at this many env steps in the run's lifetime."""
     iterations: Annotated[Size | None, Fact.LIMIT] = None
-    """Lifetime iterations."""
+    """Stop at this many iterations in the run's lifetime."""
     seconds: Annotated[Positive | None, Fact.LIMIT] = None
-    """Lifetime seconds of training."""
+    """Stop at this many seconds of training in the run's lifetime."""
     metric: Annotated[str | None, Fact.LIMIT] = None
-    """A result key to watch."""
+    """The result key that stop.at and stop.patience watch."""
     at: Annotated[Real | None, Fact.LIMIT] = None
-    """The value of that key which ends the run."""
+    """Stop once the metric is at least this good."""
     patience: Annotated[Size | None, Fact.LIMIT] = None
-    """Stop after this many values of that key without a better one."""
+    """Stop after this many values of the metric without a better one."""
     mode: Direction | None = None
-    """Whether the max or the min of that key is best. The default is max, unless evaluation.lower_is_better has it."""
+    """Whether the metric's max or min is best. The default is max, unless it is in evaluation.lower_is_better."""
 
     @model_validator(mode="after")
-    def _metric_has_mark(self) -> Self:
-        if (self.metric is None) != (self.at is None and self.patience is None):
+    def _check_metric_has_a_limit(self) -> Self:
+        has_metric = self.metric is not None
+        has_limit_on_metric = self.at is not None or self.patience is not None
+        if has_metric != has_limit_on_metric:
             raise ValueError("set stop.metric together with stop.at, stop.patience or both.")
         return self
 
 
 class MetricsConfig(Section):
-    """What is logged without a callback."""
+    """What is logged without a callback: the `metrics` section.
 
-    info_keys: Annotated[dict[str, Reduce], BeforeValidator(reduction_by_key), Fact.SEVERAL] = {}
+    Example:
+        rs.Config(env=MyEnv, metrics={"info_keys": {"speed": "mean", "crashes": "sum"}})
+    """
+
+    info_keys: Annotated[dict[str, Reduction], BeforeValidator(read_reductions), Fact.SEVERAL] = {}
     """Keys of info to average over each episode, or a table of key to mean, sum, min, max or last."""
     max_agents: Count = 32
     """How many agents get result keys of their own."""
 
 
-def _suites(value: Any) -> Any:
+def _read_suites(value: object) -> object:
     if not isinstance(value, Mapping):
         return value
     for name in value:
-        if not re.fullmatch(r"[\w.-]+", str(name)) or name in ("return", "length", "vs", "policy", "agent"):
+        if name in _RESERVED_SUITE_NAMES or not re.fullmatch(r"[\w.-]+", str(name)):
             raise ValueError(
                 f"cannot have a suite named {name!r}. Use letters, digits, _ . and -, and no metric's name."
             )
@@ -118,12 +141,18 @@ def _suites(value: Any) -> Any:
 
 
 class EvaluationConfig(Section):
-    """Scoring on fixed seeds, alone or against baselines."""
+    """Scoring the policy on fixed seeds, alone or against baselines: the `evaluation` section.
+
+    The scores are the result keys under `eval/`. Each baseline plays the same seeds as the policy.
+
+    Example:
+        rs.Config(env="CartPole-v1", evaluation={"every": 10, "episodes": 20, "baselines": {"random": "random"}})
+    """
 
     every: Annotated[Count, Fact.TRAINING] = 0
     """Evaluate every N iterations. 0 evaluates only on demand."""
     episodes: Annotated[Count, Field(le=MAX_EPISODES), Fact.SCORING] = 10
-    """Episodes in one evaluation."""
+    """How many episodes one evaluation plays."""
     seed: Annotated[Count, Field(lt=EVALUATION_SEEDS - MAX_EPISODES), Fact.SCORING] = 0
     """The first episode's seed; the rest count up from it."""
     sample: Annotated[bool, Fact.SCORING] = False
@@ -132,12 +161,12 @@ class EvaluationConfig(Section):
     """Cut an episode off at this length."""
     env_config: Annotated[dict[str, Any], Fact.DATA, Fact.SCORING] = {}
     """Changes to env_config for evaluation."""
-    suites: Annotated[dict[str, dict[str, Any]], BeforeValidator(_suites), Fact.DATA] = {}
-    """Name to further changes to env_config. Each is scored too, under eval/<name>/."""
+    suites: Annotated[dict[str, dict[str, Any]], BeforeValidator(_read_suites), Fact.DATA] = {}
+    """Variants of the env to score too, under eval/<name>/: a table from name to further changes to env_config."""
     envs: Annotated[Literal["separate", "training"], AsWord, Fact.SCORING] = "separate"
     """Where episodes are played: in separate envs, or in the training ones, if only one copy can exist."""
     baselines: Annotated[dict[str, Any], Fact.CODE, Fact.PATH, Fact.COMPARISON] = {}
-    """Name to "random", a function of the observation, or a run or checkpoint."""
+    """What to compare with: a table from name to "random", a function of the observation, or a run or checkpoint."""
     baseline_agents: Annotated[Any, Fact.CODE, Fact.IDS, Fact.SEVERAL, Fact.COMPARISON] = None
     """The agents that a baseline plays: a list, or a function of the agent. The default is all that learn."""
     lower_is_better: Annotated[tuple[str, ...], AsSeveral, Fact.SEVERAL] = ()
@@ -148,23 +177,28 @@ class EvaluationConfig(Section):
     """A function of the trainer that returns a dict of your own metrics."""
 
     @model_validator(mode="after")
-    def _can_be_followed(self) -> Self:
+    def _check_for_conflicts(self) -> Self:
         if self.envs == "training" and (self.env_config or self.suites):
             raise ValueError("a training env cannot take another env_config or suites. Leave envs at 'separate'.")
-        if both := set(self.lower_is_better) & set(self.higher_is_better):
-            raise ValueError(f"{min(both)!r} is in both lower_is_better and higher_is_better.")
+        in_both = set(self.lower_is_better) & set(self.higher_is_better)
+        if in_both:
+            raise ValueError(f"{min(in_both)!r} is in both lower_is_better and higher_is_better.")
         return self
 
 
 class VideoConfig(Section):
-    """Recording episodes."""
+    """Recording episodes to the run's `videos/` folder: the `video` section.
+
+    Example:
+        rs.Config(env="CartPole-v1", video={"every": 10, "episodes": 2})
+    """
 
     every: Annotated[Count, Fact.TRAINING] = 0
     """Record every N iterations. 0 records nothing."""
     episodes: Annotated[Size, Field(le=MAX_EPISODES)] = 1
-    """Episodes to record each time."""
+    """How many episodes to record each time."""
     source: Annotated[Literal["evaluation", "training"], AsWord, Fact.TRAINING] = "evaluation"
-    """evaluation or training."""
+    """What is recorded: evaluation or training."""
     workers: Annotated[tuple[Count, ...] | None, AsSeveral, Fact.SEVERAL] = None
     """Record training episodes only on these workers."""
     envs: Annotated[tuple[Count, ...] | None, AsSeveral, Fact.SEVERAL] = None
@@ -174,18 +208,26 @@ class VideoConfig(Section):
     fps: Annotated[Real, Field(ge=0.1, le=240)] | None = None
     """Frames a second. The default is the env's render_fps, or 30."""
     format: Annotated[Literal["mp4", "webm"], AsWord] = "mp4"
-    """mp4 (H.264) or webm (VP9)."""
+    """The file format: mp4 (H.264) or webm (VP9)."""
 
 
 class ReplayConfig(Section):
-    """Which episodes can be rendered afterwards."""
+    """Which episodes keep their seed and actions, so that `rs.replay` can play them again: the `replay` section.
+
+    Example:
+        rs.Config(env="CartPole-v1", replay={"keep": "all"})
+    """
 
     keep: Annotated[Literal["extremes", "all", "none"], AsWord] = "extremes"
-    """extremes (each iteration's best and worst, and all evaluation episodes), all or none."""
+    """What can be replayed: extremes (each iteration's best and worst, and all evaluation episodes), all or none."""
 
 
 class StepLogConfig(Section):
-    """Every step of some episodes, as JSON lines."""
+    """Logging every step of some episodes to the run's `steps.jsonl`: the `step_log` section.
+
+    Example:
+        rs.Config(env="CartPole-v1", step_log={"every": 100})
+    """
 
     every: Count = 0
     """Log every Nth episode. 0 logs none."""
@@ -194,73 +236,119 @@ class StepLogConfig(Section):
 
 
 class CheckpointConfig(Section):
-    """Saving."""
+    """When checkpoints are written, and which are kept: the `checkpoint` section.
+
+    One is also written whenever its score would be among the best.
+
+    Example:
+        rs.Config(env="CartPole-v1", evaluation={"every": 5}, checkpoint={"best_by": "eval/return/mean", "keep": 1})
+    """
 
     every: Count = 10
     """Save every N iterations. 0 turns that off."""
-    seconds: Weight = 300.0
-    """The longest time between checkpoints. 0 turns that off."""
+    seconds: NonNegative = 300.0
+    """The longest time between checkpoints, in seconds. 0 turns that off."""
     keep: Size = 3
     """How many to keep: the best by best_by, plus the latest; without best_by, the latest."""
     best_by: str | None = None
     """The result key that ranks checkpoints."""
     mode: Direction | None = None
-    """Whether the max or the min of that key is best. The default is max, unless evaluation.lower_is_better has it."""
+    """Whether the max or min of best_by is best. The default is max, unless it is in evaluation.lower_is_better."""
     at_end: bool = True
     """Save when training ends."""
 
 
 class Learned(Section):
-    """A policy that is trained. `model` and `ppo` hold its changes to those sections."""
+    """A policy that is trained, as an entry of `policies`.
+
+    Example:
+        policies={"worker": rs.Learned(ppo={"lr": 5e-4})}
+    """
 
     model: dict[str, Any] | ModelConfig = {}
+    """This policy's changes to the run's `model` section."""
     ppo: dict[str, Any] | PPOConfig = {}
+    """This policy's changes to the run's `ppo` section."""
     observation_space: Any = None
+    """With `action_space`, builds the policy at the start. Otherwise it is built when its first agent appears."""
     action_space: Any = None
+    """See `observation_space`."""
 
 
 class Scripted(Section):
-    """A fixed policy: a function of the observation that may also name `agent`, `info` and `episode`."""
+    """A fixed policy that is a function, as an entry of `policies`.
+
+    Example:
+        policies={"idler": rs.Scripted(lambda obs: 0)}
+    """
 
     function: Annotated[Code, Fact.TASK]
+    """Takes the observation and returns an action. It also gets `agent`, `info` and `episode` if it names them."""
 
     def __init__(self, function: Any = None, **settings: Any) -> None:
         super().__init__(function=function, **settings)
 
 
 class Frozen(Section):
-    """A trained policy from a run or checkpoint, which acts but does not learn."""
+    """A trained policy that acts but does not learn, as an entry of `policies`.
+
+    Example:
+        policies={"opponent": rs.Frozen("runs/old")}
+    """
 
     path: Annotated[Path, Fact.PATH, Fact.TASK]
+    """A checkpoint, or a run, which stands for its best checkpoint."""
     policy: Annotated[str | None, Fact.TASK] = None
+    """The id of the policy to take, if the checkpoint holds several."""
     sample: Annotated[bool, Fact.TASK] = False
+    """Sample actions instead of acting greedily."""
 
     def __init__(self, path: Any = None, **settings: Any) -> None:
         super().__init__(path=path, **settings)
 
 
-def _policy(value: Any) -> Any:
-    """Tell a table's kind of policy by its keys, as TOML has no classes."""
-    if isinstance(value, Mapping):
-        return (Scripted if "function" in value else Frozen if "path" in value else Learned)(**value)
+def _read_policy(value: object) -> Learned | Scripted | Frozen:
+    """Take a policy, or a table of its settings. TOML has no classes, so the table's keys tell which it is."""
     if isinstance(value, Learned | Scripted | Frozen):
         return value
-    raise ValueError("should be rs.Learned(), rs.Scripted(function) or rs.Frozen(path)")
+    if not isinstance(value, Mapping):
+        raise ValueError("should be rs.Learned(), rs.Scripted(function) or rs.Frozen(path)")
+    if "function" in value:
+        return Scripted(**value)
+    if "path" in value:
+        return Frozen(**value)
+    return Learned(**value)
 
 
-def _env(value: Any) -> Any:
+def _read_env(value: object) -> object:
     if isinstance(value, str):
         return value.strip()
+    # A Gymnasium `EnvSpec` has an entry point.
     if callable(value) or isinstance(value, Missing) or hasattr(value, "entry_point"):
         return value
     raise ValueError("should be an id, a class or a function that makes an env, since several copies are made")
 
 
-class Config(Section):
-    """Everything about a run. A section takes a dict or its own class."""
+_PolicyEntry = Annotated[Any, BeforeValidator(_read_policy)]
 
-    env: Annotated[Any, BeforeValidator(_env), Fact.CODE, Fact.TASK]
-    """A registered id, a class, a factory, module:name or file.py:name."""
+
+class Config(Section):
+    """Every setting of a run. Only `env` is required.
+
+    A section, such as `ppo`, takes a dict or an instance of its own class. The names are the same in TOML files and
+    in flags, and `rollscope train --help` lists them all with their defaults. A config cannot be changed once it is
+    made: `replace` returns a changed copy.
+
+    Example:
+        config = rs.Config(env="CartPole-v1", ppo={"lr": 3e-4}, stop={"env_steps": 100_000})
+        longer = config.replace(stop={"env_steps": 500_000})
+
+    Raises:
+        ConfigError: If a name is unknown or a value is not valid. The message lists every fault.
+    """
+
+    env: Annotated[Any, BeforeValidator(_read_env), Fact.CODE, Fact.TASK]
+    """The env: a registered id, a class, a factory, module:name or file.py:name."""
     env_config: Annotated[dict[str, Any], Fact.DATA, Fact.TASK] = {}
     """Keyword arguments for the env."""
     preset: Annotated[Literal["atari"] | None, AsWord, Fact.TASK] = None
@@ -268,7 +356,7 @@ class Config(Section):
     wrappers: Annotated[tuple[Any, ...], AsSeveral, Fact.SEVERAL, Fact.PLUGINS, Fact.TASK] = ()
     """Wrappers round the env, innermost first: each a class, module:name, or a table with class and its arguments."""
     agent_groups: Annotated[dict[str, tuple[Hashable, ...]], Fact.IDS, Fact.TASK] = {}
-    """Name to the agents that act as one."""
+    """Agents that act as one: a table from a group's name to its agents."""
     algorithm: Annotated[Literal["ppo"], AsWord, Fact.TRAINING] = "ppo"
     """The learning algorithm."""
     seed: Count = 0
@@ -282,13 +370,13 @@ class Config(Section):
     callbacks: Annotated[tuple[Any, ...], AsSeveral, Fact.SEVERAL, Fact.PLUGINS] = ()
     """Callbacks, which run in this order."""
     loggers: Annotated[tuple[Any, ...], AsSeveral, Fact.SEVERAL, Fact.PLUGINS, Fact.TRAINING] = ()
-    """Further places that results go to."""
+    """Further places that each result goes to, such as wandb."""
     device: Annotated[str, AsWord, Field(pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")] = "auto"
     """Where torch networks run: auto, cpu, cuda or mps."""
     progress: bool = True
     """Show progress in the terminal."""
-    policies: Annotated[dict[str, Annotated[Any, BeforeValidator(_policy)]], Entries((Learned, Scripted, Frozen))] = {}
-    """Policy id to Learned, Scripted or Frozen. By default agents with equal spaces share one learned policy."""
+    policies: Annotated[dict[str, _PolicyEntry], Entries((Learned, Scripted, Frozen))] = {}
+    """A table from id to Learned, Scripted or Frozen. By default agents with equal spaces share one learned policy."""
     policy_for: Annotated[Code, Fact.TASK] = None
     """A function of the agent and the episode that returns a policy id."""
     rollout: RolloutConfig = Field(default_factory=RolloutConfig)
@@ -303,28 +391,31 @@ class Config(Section):
     checkpoint: Annotated[CheckpointConfig, Fact.TRAINING] = Field(default_factory=CheckpointConfig)
 
     @model_validator(mode="after")
-    def _policies_are_usable(self) -> Self:
+    def _check_policies(self) -> Self:
         if self.policy_for is not None and not self.policies:
             raise ValueError("policy_for needs policies to pick from, such as policies={'a': rs.Learned()}.")
+        # Applying each policy's changes raises now, and not in mid-run, if one is not valid.
         for policy in self.policies:
             self.model_for(policy)
             self.ppo_for(policy)
         return self
 
     def evaluation_env_config(self, evaluation: EvaluationConfig) -> dict[str, Any]:
-        """Return `env_config` with an evaluation's changes."""
+        """Return the keyword arguments for an evaluation's envs: `env_config`, with `evaluation.env_config` applied."""
         return merge(self.env_config, evaluation.env_config)
 
     def model_for(self, policy: str) -> ModelConfig:
-        """Return the `model` section with one policy's changes."""
-        return self.model.replace(**self._changes(policy, "model"))
+        """Return the `model` section for the policy with this id: the run's, with that policy's own changes."""
+        spec = self.policies.get(policy)
+        changes = _as_changes(spec.model) if isinstance(spec, Learned) else {}
+        return self.model.replace(**changes)
 
     def ppo_for(self, policy: str) -> PPOConfig:
-        """Return the `ppo` section with one policy's changes."""
-        return self.ppo.replace(**self._changes(policy, "ppo"))
+        """Return the `ppo` section for the policy with this id: the run's, with that policy's own changes."""
+        spec = self.policies.get(policy)
+        changes = _as_changes(spec.ppo) if isinstance(spec, Learned) else {}
+        return self.ppo.replace(**changes)
 
-    def _changes(self, policy: str, section: str) -> dict[str, Any]:
-        changes = getattr(self.policies.get(policy), section, {})
-        if isinstance(changes, Section):
-            return {name: getattr(changes, name) for name in changes.model_fields_set}
-        return changes
+
+def _as_changes(settings: dict[str, Any] | Section) -> dict[str, Any]:
+    return given_settings(settings) if isinstance(settings, Section) else settings

@@ -1,112 +1,31 @@
-"""What settings are made of: frozen sections, and values read as people type them."""
+"""What settings are made of: frozen sections, and field types that read values as people type them."""
 
-import difflib
+import contextlib
 import itertools
+import math
 import re
 from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
+from rollscope.config.error_messages import explain_fault, explain_unknown
 from rollscope.config.facts import Fact
-from rollscope.errors import ConfigError, brief, listing
+from rollscope.errors import ConfigError
 from rollscope.utils.imports import Missing
-from rollscope.utils.redaction import masked
 
 # The keys of `info` by which envs say that an episode has succeeded.
 SUCCESS_KEYS = ("is_success", "success")
-
-
-def _number(value: Any) -> Any:
-    """Take numbers as people type them: in quotes, with underscores, or as 1e5 where a count is meant."""
-    if isinstance(value, bool):
-        raise ValueError("should be a number")
-    if isinstance(value, str):
-        for kind in (int, float):
-            try:
-                return kind(value)
-            except ValueError:
-                continue
-    return value
-
-
 # 100.000 is a hundred thousand in much of the world, and a hundred in the rest.
 THOUSANDS_WITH_POINTS = re.compile(r"\s*[1-9]\d{0,2}(\.\d{3})+\s*")
 
 
-def ambiguous_count(text: str) -> str:
-    """Word the fault of a count that matches THOUSANDS_WITH_POINTS."""
-    return f"has a point, which may mark decimals or thousands. Write {text.strip().replace('.', '_')} for thousands"
-
-
-def _count(value: Any) -> Any:
-    if isinstance(value, str) and THOUSANDS_WITH_POINTS.fullmatch(value):
-        raise ValueError(ambiguous_count(value))
-    return _number(value)
-
-
-def _word(value: Any) -> Any:
-    return value.strip().lower() if isinstance(value, str) else value
-
-
-def _several(value: Any) -> Any:
-    return value if value is None or isinstance(value, list | tuple | set | range) else [value]
-
-
-def _code(value: Any) -> Any:
-    if value is None or callable(value) or isinstance(value, str | Missing):
-        return value
-    raise ValueError("should be a function, a class, or a string such as 'file.py:name'")
-
-
-def _schedule(value: Any) -> Any:
-    try:
-        if isinstance(value, list | tuple):
-            points = tuple((float(_number(step)), float(_number(rate))) for step, rate in value)
-        else:
-            points = ((0.0, float(_number(value))),)
-    except (TypeError, ValueError):
-        raise ValueError("should be a number, or [env_steps, value] pairs such as [[0, 1e-3], [1e6, 0]]") from None
-    if not points or any(not 0 <= number < float("inf") for point in points for number in point):
-        raise ValueError("should hold finite numbers that are not negative")
-    if any(a[0] >= b[0] for a, b in itertools.pairwise(points)):
-        raise ValueError("should have its env steps in rising order")
-    return points if isinstance(value, list | tuple) else points[0][1]
-
-
-def reduction_by_key(value: Any) -> Any:
-    """Give each key of a list its usual reduction. Success is a fact about an episode's end, and no mean over steps."""
-    if isinstance(value, Mapping):
-        return value
-    return {key: "last" if key in SUCCESS_KEYS else "mean" for key in _several(value) or ()}
-
-
-AsNumber = BeforeValidator(_number)
-AsWord = BeforeValidator(_word)
-AsSeveral = BeforeValidator(_several)
-Count = Annotated[int, Field(ge=0), BeforeValidator(_count)]
-Size = Annotated[int, Field(ge=1), BeforeValidator(_count)]
-Real = Annotated[float, Field(allow_inf_nan=False), AsNumber]
-Positive = Annotated[Real, Field(gt=0)]
-Weight = Annotated[Real, Field(ge=0)]
-Fraction = Annotated[Real, Field(ge=0, le=1)]
-Code = Annotated[Any, BeforeValidator(_code), Fact.CODE]
-Schedule = Annotated[float | tuple[tuple[float, float], ...], BeforeValidator(_schedule)]
-Direction = Annotated[Literal["max", "min"], AsWord]
-Reduce = Annotated[Literal["mean", "sum", "min", "max", "last"], AsWord]
-
-
-def merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
-    """Return `base` with `changes` laid over it, table by table."""
-    merged = dict(base)
-    for key, value in changes.items():
-        both = isinstance(value, Mapping) and isinstance(merged.get(key), Mapping)
-        merged[key] = merge(merged[key], value) if both else value
-    return merged
-
-
 class Section(BaseModel):
-    """Frozen settings that refuse unknown names and report every fault at once."""
+    """Frozen settings that refuse unknown names and report every fault at once.
+
+    The docstring under a field is its description. `--help` prints it, and it is searched for the words of an
+    unknown name, which is how `learning_rate` leads to `ppo.lr`.
+    """
 
     model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True, defer_build=True)
 
@@ -114,72 +33,142 @@ class Section(BaseModel):
         try:
             super().__init__(**settings)
         except ValidationError as error:
-            raise ConfigError("\n".join(_explain(type(self), fault) for fault in error.errors())) from None
+            messages = [explain_fault(type(self), fault) for fault in error.errors()]
+            raise ConfigError("\n".join(messages)) from None
 
     # Without this mark pydantic calls __init__ for nested sections, and their faults lose their paths.
     __init__.__pydantic_base_init__ = True  # type: ignore[attr-defined]
 
     def replace(self, **changes: Any) -> Self:
-        """Return a copy with some settings changed. A dict given for a section changes only the keys it holds."""
-        settings = {name: getattr(self, name) for name in self.model_fields_set}
+        """Return a copy with some settings changed.
+
+        Args:
+            **changes: New values, by name. A dict given for a section changes only the keys that it holds, so
+                `config.replace(ppo={"lr": 3e-4})` keeps the rest of `ppo`. Any other value replaces the old one.
+
+        Raises:
+            ConfigError: If a name is unknown or a value is not valid.
+        """
+        settings = given_settings(self)
         for name, value in changes.items():
             current = getattr(self, name) if name in type(self).model_fields else None
             if isinstance(current, Section) and isinstance(value, Mapping):
-                value = {**{key: getattr(current, key) for key in current.model_fields_set}, **value}
-            settings[name] = value
+                settings[name] = {**given_settings(current), **value}
+            else:
+                settings[name] = value
         return type(self)(**settings)
 
 
-def _descriptions(section: type[Section]) -> dict[str, str]:
-    """Return what each section and setting is for, by dotted name."""
-    found = {}
-    for name, field in section.model_fields.items():
-        found[name] = field.description or ""
-        if isinstance(field.default_factory, type) and issubclass(field.default_factory, Section):
-            found |= {f"{name}.{inner}": text for inner, text in _descriptions(field.default_factory).items()}
-    return found
-
-
-def _meant(section: type[Section], path: str) -> str:
-    """Say which setting an unknown one may stand for: misplaced, misspelt, or called what other libraries call it."""
-    described, (parent, _, leaf) = _descriptions(section), path.lower().rpartition(".")
-    # Only last parts are compared, since a shared section would make any two names look alike.
-    beside = {name.rpartition(".")[2]: name for name in described if name.rpartition(".")[0] == parent}
-    words = leaf.split("_")
-
-    def alike(cutoff: float) -> list[str]:
-        return [beside[name] for name in difflib.get_close_matches(leaf, beside, n=1, cutoff=cutoff)]
-
-    def describes(text: str) -> bool:
-        return len(words) > 1 and all(len(word) > 2 and f" {word}" in f" {text.lower()}" for word in words)
-
-    near = (
-        [name for own, name in beside.items() if sorted(own) == sorted(leaf)]
-        or alike(0.8)
-        or [name for name in described if name.rpartition(".")[2] == leaf]
-        or [name for name, text in described.items() if name.startswith(parent) and describes(text)]
-        or [beside[word] for word in words if word in beside]
-        or alike(0.6)
-    )
-    return f"Did you mean {' or '.join(map(repr, near))}?" if near else f"The choices are: {listing(beside.values())}."
+def given_settings(section: Section) -> dict[str, Any]:
+    """Return the settings that were given when a section was made, without those left to their defaults."""
+    return {name: getattr(section, name) for name in section.model_fields_set}
 
 
 def refuse_unknown(section: type[Section], names: Iterable[str]) -> None:
-    """Raise for the first name that is not one of a section's own."""
+    """Raise `ConfigError` for the first name that is not one of a section's own settings."""
     for name in names:
         if name not in section.model_fields:
-            raise ConfigError(_explain(section, {"type": "extra_forbidden", "loc": (name,)}))
+            raise ConfigError(explain_unknown(section, str(name)))
 
 
-def _explain(section: type[Section], fault: Mapping[str, Any]) -> str:
-    path = ".".join(map(str, fault["loc"]))
-    if fault["type"] == "extra_forbidden":
-        return f"There is no setting {path!r}. {_meant(section, path)}"
-    if fault["type"] == "missing":
-        return f"The setting {path!r} is required."
-    message = fault["msg"].removeprefix("Value error, ").removeprefix("Input ")
-    if fault["type"] == "model_type":
-        message = "is a section, and takes a table or dict of settings"
-    if isinstance(fault["input"], Mapping) and fault["type"] == "value_error":
-        return f"{path}: {message}" if path else message
-    return f"{path} {message}; it is {masked(brief(fault['input']))}."
+def merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a copy of `base` with `changes` applied. Where both hold a table, the two tables are merged too."""
+    merged = dict(base)
+    for key, value in changes.items():
+        if isinstance(value, Mapping) and isinstance(merged.get(key), Mapping):
+            merged[key] = merge(merged[key], value)
+        else:
+            merged[key] = value
+    return merged
+
+
+# The readers below run before pydantic's own checks, and pass on what they do not recognise for it to refuse.
+# The text of a `ValueError` follows the setting's name in the message.
+
+
+def _read_number(value: Any) -> Any:
+    """Take numbers as people type them: in quotes, with underscores, or as 1e5 where a count is meant."""
+    if isinstance(value, bool):
+        raise ValueError("should be a number")
+    if isinstance(value, str):
+        with contextlib.suppress(ValueError):
+            return int(value)
+        with contextlib.suppress(ValueError):
+            return float(value)
+    return value
+
+
+def _read_count(value: object) -> object:
+    if isinstance(value, str) and THOUSANDS_WITH_POINTS.fullmatch(value):
+        raise ValueError(explain_ambiguous_count(value))
+    return _read_number(value)
+
+
+def explain_ambiguous_count(text: str) -> str:
+    """Say what is wrong with a count that matches `THOUSANDS_WITH_POINTS`."""
+    with_underscores = text.strip().replace(".", "_")
+    return f"has a point, which may mark decimals or thousands. Write {with_underscores} for thousands"
+
+
+def _read_word(value: object) -> object:
+    """Take one of a fixed set of words in any case, and with spaces round it."""
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+def _read_several(value: object) -> Iterable[object] | None:
+    """Take a single value as a list of one."""
+    if value is None or isinstance(value, list | tuple | set | range):
+        return value
+    return [value]
+
+
+def _read_code(value: object) -> object:
+    if value is None or callable(value) or isinstance(value, str | Missing):
+        return value
+    raise ValueError("should be a function, a class, or a string such as 'file.py:name'")
+
+
+def _read_schedule(value: object) -> float | tuple[tuple[float, float], ...]:
+    """Take a constant, or a list of `[env_steps, value]` points."""
+    is_constant = not isinstance(value, list | tuple)
+    pairs: Any = [(0, value)] if is_constant else value
+    try:
+        points = tuple((float(_read_number(step)), float(_read_number(level))) for step, level in pairs)
+    except (TypeError, ValueError):
+        raise ValueError("should be a number, or [env_steps, value] pairs such as [[0, 1e-3], [1e6, 0]]") from None
+
+    steps = [step for step, _ in points]
+    levels = [level for _, level in points]
+    if not points or not all(math.isfinite(number) and number >= 0 for number in steps + levels):
+        raise ValueError("should hold finite numbers that are not negative")
+    if any(earlier >= later for earlier, later in itertools.pairwise(steps)):
+        raise ValueError("should have its env steps in rising order")
+    return levels[0] if is_constant else points
+
+
+def read_reductions(value: object) -> object:
+    """Take a table from `info` key to reduction, or a list of keys, each of which gets its usual reduction."""
+    if isinstance(value, Mapping):
+        return value
+    keys = _read_several(value) or ()
+    # Success is a fact about an episode's end, so a mean over its steps would mislead.
+    return {key: "last" if key in SUCCESS_KEYS else "mean" for key in keys}
+
+
+AsWord = BeforeValidator(_read_word)
+AsSeveral = BeforeValidator(_read_several)
+
+# Whole numbers: a count may be zero, and a size may not.
+Count = Annotated[int, Field(ge=0), BeforeValidator(_read_count)]
+Size = Annotated[int, Field(ge=1), BeforeValidator(_read_count)]
+
+# Finite floats.
+Real = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_read_number)]
+Positive = Annotated[Real, Field(gt=0)]
+NonNegative = Annotated[Real, Field(ge=0)]
+Fraction = Annotated[Real, Field(ge=0, le=1)]
+
+Code = Annotated[Any, BeforeValidator(_read_code), Fact.CODE]
+Schedule = Annotated[float | tuple[tuple[float, float], ...], BeforeValidator(_read_schedule)]
+Direction = Annotated[Literal["max", "min"], AsWord]
+Reduction = Annotated[Literal["mean", "sum", "min", "max", "last"], AsWord]

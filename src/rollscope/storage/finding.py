@@ -15,27 +15,40 @@ def is_checkpoint(path: Path) -> bool:
 
 
 def find(path: str | os.PathLike[str], policy: str | None = None) -> Checkpoint:
-    """Return the checkpoint at a path, or the best of a run.
+    """Return the checkpoint that a path stands for.
 
-    If that one lacks `policy`, as when the policy has since been replaced by a script, it is the last that has it.
+    Args:
+        path: A checkpoint or a file in one. Or a run or its `checkpoints/`, which stand for the run's best.
+        policy: A policy that the caller needs. If a run's best lacks it, as when it has since been replaced by a
+            script, the latest checkpoint that has it is returned.
+
+    Raises:
+        CheckpointError: If the path leads to no checkpoint that can be read.
     """
     path = Path(path).expanduser()
     if path.name in (STATE, POLICIES, TRAINING):
         path = path.parent
     if is_checkpoint(path):
         return Checkpoint(path)
-    store = Store(_checkpoints_of(path))
+
+    store = Store(_checkpoints_folder(path))
     best = store.best()
     if policy is None or policy in best.policy_ids:
         return best
-    return next((each for each in map(Checkpoint, store.newest_first()) if policy in each.policy_ids), best)
+    for folder in store.newest_first():
+        checkpoint = Checkpoint(folder)
+        if policy in checkpoint.policy_ids:
+            return checkpoint
+    return best
 
 
-def _checkpoints_of(path: Path) -> Path:
+def _checkpoints_folder(path: Path) -> Path:
+    """Return a run's `checkpoints/`, given that folder or the run."""
     if path.name == CHECKPOINTS and path.is_dir():
         return path
     if (path / CONFIG).is_file() or (path / CHECKPOINTS).is_dir():
         return path / CHECKPOINTS
     if path.exists():
         raise CheckpointError(f"{path} is neither a run folder nor a checkpoint.")
-    raise CheckpointError(f"There is no {path}. {suggest(path.name, (p.name for p in path.parent.glob('*')), limit=8)}")
+    neighbours = [neighbour.name for neighbour in path.parent.glob("*")]
+    raise CheckpointError(f"There is no {path}. {suggest(path.name, neighbours, limit=8)}")

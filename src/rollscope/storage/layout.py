@@ -4,8 +4,11 @@ import contextlib
 import functools
 import importlib.metadata
 import platform
+from collections.abc import Mapping
 from pathlib import Path
+from typing import TypedDict
 
+# The version of what this release writes. `migrations` reads the earlier ones.
 FORMAT = 2
 
 CONFIG = "config.toml"
@@ -14,9 +17,10 @@ TENSORBOARD = "tensorboard"
 VIDEOS = "videos"
 IMAGES = "images"
 REPORT = "report.html"
-# What a run had done after the checkpoint that training went on from.
+# Holds what a rewind has set aside.
 DISCARDED = "discarded"
 
+# Logs, with one JSON object a line.
 METRICS = "metrics.jsonl"
 EPISODES = "episodes.jsonl"
 EVALUATIONS = "evaluations.jsonl"
@@ -27,18 +31,33 @@ STEPS = "steps.jsonl"
 LOGS = (METRICS, EPISODES, EVALUATIONS, REPLAYS, MEDIA, HISTOGRAMS, STEPS)
 
 
+class AboutRun(TypedDict, total=False):
+    """The `[rollscope]` table of a run's `config.toml`. An earlier format, or an edited file, may lack any key."""
+
+    format: int
+    folder: str
+    """Where the run was when this was written, which shows whether it has been moved."""
+    roots: list[str]
+    """The folders from which the user's own code was imported."""
+    versions: dict[str, str]
+    parent: Mapping[str, object]
+    """The path and the iteration of the checkpoint that `init_from` led to."""
+
+
 @functools.cache
 def versions() -> dict[str, str]:
-    """Return the versions that a run's results depend on."""
-    found = {"python": platform.python_version()}
+    """Return the versions of Python and of the installed packages that a run's results depend on."""
+    installed = {"python": platform.python_version()}
     for package in ("rollscope", "numpy", "gymnasium", "torch", "pettingzoo", "ray"):
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
-            found[package] = importlib.metadata.version(package)
-    return found
+            installed[package] = importlib.metadata.version(package)
+    return installed
 
 
-def newer_format(path: Path, found: object) -> str | None:
-    """Return the message for a file that this release cannot read, or None if it can."""
-    if isinstance(found, int) and found <= FORMAT:
+def explain_newer_format(file: Path, stored_format: object) -> str | None:
+    """Return the message for a file whose format this release cannot read, or None if it can."""
+    if isinstance(stored_format, int) and stored_format <= FORMAT:
         return None
-    return f"{path} has format {found}, from a newer release; this one reads format {FORMAT}. Upgrade rollscope."
+    return (
+        f"{file} has format {stored_format}, from a newer release; this one reads format {FORMAT}. Upgrade rollscope."
+    )

@@ -9,37 +9,48 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from rollscope.config.encoding import map_locations
+from rollscope.config.locations import map_locations
 from rollscope.config.section import Section
 
-_FILE_REFERENCE = re.compile(r"(.+\.py)(:[\w.]+)")
+_FILE_REFERENCE = re.compile(r"(?P<file>.+\.py):(?P<name>[\w.]+)")
 
 
 class Relocation:
-    """From the folder in which some settings were written to the one in which they are now."""
+    """Translates the paths that a run or a checkpoint has recorded to where those files are at present."""
 
-    def __init__(self, written_in: str | None, now: Path) -> None:
-        self._now = now.resolve()
-        self._then = written_in or str(self._now)
+    def __init__(self, recorded_folder: str | None, current_folder: Path) -> None:
+        """Take the folder's path as it was recorded, or None if it was not, and its path at present."""
+        self._current_folder = current_folder.resolve()
+        self._recorded_folder = recorded_folder or str(self._current_folder)
 
-    def _path(self, path: str) -> str:
-        if not os.path.isabs(path) or self._then == str(self._now):
+    def settings(self, section: type[Section], encoded: dict[str, Any]) -> dict[str, Any]:
+        """Return a section's encoded settings, with the code and the other runs that they name at their new paths."""
+        return map_locations(section, encoded, self._relocate_location)
+
+    def roots(self, recorded_roots: Iterable[str]) -> list[str]:
+        """Return the folders to import from: for each that was recorded, its new path and then its old one."""
+        folders = []
+        for root in recorded_roots:
+            folders.append(self._relocate_path(root))
+            folders.append(root)
+        return folders
+
+    def _relocate_location(self, location: str) -> str:
+        """Translate a path, or the path in `file.py:name`."""
+        reference = _FILE_REFERENCE.fullmatch(location)
+        if reference is None:
+            return self._relocate_path(location)
+        return f"{self._relocate_path(reference['file'])}:{reference['name']}"
+
+    def _relocate_path(self, path: str) -> str:
+        """Return the same place relative to the current folder if something is there, and otherwise `path`."""
+        has_moved = self._recorded_folder != str(self._current_folder)
+        if not has_moved or not os.path.isabs(path):
             return path
         try:
-            moved = os.path.normpath(self._now / os.path.relpath(path, self._then))
+            relative = os.path.relpath(path, self._recorded_folder)
         except ValueError:
             # Windows has no relative path between drives.
             return path
-        return moved if os.path.exists(moved) else path
-
-    def roots(self, folders: Iterable[str]) -> list[str]:
-        """Return the folders to import from, each after its counterpart here."""
-        return [each for folder in folders for each in (self._path(folder), folder)]
-
-    def settings(self, section: type[Section], encoded: dict[str, Any]) -> dict[str, Any]:
-        """Return a section's encoded settings, with code and other runs named where they are now."""
-        return map_locations(section, encoded, self._location)
-
-    def _location(self, text: str) -> str:
-        reference = _FILE_REFERENCE.fullmatch(text)
-        return self._path(reference[1]) + reference[2] if reference else self._path(text)
+        new_path = os.path.normpath(self._current_folder / relative)
+        return new_path if os.path.exists(new_path) else path

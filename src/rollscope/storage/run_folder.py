@@ -1,7 +1,6 @@
-"""The run folder, as the one trainer that holds it writes to it."""
+"""Writing to a run folder, which one trainer at a time may do."""
 
 import contextlib
-import itertools
 import time
 import weakref
 from collections.abc import Iterable, Iterator, Mapping
@@ -15,154 +14,237 @@ from rollscope.config.encoding import ABOUT
 from rollscope.errors import ConfigError, RollscopeError, shell_word
 from rollscope.metrics.collector import Media
 from rollscope.metrics.results import MediaFile
-from rollscope.storage.files import mend_last_line, safe_name, write_atomically
-from rollscope.storage.layout import CHECKPOINTS, CONFIG, EPISODES, FORMAT, IMAGES, MEDIA, METRICS, VIDEOS, versions
+from rollscope.storage.files import mend_last_line, numbered_names, safe_name, write_atomically
+from rollscope.storage.layout import (
+    CHECKPOINTS,
+    CONFIG,
+    EPISODES,
+    FORMAT,
+    IMAGES,
+    MEDIA,
+    METRICS,
+    VIDEOS,
+    AboutRun,
+    versions,
+)
 from rollscope.storage.lock import LOCK_FILE, FolderLock
 from rollscope.utils.imports import roots
 from rollscope.utils.readable_json import json_line
 from rollscope.utils.redaction import masked
 
-_OPEN: "weakref.WeakSet[RunFolder]" = weakref.WeakSet()
+# The run folders that trainers in this process hold.
+_OPEN_FOLDERS: "weakref.WeakSet[RunFolder]" = weakref.WeakSet()
 
 
 class FolderLost(RollscopeError):
     """The run folder was deleted or taken while the run was training."""
 
 
-def save_media(run: Path, media: Media, section: str, iteration: int, env_steps: int) -> MediaFile:
-    """Write a video or an image under a name that no other has."""
-    folder = run / (IMAGES if media.suffix == ".png" else VIDEOS)
-    folder.mkdir(exist_ok=True)
-    stem = f"{iteration:06d}-{safe_name(media.episode_id or media.name)}"
-    names = (f"{stem}{f'-{number}' if number > 1 else ''}{media.suffix}" for number in itertools.count(1))
-    path = next(folder / name for name in names if not (folder / name).exists())
-    write_atomically(path, media.data)
-    return MediaFile(f"{section}/{media.name}", path, iteration, env_steps, media.episode_id)
-
-
-@contextlib.contextmanager
-def _explained(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise RollscopeError(f"Cannot write {path}: {error.strerror}. Free some space, and resume the run.") from None
-
-
-def _new_path(env: Any) -> Path:
-    if isinstance(env, str):
-        name = safe_name(masked(env).partition("?")[0].rpartition(":")[2].rpartition("/")[2])
-    else:
-        name = safe_name(getattr(env, "__name__", "env"))
-    stem = f"{name}-{time.strftime('%Y%m%d-%H%M%S')}"
-    Path("runs").mkdir(exist_ok=True)
-    for number in itertools.count(1):
-        with contextlib.suppress(FileExistsError):
-            (path := Path("runs", stem if number == 1 else f"{stem}-{number}")).mkdir()
-            break
-    return path
-
-
 class RunFolder:
-    """A run folder that this process has locked. It is followed if it is moved."""
+    """A run folder that this process has locked. It is followed if it is moved.
+
+    Args:
+        config: Gives `run_dir`. If that is not set, a new folder under `runs/` is named after the env.
+        resume: Whether the folder may hold a run already.
+
+    Attributes:
+        path: The folder's absolute path when it was last seen. `locate` brings it up to date.
+        shown: Its path for messages, as the user gave it.
+        handed_over: Whether another trainer in this process has resumed the run, and so taken the folder.
+        parent: The checkpoint whose weights started the run, if one did. `write_config` records it.
+
+    Raises:
+        ConfigError: If the folder cannot be made, is in use, or holds a run that is not being resumed.
+    """
 
     def __init__(self, config: Config, *, resume: bool) -> None:
         self.handed_over = False
         self.parent: Mapping[str, Any] | None = None
-        """The checkpoint whose weights started the run, if one did."""
         self._is_new = not resume
         self._is_closed = False
-        self._recorded: Mapping[str, Any] | None = None
+        self._written_settings: Mapping[str, Any] | None = None
         try:
-            self.shown = config.run_dir.expanduser() if config.run_dir else _new_path(config.env)
+            self.shown = config.run_dir.expanduser() if config.run_dir else _make_default_folder(config.env)
             self.path = self.shown.resolve()
             self.path.mkdir(parents=True, exist_ok=True)
-            self._take_lock(resume)
+            self._lock = self._take_lock(resume)
         except OSError as error:
             raise ConfigError(f"Cannot use {error.filename} as the run folder: {error.strerror}.") from None
-        _OPEN.add(self)
+        _OPEN_FOLDERS.add(self)
 
-    def _take_lock(self, resume: bool) -> None:
-        holder = next((each for each in _OPEN if each._lock.is_on(self.path)), None)
-        if holder is not None and resume:
+    def _take_lock(self, resume: bool) -> FolderLock:
+        holder = _holder_in_this_process(self.path)
+        if holder is not None:
+            if not resume:
+                raise self._holds_a_run_error()
             # A notebook's next cell may resume a run whose trainer was never closed.
-            holder.handed_over = True
-            holder.close()
-            holder = None
-        self._lock: FolderLock = FolderLock(self.path)
-        if holder is None and not self._lock.acquire(self.path):
-            self._lock.release()
-            raise ConfigError(f"{self.shown} holds a run that another process is training. Let it end first.")
-        if holder is not None or (not resume and self._has_any(CONFIG, METRICS, EPISODES, CHECKPOINTS)):
-            self._lock.release()
-            raise ConfigError(
-                f"{self.shown} already holds a run, and is left as it is. Go on with "
-                f"`rollscope resume {shell_word(self.shown)}` or rs.Trainer.resume(config), or choose another run_dir."
-            )
+            holder.hand_over()
 
-    def _has_any(self, *names: str) -> bool:
-        return any((self.path / name).exists() for name in names)
+        lock = FolderLock(self.path)
+        if not lock.acquire(self.path):
+            lock.release()
+            raise ConfigError(f"{self.shown} holds a run that another process is training. Let it end first.")
+        if not resume and ((self.path / CONFIG).exists() or self._has_results()):
+            lock.release()
+            raise self._holds_a_run_error()
+        return lock
+
+    def _holds_a_run_error(self) -> ConfigError:
+        return ConfigError(
+            f"{self.shown} already holds a run, and is left as it is. Go on with "
+            f"`rollscope resume {shell_word(self.shown)}` or rs.Trainer.resume(config), or choose another run_dir."
+        )
+
+    def _has_results(self) -> bool:
+        return any((self.path / name).exists() for name in (METRICS, EPISODES, CHECKPOINTS))
+
+    def is_at(self, path: Path) -> bool:
+        """Say whether a path leads to this folder."""
+        return self._lock.is_on(path)
 
     def is_in_place(self) -> bool:
         """Say whether `path` still leads to this folder, and not to another that has taken its name."""
-        return self._lock.is_on(self.path)
+        return self.is_at(self.path)
 
     def locate(self) -> Path:
-        """Return where the folder is now, for writing to it. Raises if it is no longer this trainer's."""
+        """Return the folder's current path, for writing to it.
+
+        Raises:
+            FolderLost: If it was deleted, or moved where it cannot be followed.
+            RollscopeError: If it has been closed or handed over.
+        """
         if self.handed_over:
             raise RollscopeError("Another trainer has resumed this run. Use that one, and close this one.")
         if self._is_closed:
             raise RollscopeError("This trainer is closed. Go on with rs.Trainer.resume(trainer.run_dir).")
-        found = self._lock.find(self.path)
-        if found is None:
+        current_path = self._lock.find_folder(last_seen=self.path)
+        if current_path is None:
             raise FolderLost(f"The run folder {self.shown} was deleted, or moved to another disk, during training.")
-        if found != self.path:
-            self.path = self.shown = found
-        return found
+        if current_path != self.path:
+            self.path = current_path
+            self.shown = current_path
+        return current_path
 
     def write_config(self, settings: Mapping[str, Any]) -> None:
-        """Record encoded settings, defaults included, so that a later release's defaults cannot change the run."""
+        """Write encoded settings to `config.toml`, unless this very object is there already.
+
+        Defaults are written too, so that a later release's defaults cannot change the run.
+        """
         file = self.locate() / CONFIG
-        if settings is self._recorded and file.exists():
+        if settings is self._written_settings and file.exists():
             return
-        about = {"format": FORMAT, "folder": str(self.path), "roots": roots(), "versions": versions()}
+        about = AboutRun(format=FORMAT, folder=str(self.path), roots=roots(), versions=versions())
         if self.parent:
             about["parent"] = self.parent
-        with _explained(file):
-            write_atomically(file, tomli_w.dumps({**settings, ABOUT: about}).encode(errors="replace"))
-        self._recorded = settings
+        text = tomli_w.dumps({**settings, ABOUT: about})
+        with _explaining_write_errors(file):
+            write_atomically(file, text.encode(errors="replace"))
+        self._written_settings = settings
 
-    def append(self, log: str, records: Iterable[Any]) -> None:
-        """Add lines to a log, and hand them to the system, so that they outlive this process."""
-        self.append_lines(log, ["".join(map(json_line, records))])
+    def append(self, log: str, records: Iterable[object]) -> None:
+        """Add records to the log with this file name, one JSON line each."""
+        text = "".join(json_line(record) for record in records)
+        self.append_lines(log, [text])
 
     def append_lines(self, log: str, texts: Iterable[str]) -> None:
-        """Do the same with texts that are whole JSON lines already."""
+        """Add texts, each of whole JSON lines, to a log. They are handed to the system, and so outlive this process."""
         path = self.locate() / log
         # Opened each time, since an editor or a sync tool may have put a new file in the old one's place.
-        with _explained(path):
+        with _explaining_write_errors(path):
             mend_last_line(path)
             with path.open("ab") as file:
                 file.writelines(text.encode() for text in texts)
 
     def add_media(self, media: Media, section: str, iteration: int, env_steps: int) -> MediaFile:
-        """Save a video or an image, and list it."""
+        """Save a video or an image as `save_media` does, and list it in `media.jsonl`."""
         file = save_media(self.locate(), media, section, iteration, env_steps)
-        line = {"iteration": iteration, "env_steps": env_steps, "key": file.key, "episode_id": file.episode_id}
-        self.append(MEDIA, [line | {"file": file.path.relative_to(self.path).as_posix()}])
+        record = {
+            "iteration": iteration,
+            "env_steps": env_steps,
+            "key": file.key,
+            "episode_id": file.episode_id,
+            "file": file.path.relative_to(self.path).as_posix(),
+        }
+        self.append(MEDIA, [record])
         return file
 
     def close(self) -> None:
         """Release the folder."""
         self._is_closed = True
-        _OPEN.discard(self)
+        _OPEN_FOLDERS.discard(self)
         self._lock.release()
+
+    def hand_over(self) -> None:
+        """Release the folder for another trainer in this process, which is resuming the run."""
+        self.handed_over = True
+        self.close()
 
     def remove_if_unused(self) -> None:
         """Release the folder. If a new run never logged anything there, free it for another try."""
-        is_ours = self._is_new and not self._is_closed and self.is_in_place()
+        may_remove = self._is_new and not self._is_closed and self.is_in_place()
         self.close()
-        if is_ours and not self._has_any(METRICS, EPISODES, CHECKPOINTS):
-            for name in (CONFIG, LOCK_FILE):
-                (self.path / name).unlink(missing_ok=True)
-            with contextlib.suppress(OSError):
-                self.path.rmdir()
+        if not may_remove or self._has_results():
+            return
+        (self.path / CONFIG).unlink(missing_ok=True)
+        (self.path / LOCK_FILE).unlink(missing_ok=True)
+        # This fails, as it should, if the folder holds files of the user's.
+        with contextlib.suppress(OSError):
+            self.path.rmdir()
+
+
+def save_media(run: Path, media: Media, section: str, iteration: int, env_steps: int) -> MediaFile:
+    """Write a video or an image into a run folder, under a name that no other has.
+
+    Args:
+        run: The run folder.
+        media: The encoded video or image.
+        section: The first part of its key, such as "train" or "eval".
+        iteration: The iteration that it was made in, which starts the file's name.
+        env_steps: The run's env steps at that time.
+    """
+    folder = run / (IMAGES if media.suffix == ".png" else VIDEOS)
+    folder.mkdir(exist_ok=True)
+    stem = f"{iteration:06d}-{safe_name(media.episode_id or media.name)}"
+    for name in numbered_names(stem):
+        path = folder / f"{name}{media.suffix}"
+        if not path.exists():
+            break
+    write_atomically(path, media.data)
+    return MediaFile(f"{section}/{media.name}", path, iteration, env_steps, media.episode_id)
+
+
+def _holder_in_this_process(path: Path) -> RunFolder | None:
+    for folder in _OPEN_FOLDERS:
+        if folder.is_at(path):
+            return folder
+    return None
+
+
+def _make_default_folder(env: object) -> Path:
+    """Make a new folder under `runs/`, named after the env and the time."""
+    runs = Path("runs")
+    runs.mkdir(exist_ok=True)
+    stem = f"{_short_name(env)}-{time.strftime('%Y%m%d-%H%M%S')}"
+    for name in numbered_names(stem):
+        # Making the folder is the test of whether its name is free, so two processes cannot both take it.
+        with contextlib.suppress(FileExistsError):
+            (runs / name).mkdir()
+            break
+    return runs / name
+
+
+def _short_name(env: object) -> str:
+    """Return `Pong-v5` for `ALE/Pong-v5`, `Mine` for `file.py:Mine`, and its own name for a class or a function."""
+    if not isinstance(env, str):
+        return safe_name(getattr(env, "__name__", "env"))
+    without_options = masked(env).partition("?")[0]
+    last_part = without_options.rpartition(":")[2].rpartition("/")[2]
+    return safe_name(last_part)
+
+
+@contextlib.contextmanager
+def _explaining_write_errors(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise RollscopeError(f"Cannot write {path}: {error.strerror}. Free some space, and resume the run.") from None
