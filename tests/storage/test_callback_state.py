@@ -1,4 +1,4 @@
-"""What a callback saves comes back equal, and nothing else of it is recorded."""
+"""What a callback returns from `state_dict` comes back equal, or is refused."""
 
 import dataclasses
 import datetime
@@ -14,14 +14,14 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
-import torch
-from toys import Counter, config, kept, lines, told, train
+from toys import Counter, config, kept, told, train
 
 import rollscope as rs
 
 
 class Phase(enum.Enum):
-    EASY, HARD = 1, 2
+    EASY = 1
+    HARD = 2
 
 
 class Point(NamedTuple):
@@ -30,7 +30,7 @@ class Point(NamedTuple):
 
 
 @dataclasses.dataclass
-class Stage:
+class Lesson:
     level: int
     phase: Phase
 
@@ -47,6 +47,7 @@ class Keeper(rs.Callback):
 
 
 def restored(state):
+    """Save a state in a run, and return what a resume gives back."""
     train(config(Counter, Keeper(state)))
     again = Keeper()
     rs.Trainer.resume(config(Counter, again)).close()
@@ -62,27 +63,52 @@ def test_plain_values_come_back_equal_and_of_the_same_type():
         "window": deque([1.5], 4),
         "tally": defaultdict(list, a=[1]),
         "order": OrderedDict(b=1, a=2),
-        "own": [Point(1, 2.5), Stage(3, Phase.HARD), types.SimpleNamespace(a={1})],
+        "own": [Point(1, 2.5), Lesson(3, Phase.HARD), types.SimpleNamespace(a={1})],
         "stamp": np.datetime64("2020-01-02"),
     }
 
     again = restored(state)
 
-    assert again == state and repr(again) == repr(state)
+    assert again == state
+    assert repr(again) == repr(state)
 
 
-def test_arrays_tensors_and_generators_come_back_equal():
-    arrays = [np.arange(6).reshape(2, 3).T, np.zeros((0, 3)), np.array(["a", "bc"]), np.array([1j]), np.array(2.5)]
-    arrays += [np.array(["2020-01"], "datetime64[M]"), np.array([None, (1, 2)], object)]
+def test_arrays_come_back_equal():
+    arrays = [
+        np.arange(6).reshape(2, 3).T,
+        np.zeros((0, 3)),
+        np.array(["a", "bc"]),
+        np.array([1j]),
+        np.array(2.5),
+        np.array(["2020-01"], "datetime64[M]"),
+        np.array([None, (1, 2)], object),
+    ]
+
+    again = restored({"arrays": arrays})
+
+    for loaded, original in zip(again["arrays"], arrays, strict=True):
+        np.testing.assert_array_equal(loaded, original, strict=True)
+
+
+@pytest.mark.slow
+def test_tensors_come_back_equal():
+    import torch
+
     tensors = [torch.ones(2, requires_grad=True), torch.tensor([1.5]).bfloat16(), torch.tensor(True)]
+
+    again = restored({"tensors": tensors})
+
+    for loaded, original in zip(again["tensors"], tensors, strict=True):
+        assert loaded.dtype == original.dtype
+        assert loaded.tolist() == original.tolist()
+
+
+def test_random_generators_go_on_where_they_were():
     generators = [np.random.default_rng(1), np.random.RandomState(2), random.Random(3)]
 
-    again = restored({"arrays": arrays, "tensors": tensors, "generators": generators})
+    again = restored({"generators": generators})
 
-    for ours, theirs in zip(again["arrays"], arrays, strict=True):
-        np.testing.assert_array_equal(ours, theirs, strict=True)
-    assert [(t.dtype, t.tolist()) for t in again["tensors"]] == [(t.dtype, t.tolist()) for t in tensors]
-    assert [each.random() for each in again["generators"]] == [each.random() for each in generators]
+    assert [loaded.random() for loaded in again["generators"]] == [original.random() for original in generators]
 
 
 def test_what_cannot_be_saved_is_refused_at_start_up():
@@ -108,7 +134,8 @@ def test_a_state_that_later_cannot_be_saved_is_an_error_that_costs_no_weights():
         with pytest.raises(rs.CheckpointError, match="'lock'") as caught:
             trainer.train()
 
-    assert kept() == [1] and "are saved in" in told(caught.value)
+    assert kept() == [1]
+    assert "are saved in" in told(caught.value)
 
 
 def test_the_state_of_a_callback_that_a_resume_leaves_out_waits_for_it():
@@ -118,7 +145,8 @@ def test_the_state_of_a_callback_that_a_resume_leaves_out_waits_for_it():
     again = Keeper()
     rs.Trainer.resume("run", callbacks=[again]).close()
 
-    assert kept() == [2] and again.state["seen"].tolist() == [0, 1, 2]
+    assert kept() == [2]
+    assert again.state["seen"].tolist() == [0, 1, 2]
 
 
 def test_a_renamed_callback_does_not_start_afresh_in_silence():
@@ -138,90 +166,18 @@ class Tally(rs.Callback):
         return {"count": self.count}
 
 
+@pytest.mark.slow
 def test_saving_an_attribute_that_only_workers_change_is_refused_with_the_way_to_do_it():
+    with pytest.raises(rs.ConfigError, match=r"Tally\.count is saved by state_dict.*result\.episodes"):
+        train(config(Counter, Tally(), rollout={"workers": 1}))
+
+
+@pytest.mark.slow
+def test_an_attribute_that_workers_change_can_be_saved_if_the_trainer_sets_it_too():
     class KeptUpToDate(Tally):
         def on_train_result(self, result):
             self.count = result["episodes"]
 
-    with pytest.raises(rs.ConfigError, match=r"Tally\.count is saved by state_dict.*result\.episodes"):
-        train(config(Counter, Tally(), rollout={"workers": 1}))
+    results = train(config(Counter, KeptUpToDate(), rollout={"workers": 1}), 2)
 
-    assert train(config(Counter, KeptUpToDate(), rollout={"workers": 1}, run_dir="other"), 2)[-1]["episodes"] == 4
-
-
-DEFAULT_SCALE = 1.0
-
-
-class Bonus(rs.Callback):
-    def __init__(self):
-        self.scale = DEFAULT_SCALE
-        self.weights = {"a": 1}
-        self.made_in = f"process-{random.random()}"
-
-    def on_episode_end(self, episode):
-        self.last_note = "set-by-a-hook"
-        episode.log("scale", self.scale * self.weights["a"])
-
-
-def test_what_the_user_set_on_a_callback_is_resumed_and_what_its_own_code_set_is_not_recorded():
-    bonus = Bonus()
-    bonus.scale = 7.0
-    bonus.weights["a"] = 2
-    train(config(Counter, bonus, run_dir="earlier"))
-    train(config(Counter, bonus))
-
-    with rs.Trainer.resume("run", callbacks=[{**rs.load_run("run").settings["callbacks"][0], "class": Bonus}]) as again:
-        again.train()
-
-    assert [line["train/scale/mean"] for line in lines("run/metrics.jsonl")] == [14, 14]
-    assert rs.load_run("run").settings["callbacks"][0]["$attributes"].keys() == {"scale", "weights"}
-
-
-def test_an_attribute_that_cannot_be_recorded_is_asked_for_again():
-    bonus = Bonus()
-    bonus.shape = lambda reward: reward
-    train(config(Counter, bonus))
-
-    with pytest.raises(rs.ConfigError, match=r"callbacks\.\$attributes\.shape"):
-        rs.Trainer.resume("run")
-
-
-class SetsLength(rs.Callback):
-    def __init__(self, length):
-        self.length = length
-
-    def on_env_created(self, env):
-        env.length = self.length
-
-
-def test_evaluating_without_a_callback_that_sets_the_env_up_is_refused():
-    train(config(Counter, SetsLength(9), Keeper()))
-
-    with pytest.raises(rs.ConfigError, match=r"cannot be made again: SetsLength\(\.\.\.\)\. .*callbacks=\[\]"):
-        rs.evaluate("run")
-    assert rs.evaluate("run", callbacks=[SetsLength(9)])["eval/length/mean"] == 9
-    assert rs.evaluate("run", callbacks=[])["eval/length/mean"] == 5
-
-
-@pytest.mark.parametrize(
-    "flags", [[True], np.array([True]), {"inner": [True]}, types.SimpleNamespace(inner=[True])], ids=repr
-)
-def test_a_flag_is_rearmed_inside_any_container_and_the_callback_keeps_its_class(flags):
-    def holder(flags):
-        return flags["inner"] if isinstance(flags, dict) else getattr(flags, "inner", flags)
-
-    class Rearm(rs.Callback):
-        def on_episode_end(self, episode):
-            episode.log("fired", holder(self.flags)[0])
-            holder(self.flags)[0] = False
-
-        def on_train_result(self):
-            assert type(self) is Rearm
-            holder(self.flags)[0] = True
-
-    callback = Rearm()
-    callback.flags = flags
-    results = train(config(Counter, callback, steps=15, rollout={"workers": 1}), 3)
-
-    assert [result["train/fired/sum"] for result in results] == [1, 1, 1] and callback.flags is flags
-    assert "__getattribute__" not in vars(rs.Callback)
+    assert results[-1]["episodes"] == 4

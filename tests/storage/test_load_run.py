@@ -1,9 +1,12 @@
+"""Reading a run's logs back with `rs.load_run`, and exporting them as CSV."""
+
 import csv
 import json
 from pathlib import Path
 
 import pandas as pd
 import pytest
+from storage.helpers import train_for
 from toys import Counter, config, train
 
 import rollscope as rs
@@ -16,7 +19,7 @@ class Score(rs.Callback):
         metrics.histogram("spread", [1, 2, 2])
 
 
-def table(path):
+def csv_rows(path):
     with open(path, newline="", encoding="utf-8") as file:
         return list(csv.DictReader(file))
 
@@ -26,50 +29,79 @@ def append(path, text):
         file.write(text)
 
 
+@pytest.fixture(scope="module")
+def full_run(tmp_path_factory):
+    """A run of two iterations and one evaluation, each of two episodes, that has logged every step."""
+    folder = tmp_path_factory.mktemp("full") / "run"
+    with rs.Trainer(config(Counter, Score(), step_log={"every": 1}, run_dir=folder)) as trainer:
+        train_for(trainer, 2)
+        trainer.evaluate(episodes=2)
+    return rs.load_run(folder)
+
+
+def test_pandas_takes_every_table_as_it_is(full_run):
+    assert pd.DataFrame(full_run.metrics)["train/return/mean"].tolist() == [15, 15]
+    assert pd.DataFrame(full_run.steps).groupby("episode")["reward"].sum().tolist() == [15] * 6
+    assert pd.DataFrame(full_run.evaluations)["eval/return/mean"].tolist() == [15]
+    assert pd.DataFrame(full_run.read("histograms"))["key"].tolist() == ["train/spread", "train/spread", "eval/spread"]
+
+
+def test_the_settings_are_those_that_the_run_was_given(full_run):
+    assert full_run.settings["rollout"]["batch_steps"] == 10
+
+
+def test_the_csv_holds_the_same_as_the_table(full_run):
+    pd.testing.assert_frame_equal(pd.read_csv(full_run.to_csv()), pd.DataFrame(full_run.metrics), rtol=1e-12)
+
+
+def test_a_dict_is_written_to_its_csv_cell_as_json(full_run):
+    cells = [row["info"] for row in csv_rows(full_run.to_csv("steps"))]
+
+    assert [json.loads(cell) for cell in cells] == [step["info"] for step in full_run.steps]
+
+
 def test_a_metric_that_first_appears_late_is_in_the_csv(capsys):
     train(config(Counter, Score(), steps=10, env_config={"length": 25}), 3)
 
     assert main(["export", "run"]) == 0
 
     assert capsys.readouterr().out == "Wrote run/metrics.csv\n"
-    seen = [(row["episodes"], row["train/score/mean"], row["train/score/count"]) for row in table("run/metrics.csv")]
-    assert seen == [("0", "", ""), ("0", "", ""), ("1", "7.0", "1")]
+    rows = csv_rows("run/metrics.csv")
+    assert [row["episodes"] for row in rows] == ["0", "0", "1"]
+    assert [row["train/score/mean"] for row in rows] == ["", "", "7.0"]
+    assert [row["train/score/count"] for row in rows] == ["", "", "1"]
 
 
-def test_all_110_raw_episodes_can_be_read_back():
-    class Phase(rs.Callback):
+@pytest.fixture(scope="module")
+def run_of_110_episodes(tmp_path_factory):
+    """A run whose first iteration has 100 episodes that score 0, and whose second has 10 that score 1."""
+
+    class ScoreByIteration(rs.Callback):
         def on_episode_end(self, episode):
             episode.log("score", episode.iteration - 1)
 
-    with rs.Trainer(config(Counter, Phase(), steps=100, env_config={"length": 1})) as trainer:
+    folder = tmp_path_factory.mktemp("episodes") / "run"
+    settings = config(Counter, ScoreByIteration(), steps=100, env_config={"length": 1}, run_dir=folder)
+    with rs.Trainer(settings) as trainer:
         trainer.train()
         trainer.for_each_env(lambda env: setattr(env, "length", 10))
         trainer.train()
-    run = rs.load_run("run")
+    return rs.load_run(folder)
 
-    for episodes in (pd.DataFrame(run.episodes), pd.read_csv(run.to_csv("episodes"))):
+
+def test_every_raw_episode_can_be_read_back(run_of_110_episodes):
+    from_records = pd.DataFrame(run_of_110_episodes.episodes)
+    from_csv = pd.read_csv(run_of_110_episodes.to_csv("episodes"))
+
+    for episodes in (from_records, from_csv):
         assert episodes["metrics/score"].tolist() == [0] * 100 + [1] * 10
         assert episodes["id"].is_unique
-    last = run.metrics[-1]
-    assert [last[f"train/score/{each}"] for each in ("mean", "min", "max", "count")] == [1, 1, 1, 10]
 
 
-def test_pandas_takes_every_table_as_it_is_and_the_csv_holds_the_same():
-    with rs.Trainer(config(Counter, Score(), step_log={"every": 1})) as trainer:
-        trainer.train()
-        trainer.train()
-        trainer.evaluate(episodes=2)
-    run = rs.load_run("run")
+def test_a_result_covers_only_its_own_iterations_episodes(run_of_110_episodes):
+    last = run_of_110_episodes.metrics[-1]
 
-    metrics, steps = pd.DataFrame(run.metrics), pd.DataFrame(run.steps)
-
-    assert metrics["train/return/mean"].tolist() == [15, 15]
-    assert steps.groupby("episode")["reward"].sum().tolist() == [15] * 6
-    assert pd.DataFrame(run.evaluations)["eval/return/mean"].tolist() == [15]
-    assert pd.DataFrame(run.read("histograms"))["key"].tolist() == ["train/spread", "train/spread", "eval/spread"]
-    pd.testing.assert_frame_equal(pd.read_csv(run.to_csv()), metrics, rtol=1e-12)
-    assert [json.loads(row["info"]) for row in table(run.to_csv("steps"))] == steps["info"].tolist()
-    assert run.settings["rollout"]["batch_steps"] == 10
+    assert [last[f"train/score/{stat}"] for stat in ("mean", "min", "max", "count")] == [1, 1, 1, 10]
 
 
 @pytest.mark.parametrize("tail", ['{"iteration": 3, "env_st', '{"iteration": 3, "env_st\n', "\0\0\0", "12"])
@@ -80,7 +112,7 @@ def test_a_torn_last_line_is_skipped(tail):
     run = rs.load_run("run")
 
     assert [row["iteration"] for row in run.metrics] == [1, 2]
-    assert len(table(run.to_csv())) == 2
+    assert len(csv_rows(run.to_csv())) == 2
 
 
 def test_a_line_that_is_finished_while_it_is_read_is_no_error():
@@ -135,10 +167,18 @@ def test_a_wrong_export_says_what_to_do(arguments, said, capsys):
     assert len(rs.load_run("runs/first").metrics) == 1
 
 
-def test_an_export_goes_to_a_new_folder_or_into_one_that_exists():
+def test_an_export_goes_to_a_file_in_a_new_folder():
     train(config(Counter))
 
     main(["export", "run", "--output", "out/all.csv", "episodes"])
+
+    assert len(csv_rows("out/all.csv")) == 2
+
+
+def test_an_export_goes_into_a_folder_that_exists():
+    train(config(Counter))
+    Path("out").mkdir()
+
     main(["export", "run", "--output", "out"])
 
-    assert (len(table("out/all.csv")), len(table("out/metrics.csv"))) == (2, 1)
+    assert len(csv_rows("out/metrics.csv")) == 1

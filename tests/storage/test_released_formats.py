@@ -23,13 +23,25 @@ def test_its_policy_takes_the_same_actions(run):
     assert len(set(expected["actions"])) > 1
 
 
-def test_it_is_read_reported_replayed_and_resumed(run):
-    before = rs.load_run(run)
-    metrics, worst = before.metrics, min(episode["return"] for episode in before.episodes)
-    assert before.steps and rs.write_report(run).stat().st_size > 0
-    assert rs.replay(run, "worst").total_reward == worst
+def test_its_step_log_is_read(run):
+    assert rs.load_run(run).steps
+
+
+def test_it_gets_a_report(run):
+    assert rs.write_report(run).stat().st_size > 0
+
+
+def test_its_worst_episode_replays(run):
+    worst_return = min(episode["return"] for episode in rs.load_run(run).episodes)
+
+    assert rs.replay(run, "worst").total_reward == worst_return
+
+
+def test_it_resumes_and_keeps_its_results(run):
+    earlier_results = rs.load_run(run).metrics
 
     with rs.Trainer.resume(run) as trainer:
         result = trainer.train()
 
-    assert result["iteration"] == len(metrics) + 1 and rs.load_run(run).metrics[:-1] == metrics
+    assert result["iteration"] == len(earlier_results) + 1
+    assert rs.load_run(run).metrics[:-1] == earlier_results

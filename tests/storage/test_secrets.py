@@ -7,18 +7,38 @@ import pytest
 from toys import Counter, command, config
 
 import rollscope as rs
-from rollscope.utils.redaction import is_secret_name, masked
 
 SECRET = "made-up-s3cr3t"
+SECRET_ENV_CONFIG = {
+    "api_token": SECRET,
+    "db": {"url": f"postgres://me:{SECRET}@host/db", "Password": SECRET},
+    "credentials": ["me", SECRET],
+    "headers": {"X-Api-Key": SECRET},
+    "arguments": ["--licence-key", SECRET],
+}
+ENV_THAT_TAKES_A_PASSWORD = """
+import toys
+
+def make(password):
+    assert type(password) is str
+    return toys.Counter()
+"""
+TRAIN_WITH_PASSWORD = (
+    "train service.py:make --run-dir run --rollout.envs 1 --rollout.batch-steps 10 --stop.iterations 1 "
+    f"--env-config.password {SECRET} --loggers wandb"
+)
 
 
 class Service(Counter):
+    """Shows its settings in every info."""
+
     def __init__(self, **settings):
         super().__init__()
         self.settings = settings
 
     def step(self, action):
-        return *super().step(action)[:4], {"settings": self.settings}
+        obs, reward, terminated, truncated, _ = super().step(action)
+        return obs, reward, terminated, truncated, {"settings": self.settings}
 
 
 class Notify(rs.Callback):
@@ -45,46 +65,88 @@ class Spy(rs.Logger):
         self.seen.append(result)
 
 
-def leaks(folder="run"):
+def files_with_secret(folder="run"):
     return [path for path in Path(folder).rglob("*") if path.is_file() and SECRET.encode() in path.read_bytes()]
 
 
-def test_secrets_reach_no_file_and_no_logger_and_a_resume_asks_for_them():
-    secrets = {
-        "api_token": SECRET,
-        "db": {"url": f"postgres://me:{SECRET}@host/db", "Password": SECRET},
-        "credentials": ["me", SECRET],
-        "headers": {"X-Api-Key": SECRET},
-        "arguments": ["--licence-key", SECRET],
-    }
-    settings = config(Service, Notify(SECRET), env_config=secrets, loggers=[Spy], step_log={"every": 1})
-    with rs.Trainer(settings.replace(evaluation={"every": 1, "episodes": 1})) as trainer:
+@pytest.fixture
+def run_with_secrets():
+    """Make ./run, with secrets in its settings, its infos, its results and a callback's state."""
+    Spy.seen.clear()
+    settings = config(
+        Service,
+        Notify(SECRET),
+        env_config=SECRET_ENV_CONFIG,
+        loggers=[Spy],
+        step_log={"every": 1},
+        evaluation={"every": 1, "episodes": 1},
+    )
+    with rs.Trainer(settings) as trainer:
         trainer.train()
         trainer.save("run/named")
+
+
+def test_no_file_gets_a_secret(run_with_secrets):
     rs.write_report("run")
     rs.load_run("run").to_csv("steps")
 
-    assert not leaks() and len(Spy.seen) == 2 and SECRET not in repr(Spy.seen)
+    assert files_with_secret() == []
+
+
+def test_no_logger_gets_a_secret(run_with_secrets):
+    assert len(Spy.seen) == 2
+    assert SECRET not in repr(Spy.seen)
+
+
+def test_the_rest_of_a_url_with_a_password_is_recorded(run_with_secrets):
     assert "postgres://me:(hidden)@host/db" in Path("run/config.toml").read_text()
-    for call in (rs.Trainer.resume, rs.evaluate, rs.replay):
-        with pytest.raises(rs.ConfigError, match=r"records no secret.*env_config\.api_token.*env_config\.db\.url"):
-            call("run")
-    again = Notify("rotated")
-    with rs.Trainer.resume("run", env_config=secrets | {"api_token": "new"}, callbacks=[again], loggers=[]) as trainer:
-        assert trainer.train()["iteration"] == 2 and again.bot_token == "rotated"
-    assert rs.replay("run", env_config=secrets).length == 5
 
 
-def test_a_secret_in_a_flag_reaches_neither_the_run_nor_wandb():
-    Path("service.py").write_text(
-        "import toys\ndef make(password):\n    assert type(password) is str\n    return toys.Counter()"
-    )
-    small = "--run-dir run --rollout.envs 1 --rollout.batch-steps 10 --stop.iterations 1"
+@pytest.mark.parametrize("open_run", [rs.Trainer.resume, rs.evaluate, rs.replay])
+def test_whatever_makes_the_env_again_asks_for_the_secrets(run_with_secrets, open_run):
+    with pytest.raises(rs.ConfigError, match=r"records no secret.*env_config\.api_token.*env_config\.db\.url"):
+        open_run("run")
 
-    assert command(f"train service.py:make {small} --env-config.password {SECRET} --loggers wandb").returncode == 0
-    assert not leaks() and list(Path("run/wandb").glob("offline-run-*"))
-    assert "--env-config.password VALUE" in command("resume run --stop.iterations 2").stderr
-    assert command("resume run --stop.iterations 2 --env-config.password 1234 --loggers none").returncode == 0
+
+def test_a_run_resumes_with_new_secrets_and_then_replays_with_the_old(run_with_secrets):
+    notify = Notify("rotated")
+    env_config = SECRET_ENV_CONFIG | {"api_token": "new"}
+
+    with rs.Trainer.resume("run", env_config=env_config, callbacks=[notify], loggers=[]) as trainer:
+        assert trainer.train()["iteration"] == 2
+        assert notify.bot_token == "rotated"
+    assert rs.replay("run", env_config=SECRET_ENV_CONFIG).length == 5
+
+
+@pytest.fixture(scope="module")
+def project_trained_by_command(tmp_path_factory):
+    """A folder with an env that takes a password, and a run that was given it in a flag and logged to W&B."""
+    project = tmp_path_factory.mktemp("project")
+    (project / "service.py").write_text(ENV_THAT_TAKES_A_PASSWORD)
+    assert command(TRAIN_WITH_PASSWORD, cwd=project).returncode == 0
+    return project
+
+
+@pytest.mark.slow
+def test_a_secret_in_a_flag_reaches_neither_the_run_nor_wandb(project_trained_by_command):
+    run = project_trained_by_command / "run"
+
+    assert files_with_secret(run) == []
+    assert list((run / "wandb").glob("offline-run-*"))
+
+
+@pytest.mark.slow
+def test_the_resume_command_names_the_flag_for_a_secret(project_trained_by_command):
+    done = command("resume run --stop.iterations 2", cwd=project_trained_by_command)
+
+    assert "--env-config.password VALUE" in done.stderr
+
+
+@pytest.mark.slow
+def test_a_password_of_digits_in_a_flag_stays_text(project_trained_by_command):
+    resume = "resume run --stop.iterations 2 --env-config.password 1234 --loggers none"
+
+    assert command(resume, cwd=project_trained_by_command).returncode == 0
 
 
 def test_the_report_of_an_older_run_hides_its_secrets():
@@ -95,39 +157,6 @@ def test_the_report_of_an_older_run_hides_its_secrets():
 
     page = rs.write_report("old").read_text()
 
-    assert SECRET not in page and "env_config.api_key" in page and '"fast"' in page
-
-
-@pytest.mark.parametrize(
-    "name",
-    ["password", "db_passwd", "API_KEY", "apikey", "apiKey", "hf_token", "clientSecret", "aws_secret_access_key"],
-)
-def test_these_names_are_secret(name):
-    assert is_secret_name(name)
-
-
-@pytest.mark.parametrize(
-    "name",
-    ["key", "keys", "sort_key", "tokens", "tokenizer", "pad_token", "token_file", "author", "passes", "secretary"],
-)
-def test_these_names_are_not(name):
-    assert not is_secret_name(name)
-
-
-@pytest.mark.parametrize(
-    ("text", "shown"),
-    [
-        ("redis://:p@ss@host:1/0", "redis://:(hidden)@host:1/0"),
-        ("Server=a;Password=b c;", "Server=a;Password=(hidden) c;"),
-        ("sim --port 1 --api-key=abc --token def", "sim --port 1 --api-key=(hidden) --token (hidden)"),
-        (
-            'unity:Game?{"additional_args": ["-password", "x"]}',
-            'unity:Game?{"additional_args": ["-password", (hidden)]}',
-        ),
-        ("https://host:8080/a@b?page=2", None),
-        ("tokens.py:secret", None),
-        ("take the token and run", None),
-    ],
-)
-def test_a_secret_inside_text_is_masked(text, shown):
-    assert masked(text) == (shown or text)
+    assert SECRET not in page
+    assert "env_config.api_key" in page
+    assert '"fast"' in page

@@ -1,4 +1,4 @@
-"""Loading weights runs no code that came with them."""
+"""Loading weights runs no code that came with them. Such code would leave a file named `it-ran`."""
 
 import json
 import shutil
@@ -24,7 +24,11 @@ class Net(nn.Linear):
         both = super().forward(obs)
         return both[:, 1:], both[:, 0]
 """
+
+
 PLANTED = "import pathlib\npathlib.Path('it-ran').touch()\ndef x():\n    pass\n"
+
+
 WAYS_TO_LOAD = {
     "load_policy": lambda path: rs.load_policy(path),
     "baseline": lambda path: rs.evaluate("mine", baselines={"theirs": path}, episodes=1),
@@ -33,23 +37,37 @@ WAYS_TO_LOAD = {
 }
 
 
-def received(edit):
-    """Return a checkpoint that came from elsewhere, with a Python file in it and its JSON edited."""
+LOAD_WITHOUT_TRUST = """
+import os, rollscope as rs
+
+try:
+    rs.load_policy("download/runs/a")
+except rs.CheckpointError:
+    print("refused", os.path.exists("it-ran"))
+"""
+
+
+def received_checkpoint(model=None, callbacks=()):
+    """Return a checkpoint that came from elsewhere with a Python file in it, and these changes to its JSON."""
     train(config(Counter, run_dir="mine"))
     shutil.copytree("mine/checkpoints/000001", "received")
     Path("received/planted.py").write_text(PLANTED)
-    state = json.loads(Path("received/state.json").read_text())
-    state |= {"folder": "/sender/checkpoint", "roots": ["/sender/checkpoint"]}
-    edit(state)
-    Path("received/state.json").write_text(json.dumps(state))
+
+    state_file = Path("received/state.json")
+    state = json.loads(state_file.read_text())
+    state["folder"] = "/sender/checkpoint"
+    state["roots"] = ["/sender/checkpoint"]
+    state["policies"][0]["model"].update(model or {})
+    state["callbacks"] = list(callbacks)
+    state_file.write_text(json.dumps(state))
     return "received"
 
 
 @pytest.mark.parametrize("way", WAYS_TO_LOAD)
 def test_a_built_in_network_imports_nothing(way):
-    code = {"$code": "/sender/checkpoint/planted.py:x"}
+    path = received_checkpoint(model={"module_config": {"x": {"$code": "/sender/checkpoint/planted.py:x"}}})
 
-    WAYS_TO_LOAD[way](received(lambda state: state["policies"][0]["model"].update(module_config={"x": code})))
+    WAYS_TO_LOAD[way](path)
 
     assert not Path("it-ran").exists()
 
@@ -65,15 +83,16 @@ def test_a_built_in_network_imports_nothing(way):
         ("os:system", {"command": "touch it-ran"}),
         ("numpy.lib._npyio_impl:os.system", {"command": "touch it-ran"}),
         ("numpy:savetxt", {"fname": "it-ran", "X": [1]}),
-        ("torch.nn:Linear", {"x": {"$code": "/sender/checkpoint/planted.py:x"}}),
+        pytest.param("torch.nn:Linear", {"x": {"$code": "/sender/checkpoint/planted.py:x"}}, marks=pytest.mark.slow),
     ],
 )
 def test_a_module_that_is_not_the_users_own_is_refused(way, module, arguments, monkeypatch):
     monkeypatch.syspath_prepend(Path.cwd())
-    path = received(lambda state: state["policies"][0]["model"].update(module=module, module_config=arguments))
+    path = received_checkpoint(model={"module": module, "module_config": arguments})
 
     with pytest.raises(rs.CheckpointError, match="trust_code=True"):
         WAYS_TO_LOAD[way](path)
+
     assert not Path("it-ran").exists()
 
 
@@ -81,40 +100,65 @@ def test_taking_over_a_strangers_checkpoint_runs_nothing_from_its_callback_state
     class Keeper(rs.Callback):
         pass
 
-    saved = [{"class": "Keeper", "state": {"x": {"$code": str(Path("received/planted.py:x").absolute())}}}]
-    path = received(lambda state: state.update(callbacks=saved))
+    planted = str(Path("received/planted.py:x").absolute())
+    path = received_checkpoint(callbacks=[{"class": "Keeper", "state": {"x": {"$code": planted}}}])
 
     with rs.Trainer(config(Counter, Keeper())) as trainer, pytest.raises(rs.CheckpointError, match="trust_code"):
         trainer.load(path)
+
     assert not Path("it-ran").exists()
 
 
-def test_a_projects_own_module_loads_and_a_downloaded_projects_needs_trust():
+@pytest.fixture
+def project_and_download():
+    """Make ./project, with a run and the torch module that it uses, and a copy of it in ./download."""
     Path("project/models").mkdir(parents=True)
     Path("project/models/own_net.py").write_text(NETWORK)
     train(config(Counter, model={"module": "project/models/own_net.py:Net"}, run_dir="project/runs/a"))
     del sys.modules["own_net"]
     shutil.copytree("project", "download")
-    program = """
-import os, rollscope as rs
-try:
-    rs.load_policy("download/runs/a")
-except rs.CheckpointError as error:
-    print("refused", os.path.exists("it-ran"))
-rs.load_policy("project/runs/a")
-rs.load_policy("download/runs/a", trust_code=True)
-"""
     Path("it-ran").unlink()
 
-    done = python("-c", program)
-    assert (done.stdout, done.stderr) == ("refused False\n", "")
-    assert python("-c", "import rollscope as rs; rs.load_policy('runs/a')", cwd="download").returncode == 0
+
+def loads_in_new_process(arguments, cwd="."):
+    """Say whether `rs.load_policy` succeeds with these arguments, in a process that has imported nothing yet."""
+    done = python("-c", f"import rollscope as rs; rs.load_policy({arguments})", cwd=cwd)
+    assert done.stderr == ""
+    return done.returncode == 0
+
+
+@pytest.mark.slow
+def test_a_projects_own_module_loads(project_and_download):
+    assert loads_in_new_process("'project/runs/a'")
+
+
+@pytest.mark.slow
+def test_a_downloaded_projects_module_is_refused_before_it_runs(project_and_download):
+    done = python("-c", LOAD_WITHOUT_TRUST)
+
+    assert done.stdout == "refused False\n"
+    assert done.stderr == ""
+
+
+@pytest.mark.slow
+def test_a_downloaded_projects_module_loads_with_trust(project_and_download):
+    assert loads_in_new_process("'download/runs/a', trust_code=True")
+
+
+@pytest.mark.slow
+def test_a_downloaded_projects_module_loads_from_inside_that_project(project_and_download):
+    assert loads_in_new_process("'runs/a'", cwd="download")
+
+
+def test_trust_is_not_recorded():
+    train(config(Counter, trust_code=True))
+
+    assert "trust_code" not in Path("run/config.toml").read_text()
 
 
 def test_a_run_cannot_give_itself_trust():
-    train(config(Counter, trust_code=True))
+    train(config(Counter))
     file = Path("run/config.toml")
-    assert "trust_code" not in file.read_text()
     file.write_text("trust_code = true\n" + file.read_text())
 
     with rs.Trainer.resume("run") as trainer:
