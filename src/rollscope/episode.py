@@ -312,7 +312,7 @@ class Episode:
 
 def state_of(episode: Episode) -> EpisodeState:
     """Return the record behind an episode. It is no public attribute, since users set their own on episodes."""
-    return episode._state
+    return episode._state  # noqa: SLF001
 
 
 def life_id(episode: Episode, life: AgentState) -> str:
