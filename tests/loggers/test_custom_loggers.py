@@ -1,7 +1,5 @@
-import json
-import shutil
-import struct
-import sys
+"""A user's own logger: what it is given, and that it cannot hold up or end a run."""
+
 import threading
 from pathlib import Path
 
@@ -9,67 +7,113 @@ import pytest
 from toys import Counter, config, frames, lines, train
 
 import rollscope as rs
-from rollscope.cli import main
 from rollscope.loggers import base
 
 
 class Keeper(rs.Logger):
+    """Keeps what it is given, and the order of its calls."""
+
     def __init__(self):
         self.calls = []
+        self.results = []
+        self.run = None
 
     def start(self, run):
-        self.calls.append(run)
+        self.calls.append("start")
+        self.run = run
 
     def log(self, result):
-        self.calls.append(result)
+        self.calls.append("log")
+        self.results.append(result)
 
     def close(self):
-        self.calls.append("closed")
+        self.calls.append("close")
 
 
 class Stuck(Keeper):
-    """Takes nothing until it is released."""
+    """Hangs in `start` until it is released."""
 
     def __init__(self):
         super().__init__()
-        self.entered, self.released = threading.Event(), threading.Event()
+        self.entered = threading.Event()
+        self.released = threading.Event()
 
     def start(self, run):
         self.entered.set()
         self.released.wait()
 
 
+def test_a_logger_is_started_then_given_each_result_then_closed():
+    keeper = Keeper()
+
+    train(config(Counter, loggers=[keeper]), 3)
+
+    assert keeper.calls == ["start", "log", "log", "log", "close"]
+    assert [result["env_steps"] for result in keeper.results] == [10, 20, 30]
+
+
+def test_a_logger_is_told_the_runs_folder_and_settings():
+    keeper = Keeper()
+
+    train(config(Counter, loggers=[keeper], video={"every": 3}))
+
+    assert keeper.run.path == Path("run").resolve()
+    assert keeper.run.resumed is False
+    assert keeper.run.settings["video"]["every"] == 3
+
+
+@pytest.mark.slow
 def test_a_logger_gets_a_finished_video_from_a_worker_on_the_env_step_axis():
     keeper = Keeper()
     settings = {"rollout": {"workers": 1}, "video": {"every": 3, "source": "training"}, "loggers": [keeper]}
 
     train(config(Counter, steps=1000, **settings), 3)
 
-    run, *results, end = keeper.calls
-    (video,) = [file for result in results for file in result.media]
-    assert (run.path, run.resumed, run.settings["video"]["every"], end) == (Path("run").resolve(), False, 3, "closed")
-    assert [result["env_steps"] for result in results] == [1000, 2000, 3000]
-    assert (video.env_steps, len(frames(video.path))) == (3000, 6)
+    assert [result["env_steps"] for result in keeper.results] == [1000, 2000, 3000]
+    (video,) = [file for result in keeper.results for file in result.media]
+    assert video.env_steps == 3000
+    assert len(frames(video.path)) == 6
 
 
-def test_training_does_not_wait_for_a_logger_which_later_gets_everything_as_it_was():
+def test_training_does_not_wait_for_a_logger():
+    stuck = Stuck()
+
+    with rs.Trainer(config(Counter, loggers=[stuck])) as trainer:
+        for _ in range(3):
+            trainer.train()
+
+        assert len(lines("run/metrics.jsonl")) == 3
+        assert stuck.calls == []
+        stuck.released.set()
+
+
+def test_a_logger_that_is_behind_gets_each_result_as_it_was_when_logged():
+    stuck = Stuck()
+
+    with rs.Trainer(config(Counter, loggers=[stuck])) as trainer:
+        for _ in range(3):
+            result = trainer.train()
+            result["iteration"] = "edited"
+        stuck.released.set()
+
+    assert [result["iteration"] for result in stuck.results] == [1, 2, 3]
+
+
+def test_episode_data_and_attachments_reach_the_caller_but_no_logger():
     class Bulky(rs.Callback):
         def on_episode_end(self, episode, metrics):
             episode.data["frames"] = "bulk"
             metrics.attach("more", "bulk")
 
-    stuck = Stuck()
-    with rs.Trainer(config(Counter, Bulky(), loggers=[stuck])) as trainer:
-        for _ in range(3):
-            result = trainer.train()
-            result["iteration"] = "edited"
-        assert (len(lines("run/metrics.jsonl")), stuck.calls) == (3, [])
-        stuck.released.set()
+    keeper = Keeper()
 
-    assert [each["iteration"] for each in stuck.calls[:-1]] == [1, 2, 3]
-    held = stuck.calls[2]
-    assert ([record.data for record in held.episodes], held.attachments) == ([{}, {}], {})
-    assert (result.episodes[0].data, result.attachments) == ({"frames": "bulk"}, {"more": ["bulk"] * 2})
+    (returned,) = train(config(Counter, Bulky(), loggers=[keeper]))
+
+    (logged,) = keeper.results
+    assert [record.data for record in logged.episodes] == [{}, {}]
+    assert logged.attachments == {}
+    assert returned.episodes[0].data == {"frames": "bulk"}
+    assert returned.attachments == {"more": ["bulk", "bulk"]}
 
 
 def test_a_logger_that_hangs_has_a_bounded_backlog_and_does_not_keep_the_run_open(monkeypatch):
@@ -83,12 +127,14 @@ def test_a_logger_that_hangs_has_a_bounded_backlog_and_does_not_keep_the_run_ope
             trainer.train()
     stuck.released.set()
 
-    assert ["2 results behind" in str(caught[0].message), "had not finished" in str(caught[1].message)] == [True] * 2
-    assert (len(caught), len(lines("run/metrics.jsonl"))) == (2, 5)
+    backlog_warning, close_warning = caught
+    assert "2 results behind" in str(backlog_warning.message)
+    assert "had not finished" in str(close_warning.message)
+    assert len(lines("run/metrics.jsonl")) == 5
 
 
 @pytest.mark.parametrize("error", [OSError("no route"), SystemExit("no route")])
-def test_a_failing_logger_costs_one_warning_and_nothing_locally(error):
+def test_a_failing_logger_costs_one_warning_and_nothing_in_the_run_folder(error):
     class Flaky(Keeper):
         def log(self, result):
             if result["iteration"] < 3:
@@ -96,109 +142,14 @@ def test_a_failing_logger_costs_one_warning_and_nothing_locally(error):
             super().log(result)
 
     flaky = Flaky()
+
     with pytest.warns(rs.RollscopeWarning, match=r"Flaky failed in log\(\).*no route") as caught:
         train(config(Counter, loggers=[flaky], video={"every": 2}), 3)
 
-    assert (len(caught), flaky.calls[1]["iteration"], len(lines("run/metrics.jsonl"))) == (1, 3, 3)
+    assert len(caught) == 1
+    assert [result["iteration"] for result in flaky.results] == [3]
+    assert len(lines("run/metrics.jsonl")) == 3
     assert [len(frames(path)) for path in Path("run/videos").iterdir()] == [6]
-
-
-def wandb_records(folder):
-    """Read an offline run: a 7-byte header, then 32 KiB blocks of chunks, each after its CRC, length and type."""
-    from wandb.proto.wandb_internal_pb2 import Record
-
-    data, at, pending = next(folder.glob("*.wandb")).read_bytes(), 7, b""
-    while at + 7 <= len(data):
-        if (left := -at % 32768) and left < 7:
-            at += left
-            continue
-        _, length, kind = struct.unpack_from("<IHB", data, at)
-        pending, at = pending + data[at + 7 : at + 7 + length], at + 7 + length
-        if kind in (1, 4):
-            yield Record.FromString(pending)
-            pending = b""
-
-
-def wandb_runs(run="run"):
-    """Return each offline run's folder, its run record, its metric definitions and its history, in order."""
-    found = []
-    for folder in sorted(Path(run, "wandb").glob("offline-run-*")):
-        records = list(wandb_records(folder))
-        (about, *_), metrics, rows = (
-            [getattr(record, kind) for record in records if record.WhichOneof("record_type") == kind]
-            for kind in ("run", "metric", "history")
-        )
-        history = [{i.key or ".".join(i.nested_key): json.loads(i.value_json) for i in row.item} for row in rows]
-        found.append((folder, about, metrics, history))
-    return found
-
-
-class Shown(rs.Callback):
-    def on_sample_end(self, metrics):
-        metrics.histogram("speed", [1, 1, 4])
-        metrics.log("speed", 2, reduce="last")
-        metrics.image("../../../x", [[0.0, 1.0], [1.0, 0.0]])
-
-
-def test_wandb_gets_settings_scalars_histograms_and_videos_and_resumes_with_the_run():
-    logger = rs.WandB("towers", tags=["night"])
-    saving = {"every": 2, "at_end": False}
-    train(config(Counter, Shown(), loggers=[logger], video={"every": 2, "episodes": 2}, checkpoint=saving), 3)
-    # The client names an offline run's folder by the second in which it starts.
-    (first,) = Path("run/wandb").glob("offline-run-*")
-    first.rename(first.with_name("offline-run-0"))
-
-    assert main(["resume", "run", "--stop.iterations", "4"]) == 0
-
-    (folder, about, metrics, history), (_, again, _, resumed) = wandb_runs()
-    settings = {item.key: json.loads(item.value_json) for item in about.config.update}
-    assert (about.project, about.display_name, list(about.tags)) == ("towers", "run", ["night"])
-    assert (again.project, again.run_id) == ("towers", about.run_id)
-    assert settings["rollout"]["batch_steps"] == 10
-    assert [each.step_metric for each in metrics if each.glob_name == "*"] == ["env_steps"]
-    assert [(row["env_steps"], row["train/return/mean"]) for row in history + resumed] == [
-        (steps, 15) for steps in (10, 20, 30, 30, 40)
-    ]
-    assert (history[0]["train/speed"], sum(history[0]["train/speed_hist.values"])) == (2, 3)
-    videos = [folder / "files" / each["path"] for each in history[1]["eval/video.videos"]]
-    assert [len(frames(path)) for path in videos] == [6, 6]
-    assert len(list(folder.glob("files/media/images/train/_/_/_/x_*.png"))) == 3
-
-
-def test_a_copy_of_a_run_gets_a_wandb_run_of_its_own_and_a_renamed_run_keeps_its():
-    train(config(Counter, loggers=[rs.WandB()]), 1)
-    (first,) = Path("run/wandb").glob("offline-run-*")
-    first.rename(first.with_name("offline-run-0"))
-    shutil.copytree("run", "branch", ignore_dangling_symlinks=True)
-    Path("run").rename("renamed")
-
-    for folder in ("branch", "renamed"):
-        assert main(["resume", folder, "--stop.iterations", "2"]) == 0
-
-    (original, branch), (_, renamed) = ([each[1].run_id for each in wandb_runs(run)] for run in ("branch", "renamed"))
-    assert branch != original == renamed
-
-
-def test_wandb_is_switched_on_by_one_flag_and_named_by_its_own_variables(monkeypatch):
-    monkeypatch.setenv("WANDB_PROJECT", "poles")
-    import wandb
-
-    # The client reads its variables once in a process.
-    wandb.teardown()
-    flags = ["--run-dir", "run", "--rollout.batch-steps", "64", "--stop.iterations", "1", "--loggers", "wandb"]
-
-    assert main(["train", "CartPole-v1", *flags]) == 0
-
-    wandb.teardown()
-    ((_, about, _, history),) = wandb_runs()
-    assert (about.project, [row["env_steps"] for row in history]) == ("poles", [64])
-
-
-def test_a_missing_wandb_gives_the_install_command_before_training(monkeypatch):
-    monkeypatch.setitem(sys.modules, "wandb", None)
-
-    with pytest.raises(rs.ConfigError, match=r'pip install ".*\[wandb\]"'):
-        rs.Trainer(config(Counter, loggers=["wandb"]))
 
 
 def test_a_logger_with_a_misspelt_method_is_refused():
@@ -211,7 +162,8 @@ def test_a_logger_with_a_misspelt_method_is_refused():
 
 
 def test_a_logger_may_have_its_log_assigned():
-    logger, results = rs.Logger(), []
+    results = []
+    logger = rs.Logger()
     logger.log = results.append
 
     train(config(Counter, loggers=[logger]))

@@ -1,1 +1,11 @@
-"""Where results go besides the JSON logs: TensorBoard, the terminal, and users' own loggers."""
+"""Where results go besides the run folder's JSON logs.
+
+- `base`: `Logger`, the class to subclass for a new destination. Start there.
+- `wandb`: the Weights & Biases logger, which is a full example of one.
+- `tensorboard`: the event files that every run writes.
+- `terminal`, `live_view` and `text`: the progress that people watch.
+
+The trainer builds the loggers that `Config.loggers` names. `ResultWriter`, in `training/result_writer.py`, then starts
+them, hands them each result and closes them. It also makes and calls the TensorBoard writer and the progress display,
+which are no `Logger`s: every run has them, and they run on the trainer's own thread.
+"""

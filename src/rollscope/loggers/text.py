@@ -3,95 +3,171 @@
 import math
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, TextIO
 
 from rollscope.errors import printable
 
+_MAX_TRAINING_METRICS_IN_LINE = 8
 _MAX_AGENT_ROWS = 4
+# Each comparison with a baseline has exactly one such key.
+_PAIRED_KEY = re.compile(r"eval/(?:(?P<suite>[^/]+)/)?vs/(?P<baseline>[^/]+)/paired")
 
 
-def number(value: float) -> str:
-    """Return a figure with about four significant digits."""
-    if not math.isfinite(value) or (value and not 1e-3 <= abs(value) < 1e9):
+def format_number(value: float) -> str:
+    """Return a number with about four significant digits."""
+    size = abs(value)
+    if not math.isfinite(value) or 0 < size < 1e-3 or size >= 1e9:
         return f"{value:.3g}"
-    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+    if size >= 1000:
+        return f"{value:,.0f}"
+    return f"{value:.4g}"
 
 
-def duration(seconds: float) -> str:
+def format_duration(seconds: float) -> str:
     """Return a time as h:mm:ss."""
-    minutes, whole = divmod(round(seconds), 60)
-    return f"{minutes // 60}:{minutes % 60:02d}:{whole:02d}"
+    minutes, whole_seconds = divmod(round(seconds), 60)
+    hours, minutes = divmod(minutes, 60)
+    return f"{hours}:{minutes:02d}:{whole_seconds:02d}"
+
+
+def encodable(message: str, stream: TextIO) -> str:
+    """Return `message` with backslash escapes in place of the characters that `stream` cannot encode."""
+    encoding = getattr(stream, "encoding", None) or "utf-8"
+    return message.encode(encoding, "backslashreplace").decode(encoding)
 
 
 def metric_names(result: Mapping[str, Any], section: str) -> list[str]:
-    """Return the metrics of `train` or `eval` that people want to see first: return, length and their own."""
-    prefix = f"{section}/"
-    names = [str(key)[len(prefix) : -4] for key in result if str(key).startswith(prefix) and str(key).endswith("/std")]
-    policies = [name for name in names if name.startswith("policy/")]
-    hidden = ("agent/", "policy/") if len(policies) < 2 else ("agent/",)
-    return [name for name in names if not (name.startswith(hidden) and name.endswith("/return"))]
+    """Return the metrics of `section`, "train" or "eval", that people want to see: return, length and their own.
+
+    Each agent's return is left out, and so is a policy's return where there is only one policy.
+    """
+    # A metric has a mean, a deviation and so on. Lone values, which have no `/std`, are not listed.
+    names = _names_between(result, f"{section}/", "/std")
+    hidden_prefixes = ("agent/",) if _count_under("policy/", names) >= 2 else ("agent/", "policy/")
+    return [name for name in names if not (name.startswith(hidden_prefixes) and name.endswith("/return"))]
 
 
-def line(result: Mapping[str, Any], *, limit: int = 8) -> str:
-    """Return one iteration on one line."""
-    parts = [f"iteration {result['iteration']}", f"steps {result['env_steps']:,}"]
-    parts.append(f"{number(result['time/env_steps_per_s'])}/s")
-    for section, label in (("train", ""), ("eval", "eval ")):
-        for name in metric_names(result, section)[: limit if section == "train" else 1]:
-            value = result.get(f"{section}/{name}", result[f"{section}/{name}/mean"])
-            parts.append(f"{label}{printable(name)} {number(value)}")
+def iteration_line(result: Mapping[str, Any]) -> str:
+    """Return one iteration on one line: its counts, its first training metrics and its evaluation's return."""
+    parts = [
+        f"iteration {result['iteration']}",
+        f"steps {result['env_steps']:,}",
+        f"{format_number(result['time/env_steps_per_s'])}/s",
+    ]
+    for name in metric_names(result, "train")[:_MAX_TRAINING_METRICS_IN_LINE]:
+        parts.append(_name_and_value(result, "train", name))
+    for name in metric_names(result, "eval")[:1]:
+        parts.append(f"eval {_name_and_value(result, 'eval', name)}")
     return " | ".join(parts)
 
 
-def table(rows: Sequence[Sequence[str]]) -> str:
-    """Align rows under their header: the first column to the left, and the rest to the right."""
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = [[row[0].ljust(widths[0]), *(c.rjust(w) for c, w in zip(row[1:], widths[1:], strict=True))] for row in rows]
-    return "\n".join("  ".join(cells).rstrip() for cells in lines)
+def _name_and_value(result: Mapping[str, Any], section: str, name: str) -> str:
+    # A metric with a reduction of its own, such as a sum, has that value under its bare name.
+    value = result.get(f"{section}/{name}", result[f"{section}/{name}/mean"])
+    return f"{printable(name)} {format_number(value)}"
 
 
 def scores(result: Mapping[str, Any]) -> str:
     """Return an evaluation's metrics as a table."""
-    columns = ("mean", "std", "min", "max", "count")
-    rows = [[printable(n), *(number(result[f"eval/{n}/{c}"]) for c in columns)] for n in metric_names(result, "eval")]
-    lines = [table([["metric", *columns], *rows])]
-    played = len(getattr(result, "episodes", ()))
-    if played > 1 and result["eval/return/count"] == 1:
-        lines.append(f"All {played} episodes were the same, so they count as one.")
+    stat_names = ("mean", "std", "min", "max", "count")
+    rows = [["metric", *stat_names]]
+    for name in metric_names(result, "eval"):
+        stats = [format_number(result[f"eval/{name}/{stat}"]) for stat in stat_names]
+        rows.append([printable(name), *stats])
+    lines = [_aligned_table(rows)]
+    episodes_played = len(getattr(result, "episodes", ()))
+    if episodes_played > 1 and result["eval/return/count"] == 1:
+        lines.append(f"All {episodes_played} episodes were the same, so they count as one.")
     return "\n".join(lines)
 
 
 def comparisons(result: Mapping[str, Any]) -> str:
-    """Return a table for each baseline in a result, and in each of its suites, or nothing."""
-    found = (re.fullmatch(r"eval/(?:([^/]+)/)?vs/([^/]+)/paired", str(key)) for key in result)
-    return "\n\n".join(_comparison(result, match[1], match[2]) for match in found if match)
+    """Return a table for each baseline, in the main evaluation and in each suite. With no baseline, return ""."""
+    tables = []
+    for key in result:
+        match = _PAIRED_KEY.fullmatch(str(key))
+        if match:
+            tables.append(_comparison(result, match["suite"], match["baseline"]))
+    return "\n\n".join(tables)
 
 
 def _comparison(result: Mapping[str, Any], suite: str | None, baseline: str) -> str:
     prefix = f"eval/{suite}/vs/{baseline}/" if suite else f"eval/vs/{baseline}/"
-    keys = [key for key in map(str, result) if key.startswith(prefix) and key.endswith("/diff")]
-    metrics = [key.removeprefix(prefix).removesuffix("/diff") for key in keys]
-    if sum(metric.startswith("agent/") for metric in metrics) > _MAX_AGENT_ROWS:
-        metrics = [metric for metric in metrics if not metric.startswith("agent/")]
-    if sum(metric.startswith("policy/") for metric in metrics) < 2:
-        metrics = [metric for metric in metrics if not metric.startswith("policy/")]
-    name, count = printable(baseline), result.get(f"{prefix}return/count")
-    how = "the same episodes" if result[f"{prefix}paired"] else "different episodes (unpaired)"
-    lines = [f"Trained against {name}{f' in {suite}' if suite else ''}, on {how} (n = {count})"]
-    rows = [[printable(metric), *_compared(result, prefix + metric)] for metric in metrics]
-    lines.append(table([["metric", "trained", name, "difference", "95% interval", "wins"], *rows]))
-    own = [metric for metric in metrics if metric != "length" and not metric.startswith("actions/")]
-    if any(not result[f"{prefix}{metric}/direction"] for metric in own):
+    baseline_name = printable(baseline)
+    in_suite = f" in {suite}" if suite else ""
+    episodes = "the same episodes" if result[f"{prefix}paired"] else "different episodes (unpaired)"
+    count = result.get(f"{prefix}return/count")
+    title = f"Trained against {baseline_name}{in_suite}, on {episodes} (n = {count})"
+
+    metrics = _compared_metrics(result, prefix)
+    rows = [["metric", "trained", baseline_name, "difference", "95% interval", "wins"]]
+    for metric in metrics:
+        rows.append([printable(metric), *_comparison_cells(result, prefix + metric)])
+    lines = [title, _aligned_table(rows)]
+
+    # Nobody expects a winner in an episode's length or in how often an action is taken.
+    judged_metrics = [metric for metric in metrics if metric != "length" and not metric.startswith("actions/")]
+    if any(not result[f"{prefix}{metric}/direction"] for metric in judged_metrics):
         lines.append("For a metric's wins, list it in evaluation.lower_is_better or evaluation.higher_is_better.")
     return "\n".join(lines)
 
 
-def _compared(result: Mapping[str, Any], key: str) -> list[str]:
-    low, high, wins, difference = (result.get(f"{key}/{each}") for each in ("ci_low", "ci_high", "win_rate", "diff"))
+def _compared_metrics(result: Mapping[str, Any], prefix: str) -> list[str]:
+    """Return the metrics that get a row. Agents get rows only if they are few, and policies if there are several."""
+    metrics = _names_between(result, prefix, "/diff")
+    if _count_under("agent/", metrics) > _MAX_AGENT_ROWS:
+        metrics = [metric for metric in metrics if not metric.startswith("agent/")]
+    if _count_under("policy/", metrics) < 2:
+        metrics = [metric for metric in metrics if not metric.startswith("policy/")]
+    return metrics
+
+
+def _comparison_cells(result: Mapping[str, Any], key: str) -> list[str]:
+    """Return the trained mean, the baseline's mean, the difference, its interval and the win rate under `key`."""
+    interval = "-"
+    low = result.get(f"{key}/ci_low")
+    high = result.get(f"{key}/ci_high")
+    if low is not None and high is not None:
+        interval = f"{format_number(low)} to {format_number(high)}"
+
+    wins = "-"
+    win_rate = result.get(f"{key}/win_rate")
+    if win_rate is not None and result[f"{key}/direction"]:
+        wins = f"{win_rate:.0%}"
+
     return [
-        number(result[f"{key}/trained_mean"]),
-        number(result[f"{key}/mean"]),
-        "0" if not difference else f"{'+' * (difference > 0)}{number(difference)}",
-        "-" if low is None or high is None else f"{number(low)} to {number(high)}",
-        "-" if wins is None or not result[f"{key}/direction"] else f"{wins:.0%}",
+        format_number(result[f"{key}/trained_mean"]),
+        format_number(result[f"{key}/mean"]),
+        _format_difference(result.get(f"{key}/diff")),
+        interval,
+        wins,
     ]
+
+
+def _format_difference(difference: float | None) -> str:
+    if not difference:
+        return "0"
+    sign = "+" if difference > 0 else ""
+    return sign + format_number(difference)
+
+
+def _names_between(result: Mapping[str, Any], prefix: str, suffix: str) -> list[str]:
+    """Return `name` for each key of the form `<prefix><name><suffix>`."""
+    # A hook may have written keys that are not strings.
+    keys = [key for key in map(str, result) if key.startswith(prefix) and key.endswith(suffix)]
+    return [key[len(prefix) : -len(suffix)] for key in keys]
+
+
+def _count_under(prefix: str, names: Sequence[str]) -> int:
+    return sum(name.startswith(prefix) for name in names)
+
+
+def _aligned_table(rows: Sequence[Sequence[str]]) -> str:
+    """Join rows of cells into lines, with the first column aligned to the left and the others to the right."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = []
+    for row in rows:
+        cells = [cell.rjust(width) for cell, width in zip(row, widths, strict=True)]
+        cells[0] = row[0].ljust(widths[0])
+        lines.append("  ".join(cells).rstrip())
+    return "\n".join(lines)

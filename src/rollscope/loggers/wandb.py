@@ -1,12 +1,12 @@
-"""Weights & Biases: settings, scalars, histograms, images and videos, on the env-step axis."""
+"""Weights & Biases: settings, scalars, histograms, images and videos, with env steps as the step axis."""
 
 import json
 import math
 import os
 import secrets
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 from rollscope.config.encoding import ABOUT
 from rollscope.errors import ConfigError, import_extra, suggest
@@ -15,15 +15,31 @@ from rollscope.metrics.results import MediaFile, Result
 from rollscope.storage.files import safe_name, write_atomically
 from rollscope.storage.stored_settings import stored_settings
 
-# In the run folder, beside the client's own files. It is what ties a resumed run to its W&B run.
-RUN_ID = Path("wandb", "run-id.txt")
-# Where that folder was, and which it is on its disk.
-_OWNER = Path("wandb", "run-folder.json")
+# These two files lie in the run folder, beside the client's own. The id ties a resumed run to its W&B run.
+_RUN_ID_FILE = Path("wandb", "run-id.txt")
+# The folder that the id was given to, by which a copy of the folder is told from the original.
+_RUN_FOLDER_FILE = Path("wandb", "run-folder.json")
 _MODES = ("online", "offline", "disabled")
 
 
 class WandB(Logger):
-    """Logs to W&B. The arguments are `wandb.init`'s, and those left out come from the WANDB_* variables."""
+    """Logs to Weights & Biases. A resumed run goes on in the same W&B run.
+
+    The arguments are those of `wandb.init`. One that is left out comes from W&B's own `WANDB_*` variables.
+
+    Args:
+        project: The project that holds the run. The default is "rollscope".
+        entity: The user or organisation that owns the project.
+        name: The run's name in W&B. The default is the run folder's name.
+        group: The group that the run is listed under, such as one experiment's seeds.
+        job_type: The run's role within its group, such as "train".
+        tags: Labels for the run.
+        notes: A description of the run.
+        mode: "online", "offline" or "disabled".
+
+    Raises:
+        ConfigError: `mode` is unknown, or the `wandb` package is not installed.
+    """
 
     def __init__(
         self,
@@ -41,24 +57,38 @@ class WandB(Logger):
             raise ConfigError(f"W&B has no mode {mode!r}. {suggest(mode, _MODES)}")
         # Imported here, so that a missing extra is reported before training and not from the logger's thread.
         import_extra("wandb", "wandb", "The W&B logger")
-        given = {"project": project, "entity": entity, "name": name, "group": group, "job_type": job_type}
-        options = {**given, "tags": [tags] if isinstance(tags, str) else tags, "notes": notes, "mode": mode}
+        options = {
+            "project": project,
+            "entity": entity,
+            "name": name,
+            "group": group,
+            "job_type": job_type,
+            "tags": [tags] if isinstance(tags, str) else tags,
+            "notes": notes,
+            "mode": mode,
+        }
         self._options: dict[str, Any] = {key: value for key, value in options.items() if value is not None}
+        # A `wandb.Run`. The package is optional, so its types are not named here.
         self._run: Any = None
 
     def init_arguments(self) -> dict[str, Any]:
-        """Return what `config.toml` records, so that a resume can make this logger again."""
+        """Return the arguments that `config.toml` records, so that a resume can build this logger again."""
         return dict(self._options)
 
     def start(self, run: RunInfo) -> None:
-        """Open the W&B run, or go on with the one that this run folder had."""
+        """Open a new W&B run, or go on with the one that this run folder had."""
         import wandb
 
-        defaults = {"project": "rollscope", "name": run.path.name}
-        options: dict[str, Any] = {k: v for k, v in defaults.items() if f"WANDB_{k.upper()}" not in os.environ}
+        options = dict(self._options)
+        if "WANDB_PROJECT" not in os.environ:
+            options.setdefault("project", "rollscope")
+        if "WANDB_NAME" not in os.environ:
+            options.setdefault("name", run.path.name)
+        run_id = _choose_run_id(run)
+        _record_run_id(run.path, run_id)
         self._run = wandb.init(
-            **options | self._options,
-            id=_run_id(run),
+            **options,
+            id=run_id,
             resume="allow",
             dir=run.path,
             config=dict(run.settings),
@@ -66,7 +96,7 @@ class WandB(Logger):
             # Leaves alone any run that the user's own code has open.
             reinit="create_new",
             # Capturing the console would wrap the progress view's stream from another thread.
-            # Its record of the command line, and of uncommitted changes, would hold any secret that is there.
+            # W&B's record of the command line, and of uncommitted changes, would hold any secret that is there.
             settings=wandb.Settings(console="off", quiet=True, x_disable_meta=True, disable_git=True),
         )
         # W&B's own step must never fall, and env steps do when a run goes back to a checkpoint.
@@ -74,59 +104,89 @@ class WandB(Logger):
         self._run.define_metric("*", step_metric="env_steps")
 
     def log(self, result: Result) -> None:
-        """Send one result. A file that cannot be read costs only itself."""
+        """Send a result's finite numbers, its histograms, and those of its images and videos that still exist."""
         import wandb
 
-        row: dict[str, Any] = {
-            str(key): value for key, value in result.items() if isinstance(value, int | float) and math.isfinite(value)
-        }
-        for key, each in result.histograms.items():
-            histogram: Any = each.counts, each.edges
-            row[f"{key}_hist" if key in row else key] = wandb.Histogram(np_histogram=histogram)
-        shown: dict[str, list[Any]] = {}
-        for file in result.media:
-            if file.path.is_file():
-                shown.setdefault(_media_key(file, row), []).append(_media(file))
-        self._run.log(row | {key: files[0] if len(files) == 1 else files for key, files in shown.items()})
+        row: dict[str, object] = {}
+        for key, value in result.items():
+            if isinstance(value, int | float) and math.isfinite(value):
+                row[str(key)] = value
+        for key, histogram in result.histograms.items():
+            histogram_key = f"{key}_hist" if key in row else key
+            counts_and_edges: Any = (histogram.counts, histogram.edges)
+            row[histogram_key] = wandb.Histogram(np_histogram=counts_and_edges)
+        row.update(_media_by_key(result.media, taken_keys=row))
+        self._run.log(row)
 
     def close(self) -> None:
         """Finish the W&B run."""
-        run, self._run = self._run, None
-        if run is not None:
-            run.finish()
+        wandb_run = self._run
+        self._run = None
+        if wandb_run is not None:
+            wandb_run.finish()
 
 
-def _run_id(run: RunInfo) -> str:
-    """Return the id of this folder's W&B run. A copy of a run folder is a branch, and gets one of its own."""
-    id_file, owner_file = run.path / RUN_ID, run.path / _OWNER
-    earlier = id_file.read_text().strip() if id_file.is_file() else None
-    here = {"path": str(run.path), "inode": run.path.stat().st_ino}
-    if owner_file.is_file():
-        owner = json.loads(owner_file.read_bytes())
-    else:
-        # Format 1 kept no such file.
-        owner = {"path": stored_settings(run.path).get(ABOUT, {}).get("folder"), "inode": None}
-    if run.resumed and earlier and (owner["path"] == here["path"] or owner["inode"] == here["inode"]):
-        run_id = earlier
-    else:
-        asked = os.environ.get("WANDB_RUN_ID")
-        run_id = asked if asked and asked != earlier else secrets.token_hex(6)
-    id_file.parent.mkdir(exist_ok=True)
-    write_atomically(id_file, run_id.encode())
-    write_atomically(owner_file, json.dumps(here).encode())
-    return run_id
+def _media_by_key(files: Sequence[MediaFile], taken_keys: Container[str]) -> dict[str, object]:
+    """Return W&B's object for each file, or a list of them where several files share a key."""
+    grouped: dict[str, list[object]] = {}
+    for file in files:
+        if not file.path.is_file():
+            continue
+        # The client makes a file name of the key.
+        key = "/".join(safe_name(part) for part in file.key.split("/"))
+        if key in taken_keys:
+            key += "_media"
+        grouped.setdefault(key, []).append(_wandb_media(file))
+    return {key: media[0] if len(media) == 1 else media for key, media in grouped.items()}
 
 
-def _media_key(file: MediaFile, taken: dict[str, Any]) -> str:
-    # The client makes a file name of the key.
-    key = "/".join(map(safe_name, file.key.split("/")))
-    return f"{key}_media" if key in taken else key
-
-
-def _media(file: MediaFile) -> Any:
+def _wandb_media(file: MediaFile) -> object:
     import wandb
 
     if file.is_video:
-        kind: Any = file.path.suffix.removeprefix(".")
-        return wandb.Video(str(file.path), caption=file.episode_id, format=kind)
+        video_format: Any = file.path.suffix.removeprefix(".")
+        return wandb.Video(str(file.path), caption=file.episode_id, format=video_format)
     return wandb.Image(str(file.path), caption=file.episode_id)
+
+
+class _FolderIdentity(TypedDict):
+    """What tells one run folder from another. A renamed folder keeps its inode, and a restored one its path."""
+
+    path: str | None
+    inode: int | None
+
+
+def _choose_run_id(run: RunInfo) -> str:
+    """Return the id of this folder's W&B run. A copy of a run folder is a branch, and gets an id of its own."""
+    id_file = run.path / _RUN_ID_FILE
+    stored_id = id_file.read_text().strip() if id_file.is_file() else None
+    if run.resumed and stored_id and _is_original_folder(run.path):
+        return stored_id
+    requested_id = os.environ.get("WANDB_RUN_ID")
+    if requested_id and requested_id != stored_id:
+        return requested_id
+    return secrets.token_hex(6)
+
+
+def _is_original_folder(folder: Path) -> bool:
+    """Say whether `folder` is the one that its stored id was given to, and not a copy of that one."""
+    identity_file = folder / _RUN_FOLDER_FILE
+    original: _FolderIdentity
+    if identity_file.is_file():
+        original = json.loads(identity_file.read_bytes())
+    else:
+        # Runs of format 1 have no such file.
+        original = {"path": stored_settings(folder).get(ABOUT, {}).get("folder"), "inode": None}
+    current = _identity_of(folder)
+    return original["path"] == current["path"] or original["inode"] == current["inode"]
+
+
+def _record_run_id(folder: Path, run_id: str) -> None:
+    id_file = folder / _RUN_ID_FILE
+    id_file.parent.mkdir(exist_ok=True)
+    write_atomically(id_file, run_id.encode())
+    write_atomically(folder / _RUN_FOLDER_FILE, json.dumps(_identity_of(folder)).encode())
+
+
+def _identity_of(folder: Path) -> _FolderIdentity:
+    return {"path": str(folder), "inode": folder.stat().st_ino}
