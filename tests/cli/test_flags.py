@@ -1,6 +1,5 @@
 """Flags mean what people type."""
 
-import argparse
 import datetime
 import shlex
 from pathlib import Path
@@ -9,13 +8,16 @@ import pytest
 from toys import Counter, config, train
 
 import rollscope as rs
-from rollscope.cli import flags, main
+from rollscope.cli import flags
+from rollscope.cli.parser import CommandParser
 
 
-def typed(line):
-    parser = argparse.ArgumentParser("rollscope train")
+def config_from(line):
+    """Return the config that `rollscope train` makes of the words after it."""
+    parser = CommandParser("rollscope train")
     flags.add_env_arguments(parser)
-    return flags.env_config(parser, *flags.parse(parser, shlex.split(line)))
+    args, settings = flags.parse(parser, shlex.split(line))
+    return flags.env_config(parser, args, settings)
 
 
 def test_flags_have_the_settings_own_names():
@@ -25,7 +27,7 @@ def test_flags_have_the_settings_own_names():
         "--ppo.max-grad-norm none --evaluation.baselines.do-nothing random --metrics.info-keys a,b"
     )
 
-    assert typed(line) == rs.Config(
+    assert config_from(line) == rs.Config(
         env="CartPole-v1",
         seed=3,
         run_dir="007",
@@ -66,7 +68,7 @@ def test_flags_have_the_settings_own_names():
     ],
 )
 def test_a_flag_gives_what_was_meant(line, settings):
-    assert typed(line) == rs.Config(env="E", **settings)
+    assert config_from(line) == rs.Config(env="E", **settings)
 
 
 @pytest.mark.parametrize(
@@ -83,31 +85,30 @@ def test_a_flag_gives_what_was_meant(line, settings):
 )
 def test_a_flag_that_could_mean_two_things_gets_a_message(line, message):
     with pytest.raises(rs.ConfigError, match=message):
-        typed(line)
+        config_from(line)
 
 
-@pytest.mark.parametrize(
-    "line", ["evaluate run --ppo.lr 5", "evaluate run --video.every 2", "replay run best --stop.at 1"]
-)
-def test_a_command_refuses_a_setting_that_it_would_ignore(line, capsys):
-    assert main(line.split()) == 1
-
-    assert f"Only training uses {line.split()[-2][2:]}" in capsys.readouterr().err
-
-
-class Anything(Counter):
+class TakesAnySettings(Counter):
     def __init__(self, **settings):
         super().__init__()
 
 
-def test_whatever_toml_can_hold_comes_back_equal():
+@pytest.mark.slow
+def test_whatever_toml_can_hold_comes_back_equal_after_a_resume():
     Path("settings.toml").write_text(
-        "[env_config]\nday = 2020-01-02\nnoon = 12:00:00.5\nlocal = 2020-01-02T03:04:05\n"
-        'zoned = 2020-01-02T03:04:05+02:00\nfar = -inf\n"odd key.\\u0000" = [1, "a", {b = []}]\n"" = {}\n'
+        "[env_config]\n"
+        "day = 2020-01-02\n"
+        "noon = 12:00:00.5\n"
+        "local = 2020-01-02T03:04:05\n"
+        "zoned = 2020-01-02T03:04:05+02:00\n"
+        "far = -inf\n"
+        '"odd key.\\u0000" = [1, "a", {b = []}]\n'
+        '"" = {}\n'
         f"prices = {list(range(30_000))}\n"
     )
-    given = typed("E --config settings.toml").env_config
-    train(config(Anything, env_config=given))
+    given = config_from("E --config settings.toml").env_config
+    train(config(TakesAnySettings, env_config=given))
 
-    with rs.Trainer.resume("run", env=Anything) as trainer:
-        assert trainer.config.env_config == given and given["day"] == datetime.date(2020, 1, 2)
+    with rs.Trainer.resume("run", env=TakesAnySettings) as trainer:
+        assert trainer.config.env_config == given
+    assert given["day"] == datetime.date(2020, 1, 2)

@@ -1,13 +1,13 @@
 """`rollscope export`."""
 
-import argparse
 from pathlib import Path
 
+from rollscope.cli.parser import CommandParser
 from rollscope.errors import printable
 from rollscope.storage.run_reader import TABLES, load_run
 
 
-def main(parser: argparse.ArgumentParser, arguments: list[str]) -> int:
+def main(parser: CommandParser, arguments: list[str]) -> int:
     """Write one of a run's logs as CSV."""
     parser.add_argument("run", metavar="RUN", type=Path, help="the run folder")
     parser.add_argument(
@@ -15,5 +15,6 @@ def main(parser: argparse.ArgumentParser, arguments: list[str]) -> int:
     )
     parser.add_argument("--output", type=Path, metavar="FILE", help="the default is TABLE.csv in the run folder")
     args = parser.parse_intermixed_args(arguments)
-    print(f"Wrote {printable(load_run(args.run).to_csv(args.table, args.output))}")
+    csv_path = load_run(args.run).to_csv(args.table, args.output)
+    print(f"Wrote {printable(csv_path)}")
     return 0

@@ -1,14 +1,14 @@
 """`rollscope report`."""
 
-import argparse
 from pathlib import Path
 
+from rollscope.cli.parser import CommandParser
 from rollscope.errors import printable
 from rollscope.report.page import EMBED_MB, write_report
 
 
-def main(parser: argparse.ArgumentParser, arguments: list[str]) -> int:
-    """Write the page."""
+def main(parser: CommandParser, arguments: list[str]) -> int:
+    """Write the HTML report of one or more runs."""
     parser.add_argument("runs", metavar="RUN", type=Path, nargs="+", help="run folders; several are overlaid")
     parser.add_argument("--output", type=Path, metavar="FILE", help="the default is report.html in the first run")
     parser.add_argument(
@@ -19,5 +19,6 @@ def main(parser: argparse.ArgumentParser, arguments: list[str]) -> int:
         help=f"how much of the videos and images goes inside the page; the rest is linked [{EMBED_MB:g}]",
     )
     args = parser.parse_intermixed_args(arguments)
-    print(f"Wrote {printable(write_report(*args.runs, output=args.output, embed_mb=args.embed_mb))}")
+    page_path = write_report(*args.runs, output=args.output, embed_mb=args.embed_mb)
+    print(f"Wrote {printable(page_path)}")
     return 0

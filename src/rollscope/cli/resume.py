@@ -1,9 +1,10 @@
 """`rollscope resume`."""
 
-import argparse
 from pathlib import Path
+from typing import Any
 
 from rollscope.cli import flags
+from rollscope.cli.parser import CommandParser
 from rollscope.cli.train import fit
 from rollscope.config import Config, StopConfig
 from rollscope.config.facts import Fact, names_with
@@ -13,8 +14,11 @@ from rollscope.errors import printable
 from rollscope.training.starting import undo_rewind
 from rollscope.training.trainer import Trainer
 
+# These say how a run begins. They are skipped, so that the file that started a run can also resume it.
+_NEW_RUN_SETTINGS = ("run_dir", "init_from")
 
-def main(parser: argparse.ArgumentParser, arguments: list[str]) -> int:
+
+def main(parser: CommandParser, arguments: list[str]) -> int:
     """Resume a run, with any settings changed."""
     parser.add_argument("run", metavar="RUN", type=Path, help="the run folder, or one of its checkpoints")
     parser.add_argument("--config", type=Path, metavar="FILE.toml", help="changed settings, which flags override")
@@ -24,19 +28,30 @@ def main(parser: argparse.ArgumentParser, arguments: list[str]) -> int:
         help="bring back what was set aside when the run last went on from an earlier checkpoint, and train nothing",
     )
     args, changes = flags.parse(parser, arguments)
+
     if args.undo_rewind:
         if changes or args.config:
             parser.error("--undo-rewind trains nothing, so it takes no settings")
-        print(f"{printable(args.run)} stands at iteration {undo_rewind(args.run)} again.")
+        iteration = undo_rewind(args.run)
+        print(f"{printable(args.run)} stands at iteration {iteration} again.")
         return 0
+
     if args.config:
-        in_file = read_settings(args.config)
-        refuse_unknown(Config, in_file)
-        changes = merge(
-            {name: value for name, value in in_file.items() if name not in ("run_dir", "init_from")}, changes
-        )
+        changes = merge(_changes_in_file(args.config), changes)
+    return fit(Trainer.resume(args.run, **_with_old_limits_cleared(changes)))
+
+
+def _changes_in_file(path: Path) -> dict[str, Any]:
+    settings = read_settings(path)
+    refuse_unknown(Config, settings)
+    return {name: value for name, value in settings.items() if name not in _NEW_RUN_SETTINGS}
+
+
+def _with_old_limits_cleared(changes: dict[str, Any]) -> dict[str, Any]:
+    """If `changes` sets a limit, unset the others. One that has been reached would end the run before the new one."""
     limits = names_with(StopConfig, Fact.LIMIT)
-    if isinstance(changes.get("stop"), dict) and changes["stop"].keys() & limits:
-        # An old limit that has been reached would otherwise end the run before the new one.
-        changes["stop"] = dict.fromkeys(limits) | changes["stop"]
-    return fit(Trainer.resume(args.run, **changes))
+    stop = changes.get("stop")
+    if not isinstance(stop, dict) or not any(limit in stop for limit in limits):
+        return changes
+    no_limits = dict.fromkeys(limits, None)
+    return changes | {"stop": no_limits | stop}
