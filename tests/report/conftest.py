@@ -1,3 +1,4 @@
+import contextlib
 import json
 import re
 import shutil
@@ -17,10 +18,11 @@ def browser():
         yield playwright.chromium.launch(executable_path=chromium, args=["--disable-gpu"])
 
 
-@pytest.fixture
-def visit(browser):
-    """Open reports. Any console message or request beyond local files fails the test."""
-    pages, complaints = [], []
+@contextlib.contextmanager
+def page_opener(browser):
+    """Yield a function that opens reports. Any console message, or request beyond local files, fails on exit."""
+    pages = []
+    complaints = []
 
     def note_request(request):
         if not request.url.startswith(("file:", "blob:", "data:")):
@@ -44,6 +46,25 @@ def visit(browser):
 
 
 @pytest.fixture
+def visit(browser):
+    """Open reports for one test."""
+    with page_opener(browser) as open_page:
+        yield open_page
+
+
+@pytest.fixture(scope="module")
+def visit_for_module(browser):
+    """Open reports that several tests share, since a page takes seconds to load."""
+    with page_opener(browser) as open_page:
+        yield open_page
+
+
+@pytest.fixture
 def page_data():
     """Read the data of a report without a browser."""
-    return lambda path: json.loads(re.search('id="data">(.*?)</script>', Path(path).read_text("utf-8"))[1])
+
+    def read(path):
+        match = re.search('id="data">(.*?)</script>', Path(path).read_text("utf-8"))
+        return json.loads(match[1])
+
+    return read

@@ -1,149 +1,220 @@
 """From a log of results to curves of bounded length."""
 
-import itertools
 import math
 from array import array
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
-from rollscope.report.limits import digits_for, is_number, rounded, shortened
+from rollscope.report.limits import PageData, digits_for, only_numbers, rounded, shortened
 
-MAX_POINTS, MIN_POINTS = 500, 12
-# "spread" is a metric with its six keys, "value" a lone key, and "interval" a difference from a baseline.
-Kind = Literal["spread", "value", "interval"]
+MAX_POINTS = 500
+MIN_POINTS = 12
+
+# "spread" is a metric with its six stats, "value" a lone key, and "interval" a difference from a baseline.
+CurveKind = Literal["spread", "value", "interval"]
+
+_STATS = ("mean", "std", "min", "max", "sum", "count")
+_BASELINE_PREFIX = "eval/vs/"
+# Running totals, which would only draw a rising line.
 _COUNTERS = {"iteration", "env_steps", "agent_steps", "episodes", "time/total_s"}
-_STATISTICS = ("mean", "std", "min", "max", "sum", "count")
-# These get a curve however many others there are.
+# These get a curve, at full length, however many others there are.
 _HEADLINES = {"train/return", "train/return/recent", "eval/return", "time/env_steps_per_s"}
+# A window's points are merged whenever there are more than this, so that memory stays flat.
+_MAX_PENDING_POINTS = 32
+_STD_DIGITS = 4
 
 
 class Point(NamedTuple):
-    """The values of one or more iterations, placed at the last. An interval's bounds are in `low` and `high`."""
+    """The values of one or more iterations, placed at the last. The page's scripts read these fields by name."""
 
     env_steps: float
     iteration: float
     mean: float
     std: float
     low: float
+    """The lowest value, or an interval's lower bound."""
     high: float
+    """The highest value, or an interval's upper bound."""
     size: float
+    """The number of values."""
 
 
-def pool(points: Sequence[Point]) -> Point:
+def _pool(points: Sequence[Point]) -> Point:
     """Return what one iteration would have reported had it held all these points' values."""
-    if len(points) == 1:
-        return points[0]
     size = sum(point.size for point in points)
     mean = math.fsum(point.mean * (point.size / size) for point in points)
+    # The variance within each point, plus that between the points.
     variance = math.fsum((point.std**2 + (point.mean - mean) ** 2) * (point.size / size) for point in points)
-    low, high = min(point.low for point in points), max(point.high for point in points)
-    return Point(points[-1].env_steps, points[-1].iteration, mean, math.sqrt(variance), low, high, size)
+    low = min(point.low for point in points)
+    high = max(point.high for point in points)
+    last = points[-1]
+    return Point(last.env_steps, last.iteration, mean, math.sqrt(variance), low, high, size)
 
 
-class Curve:
+class _Curve:
     """Takes points in order, and keeps one for each window of iterations."""
 
-    def __init__(self, kind: Kind) -> None:
-        self._kind, self._window = kind, 0
-        self._pending: list[Point] = []
-        self._closed = array("d")
-        self._pooled = False
+    def __init__(self, kind: CurveKind) -> None:
+        self._kind = kind
+        self._window = 0
+        self._pending_points: list[Point] = []
+        # The fields of each closed window's point, end to end. Thousands of curves fit in far less memory this way.
+        self._closed_points = array("d")
+        self._has_pooled = False
 
     def add(self, window: int, point: Point) -> None:
-        """Add one iteration's point."""
+        """Add one iteration's point. Successive points with the same `window` become one."""
         if window != self._window:
             self._close_window()
             self._window = window
-        self._pending.append(point)
-        if len(self._pending) > 32:
-            self._pending = [self._merge(self._pending)]
+        self._pending_points.append(point)
+        if len(self._pending_points) > _MAX_PENDING_POINTS:
+            self._pending_points = [self._merge(self._pending_points)]
 
-    def _merge(self, points: Sequence[Point]) -> Point:
-        # Intervals from different weights cannot be pooled, so the latest stands for its window.
+    def for_page(self, max_points: int) -> PageData:
+        """Return at most `max_points` points, as one list for each field of `Point` that the page uses."""
+        points = self._merged_points(max_points)
+        digits = digits_for([point.mean for point in points])
+        data: PageData = {"kind": self._kind, "pooled": self._has_pooled}
+        for field in self._fields_for_page():
+            field_digits = _STD_DIGITS if field == "std" else digits
+            data[field] = [rounded(getattr(point, field), field_digits) for point in points]
+        return data
+
+    def _fields_for_page(self) -> tuple[str, ...]:
+        if self._kind == "spread":
+            return Point._fields
         if self._kind == "interval":
-            return points[-1]
-        self._pooled |= len(points) > 1
-        return pool(points)
+            return ("env_steps", "iteration", "mean", "low", "high", "size")
+        if self._has_pooled:
+            return ("env_steps", "iteration", "mean", "low", "high")
+        return ("env_steps", "iteration", "mean")
+
+    def _merged_points(self, max_points: int) -> list[Point]:
+        """Return the whole curve, with neighbours merged until it has at most `max_points`."""
+        self._close_window()
+        numbers = self._closed_points
+        width = len(Point._fields)
+        points = [Point(*numbers[start : start + width]) for start in range(0, len(numbers), width)]
+        group_size = math.ceil(len(points) / max_points)
+        return [self._merge(points[start : start + group_size]) for start in range(0, len(points), group_size)]
 
     def _close_window(self) -> None:
-        if self._pending:
-            self._closed.extend(self._merge(self._pending))
-            self._pending = []
+        if self._pending_points:
+            self._closed_points.extend(self._merge(self._pending_points))
+            self._pending_points = []
 
-    def columns(self, most: int) -> dict[str, Any]:
-        """Return at most `most` points as the page takes them."""
-        self._close_window()
-        width = len(Point._fields)
-        points = [Point(*self._closed[start : start + width]) for start in range(0, len(self._closed), width)]
-        group = math.ceil(len(points) / most)
-        points = [self._merge(points[start : start + group]) for start in range(0, len(points), group)]
-        columns = dict(zip(Point._fields, zip(*points, strict=True), strict=True))
-        unused = {"spread": (), "interval": ("std",), "value": ("std", "size") + ("low", "high") * (not self._pooled)}
-        digits = digits_for(columns["mean"])
-        kept = {name: values for name, values in columns.items() if name not in unused[self._kind]}
-        short = {name: [rounded(value, 4 if name == "std" else digits) for value in kept[name]] for name in kept}
-        return {"kind": self._kind, "pooled": self._pooled} | short
+    def _merge(self, points: Sequence[Point]) -> Point:
+        # Intervals from different weights cannot be pooled, so the latest stands for them all.
+        if self._kind == "interval" or len(points) == 1:
+            return points[-1]
+        self._has_pooled = True
+        return _pool(points)
 
 
-def _points(result: Mapping[str, Any]) -> Iterator[tuple[str, Kind, Point]]:
-    numbers = {key: value for key, value in result.items() if is_number(value)}
-    at, claimed = (result["env_steps"], result["iteration"]), set(_COUNTERS)
-    for name in [key.removesuffix("/count") for key in numbers if key.endswith("/count")]:
-        keys = [f"{name}/{each}" for each in _STATISTICS]
-        mean, std, low, high, _, size = figures = [numbers.get(key) for key in keys]
-        if name.startswith("eval/vs/") and f"{name}/diff" in numbers:
-            yield from _compared(name, numbers, at)
-        elif None not in figures and numbers[keys[-1]] > 0:
-            claimed.update(keys)
-            yield name, "spread", Point._make((*at, mean, std, low, high, size))
-    for key, value in numbers.items():
-        if key not in claimed and not key.startswith("eval/vs/"):
-            yield key, "value", Point(*at, value, 0.0, value, value, 1)
-
-
-def _compared(name: str, numbers: Mapping[str, float], at: tuple[int, int]) -> Iterator[tuple[str, Kind, Point]]:
-    difference, size = numbers[f"{name}/diff"], numbers[f"{name}/count"]
-    low, high = (numbers.get(f"{name}/{bound}", difference) for bound in ("ci_low", "ci_high"))
-    yield name, "interval", Point(*at, difference, 0.0, low, high, size)
-    if (mean := numbers.get(f"{name}/mean")) is not None:
-        yield f"{name}/mean", "value", Point(*at, mean, 0.0, mean, mean, 1)
+class _CurveId(NamedTuple):
+    key: str
+    kind: CurveKind
+    on_demand: bool
 
 
 class Curves:
-    """Every curve of a run. `lines`, the length of its log, sets how many iterations share a point."""
+    """Every curve of a run."""
 
-    def __init__(self, lines: int, most: int) -> None:
-        self._stride, self._most = max(math.ceil(lines / MAX_POINTS), 1), most
-        self._curves: dict[tuple[str, Kind, bool], Curve] = {}
-        self._evaluations = itertools.count(1)
-        # Lone keys that have not always been their metric's mean, as a sum is not.
-        self._own_figures: set[str] = set()
+    def __init__(self, result_count: int, max_curves: int) -> None:
+        """Prepare to read a run's results.
+
+        Args:
+            result_count: The length of the run's log, which sets how many iterations share a point.
+            max_curves: Keys that first appear once there are this many curves get none, unless they are headlines.
+        """
         self.overflowed = False
+        """Whether a key got no curve."""
+        self._iterations_per_point = max(math.ceil(result_count / MAX_POINTS), 1)
+        self._max_curves = max_curves
+        self._curves: dict[_CurveId, _Curve] = {}
+        self._on_demand_count = 0
+        # The lone keys that have ever differed from `<key>/mean`, as a metric that is reduced by its sum does.
+        self._keys_unlike_their_mean: set[str] = set()
 
     def add(self, result: Mapping[str, Any], *, on_demand: bool = False) -> None:
         """Take one result. On-demand evaluations may have other settings, so they get curves of their own."""
-        window = (result["iteration"] - 1) // self._stride
-        for name, kind, point in _points(result):
-            if kind == "value" and point.mean != result.get(f"{name}/mean"):
-                self._own_figures.add(name)
-            curve = self._curves.get((name, kind, on_demand))
-            if curve is None:
-                if len(self._curves) >= self._most and name not in _HEADLINES:
+        window = (result["iteration"] - 1) // self._iterations_per_point
+        if on_demand and self._iterations_per_point == 1:
+            # Two evaluations of one iteration stay two points.
+            self._on_demand_count += 1
+            window = self._on_demand_count
+        for key, kind, point in _points(result):
+            if kind == "value" and point.mean != result.get(f"{key}/mean"):
+                self._keys_unlike_their_mean.add(key)
+            curve_id = _CurveId(key, kind, on_demand)
+            if curve_id not in self._curves:
+                if len(self._curves) >= self._max_curves and key not in _HEADLINES:
                     self.overflowed = True
                     continue
-                curve = self._curves[name, kind, on_demand] = Curve(kind)
-            # Two evaluations of one iteration stay two points.
-            curve.add(next(self._evaluations) if on_demand and self._stride == 1 else window, point)
+                self._curves[curve_id] = _Curve(kind)
+            self._curves[curve_id].add(window, point)
 
-    def names(self) -> list[str]:
+    def result_keys(self) -> list[str]:
         """Return the key of every curve."""
-        return [name for name, _, _ in self._curves]
+        return [curve_id.key for curve_id in self._curves]
 
-    def for_page(self, points: int) -> list[dict[str, Any]]:
-        """Return the curves, with about `points` points among them."""
-        each = min(max(points // max(len(self._curves), 1), MIN_POINTS), MAX_POINTS)
-        return [
-            {"key": shortened(name), "on_demand": on_demand} | curve.columns(MAX_POINTS if name in _HEADLINES else each)
-            for (name, kind, on_demand), curve in self._curves.items()
-            if kind != "value" or name in self._own_figures or (name, "spread", on_demand) not in self._curves
-        ]
+    def for_page(self, total_points: int) -> list[PageData]:
+        """Return the curves, with about `total_points` points among them."""
+        even_share = total_points // max(len(self._curves), 1)
+        points_per_curve = min(max(even_share, MIN_POINTS), MAX_POINTS)
+        curves: list[PageData] = []
+        for curve_id, curve in self._curves.items():
+            if self._only_repeats_a_mean(curve_id):
+                continue
+            max_points = MAX_POINTS if curve_id.key in _HEADLINES else points_per_curve
+            points = curve.for_page(max_points)
+            curves.append({"key": shortened(curve_id.key), "on_demand": curve_id.on_demand, **points})
+        return curves
+
+    def _only_repeats_a_mean(self, curve_id: _CurveId) -> bool:
+        """Say whether a curve is a lone key that always equalled the mean of a metric that is drawn anyway."""
+        if curve_id.kind != "value" or curve_id.key in self._keys_unlike_their_mean:
+            return False
+        return _CurveId(curve_id.key, "spread", curve_id.on_demand) in self._curves
+
+
+def _points(result: Mapping[str, Any]) -> Iterator[tuple[str, CurveKind, Point]]:
+    """Yield the key, the kind and the next point of each curve that a result adds to."""
+    env_steps = result["env_steps"]
+    iteration = result["iteration"]
+    numbers = only_numbers(result)
+    metrics = [key.removesuffix("/count") for key in numbers if key.endswith("/count")]
+    used_keys = set(_COUNTERS)
+    for metric in metrics:
+        if metric.startswith(_BASELINE_PREFIX) and f"{metric}/diff" in numbers:
+            yield from _comparison_points(metric, numbers, env_steps, iteration)
+            continue
+        stat_keys = [f"{metric}/{stat}" for stat in _STATS]
+        if not all(key in numbers for key in stat_keys):
+            continue
+        mean, std, low, high, _total, count = [numbers[key] for key in stat_keys]
+        if count > 0:
+            used_keys.update(stat_keys)
+            yield metric, "spread", Point(env_steps, iteration, mean, std, low, high, count)
+    for key, value in numbers.items():
+        if key not in used_keys and not key.startswith(_BASELINE_PREFIX):
+            yield key, "value", _single_value_point(env_steps, iteration, value)
+
+
+def _comparison_points(
+    metric: str, numbers: Mapping[str, float], env_steps: int, iteration: int
+) -> Iterator[tuple[str, CurveKind, Point]]:
+    """Yield the difference from a baseline with its interval, and then the baseline's own mean."""
+    difference = numbers[f"{metric}/diff"]
+    low = numbers.get(f"{metric}/ci_low", difference)
+    high = numbers.get(f"{metric}/ci_high", difference)
+    count = numbers[f"{metric}/count"]
+    yield metric, "interval", Point(env_steps, iteration, mean=difference, std=0.0, low=low, high=high, size=count)
+    mean_key = f"{metric}/mean"
+    if mean_key in numbers:
+        yield mean_key, "value", _single_value_point(env_steps, iteration, numbers[mean_key])
+
+
+def _single_value_point(env_steps: int, iteration: int, value: float) -> Point:
+    return Point(env_steps, iteration, mean=value, std=0.0, low=value, high=value, size=1)

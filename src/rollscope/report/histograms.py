@@ -1,13 +1,14 @@
-"""From one histogram an iteration to a heat map over time."""
+"""From one histogram an iteration to a heat map over time, in which each histogram is a column."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from rollscope.report.limits import digits_for, rounded, shortened, spread
+from rollscope.report.limits import PageData, digits_for, evenly_spaced, rounded, shortened
 
-BINS, MAX_COLUMNS = 36, 100
+BINS = 36
+MAX_COLUMNS = 100
 
 
 class _Column(NamedTuple):
@@ -16,57 +17,85 @@ class _Column(NamedTuple):
     counts: np.ndarray
 
 
-class _Film:
-    """Evenly spaced columns of a series of unknown length, and its latest."""
+class _ColumnSample:
+    """Keeps every `stride`th column of a series of unknown length, and the latest. The stride doubles as it fills."""
 
     def __init__(self) -> None:
-        self.columns: list[_Column] = []
-        self._seen, self._stride = 0, 1
+        self._on_stride: list[_Column] = []
+        self._latest_off_stride: _Column | None = None
+        self._stride = 1
+        self._added_count = 0
 
     def add(self, column: _Column) -> None:
-        if self._seen and (self._seen - 1) % self._stride:
-            self.columns.pop()
-        self.columns.append(column)
-        self._seen += 1
-        if len(self.columns) > 2 * MAX_COLUMNS and (self._seen - 1) % self._stride == 0:
-            self.columns, self._stride = self.columns[::2], 2 * self._stride
+        if self._added_count % self._stride == 0:
+            self._on_stride.append(column)
+            self._latest_off_stride = None
+        else:
+            self._latest_off_stride = column
+        self._added_count += 1
+        if len(self._on_stride) > 2 * MAX_COLUMNS:
+            self._on_stride = self._on_stride[::2]
+            self._stride *= 2
+
+    def columns(self) -> list[_Column]:
+        if self._latest_off_stride is None:
+            return self._on_stride
+        return [*self._on_stride, self._latest_off_stride]
 
 
 class Heatmaps:
-    """Every histogram of a run."""
+    """A heat map for each of a run's histograms, up to `max_heatmaps`."""
 
-    def __init__(self, most: int) -> None:
-        self._most = most
-        self._films: dict[str, _Film] = {}
+    def __init__(self, max_heatmaps: int) -> None:
         self.overflowed = False
+        """Whether a histogram got no heat map."""
+        self._max_heatmaps = max_heatmaps
+        self._samples: dict[str, _ColumnSample] = {}
 
     def add(self, record: Mapping[str, Any]) -> None:
-        """Take one record of the `histograms` table."""
-        if record["key"] not in self._films and len(self._films) >= self._most:
-            self.overflowed = True
-            return
-        column = _Column(record["env_steps"], np.array(record["edges"], float), np.array(record["counts"], float))
-        self._films.setdefault(record["key"], _Film()).add(column)
+        """Take one record of the run's `histograms` table."""
+        key = record["key"]
+        if key not in self._samples:
+            if len(self._samples) >= self._max_heatmaps:
+                self.overflowed = True
+                return
+            self._samples[key] = _ColumnSample()
+        edges = np.array(record["edges"], float)
+        counts = np.array(record["counts"], float)
+        self._samples[key].add(_Column(record["env_steps"], edges, counts))
 
-    def for_page(self, columns: int) -> list[dict[str, Any]]:
-        """Return the heat maps, with about `columns` columns among them."""
-        each = min(columns // max(len(self._films), 1), MAX_COLUMNS)
-        return [{"key": shortened(key)} | _heatmap(spread(film.columns, each)) for key, film in self._films.items()]
+    def for_page(self, total_columns: int) -> list[PageData]:
+        """Return the heat maps, with about `total_columns` columns among them."""
+        even_share = total_columns // max(len(self._samples), 1)
+        max_columns = min(even_share, MAX_COLUMNS)
+        return [_heatmap(key, evenly_spaced(sample.columns(), max_columns)) for key, sample in self._samples.items()]
 
 
-def _heatmap(columns: Sequence[_Column]) -> dict[str, Any]:
-    """Put all columns on the same bins. Each cell is its column's share, in thousandths, and 0 only if it is empty."""
-    columns = list({column.env_steps: column for column in columns}.values())
-    edges = np.linspace(min(each.edges[0] for each in columns), max(each.edges[-1] for each in columns), BINS + 1)
-    shares = []
-    for column in columns:
-        # A bin's values are taken to lie evenly within it.
-        below = np.interp(edges, column.edges, np.concatenate([[0.0], np.cumsum(column.counts)]))
-        thousandths = np.diff(below) * 1000 / max(below[-1], 1)
-        shares.append(np.where(thousandths > 1e-9, np.maximum(np.rint(thousandths), 1), 0))
+def _heatmap(key: str, columns: Sequence[_Column]) -> PageData:
+    """Put all columns on the same bins. `shares` has shape [bins, columns]."""
+    # Of columns at the same step, as after an on-demand evaluation, the last is drawn.
+    by_env_steps = {column.env_steps: column for column in columns}
+    columns = list(by_env_steps.values())
+    lowest = min(column.edges[0] for column in columns)
+    highest = max(column.edges[-1] for column in columns)
+    edges = np.linspace(lowest, highest, BINS + 1)
     centres = ((edges[:-1] + edges[1:]) / 2).tolist()
+    digits = digits_for(centres)
+    shares = np.array([_thousandths_by_bin(column, edges) for column in columns], int)
     return {
-        "env_steps": [column.env_steps for column in columns],
-        "centres": [rounded(centre, digits_for(centres)) for centre in centres],
-        "shares": np.array(shares, int).T.tolist(),
+        "key": shortened(key),
+        "env_steps": list(by_env_steps),
+        "centres": [rounded(centre, digits) for centre in centres],
+        "shares": shares.T.tolist(),
     }
+
+
+def _thousandths_by_bin(column: _Column, edges: np.ndarray) -> np.ndarray:
+    """Return each new bin's share of a column's values, in whole thousandths. Only an empty bin gets 0."""
+    counts_below_old_edges = np.concatenate([[0.0], np.cumsum(column.counts)])
+    # An old bin's values are taken to lie evenly within it.
+    counts_below_edges = np.interp(edges, column.edges, counts_below_old_edges)
+    total = max(counts_below_edges[-1], 1)
+    thousandths = np.diff(counts_below_edges) * 1000 / total
+    has_values = thousandths > 1e-9
+    return np.where(has_values, np.maximum(np.rint(thousandths), 1), 0)

@@ -1,65 +1,79 @@
 """How much of a run the page holds, and the helpers that keep it within that."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, TypeVar
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import TypeGuard, TypeVar
 
 T = TypeVar("T")
 
+# A part of the JSON that the page's scripts read.
+PageData = dict[str, object]
+
+_DEFAULT_DIGITS = 6
+# The most that a float holds.
+_MAX_DIGITS = 15
+_MAX_EXACT_INTEGER = 2**53
+_MAX_TEXT_LENGTH = 300
+
 
 @dataclass(frozen=True)
-class Allowance:
-    """One run's share of the page. The defaults are the whole page's, and come to under 10 MB of JSON."""
+class Limits:
+    """The most of each thing that one run puts on the page. The defaults come to under 10 MB of JSON."""
 
     curves: int = 4000
     points: int = 64_000
+    """Over all curves."""
     episodes: int = 5000
     histograms: int = 240
     histogram_columns: int = 8000
+    """Over all heat maps."""
     media: int = 2000
     settings: int = 2000
 
-    def shared_by(self, runs: int) -> "Allowance":
-        """Return an even share."""
-        return Allowance(**{name: max(total // runs, 1) for name, total in vars(self).items()})
+    def shared_by(self, run_count: int) -> "Limits":
+        """Return one run's limits on a page that shows `run_count` runs."""
+        return Limits(**{name: max(total // run_count, 1) for name, total in asdict(self).items()})
 
 
-def is_number(value: Any) -> bool:
+def is_number(value: object) -> TypeGuard[float]:
     """Say whether a logged value can be plotted, and squared without overflow."""
     return isinstance(value, int | float) and abs(value) < 1e150
 
 
-def count_lines(path: Path) -> int:
-    """Return how many whole lines a log has now, without parsing any."""
-    if not path.is_file():
-        return 0
-    with path.open("rb") as file:
-        return sum(block.count(b"\n") for block in iter(lambda: file.read(2**20), b""))
+def only_numbers(values: Mapping[str, object]) -> dict[str, float]:
+    """Return the entries that can be plotted."""
+    return {name: value for name, value in values.items() if is_number(value)}
 
 
-def spread(items: Sequence[T], most: int) -> list[T]:
-    """Return at most `most` evenly spaced items: always the last, and the first if there is room."""
-    if len(items) <= most:
+def evenly_spaced(items: Sequence[T], max_items: int) -> list[T]:
+    """Return at most `max_items` evenly spaced items: always the last, and the first if there is room."""
+    if len(items) <= max_items:
         return list(items)
-    gap = (len(items) - 1) / max(most - 1, 1)
-    return [items[len(items) - 1 - round(place * gap)] for place in reversed(range(most))]
+    last = len(items) - 1
+    gap = last / max(max_items - 1, 1)
+    return [items[last - round(gaps_from_end * gap)] for gaps_from_end in reversed(range(max_items))]
 
 
 def digits_for(values: Sequence[float]) -> int:
     """Return the significant digits that keep a curve's shape, even if it moves little beside its size."""
-    size, span = max(map(abs, values)), max(values) - min(values)
-    return min(5 + int(math.log10(max(size / span, 1))), 15) if span else 6
+    span = max(values) - min(values)
+    if not span:
+        return _DEFAULT_DIGITS
+    size = max(abs(value) for value in values)
+    unchanging_digits = int(math.log10(max(size / span, 1)))
+    return min(unchanging_digits + 5, _MAX_DIGITS)
 
 
-def rounded(value: float, digits: int = 6) -> float:
-    """Return a number whose JSON is short. Whole numbers stay exact."""
-    if value % 1 == 0 and abs(value) < 2**53:
+def rounded(value: float, digits: int = _DEFAULT_DIGITS) -> float:
+    """Round to significant digits, so that the JSON is short. Whole numbers stay exact."""
+    if value % 1 == 0 and abs(value) < _MAX_EXACT_INTEGER:
         return int(value)
     return float(f"{value:.{digits}g}")
 
 
-def shortened(text: str, most: int = 300) -> str:
+def shortened(text: str) -> str:
     """Cut text that is too long to show."""
-    return text if len(text) <= most else text[: most - 1] + "…"
+    if len(text) <= _MAX_TEXT_LENGTH:
+        return text
+    return text[: _MAX_TEXT_LENGTH - 1] + "…"

@@ -8,72 +8,98 @@ import os
 import time
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import IO
 
 from rollscope.errors import ConfigError, brief
-from rollscope.report.limits import Allowance
-from rollscope.report.media import choose_embedded, write_embedded
+from rollscope.report.limits import Limits, PageData
+from rollscope.report.media import MediaItem, choose_embedded, write_embedded
 from rollscope.report.run_summary import RunSummary
-from rollscope.report.settings import setting_rows
+from rollscope.report.settings import limit_rows, setting_rows
 from rollscope.storage.files import output_path, text_output
 from rollscope.storage.layout import REPORT
 from rollscope.storage.run_reader import Run, load_run
 
 EMBED_MB = 25.0
 MAX_RUNS = 20
-_SCRIPTS = ("dom.js", "charts.js", "metrics.js", "comparisons.js", "media.js", "episodes.js", "main.js")
-_Folder = str | os.PathLike[str]
+
+# They are joined into one script in this order, and share its scope.
+_SCRIPTS = (
+    "data.js",
+    "format.js",
+    "dom.js",
+    "plots.js",
+    "charts.js",
+    "summary.js",
+    "metrics.js",
+    "comparisons.js",
+    "media.js",
+    "episodes.js",
+    "time.js",
+    "settings.js",
+    "main.js",
+)
+
+StrPath = str | os.PathLike[str]
 
 
-def write_report(*runs: _Folder | Iterable[_Folder], output: _Folder | None = None, embed_mb: float = EMBED_MB) -> Path:
-    """Write one offline HTML page about some run folders, by default as the first's `report.html`. Return its path.
+def write_report(*runs: StrPath | Iterable[StrPath], output: StrPath | None = None, embed_mb: float = EMBED_MB) -> Path:
+    """Write one offline HTML page about one or more runs. A run may still be going, or may have been killed.
 
-    Up to `embed_mb` megabytes of videos and images go inside the page, and the rest is linked.
+    Args:
+        *runs: Run folders, or lists of them. Several runs are overlaid, up to 20.
+        output: The file to write. The default is `report.html` in the first run's folder.
+        embed_mb: How many megabytes of videos and images go inside the page. The rest are linked.
+
+    Returns:
+        The path of the page.
+
+    Raises:
+        ConfigError: A folder holds no run, a log cannot be read, there are too many runs, or `embed_mb` is negative.
     """
+    # Written this way round, it refuses NaN too.
     if not embed_mb >= 0:
         raise ConfigError(f"embed_mb should be 0 or more; it is {embed_mb}.")
-    opened = _open(runs)
-    target = output_path(output, opened[0].path, REPORT)
-    allowance = Allowance().shared_by(len(opened))
-    digests = [_digest(run, allowance) for run in opened]
-    embedded = choose_embedded([digest.clips for digest in digests], embed_mb * 1e6)
-    names = _names([run.path for run in opened])
-    folder = Path(os.path.realpath(target.parent))
-    described = [run.settings | {"versions": run.versions} for run in opened]
-    settings, settings_in_all = setting_rows(described, allowance.settings)
-    data = {
+    loaded_runs = _load_runs(runs)
+    page_path = output_path(output, loaded_runs[0].path, REPORT)
+    page_folder = Path(os.path.realpath(page_path.parent))
+    limits = Limits().shared_by(len(loaded_runs))
+
+    summaries = [_summarize(run, limits) for run in loaded_runs]
+    # This numbers the media, so it comes before `for_page`.
+    embedded = choose_embedded([summary.media for summary in summaries], max_bytes=embed_mb * 1e6)
+    names = _distinct_names([run.path for run in loaded_runs])
+    run_data = [{"name": name, **summary.for_page(page_folder)} for name, summary in zip(names, summaries, strict=True)]
+    settings = setting_rows(loaded_runs)
+    data: PageData = {
         "written_at": time.time(),
-        "runs": [{"name": name} | digest.for_page(folder) for name, digest in zip(names, digests, strict=True)],
-        "settings": settings,
-        "settings_in_all": settings_in_all,
+        "runs": run_data,
+        "settings": limit_rows(settings, limits.settings),
+        "settings_in_all": len(settings),
     }
-    head, _, body = _asset("page.html").partition("<!-- title and style -->")
-    body, _, tail = body.partition("<!-- data and scripts -->")
-    with text_output(target) as file:
-        file.write(f"{head}<title>{html.escape(', '.join(names))} · rollscope</title>\n")
-        file.write(f"<style>\n{_asset('page.css')}</style>{body}")
-        file.write(f'<script type="application/json" id="data">{_inert_json(data)}</script>\n')
-        write_embedded(file, embedded)
-        file.write(f"<script>{_chart_code()}</script>\n")
-        file.write(f'<script>\n"use strict";\n{"".join(map(_asset, _SCRIPTS))}</script>{tail}')
-    return target
+    with text_output(page_path) as page:
+        _write_html(page, f"{', '.join(names)} · rollscope", data, embedded)
+    return page_path
 
 
-def _open(given: Sequence[Any]) -> list[Run]:
-    paths = [
-        each for one in given for each in (one if isinstance(one, Iterable) and not isinstance(one, str) else [one])
-    ]
+def _load_runs(arguments: Sequence[StrPath | Iterable[StrPath]]) -> list[Run]:
+    """Open the run folders among `write_report`'s arguments. One that is given twice counts once."""
+    paths: list[StrPath] = []
+    for argument in arguments:
+        if isinstance(argument, Iterable) and not isinstance(argument, str):
+            paths.extend(argument)
+        else:
+            paths.append(argument)
     if not paths or not all(isinstance(path, str | os.PathLike) for path in paths):
         raise ConfigError(f"A report takes one or more run folders, such as trainer.run_dir, not {brief(paths)}.")
-    runs = list({run.path.resolve(): run for run in map(load_run, paths)}.values())
-    if len(runs) > MAX_RUNS:
-        raise ConfigError(f"A report overlays at most {MAX_RUNS} runs, and was given {len(runs)}. Make several.")
-    return runs
+    by_folder = {run.path.resolve(): run for run in map(load_run, paths)}
+    if len(by_folder) > MAX_RUNS:
+        raise ConfigError(f"A report overlays at most {MAX_RUNS} runs, and was given {len(by_folder)}. Make several.")
+    return list(by_folder.values())
 
 
-def _digest(run: Run, allowance: Allowance) -> RunSummary:
+def _summarize(run: Run, limits: Limits) -> RunSummary:
     try:
-        return RunSummary(run, allowance)
+        return RunSummary(run, limits)
     except OSError as error:
         raise ConfigError(f"Cannot read {error.filename}: {error.strerror}.") from None
     except (KeyError, TypeError, AttributeError) as error:
@@ -83,29 +109,48 @@ def _digest(run: Run, allowance: Allowance) -> RunSummary:
         ) from error
 
 
-def _names(paths: Sequence[Path]) -> list[str]:
+def _distinct_names(folders: Sequence[Path]) -> list[str]:
     """Return the folders' names, with as many parents as it takes to tell them apart."""
-    parts = [Path(os.path.abspath(path)).parts for path in paths]
-    for depth in range(1, max(map(len, parts)) + 1):
-        names = [Path(*each[-depth:]).as_posix() for each in parts]
+    parts_by_folder = [Path(os.path.abspath(folder)).parts for folder in folders]
+    max_depth = max(len(parts) for parts in parts_by_folder)
+    for depth in range(1, max_depth + 1):
+        names = [Path(*parts[-depth:]).as_posix() for parts in parts_by_folder]
         if len(set(names)) == len(names):
             break
     return names
 
 
-def _inert_json(data: Any) -> str:
+def _write_html(page: IO[str], title: str, data: PageData, embedded: Sequence[MediaItem]) -> None:
+    """Write `assets/page.html`, with its two placeholders filled in."""
+    before_title, _, rest = _read_asset("page.html").partition("<!-- title and style -->")
+    body, _, after_scripts = rest.partition("<!-- data and scripts -->")
+    own_scripts = "\n".join(_read_asset(name) for name in _SCRIPTS)
+
+    page.write(before_title)
+    page.write(f"<title>{html.escape(title)}</title>\n")
+    page.write(f"<style>\n{_read_asset('page.css')}</style>")
+    page.write(body)
+    page.write(f'<script type="application/json" id="data">{_json_for_script_element(data)}</script>\n')
+    write_embedded(page, embedded)
+    page.write(f"<script>{_read_plotly_script()}</script>\n")
+    page.write(f'<script>\n"use strict";\n{own_scripts}</script>')
+    page.write(after_scripts)
+
+
+def _json_for_script_element(data: PageData) -> str:
     """Return JSON with no `<` in it, so that no user's text can end the element that holds it."""
     return json.dumps(data, allow_nan=False, separators=(",", ":")).replace("<", "\\u003c")
 
 
-def _asset(name: str) -> str:
+def _read_asset(name: str) -> str:
     return (importlib.resources.files(__package__) / "assets" / name).read_text(encoding="utf-8")
 
 
-def _chart_code() -> str:
+def _read_plotly_script() -> str:
     # Found without importing plotly, whose Python side is not used.
     spec = importlib.util.find_spec("plotly")
-    bundle = Path(spec.origin).parent / "package_data" / "plotly.min.js" if spec and spec.origin else None
-    if bundle is None or not bundle.is_file():
-        raise ConfigError("The report takes its chart code from plotly, which is missing. Run: pip install plotly")
-    return bundle.read_text(encoding="utf-8")
+    if spec is not None and spec.origin:
+        script = Path(spec.origin).parent / "package_data" / "plotly.min.js"
+        if script.is_file():
+            return script.read_text(encoding="utf-8")
+    raise ConfigError("The report takes its chart code from plotly, which is missing. Run: pip install plotly")

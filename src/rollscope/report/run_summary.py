@@ -1,159 +1,163 @@
-"""One pass over each of a run's logs, for everything that the page says about it."""
+"""One pass over each of a run's logs, for everything that the page says about the run."""
 
-from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from rollscope.config import StopConfig
-from rollscope.config.direction import direction_of
 from rollscope.errors import shell_word
 from rollscope.metrics.stop_limits import reached
 from rollscope.metrics.summary import OTHER_AGENTS
 from rollscope.report.curves import Curves
 from rollscope.report.episodes import MAX_COLUMNS, EpisodeTable
+from rollscope.report.evaluations import Evaluations
 from rollscope.report.histograms import Heatmaps
-from rollscope.report.limits import Allowance, count_lines, is_number, shortened
-from rollscope.report.media import MediaItem, find_media
+from rollscope.report.limits import Limits, PageData, evenly_spaced, only_numbers, shortened
+from rollscope.report.media import find_media
 from rollscope.storage.files import read_lines
 from rollscope.storage.run_reader import Run
 from rollscope.utils.redaction import masked
 
 _PHASES = ("sample", "learn", "evaluate", "video")
+# The keys of the last result that the top of the page shows.
 _TOTALS = ("iteration", "env_steps", "episodes", "restarts", "time/total_s", "train/return/recent")
-_FIGURES = ("trained_mean", "mean", "diff", "ci_low", "ci_high", "win_rate", "count", "direction")
 _MAX_AGENT_COLUMNS = 8
-_MAX_COMPARED = 100
-_MAX_APART = 50
 
 
 class RunSummary:
-    """Reads a run when it is made."""
+    """What the page shows of one run. The run's logs are read when this is made."""
 
-    def __init__(self, run: Run, allowance: Allowance) -> None:
-        self.run, self._allowance = run, allowance
-        self._latest: Mapping[str, Any] = {}
-        self._evaluated: Mapping[str, Any] = {}
-        self._compared: Mapping[str, Any] = {}
-        self._apart: deque[Mapping[str, Any]] = deque(maxlen=_MAX_APART)
-        self._seconds = dict.fromkeys(_PHASES, 0.0)
-        self._curves = Curves(count_lines(run.file("metrics")), allowance.curves)
-        self._read_results()
-        self._heatmaps = Heatmaps(allowance.histograms)
+    def __init__(self, run: Run, limits: Limits) -> None:
+        self._run = run
+        self._limits = limits
+
+        self._last_result: Mapping[str, Any] = {}
+        self._seconds_by_phase = dict.fromkeys(_PHASES, 0.0)
+        self._curves = Curves(_count_lines(run.file("metrics")), limits.curves)
+        self._evaluations = Evaluations()
+        self._read_iterations()
+        self._read_on_demand_evaluations()
+
+        self._heatmaps = Heatmaps(limits.histograms)
         for record in run.read("histograms"):
             self._heatmaps.add(record)
-        self.clips: list[MediaItem]
-        self.clips, self._clips_in_all = find_media(run, allowance.media)
-        filmed = {clip.episode for clip in self.clips if clip.episode}
-        lines, iterations = count_lines(run.file("episodes")), self._latest.get("iteration", 0)
-        self._episodes = EpisodeTable(lines, iterations, allowance.episodes, self._agents(), filmed)
-        self._episodes.read(read_lines(run.file("episodes")))
 
-    def _read_results(self) -> None:
-        for result in self.run.read("metrics"):
-            self._latest = result
+        all_media = find_media(run)
+        self._media_count = len(all_media)
+        self.media = evenly_spaced(all_media, limits.media)
+        """The videos and images that the page shows."""
+
+        # Read last, since the table's columns and rows depend on the curves and the media.
+        self._episodes = self._read_episodes()
+
+    def _read_iterations(self) -> None:
+        for result in self._run.read("metrics"):
+            self._last_result = result
             self._curves.add(result)
-            self._note_evaluation(result)
+            self._evaluations.add(result)
             for phase in _PHASES:
-                self._seconds[phase] += result.get(f"time/{phase}_s", 0.0)
-        for result in self.run.read("evaluations"):
+                self._seconds_by_phase[phase] += result.get(f"time/{phase}_s", 0.0)
+
+    def _read_on_demand_evaluations(self) -> None:
+        for result in self._run.read("evaluations"):
             if result.get("changes"):
                 # It was scored in another way, so it belongs neither on the curves nor in the headline.
-                self._apart.append(result)
-                continue
-            self._curves.add(result, on_demand=True)
-            self._note_evaluation(result)
+                self._evaluations.add_with_other_settings(result)
+            else:
+                self._curves.add(result, on_demand=True)
+                self._evaluations.add(result)
 
-    def _note_evaluation(self, result: Mapping[str, Any]) -> None:
-        if "eval/return/mean" not in result:
-            return
-        if result["iteration"] >= self._evaluated.get("iteration", 0):
-            self._evaluated = result
-        if result["iteration"] >= self._compared.get("iteration", 0) and _baselines(result):
-            self._compared = result
+    def _read_episodes(self) -> EpisodeTable:
+        log = self._run.file("episodes")
+        table = EpisodeTable(
+            episode_count=_count_lines(log),
+            last_iteration=self._last_result.get("iteration", 0),
+            max_rows=self._limits.episodes,
+            agents=self._agents_with_columns(),
+            wanted_ids={item.episode_id for item in self.media if item.episode_id},
+        )
+        table.read(read_lines(log))
+        return table
 
-    def _agents(self) -> list[str]:
-        """Return the agents whose returns get a column: all of them, if they are few."""
-        keys = [key for key in self._curves.names() if key.startswith("train/agent/") and key.endswith("/return")]
-        agents = [key.removeprefix("train/agent/").removesuffix("/return") for key in keys]
-        return agents if len(agents) <= _MAX_AGENT_COLUMNS and OTHER_AGENTS not in agents else []
+    def _agents_with_columns(self) -> list[str]:
+        """Return the agents whose returns get a column: all of them if they are few, and otherwise none."""
+        agents = []
+        for key in self._curves.result_keys():
+            if key.startswith("train/agent/") and key.endswith("/return"):
+                agents.append(key.removeprefix("train/agent/").removesuffix("/return"))
+        if len(agents) > _MAX_AGENT_COLUMNS or OTHER_AGENTS in agents:
+            return []
+        return agents
 
-    def _notes(self) -> list[str]:
-        allowed = self._allowance
-        notes = {
-            f"Only the first {allowed.curves:,} curves are drawn.": self._curves.overflowed,
-            f"Only the first {allowed.histograms:,} histograms are drawn.": self._heatmaps.overflowed,
-            f"The episode table has only the first {MAX_COLUMNS} columns.": self._episodes.overflowed,
-            f"{len(self.clips):,} of {self._clips_in_all:,} videos and images are shown.": (
-                len(self.clips) < self._clips_in_all
-            ),
-        }
-        return [note for note, applies in notes.items() if applies]
-
-    def for_page(self, folder: Path) -> dict[str, Any]:
-        """Return plain data for a page that lies in `folder`."""
-        settings, latest = self.run.settings, self._latest
-        seconds = dict(self._seconds)
-        seconds["other"] = max(latest.get("time/total_s", 0.0) - sum(seconds.values()), 0.0)
-        evaluated = {name: self._evaluated.get(f"eval/return/{name}") for name in ("mean", "count")}
-        stop, lower = settings.get("stop", {}), settings.get("evaluation", {}).get("lower_is_better", ())
+    def for_page(self, page_folder: Path) -> PageData:
+        """Return the run's data for a page that lies in `page_folder`."""
+        settings = self._run.settings
+        stop = settings.get("stop", {})
+        lower_is_better = settings.get("evaluation", {}).get("lower_is_better", ())
+        last_result = self._last_result
         return {
-            "argument": _as_argument(self.run.path),
+            "argument": _as_shell_argument(self._run.path),
             "env": _env_name(settings.get("env")),
-            "has_limit": bool(stop.keys() - {"mode"}),
-            "reached": reached(StopConfig.model_construct(**stop), latest, lower),
-            "logged_at": self.run.file("metrics").stat().st_mtime if latest else None,
-            "totals": _numbers({key: latest.get(key) for key in _TOTALS}),
-            "evaluated": _numbers(evaluated | {"iteration": self._evaluated.get("iteration")}),
-            "seconds": seconds,
-            "curves": self._curves.for_page(self._allowance.points),
-            "comparisons": [_comparison(self._compared, name, lower) for name in _baselines(self._compared)],
-            "apart": [_apart(result) for result in self._apart],
-            "histograms": self._heatmaps.for_page(self._allowance.histogram_columns),
-            "media": [clip.for_page(folder) for clip in self.clips],
+            "has_limit": any(name != "mode" for name in stop),
+            "reached": reached(StopConfig.model_construct(**stop), last_result, lower_is_better),
+            "logged_at": self._run.file("metrics").stat().st_mtime if last_result else None,
+            "totals": only_numbers({key: last_result.get(key) for key in _TOTALS}),
+            "evaluated": self._evaluations.latest_score(),
+            "seconds": self._seconds_with_remainder(),
+            "curves": self._curves.for_page(self._limits.points),
+            "comparisons": self._evaluations.comparisons(lower_is_better),
+            "apart": self._evaluations.scores_with_other_settings(),
+            "histograms": self._heatmaps.for_page(self._limits.histogram_columns),
+            "media": [item.for_page(page_folder) for item in self.media],
             "episodes": self._episodes.for_page(),
-            "notes": self._notes(),
+            "notes": self._notes_on_what_was_left_out(),
         }
 
+    def _seconds_with_remainder(self) -> dict[str, float]:
+        """Return the seconds of each phase, and under "other" the rest of the run's time."""
+        remainder = self._last_result.get("time/total_s", 0.0) - sum(self._seconds_by_phase.values())
+        return {**self._seconds_by_phase, "other": max(remainder, 0.0)}
 
-def _numbers(values: Mapping[str, Any]) -> dict[str, float]:
-    return {name: value for name, value in values.items() if is_number(value)}
-
-
-def _apart(result: Mapping[str, Any]) -> dict[str, Any]:
-    figures = {name: result.get(f"eval/return/{name}") for name in ("mean", "std", "count")}
-    return _numbers(figures) | {"iteration": result["iteration"], "changes": shortened(str(result["changes"]))}
-
-
-def _baselines(result: Mapping[str, Any]) -> list[str]:
-    parts = (key.split("/") for key in result if key.startswith("eval/vs/"))
-    return [part[2] for part in parts if part[3:] == ["paired"]]
-
-
-def _comparison(result: Mapping[str, Any], baseline: str, lower_is_better: Sequence[str]) -> dict[str, Any]:
-    prefix = f"eval/vs/{baseline}/"
-    keys = [key for key in result if key.startswith(prefix) and key.endswith("/diff")]
-    metrics = [key.removeprefix(prefix).removesuffix("/diff") for key in keys]
-    rows = [
-        # Format 1 logged no direction.
-        {"metric": shortened(metric), "direction": direction_of(metric, lower_is_better, ())}
-        | _numbers({figure: result.get(f"{prefix}{metric}/{figure}") for figure in _FIGURES})
-        for metric in metrics[:_MAX_COMPARED]
-    ]
-    about = {"baseline": shortened(baseline), "paired": bool(result[f"{prefix}paired"]), "metrics": len(metrics)}
-    return about | {"iteration": result["iteration"], "rows": rows}
+    def _notes_on_what_was_left_out(self) -> list[str]:
+        notes = []
+        if self._curves.overflowed:
+            notes.append(f"Only the first {self._limits.curves:,} curves are drawn.")
+        if self._heatmaps.overflowed:
+            notes.append(f"Only the first {self._limits.histograms:,} histograms are drawn.")
+        if self._episodes.overflowed:
+            notes.append(f"The episode table has only the first {MAX_COLUMNS} columns.")
+        if len(self.media) < self._media_count:
+            notes.append(f"{len(self.media):,} of {self._media_count:,} videos and images are shown.")
+        return notes
 
 
-def _env_name(env: Any) -> str:
+def _count_lines(path: Path) -> int:
+    """Return how many whole lines a log has now, without parsing any."""
+    if not path.is_file():
+        return 0
+    count = 0
+    with path.open("rb") as file:
+        while chunk := file.read(2**20):
+            count += chunk.count(b"\n")
+    return count
+
+
+def _env_name(stored_env: object) -> str:
+    """Return a short name for the `env` of `config.toml`: an id, or code with no folders in front of its file."""
+    env = stored_env
     if isinstance(env, Mapping):
-        # It stands under a mark, and a spec holds the env's arguments too.
+        # What is no plain string is stored under a mark, as in {"$spec": ...}.
         env = next(iter(env.values()), "")
-    name = masked(str(env.get("id") if isinstance(env, Mapping) else env))
-    file, colon, inner = name.rpartition(".py:")
-    return shortened(f"{Path(file).name}{colon}{inner}")
+    if isinstance(env, Mapping):
+        # A Gymnasium spec holds the env's arguments too.
+        env = env.get("id")
+    file, separator, name = masked(str(env)).rpartition(".py:")
+    return shortened(f"{Path(file).name}{separator}{name}")
 
 
-def _as_argument(run: Path) -> str:
-    """Return the run folder as a shell takes it: from the working folder, if it lies there."""
-    path = run.resolve()
-    return shell_word(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+def _as_shell_argument(run_folder: Path) -> str:
+    """Return the run folder as a shell takes it, and relative to the working folder if it lies there."""
+    path = run_folder.resolve()
+    if path.is_relative_to(Path.cwd()):
+        path = path.relative_to(Path.cwd())
+    return shell_word(path)

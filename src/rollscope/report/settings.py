@@ -1,55 +1,96 @@
-"""A run's settings as rows of text, beside the defaults."""
+"""The runs' settings as rows of text, marked where they differ between runs or from the defaults."""
 
 import functools
 import json
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, TypedDict
 
 from rollscope.config import Config
 from rollscope.config.encoding import encode_section
 from rollscope.report.limits import shortened
+from rollscope.storage.run_reader import Run
 from rollscope.utils.readable_json import for_reading
 
 
-def _plain(value: Any) -> Any:
-    """Drop the marks, such as `{"$tuple": ...}`, by which `config.toml` holds what TOML lacks."""
-    if isinstance(value, list):
-        return [_plain(each) for each in value]
-    if not isinstance(value, Mapping):
-        return value
-    mark = next(iter(value)) if len(value) == 1 else ""
-    if mark == "$items":
-        return {str(_plain(key)): _plain(each) for key, each in value[mark]}
-    if mark.startswith("$"):
-        return None if mark == "$none" else _plain(value[mark])
-    return {key: _plain(each) for key, each in value.items()}
+class SettingRow(TypedDict):
+    """One row of the page's table of settings."""
+
+    name: str
+    values: list[str | None]
+    """One for each run, and None for a run that lacks the setting."""
+    differs: bool
+    """Whether the runs differ in it."""
+    changed: bool
+    """Whether the runs differ in it, or it is not at its default."""
 
 
-def _rows(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
-    for name, value in settings.items():
-        if isinstance(value, Mapping):
-            yield from _rows(value, f"{prefix}{name}.")
-        else:
-            yield prefix + name, value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
+def setting_rows(runs: Sequence[Run]) -> list[SettingRow]:
+    """Return a row for each setting, and each package version, that any of the runs has."""
+    texts_by_run = [_setting_texts(run) for run in runs]
+    names: dict[str, None] = {}
+    for texts in texts_by_run:
+        names.update(dict.fromkeys(texts))
+    # It always differs, and the runs are named after it already.
+    names.pop("run_dir", None)
+    return [_row(name, [texts.get(name) for texts in texts_by_run]) for name in names]
+
+
+def limit_rows(rows: list[SettingRow], max_rows: int) -> list[SettingRow]:
+    """Return at most `max_rows` rows. If some must go, those in which the runs differ come first."""
+    if len(rows) <= max_rows:
+        return rows
+    differing_first = sorted(rows, key=lambda row: not row["differs"])
+    return differing_first[:max_rows]
+
+
+def _row(name: str, values: list[str | None]) -> SettingRow:
+    # Values are compared before they are cut short.
+    differs = len(set(values)) > 1
+    is_default = name.startswith("versions.") or values[0] == _default_texts().get(name)
+    return {
+        "name": shortened(name),
+        "values": [None if value is None else shortened(value) for value in values],
+        "differs": differs,
+        "changed": differs or not is_default,
+    }
+
+
+def _setting_texts(run: Run) -> dict[str, str]:
+    settings = _without_marks({**run.settings, "versions": run.versions})
+    # A run of format 1 may hold secrets, which `for_reading` hides.
+    return _flatten(for_reading(settings))
 
 
 @functools.cache
-def _defaults() -> dict[str, str]:
-    return dict(_rows(_plain(encode_section(Config(env="")))))
+def _default_texts() -> dict[str, str]:
+    return _flatten(_without_marks(encode_section(Config(env=""))))
 
 
-def setting_rows(runs: Sequence[Mapping[str, Any]], most: int) -> tuple[list[dict[str, Any]], int]:
-    """Return at most `most` rows, each with one value for each run, and how many settings there are."""
-    # A run of format 1 may hold secrets, which reading hides.
-    columns = [dict(_rows(for_reading(_plain(settings)))) for settings in runs]
-    rows = []
-    for name in dict.fromkeys(name for column in columns for name in column if name != "run_dir"):
-        values = [column.get(name) for column in columns]
-        shown = [None if value is None else shortened(value) for value in values]
-        # Compared before they are cut short.
-        differs = len(set(values)) > 1
-        changed = differs or (values[0] != _defaults().get(name) and not name.startswith("versions."))
-        rows.append({"name": shortened(name), "values": shown, "differs": differs, "changed": changed})
-    if len(rows) <= most:
-        return rows, len(rows)
-    return sorted(rows, key=lambda row: not row["differs"])[:most], len(rows)
+def _flatten(settings: Mapping[str, object], prefix: str = "") -> dict[str, str]:
+    """Return each setting as text, by its dotted name."""
+    texts = {}
+    for name, value in settings.items():
+        if isinstance(value, Mapping):
+            texts.update(_flatten(value, f"{prefix}{name}."))
+        elif isinstance(value, str):
+            texts[prefix + name] = value
+        else:
+            texts[prefix + name] = json.dumps(value, ensure_ascii=False, default=str)
+    return texts
+
+
+def _without_marks(value: Any) -> Any:
+    """Drop the marks, such as `{"$tuple": ...}`, by which `config.toml` holds what TOML lacks."""
+    if isinstance(value, list):
+        return [_without_marks(item) for item in value]
+    if not isinstance(value, Mapping):
+        return value
+    # A mark is the only key of its table.
+    mark = next(iter(value)) if len(value) == 1 else ""
+    if mark == "$none":
+        return None
+    if mark == "$items":
+        return {str(_without_marks(key)): _without_marks(item) for key, item in value[mark]}
+    if mark.startswith("$"):
+        return _without_marks(value[mark])
+    return {key: _without_marks(item) for key, item in value.items()}

@@ -1,95 +1,141 @@
-// The latest comparison with each baseline, and how the difference moved.
+// The latest comparison with each baseline, how each difference moved, and evaluations with other settings.
 
-const signed = (value) => (value > 0 ? "+" : "") + number(value);
+const FIRST_COMPARISON_ROWS = 10;
+const VERDICT_TITLES = { good: "Better than the baseline", bad: "Worse than the baseline" };
 
-/** Only an interval that leaves out zero gives a verdict, and only for a metric whose direction is known. */
-function verdict(row) {
-  if (!row.direction) return "";
-  if (row.ci_low == null || (row.ci_low <= 0 && row.ci_high >= 0)) return "";
-  return row.diff * row.direction > 0 ? "good" : "bad";
+function showComparisons() {
+  const runComparisons = RUNS.flatMap((run) => run.comparisons.map((comparison) => ({ run, comparison })));
+  if (runComparisons.length === 0) return;
+  const byBaseline = groupBy(runComparisons, ({ comparison }) => comparison.baseline);
+  const panels = [...byBaseline].map(([baseline, group]) => baselinePanel(baseline, group));
+  fillSection("baselines", heading("Against baselines"), el(".stack", panels));
 }
 
-function whisker(row) {
-  const [low, high] = [row.ci_low ?? row.diff, row.ci_high ?? row.diff];
-  const reach = Math.max(Math.abs(low), Math.abs(high)) || 1;
-  const place = (value) => 50 + (47 * value) / reach;
+/** Each run's table against one baseline, beside a chart of the metric that was last clicked. */
+function baselinePanel(baseline, runComparisons) {
+  const cards = runComparisons.map(({ run, comparison }) => comparisonCard(run, comparison, chartMetric));
+  const panel = el(".pair.uneven", el(".stack", cards));
+  let chart = null;
+
+  function chartMetric(metric) {
+    const key = `eval/vs/${baseline}/${metric}`;
+    const seriesList = seriesWhere((curve) => curve.kind === "interval" && curve.key === key);
+    if (seriesList.length === 0) return;
+    const axisWithZero = () => ({ zeroline: true, zerolinecolor: themeColour("soft"), rangemode: "tozero" });
+    chart?.remove();
+    chart = curveCard(metric, `trained minus ${baseline}, 95% interval`, seriesList, axisWithZero);
+    panel.append(chart);
+  }
+
+  chartMetric("return");
+  return panel;
+}
+
+function comparisonCard(run, comparison, chartMetric) {
+  const { baseline, rows } = comparison;
+  const episodes = comparison.paired ? "the same episodes" : "different episodes (unpaired)";
   return el(
-    `.whisker.${verdict(row)}`,
-    el(".zero"),
-    el("", { style: `left: ${place(low)}%; width: ${place(high) - place(low)}%` }),
-    el(".centre", { style: `left: ${place(row.diff)}%` }),
+    ".card",
+    el("h3", HAS_SEVERAL_RUNS ? runLabel(run) : "Trained", ` against ${baseline}`),
+    el("p.soft", `On ${episodes}, n = ${rows[0]?.count}, at iteration ${formatInteger(comparison.iteration)}.`),
+    comparisonTable(comparison, chartMetric),
+    comparisonNotes(comparison).map((note) => el("p.soft", note)),
   );
 }
 
-function comparisonRow(row, choose) {
-  const meaning = { good: "Better than the baseline", bad: "Worse than the baseline", "": "" };
-  const interval = row.ci_low == null ? "–" : `${number(row.ci_low)} to ${number(row.ci_high)}`;
+function comparisonNotes({ rows, metrics: metricCount }) {
+  const notes = [];
+  if (rows.some((row) => row.direction < 0)) {
+    notes.push("↓ Lower is better.");
+  }
+  if (rows.some((row) => !row.direction && row.metric !== "length")) {
+    notes.push("For a verdict on a metric, list it in evaluation.lower_is_better or evaluation.higher_is_better.");
+  }
+  if (rows.length < metricCount) {
+    notes.push(`These are the first ${rows.length} of ${formatInteger(metricCount)} metrics.`);
+  }
+  return notes;
+}
+
+function comparisonTable({ baseline, rows }, chartMetric) {
+  const headers = [
+    headerCells(["metric", "trained", baseline, "difference"]),
+    el("th.wide-only", "95% interval"),
+    el("th.wide-only"),
+    el("th", "wins"),
+  ];
+  const container = el("div");
+
+  function showRows(count) {
+    const rowElements = rows.slice(0, count).map((row) => comparisonRow(row, chartMetric));
+    const showAllButton = el("button.more", { onclick: () => showRows(rows.length) }, `Show all ${rows.length}`);
+    setChildren(container, table(headers, rowElements), count < rows.length && showAllButton);
+  }
+
+  showRows(FIRST_COMPARISON_ROWS);
+  return container;
+}
+
+function comparisonRow(row, chartMetric) {
+  const verdict = verdictOf(row);
+  const verdictTitle = VERDICT_TITLES[verdict] ?? "";
+  const difference = (row.diff > 0 ? "+" : "") + formatNumber(row.diff);
+  const interval = row.ci_low == null ? NO_VALUE : formatRange(row.ci_low, row.ci_high);
+  const wins = row.win_rate != null && row.direction ? `${Math.round(100 * row.win_rate)}%` : NO_VALUE;
   return el(
     "tr",
     el(
       "td",
-      el("button", { onclick: () => choose(row), title: "Chart this difference" }, row.metric),
+      el("button", { onclick: () => chartMetric(row.metric), title: "Chart this difference" }, row.metric),
       row.direction < 0 && el("span.soft", { title: "Lower is better" }, "↓"),
     ),
-    el("td", number(row.trained_mean)),
-    el("td", number(row.mean)),
-    el(`td.${verdict(row)}`, { title: meaning[verdict(row)] }, el("b", signed(row.diff)), el(".soft.narrow-only", interval)),
+    el("td", formatNumber(row.trained_mean)),
+    el("td", formatNumber(row.mean)),
+    el(`td.${verdict}`, { title: verdictTitle }, el("b", difference), el(".soft.narrow-only", interval)),
     el("td.wide-only", interval),
-    el("td.wide-only", whisker(row)),
-    el("td", row.win_rate == null || !row.direction ? "–" : `${Math.round(100 * row.win_rate)}%`),
+    el("td.wide-only", intervalWhisker(row)),
+    el("td", wins),
   );
 }
 
-function comparisonCard(run, { baseline, paired, iteration, rows, metrics }, choose) {
-  const how = paired ? "the same episodes" : "different episodes (unpaired)";
-  const names = ["metric", "trained", baseline, "difference"];
-  const headers = [names.map((name) => el("th", name)), el("th.wide-only", "95% interval"), el("th.wide-only"), el("th", "wins")];
-  const body = el("");
-  const show = (count) => {
-    const more = count < rows.length && el("button.more", { onclick: () => show(Infinity) }, `Show all ${rows.length}`);
-    fill(body, table("", headers, rows.slice(0, count).map((row) => comparisonRow(row, choose))), more);
-  };
-  show(10);
+/** Return "good", "bad" or "". A verdict needs an interval that leaves out zero, and a known direction. */
+function verdictOf(row) {
+  if (!row.direction || row.ci_low == null) return "";
+  if (row.ci_low <= 0 && row.ci_high >= 0) return "";
+  return row.diff * row.direction > 0 ? "good" : "bad";
+}
+
+/** A small picture of a difference and its interval, with zero in the middle. */
+function intervalWhisker(row) {
+  const low = row.ci_low ?? row.diff;
+  const high = row.ci_high ?? row.diff;
+  const furthestFromZero = Math.max(Math.abs(low), Math.abs(high)) || 1;
+  const percentFromLeft = (value) => 50 + (47 * value) / furthestFromZero;
+  const left = percentFromLeft(low);
+  const width = percentFromLeft(high) - left;
   return el(
-    ".card",
-    el("h3", SEVERAL ? runLabel(run) : "Trained", ` against ${baseline}`),
-    el("p.soft", `On ${how}, n = ${rows[0]?.count}, at iteration ${whole(iteration)}.`),
-    body,
-    rows.some((row) => row.direction < 0) && el("p.soft", "↓ Lower is better."),
-    rows.some((row) => !row.direction && row.metric !== "length") &&
-      el("p.soft", "For a verdict on a metric, list it in evaluation.lower_is_better or evaluation.higher_is_better."),
-    rows.length < metrics && el("p.soft", `These are the first ${rows.length} of ${whole(metrics)} metrics.`),
+    `.whisker.${verdictOf(row)}`,
+    el(".zero"),
+    el("div", { style: `left: ${left}%; width: ${width}%` }),
+    el(".centre", { style: `left: ${percentFromLeft(row.diff)}%` }),
   );
 }
 
-function baselinePair(baseline, members) {
-  const pair = el(".pair.uneven", el(".stack", members.map(({ run, each }) => comparisonCard(run, each, choose))));
-  function choose({ metric }) {
-    const series = seriesWhere(({ key, kind }) => kind === "interval" && key === `eval/vs/${baseline}/${metric}`);
-    if (!series.length) return;
-    const zero = () => ({ zeroline: true, zerolinecolor: theme("soft"), rangemode: "tozero" });
-    pair.children[1]?.remove();
-    pair.append(curveCard(metric, `trained minus ${baseline}, 95% interval`, series, zero));
-  }
-  choose({ metric: "return" });
-  return pair;
+/** List the evaluations that had other settings than the run's own, such as another split of the data. */
+function showOtherEvaluations() {
+  const rows = RUNS.flatMap((run) => run.apart.map((evaluation) => otherEvaluationRow(run, evaluation)));
+  if (rows.length === 0) return;
+  const headers = headerCells(["settings", "iteration", "return", "std", "episodes"]);
+  fillSection("other-evaluations", heading("Evaluations with other settings"), el(".card", table(headers, rows)));
 }
 
-function showComparisons() {
-  const all = RUNS.flatMap((run) => run.comparisons.map((each) => ({ run, each })));
-  const pairs = [...groupBy(all, ({ each }) => each.baseline)].map(([name, members]) => baselinePair(name, members));
-  if (pairs.length) section("baselines", heading("Against baselines"), el(".stack", pairs));
-  showEvaluationsApart();
+function otherEvaluationRow(run, evaluation) {
+  return el(
+    "tr",
+    el("td", HAS_SEVERAL_RUNS && [runLabel(run), " "], evaluation.changes),
+    el("td", formatInteger(evaluation.iteration)),
+    el("td", formatNumber(evaluation.mean)),
+    el("td", formatNumber(evaluation.std)),
+    el("td", formatNumber(evaluation.count)),
+  );
 }
-
-/** Evaluations with other settings than the run's own, such as another split of the data. */
-function showEvaluationsApart() {
-  const row = (run, { changes, iteration, mean, std, count }) => {
-    const figures = [whole(iteration), number(mean), number(std), number(count)];
-    return el("tr", el("td", SEVERAL && [runLabel(run), " "], changes), figures.map((text) => el("td", text)));
-  };
-  const rows = RUNS.flatMap((run) => run.apart.map((each) => row(run, each)));
-  const headers = ["settings", "iteration", "return", "std", "episodes"].map((name) => el("th", name));
-  if (rows.length) section("other-evaluations", heading("Evaluations with other settings"), el(".card", table("", headers, rows)));
-}
-

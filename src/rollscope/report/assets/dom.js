@@ -1,96 +1,99 @@
-// Elements and figures. Users' text only ever enters the page as text nodes.
+// Making elements and controls. Users' text only ever enters the page as text nodes.
 
-const DATA = JSON.parse(document.getElementById("data").textContent);
-const RUNS = DATA.runs;
-const SEVERAL = RUNS.length > 1;
-const theme = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
-const PALETTE = ["#3b7cf0", "#e8790f", "#16a173", "#d6409f", "#8b5cf6", "#0fa3c2", "#e04545", "#8a9a1c", "#a9744f", "#7b8798"];
-RUNS.forEach((run, place) => {
-  run.colour = PALETTE[place % PALETTE.length];
-  run.dash = place < PALETTE.length ? "solid" : "dash";
-});
-
-/** Make an element from "tag.class.class". A plain object among the parts sets properties; the rest are children. */
+/**
+ * Make an element, as in `el("td.soft", { title: "Why" }, "text")`.
+ *
+ * `spec` is a tag and any classes, joined by dots. With no tag, it makes a div. A plain object among the `parts` sets
+ * properties, and the rest are children. Arrays are flattened. `false`, `null` and "" are skipped, so that
+ * `condition && el(...)` makes an optional child.
+ */
 function el(spec, ...parts) {
   const [tag, ...classes] = spec.split(".");
   const element = document.createElement(tag || "div");
   element.classList.add(...classes.filter(Boolean));
   for (const part of parts.flat(Infinity)) {
-    if (part?.constructor === Object) Object.assign(element, part);
-    else if (part || part === 0) element.append(part);
+    if (part?.constructor === Object) {
+      Object.assign(element, part);
+    } else if (part || part === 0) {
+      element.append(part);
+    }
   }
   return element;
 }
 
-const fill = (element, ...parts) => element.replaceChildren(...el("", parts).childNodes);
-const section = (id, ...parts) => fill(document.getElementById(id), parts);
-const heading = (title, ...controls) => el(".row.heading", el("h2", title), controls);
-const swatch = (colour, dash) => el(`span.swatch.${dash ?? ""}`, { style: `color: ${colour}` });
-const runLabel = (run) => el("span", swatch(run.colour, run.dash), run.name);
-const whole = (value) => value.toLocaleString("en-US");
-const counted = (count, noun) => `${whole(count)} ${noun}${count === 1 ? "" : "s"}`;
-
-function number(value) {
-  if (value == null) return "–";
-  const size = Math.abs(value);
-  if (size >= 1e12 || (size && size < 1e-3)) return value.toExponential(2);
-  return value.toLocaleString("en-US", size >= 1000 ? { maximumFractionDigits: 0 } : { maximumSignificantDigits: 4 });
+/** Replace an element's children with `parts`, which are as `el` takes them. */
+function setChildren(element, ...parts) {
+  element.replaceChildren(...el("div", parts).childNodes);
 }
 
-function duration(seconds) {
-  if (seconds < 59.95) return `${seconds.toFixed(seconds < 1 ? 2 : 1)} s`;
-  const [rounded, minutes] = [Math.round(seconds), Math.round(seconds / 60)];
-  if (rounded < 3600) return `${Math.floor(rounded / 60)} min ${rounded % 60} s`;
-  return `${Math.floor(minutes / 60)} h ${minutes % 60} min`;
+/** Fill one of the places in page.html. A section that is left empty is hidden. */
+function fillSection(id, ...parts) {
+  setChildren(document.getElementById(id), parts);
 }
 
-const moment = (seconds) => new Date(seconds * 1000).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
-
-function select(label, options, changed) {
-  const choices = options.map(([value, text]) => el("option", { value }, text));
-  const element = el("select", { ariaLabel: label, onchange: () => changed(element.value) }, choices);
-  return element;
+function heading(title, ...controls) {
+  return el(".row.heading", el("h2", title), controls);
 }
 
-/** A search box. `changed` gets a test for text that holds every word typed. */
-function search(label, changed) {
-  const element = el("input", { type: "search", placeholder: label, ariaLabel: label });
-  element.oninput = () => {
-    const words = element.value.toLowerCase().split(/\s+/).filter(Boolean);
-    changed((text) => words.every((word) => text.toLowerCase().includes(word)));
+/** A short sample of a line, for legends. `dash` is "solid", "dash", "dot" or "diamond". */
+function swatch(colour, dash = "") {
+  return el(`span.swatch.${dash}`, { style: `color: ${colour}` });
+}
+
+function runLabel(run) {
+  return el("span", swatch(run.colour, run.dash), run.name);
+}
+
+function table(headers, rows, className = "") {
+  return el(".scroll", el(`table.${className}`, el("thead", el("tr", headers)), el("tbody", rows)));
+}
+
+function headerCells(names) {
+  return names.map((name) => el("th", name));
+}
+
+/** A menu. Each option is a `[value, text]` pair, and `onChange` gets the chosen value. */
+function select(label, options, onChange) {
+  const optionElements = options.map(([value, text]) => el("option", { value }, text));
+  const menu = el("select", { ariaLabel: label }, optionElements);
+  menu.onchange = () => onChange(menu.value);
+  return menu;
+}
+
+/** A search box. `onChange` gets a function that says whether a text holds every word that was typed. */
+function searchBox(label, onChange) {
+  const input = el("input", { type: "search", placeholder: label, ariaLabel: label });
+  input.oninput = () => {
+    const words = input.value.toLowerCase().split(/\s+/).filter(Boolean);
+    const matches = (text) => words.every((word) => text.toLowerCase().includes(word));
+    onChange(matches);
   };
-  return element;
+  return input;
 }
 
-function checkbox(label, changed) {
-  return el("label", el("input", { type: "checkbox", onchange: (event) => changed(event.target.checked) }), ` ${label}`);
+function checkbox(label, onChange) {
+  const input = el("input", { type: "checkbox" });
+  input.onchange = () => onChange(input.checked);
+  return el("label", input, ` ${label}`);
 }
 
-function table(style, headers, rows) {
-  return el(".scroll", el(`table.${style}`, el("thead", el("tr", headers)), el("tbody", rows)));
-}
-
-function groupBy(items, keyOf) {
-  const groups = new Map();
-  for (const item of items) {
-    const key = keyOf(item);
-    if (!groups.has(key)) groups.set(key, []);
-    groups.get(key).push(item);
-  }
-  return groups;
-}
-
-/** A grid that makes its cards a page at a time, since a run may have thousands. Each item has a `make()`. */
-function cardGrid(items, page = 12) {
+/** A grid and its "Show more" button. A run may have thousands of items, so `makeCard()` is called as each is shown. */
+function cardGrid(items, firstCount = 12) {
   const grid = el(".grid");
-  const more = el("button.more", { onclick: () => show(4 * page) });
-  function show(count) {
-    const shown = grid.children.length;
-    grid.append(...items.slice(shown, shown + count).map((item) => (item.card ??= item.make())));
-    more.textContent = `Show more (${whole(items.length - grid.children.length)} left)`;
-    more.hidden = grid.children.length === items.length;
-  }
-  show(page);
-  return [grid, more];
-}
+  const moreButton = el("button.more", { onclick: () => showMore(4 * firstCount) });
 
+  function showMore(count) {
+    const start = grid.children.length;
+    for (const item of items.slice(start, start + count)) {
+      // Kept on the item, so that a new search shows the same card again.
+      item.card ??= item.makeCard();
+      grid.append(item.card);
+    }
+    const remaining = items.length - grid.children.length;
+    moreButton.textContent = `Show more (${formatInteger(remaining)} left)`;
+    moreButton.hidden = remaining === 0;
+  }
+
+  showMore(firstCount);
+  return [grid, moreButton];
+}

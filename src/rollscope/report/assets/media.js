@@ -1,66 +1,116 @@
-// One player for all videos and images, with a slider over iterations.
+// One player for all videos and images, with a menu of series and a slider over each series' iterations.
 
-const REELS = RUNS.flatMap((run) => [...groupBy(run.media, (clip) => clip.key)].map(([key, clips]) => ({ run, key, clips })));
-// Set by `mediaCard`: shows a clip, and plays it.
-let watch = null;
+// A series is the items of one run that share a key.
+const MEDIA_SERIES = RUNS.flatMap(mediaSeriesOf);
 
-function sourceOf(clip) {
-  const holder = document.getElementById(`media-${clip.number}`);
-  if (!holder) return clip.link;
-  if (!clip.url) {
-    const text = atob(holder.textContent);
-    const bytes = new Uint8Array(text.length);
-    for (let at = 0; at < text.length; at++) bytes[at] = text.charCodeAt(at);
-    clip.url = URL.createObjectURL(new Blob([bytes], { type: clip.type }));
-  }
-  return clip.url;
+function mediaSeriesOf(run) {
+  const itemsByKey = groupBy(run.media, (item) => item.key);
+  return [...itemsByKey].map(([key, items]) => ({ name: HAS_SEVERAL_RUNS ? `${run.name}: ${key}` : key, items }));
 }
 
-function picture(clip, autoplay) {
-  const element = clip.type.startsWith("video/")
+class MediaPlayer {
+  constructor() {
+    this.series = MEDIA_SERIES[0];
+    this.screen = el(".screen");
+    this.caption = el(".soft");
+    this.slider = el("input", { type: "range", min: 0, ariaLabel: "Iteration" });
+    this.slider.oninput = () => this.show(this.slider.valueAsNumber);
+    this.earlierButton = el("button", { ariaLabel: "Earlier", onclick: () => this.step(-1) }, "‹");
+    this.laterButton = el("button", { ariaLabel: "Later", onclick: () => this.step(1) }, "›");
+
+    const options = MEDIA_SERIES.map((series, index) => [index, series.name]);
+    this.menu = select("Series", options, (index) => this.showLastOf(MEDIA_SERIES[index]));
+    this.menu.hidden = MEDIA_SERIES.length < 2;
+
+    const hasVideos = RUNS.some((run) => run.media.some(isVideo));
+    this.card = el(
+      ".card",
+      el(".row", el("h3.grow", hasVideos ? "Videos" : "Images"), this.menu),
+      this.caption,
+      this.screen,
+      el(".row", this.earlierButton, this.slider, this.laterButton),
+    );
+    const autoplay = !matchMedia("(prefers-reduced-motion)").matches;
+    this.showLastOf(this.series, autoplay);
+  }
+
+  /** Scroll to the player, and play an item of any series. */
+  watch(item) {
+    const seriesIndex = MEDIA_SERIES.findIndex((series) => series.items.includes(item));
+    this.menu.value = seriesIndex;
+    this.series = MEDIA_SERIES[seriesIndex];
+    this.show(this.series.items.indexOf(item), true);
+    this.card.scrollIntoView({ block: "center" });
+  }
+
+  showLastOf(series, autoplay = this.isPlaying()) {
+    this.series = series;
+    this.show(series.items.length - 1, autoplay);
+  }
+
+  step(by) {
+    this.show(this.slider.valueAsNumber + by);
+  }
+
+  /** Show an item of the current series. Unless told otherwise, it plays if the one before it was playing. */
+  show(index, autoplay = this.isPlaying()) {
+    const items = this.series.items;
+    const lastIndex = items.length - 1;
+    this.slider.max = lastIndex;
+    this.slider.value = index;
+    this.slider.disabled = items.length < 2;
+    this.earlierButton.disabled = index === 0;
+    this.laterButton.disabled = index === lastIndex;
+    this.caption.textContent = mediaCaption(items[index]);
+    setChildren(this.screen, mediaElement(items[index], autoplay));
+  }
+
+  isPlaying() {
+    const video = this.screen.querySelector("video");
+    return video !== null && !video.paused;
+  }
+}
+
+function isVideo(item) {
+  return item.type.startsWith("video/");
+}
+
+function mediaElement(item, autoplay) {
+  const element = isVideo(item)
     ? el("video", { controls: true, loop: true, muted: true, playsInline: true, preload: "auto", autoplay })
-    : el("img", { alt: clip.key });
-  const why = clip.number == null ? "is linked, and cannot be opened from here" : "cannot be shown by this browser";
-  element.onerror = () => element.replaceWith(el("p", `${unescape(clip.link)} ${why}.`));
-  element.src = sourceOf(clip);
+    : el("img", { alt: item.key });
+  const problem = item.number == null ? "is linked, and cannot be opened from here" : "cannot be shown by this browser";
+  element.onerror = () => element.replaceWith(el("p", `${unescape(item.link)} ${problem}.`));
+  element.src = mediaUrl(item);
   return element;
 }
 
-function captionOf({ iteration, env_steps, episode, link }) {
-  const parts = [iteration != null && `iteration ${whole(iteration)}`, env_steps != null && `${whole(env_steps)} env steps`];
-  return [...parts, episode ?? (env_steps == null && unescape(link.split("/").pop()))].filter(Boolean).join(" · ");
+/** Return the URL of an item's bytes if they are inside the page, and otherwise the link to its file. */
+function mediaUrl(item) {
+  const base64Element = document.getElementById(`media-${item.number}`);
+  if (!base64Element) return item.link;
+  item.blobUrl ??= URL.createObjectURL(new Blob([decodeBase64(base64Element.textContent)], { type: item.type }));
+  return item.blobUrl;
 }
 
-function mediaCard() {
-  if (!REELS.length) return null;
-  let reel = REELS[0];
-  const [screen, caption] = [el(".screen"), el(".soft")];
-  const slider = el("input", { type: "range", min: 0, ariaLabel: "Iteration", oninput: () => show(slider.valueAsNumber) });
-  const stepper = (by, label, text) => el("button", { ariaLabel: label, onclick: () => show(slider.valueAsNumber + by) }, text);
-  const [earlier, later] = [stepper(-1, "Earlier", "‹"), stepper(1, "Later", "›")];
-  const names = REELS.map(({ run, key }, place) => [place, SEVERAL ? `${run.name}: ${key}` : key]);
-  const chooser = select("Series", names, (place) => {
-    reel = REELS[place];
-    show(reel.clips.length - 1);
-  });
-  chooser.hidden = REELS.length < 2;
-
-  function show(place, play = screen.firstChild?.paused === false) {
-    Object.assign(slider, { max: reel.clips.length - 1, value: place, disabled: reel.clips.length < 2 });
-    [earlier.disabled, later.disabled] = [place === 0, place === reel.clips.length - 1];
-    caption.textContent = captionOf(reel.clips[place]);
-    fill(screen, picture(reel.clips[place], play));
+function decodeBase64(base64) {
+  const characters = atob(base64);
+  const bytes = new Uint8Array(characters.length);
+  for (let index = 0; index < characters.length; index++) {
+    bytes[index] = characters.charCodeAt(index);
   }
-
-  const title = RUNS.some((run) => run.media.some((clip) => clip.type.startsWith("video/"))) ? "Videos" : "Images";
-  const card = el(".card", el(".row", el("h3.grow", title), chooser), caption, screen, el(".row", earlier, slider, later));
-  watch = (clip) => {
-    chooser.value = REELS.findIndex(({ clips }) => clips.includes(clip));
-    reel = REELS[chooser.value];
-    show(reel.clips.indexOf(clip), true);
-    card.scrollIntoView({ block: "center" });
-  };
-  show(reel.clips.length - 1, !matchMedia("(prefers-reduced-motion)").matches);
-  return card;
+  return bytes;
 }
 
+function mediaCaption(item) {
+  const parts = [];
+  if (item.iteration != null) parts.push(`iteration ${formatInteger(item.iteration)}`);
+  if (item.env_steps != null) parts.push(`${formatInteger(item.env_steps)} env steps`);
+  if (item.episode) {
+    parts.push(item.episode);
+  } else if (item.env_steps == null) {
+    // No log describes the file, so its name must do.
+    parts.push(unescape(item.link.split("/").pop()));
+  }
+  return parts.join(" · ");
+}

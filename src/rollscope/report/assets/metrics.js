@@ -1,93 +1,137 @@
-// The return, every other curve, and the histograms.
+// The chart of the return, and the Metrics and Histograms sections.
 
-const GROUPS = ["Episodes and your metrics", "Agents and policies", "Actions", "Learner", "Memory"];
-// These come last in their groups. In Memory, the lines that grew most come first.
-const ROUTINE = /^(length|return\/recent|restarts|broken_episodes|learn\/.*\/(lr|clip|entropy_weight|epochs|rows|reward_scale|grad_norm))$/;
-const BASELINE_COLOURS = ["#7b8798", "#8b5cf6", "#16a173", "#d6409f"];
+const BASELINE_COLOURS = [COLOURS.grey, COLOURS.violet, COLOURS.green, COLOURS.pink];
+const BAND_OPTIONS = [
+  ["std", "mean ± std"],
+  ["range", "min to max"],
+  ["none", "mean only"],
+];
 
-/** With one run, colour tells training from evaluation. With several, colour is the run, and evaluation is dotted. */
-function seriesOf(run, curve) {
-  const source = curve.on_demand ? "evaluate()" : curve.key.match(/^(train|eval)\//)?.[1];
-  const evaluated = Boolean(source) && source !== "train";
-  // An action's share is a mean of ones and zeros, whose spread adds nothing.
-  const plain = /^(train|eval)\/actions\//.test(curve.key);
-  if (!SEVERAL) {
-    const [colour, dash] = curve.on_demand ? [PALETTE[3], "diamond"] : [PALETTE[Number(evaluated)], "solid"];
-    return { curve, plain, label: source ?? "value", colour, dash };
-  }
-  const own = { label: run.name, colour: run.colour, dash: run.dash };
-  if (!evaluated || (curve.kind === "interval" && !curve.on_demand)) return { curve, plain, ...own };
-  const key = { label: source, colour: "inherit", dash: curve.on_demand ? "diamond" : "dot" };
-  return { curve, plain, ...own, label: `${run.name} (${source})`, dash: key.dash, legend: [own, key] };
+// The Metrics section's groups, in order. A metric that matches no pattern goes in the first.
+const METRIC_GROUPS = [
+  { title: "Episodes and your metrics", firstCount: 24 },
+  { title: "Agents and policies", firstCount: 6, pattern: /^(agent|policy)\/.*\/return$/s },
+  { title: "Actions", firstCount: 6, pattern: /^actions\// },
+  { title: "Learner", firstCount: 6, pattern: /^learn\// },
+  { title: "Memory", firstCount: 6, pattern: /^memory\// },
+];
+// Metrics that few readers look for, which come after the others of their group.
+const ROUTINE_METRICS = [
+  /^(length|return\/recent|restarts|broken_episodes)$/,
+  /^learn\/.*\/(lr|clip|entropy_weight|epochs|rows|reward_scale|grad_norm)$/,
+];
+// The keys that the Baselines and Time sections show.
+const SHOWN_ELSEWHERE = [/^eval\/vs\//, /^time\/(sample|learn|evaluate|video|iteration)_s$/, /^time\/env_steps_per_s$/];
+
+function matchesAny(patterns, text) {
+  return patterns.some((pattern) => pattern.test(text));
 }
 
-const seriesWhere = (test) => RUNS.flatMap((run) => run.curves.filter(test).map((curve) => seriesOf(run, curve)));
-
 function returnCard() {
-  const series = seriesWhere(({ key, kind }) => kind === "spread" && /^(train|eval)\/return$/.test(key));
-  if (!series.length) return el(".card.chart", el("h3", "Return"), el(".empty", "No episode has ended yet."));
-  const baselines = SEVERAL ? [] : RUNS[0].curves.filter(({ key }) => /^eval\/vs\/[^/]+\/return\/mean$/.test(key));
-  baselines.forEach((curve, place) => {
-    const colour = BASELINE_COLOURS[place % BASELINE_COLOURS.length];
-    series.push({ curve, label: `${curve.key.split("/")[2]} (baseline)`, colour, dash: "dash", plain: true });
-  });
-  const card = curveCard("Return", "per episode", series);
-  const bands = [["std", "mean ± std"], ["range", "min to max"], ["none", "mean only"]];
-  const chooser = select("What every chart's band shows", bands, (kind) => {
-    bandKind = kind;
-    PLOTS.forEach(refresh);
-  });
-  card.firstChild.classList.add("grow");
-  card.prepend(el(".row", card.firstChild, chooser));
+  const returns = seriesWhere((curve) => curve.kind === "spread" && /^(train|eval)\/return$/.test(curve.key));
+  if (returns.length === 0) return el(".card.chart", el("h3", "Return"), el(".empty", "No episode has ended yet."));
+  const baselines = HAS_SEVERAL_RUNS ? [] : baselineReturns(RUNS[0]);
+  const card = curveCard("Return", "per episode", [...returns, ...baselines]);
   card.classList.add("tall");
+
+  const title = card.firstChild;
+  title.classList.add("grow");
+  card.prepend(el(".row", title, select("What every chart's band shows", BAND_OPTIONS, setBandKind)));
   return card;
 }
 
-function groupOf(name) {
-  const patterns = [/^(agent|policy)\/.*\/return$/s, /^actions\//, /^learn\//, /^memory\//];
-  return GROUPS[patterns.findIndex((pattern) => pattern.test(name)) + 1];
-}
-
-/** One item for each metric, which holds its training and evaluation curves in every run. */
-function metricItems() {
-  const nameOf = ({ curve }) => curve.key.replace(/^(train|eval)\//, "");
-  const series = seriesWhere(({ key }) => !/^(eval\/vs\/|time\/(sample|learn|evaluate|video|iteration)_s$|time\/env_steps_per_s$)/.test(key));
-  return [...groupBy(series, (each) => `${each.curve.kind} ${nameOf(each)}`).values()].map((members) => {
-    const [name, { kind }] = [nameOf(members[0]), members[0].curve];
-    const note = name === "return/recent" ? "mean of the last 100 episodes" : kind === "spread" ? "mean" : "";
-    const text = members.map(({ curve }) => curve.key + (kind === "spread" ? "/mean" : "")).join(" ");
-    const grown = name.includes("/growth_mb/") && Math.max(...members.map(({ curve }) => curve.mean.at(-1)));
-    const rank = grown ? 1 / grown : Number(ROUTINE.test(name));
-    return { name, text, rank, group: groupOf(name), make: () => curveCard(name, note, members) };
-  });
-}
-
-function searchable(id, title, items, arrange) {
-  if (!items.length) return;
-  const body = el("");
-  const count = el("span.soft", { role: "status" });
-  function show(matches) {
-    const found = items.filter((item) => matches(item.text));
-    count.textContent = (found.length < items.length ? `${whole(found.length)} of ` : "") + counted(items.length, "chart");
-    fill(body, found.length ? arrange(found, found.length < items.length) : el(".card.empty", "Nothing has that name."));
+/** Return a series for each baseline's mean return. */
+function baselineReturns(run) {
+  const seriesList = [];
+  for (const curve of run.curves) {
+    const match = curve.key.match(/^eval\/vs\/(?<baseline>[^/]+)\/return\/mean$/);
+    if (!match) continue;
+    const colour = BASELINE_COLOURS[seriesList.length % BASELINE_COLOURS.length];
+    seriesList.push({ curve, label: `${match.groups.baseline} (baseline)`, colour, dash: "dash", hidesBand: true });
   }
-  show(() => true);
-  section(id, heading(title, count, search(`Search ${title.toLowerCase()}`, show)), body);
+  return seriesList;
 }
 
 function showMetrics() {
-  searchable("metrics", "Metrics", metricItems().sort((one, other) => one.rank - other.rank), (found, searching) => {
-    // The return has its chart at the top, and comes here only when it is asked for.
-    const groups = groupBy(found.filter((item) => searching || item.name !== "return"), (item) => item.group);
-    return GROUPS.filter((name) => groups.has(name)).map((name) => {
-      return [el("h4", name), cardGrid(groups.get(name), name === GROUPS[0] ? 24 : 6)];
-    });
-  });
+  const items = metricItems().sort((first, second) => first.rank - second.rank);
+  showSearchableSection("metrics", "Metrics", items, groupedMetricGrids);
+}
+
+/** Return an item for each chart of the Metrics section. It holds a metric's curves from every run and source. */
+function metricItems() {
+  const allSeries = seriesWhere((curve) => !matchesAny(SHOWN_ELSEWHERE, curve.key));
+  const seriesByMetric = groupBy(allSeries, ({ curve }) => `${curve.kind} ${metricName(curve)}`);
+  return [...seriesByMetric.values()].map(metricItem);
+}
+
+function metricName(curve) {
+  return curve.key.replace(/^(train|eval)\//, "");
+}
+
+function metricItem(seriesList) {
+  const curves = seriesList.map((series) => series.curve);
+  const name = metricName(curves[0]);
+  const isMean = curves[0].kind === "spread";
+  let note = isMean ? "mean" : "";
+  if (name === "return/recent") note = `mean of the last ${RECENT_EPISODES} episodes`;
+  return {
+    name,
+    searchText: curves.map((curve) => (isMean ? `${curve.key}/mean` : curve.key)).join(" "),
+    group: METRIC_GROUPS.find((group) => group.pattern?.test(name)) ?? METRIC_GROUPS[0],
+    rank: metricRank(name, curves),
+    makeCard: () => curveCard(name, note, seriesList),
+  };
+}
+
+/** Return a metric's place in its group, lowest first. Metrics of equal rank stay in the order of the log. */
+function metricRank(name, curves) {
+  if (name.includes("/growth_mb/")) {
+    // The source lines whose memory grew most come first.
+    const grownMb = Math.max(...curves.map((curve) => curve.mean.at(-1)));
+    if (grownMb) return 1 / grownMb;
+  }
+  return matchesAny(ROUTINE_METRICS, name) ? 1 : 0;
+}
+
+function groupedMetricGrids(items, isSearching) {
+  // The return has its chart at the top, and comes here only when it is asked for.
+  const shownItems = isSearching ? items : items.filter((item) => item.name !== "return");
+  const itemsByGroup = groupBy(shownItems, (item) => item.group);
+  const groups = METRIC_GROUPS.filter((group) => itemsByGroup.has(group));
+  return groups.map((group) => [el("h4", group.title), cardGrid(itemsByGroup.get(group), group.firstCount)]);
 }
 
 function showHistograms() {
-  const all = RUNS.flatMap((run) => run.histograms.map((each) => ({ text: each.key, make: () => heatmapCard(run, each) })));
-  const items = [...groupBy(all, (item) => item.text).values()].flat();
-  searchable("histograms", "Histograms", items, (found) => cardGrid(found));
+  const items = RUNS.flatMap((run) =>
+    run.histograms.map((heatmap) => ({ searchText: heatmap.key, makeCard: () => heatmapCard(run, heatmap) })),
+  );
+  // The same histogram of different runs goes side by side.
+  const itemsByKey = groupBy(items, (item) => item.searchText);
+  const orderedItems = [...itemsByKey.values()].flat();
+  showSearchableSection("histograms", "Histograms", orderedItems, (matchingItems) => cardGrid(matchingItems));
 }
 
+/**
+ * Fill a section with charts and a search box. Each item has a `searchText` and a `makeCard()`.
+ * `layOut(matchingItems, isSearching)` returns the elements that show them.
+ */
+function showSearchableSection(id, title, items, layOut) {
+  if (items.length === 0) return;
+  const body = el("div");
+  const status = el("span.soft", { role: "status" });
+
+  function showMatching(matches) {
+    const matchingItems = items.filter((item) => matches(item.searchText));
+    const isSearching = matchingItems.length < items.length;
+    const total = formatCount(items.length, "chart");
+    status.textContent = isSearching ? `${formatInteger(matchingItems.length)} of ${total}` : total;
+    if (matchingItems.length > 0) {
+      setChildren(body, layOut(matchingItems, isSearching));
+    } else {
+      setChildren(body, el(".card.empty", "Nothing has that name."));
+    }
+  }
+
+  showMatching(() => true);
+  fillSection(id, heading(title, status, searchBox(`Search ${title.toLowerCase()}`, showMatching)), body);
+}
