@@ -64,7 +64,8 @@ def test_flags_have_the_settings_own_names():
         ("E --agent-groups.red-team a b", {"agent_groups": {"red-team": ["a", "b"]}}),
         ("E --env-config.hidden 5 --env-config.no-walls", {"env_config": {"hidden": 5, "no_walls": True}}),
         ("E --env-config.colour '5 #1'", {"env_config": {"colour": "5 #1"}}),
-        ("E --policies.a-b.model.hidden 4 4", {"policies": {"a-b": {"model": {"hidden": ["4", "4"]}}}}),
+        ("E --policies.a.ppo.minibatch 1e3", {"policies": {"a": {"ppo": {"minibatch": 1000}}}}),
+        ("E --policies.a-b.model.hidden 4 4", {"policies": {"a-b": {"model": {"hidden": [4, 4]}}}}),
     ],
 )
 def test_a_flag_gives_what_was_meant(line, settings):

@@ -10,6 +10,7 @@ import pytest
 from toys import Counter, Walk, config, train
 
 import rollscope as rs
+from rollscope.cli import main
 
 
 class EvaluatedRun(NamedTuple):
@@ -151,3 +152,12 @@ def test_too_many_runs_get_a_clear_error():
 
     with pytest.raises(rs.ConfigError, match="at most 20 runs"):
         rs.write_report(Path().glob("copy*"))
+
+
+def test_a_count_from_a_flag_shows_as_a_number_among_an_evaluations_settings(page_data):
+    train(config(Counter))
+    assert main(["evaluate", "run", "--evaluation.max-steps", "20"]) == 0
+
+    (run,) = page_data(rs.write_report("run"))["runs"]
+
+    assert [evaluation["changes"] for evaluation in run["apart"]] == ["evaluation.max_steps = 20"]

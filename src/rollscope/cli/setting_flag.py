@@ -19,6 +19,7 @@ _SWITCH_WORDS = {"true", "false", "yes", "no", "on", "off", "1", "0"}
 _CONSTANTS = {"true": True, "false": False, "none": None}
 # A word that may be part of a list of counts, such as `64`, `1e3` or `[64,`.
 _COUNT_LIST_WORD = re.compile(r"[\d_.,e\[\]]+")
+_COUNT_WITH_EXPONENT = re.compile(r"\d+(\.\d+)?[eE]\d")
 # As in `1,024` or `64,000`.
 _COMMA_THAT_MAY_MARK_THOUSANDS = re.compile(r"(^|,)[1-9],\d{3}(,|$)|,0\d")
 # `.5` and `5.`, which TOML refuses.
@@ -91,8 +92,7 @@ class SettingFlag:
         if self._names_code() and not says_none:
             return text
         if int in self._types:
-            # A count is read by its field, which can tell 100.000 from 100.
-            return text
+            return _count_or_text(text)
         return _toml_value(text)
 
     def _may_be_secret(self, text: str) -> bool:
@@ -120,7 +120,7 @@ class SettingFlag:
         items = [item.strip() for item in ",".join(words).split(",") if item.strip()]
         if int in self._item_types:
             self._refuse_ambiguous_commas()
-            return items
+            return [_count_or_text(item) for item in items]
         if self._field is None or Fact.IDS in self._facts:
             # An agent's id may be a number.
             return [_toml_value(item) for item in items]
@@ -189,6 +189,16 @@ def _item_types(setting_types: list[object]) -> list[object]:
 
 def _starts_list_or_table(text: str) -> bool:
     return text.lstrip().startswith(("[", "{"))
+
+
+def _count_or_text(text: str) -> int | str:
+    """Read a count such as `20`, `100_000` or `1e5`. Other text is left to its field, which tells 100.000 from 100."""
+    if _COUNT_WITH_EXPONENT.fullmatch(text) and float(text).is_integer():
+        return int(float(text))
+    try:
+        return int(text)
+    except ValueError:
+        return text
 
 
 def _toml_value(text: str) -> Any:
