@@ -209,3 +209,23 @@ def test_a_run_with_no_finished_episode_has_a_page(visit):
     assert page.locator(".badge").text_content() == "limit not reached"
     assert page.locator("#learning .empty").text_content() == "No episode has ended yet."
     assert traces_in(page.locator("#metrics .chart").first)[0]["x"] == [10]
+
+
+def test_the_evaluations_bookkeeping_is_charted_after_the_users_own_metrics(visit):
+    class OwnMetrics(rs.Callback):
+        def on_episode_end(self, episode):
+            episode.log("crashes", 1)
+
+        def on_train_result(self, result):
+            # A key that first appears after the first evaluation is later in the log than the bookkeeping.
+            if result["iteration"] > 1:
+                result["difficulty"] = 2
+
+    train(config(Counter, OwnMetrics(), evaluation={"every": 1, "episodes": 1}), 2)
+
+    page = visit(rs.write_report("run"))
+
+    titles = page.locator("#metrics .grid").first.locator("h3").all_text_contents()
+    names = [title.split()[0] for title in titles]
+    assert names[:2] == ["crashes", "difficulty"]
+    assert names[-3:] == ["dropped", "cut_off", "eval_env_steps"]

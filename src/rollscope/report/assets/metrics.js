@@ -20,6 +20,8 @@ const ROUTINE_METRICS = [
   /^(length|return\/recent|restarts|broken_episodes)$/,
   /^learn\/.*\/(lr|clip|entropy_weight|epochs|rows|reward_scale|grad_norm)$/,
 ];
+// Lone keys that count what was left out, cut off or spent on evaluation. They come last of all.
+const BOOKKEEPING_KEYS = [/^eval\/(.+\/)?(dropped|cut_off)$/, /^train\/.+\/dropped$/, /^eval_env_steps$/];
 // The keys that the Baselines and Time sections show.
 const SHOWN_ELSEWHERE = [/^eval\/vs\//, /^time\/(sample|learn|evaluate|video|iteration)_s$/, /^time\/env_steps_per_s$/];
 
@@ -90,7 +92,10 @@ function metricRank(name, curves) {
     const grownMb = Math.max(...curves.map((curve) => curve.mean.at(-1)));
     if (grownMb) return 1 / grownMb;
   }
-  return matchesAny(ROUTINE_METRICS, name) ? 1 : 0;
+  // A user's own metric may be called "dropped" too, but it is a mean and no lone key.
+  if (curves.every((curve) => curve.kind === "value" && matchesAny(BOOKKEEPING_KEYS, curve.key))) return 2;
+  if (matchesAny(ROUTINE_METRICS, name)) return 1;
+  return 0;
 }
 
 function groupedMetricGrids(items, isSearching) {
