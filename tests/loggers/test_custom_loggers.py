@@ -7,7 +7,7 @@ import pytest
 from toys import Counter, config, frames, lines, train
 
 import rollscope as rs
-from rollscope.loggers import base
+from rollscope.loggers import background
 
 
 class Keeper(rs.Logger):
@@ -117,8 +117,8 @@ def test_episode_data_and_attachments_reach_the_caller_but_no_logger():
 
 
 def test_a_logger_that_hangs_has_a_bounded_backlog_and_does_not_keep_the_run_open(monkeypatch):
-    monkeypatch.setattr(base, "MAX_BACKLOG", 2)
-    monkeypatch.setattr(base, "CLOSE_SECONDS", 0.05)
+    monkeypatch.setattr(background, "MAX_BACKLOG", 2)
+    monkeypatch.setattr(background, "CLOSE_SECONDS", 0.05)
     stuck = Stuck()
 
     with pytest.warns(rs.RollscopeWarning) as caught, rs.Trainer(config(Counter, loggers=[stuck])) as trainer:

@@ -1,6 +1,7 @@
 """Where results go besides the run folder's JSON logs.
 
 - `base`: `Logger`, the class to subclass for a new destination. Start there.
+- `background`: the thread on which each `Logger` runs.
 - `wandb`: the Weights & Biases logger, which is a full example of one.
 - `tensorboard`: the event files that every run writes.
 - `terminal`, `live_view` and `text`: the progress that people watch.
