@@ -8,9 +8,11 @@ import shlex
 from collections.abc import Iterable
 from types import ModuleType
 
+_CONTROL_CHARACTER = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+
 
 class RollscopeError(Exception):
-    """A problem whose message names the cause and the cure; the command line shows it without a traceback."""
+    """A problem whose message says what went wrong and what to do. The command line shows it without a traceback."""
 
 
 class ConfigError(RollscopeError, ValueError):
@@ -22,7 +24,7 @@ class EnvError(RollscopeError, ValueError):
 
 
 class EnvTimeoutError(RollscopeError, TimeoutError):
-    """One env call outlasted `rollout.timeout_s`."""
+    """One env call took longer than `rollout.timeout_s`."""
 
 
 class WorkerError(RollscopeError, RuntimeError):
@@ -42,46 +44,76 @@ class RollscopeWarning(UserWarning):
 
 
 def suggest(name: object, known: Iterable[object], *, limit: int = 40, otherwise: str | None = None) -> str:
-    """Return a sentence with the known name nearest to `name`. If none is near: `otherwise`, or a list of them."""
-    names = {str(each).lower(): str(each) for each in known}
-    nearest = difflib.get_close_matches(str(name).lower(), names, n=1, cutoff=0.6)
-    if nearest:
-        return f"Did you mean {names[nearest[0]]!r}?"
-    return f"The choices are: {listing(names.values(), limit=limit)}." if otherwise is None else otherwise
+    """Return a sentence that helps with a misspelt name, such as "Did you mean 'gamma'?".
+
+    Args:
+        name: The name that was not found.
+        known: The names that exist. Case is ignored in comparing them.
+        limit: The most names to list if none is close.
+        otherwise: What to return if none is close, in place of that list.
+    """
+    by_lowercase = {str(choice).lower(): str(choice) for choice in known}
+    closest = difflib.get_close_matches(str(name).lower(), by_lowercase, n=1, cutoff=0.6)
+    if closest:
+        return f"Did you mean {by_lowercase[closest[0]]!r}?"
+    if otherwise is not None:
+        return otherwise
+    return f"The choices are: {listing(by_lowercase.values(), limit=limit)}."
 
 
 def listing(names: Iterable[object], *, limit: int = 40) -> str:
-    """Join names for a message, cutting a long list short."""
-    shown = sorted(map(str, names))
-    more = f" and {len(shown) - limit} more" if len(shown) > limit else ""
-    return ", ".join(shown[:limit]) + more if shown else "(none)"
+    """Sort names and join them for a message. Those beyond `limit` are only counted."""
+    sorted_names = sorted(str(name) for name in names)
+    if not sorted_names:
+        return "(none)"
+    text = ", ".join(sorted_names[:limit])
+    if len(sorted_names) > limit:
+        text += f" and {len(sorted_names) - limit} more"
+    return text
 
 
 def brief(value: object, limit: int = 80) -> str:
-    """Return a one-line repr that is short enough for a message."""
+    """Return a value's repr on one line of at most `limit` characters."""
     text = " ".join(repr(value).split())
-    return text if len(text) <= limit else text[: limit - 3] + "..."
+    if len(text) <= limit:
+        return text
+    return text[: limit - 3] + "..."
 
 
 def printable(text: object) -> str:
-    """Escape control characters, so that a user's name cannot steer a terminal."""
-    return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], str(text))
+    """Escape control characters, so that printing a user's text cannot send commands to the terminal."""
+    return _CONTROL_CHARACTER.sub(lambda match: repr(match.group()).strip("'"), str(text))
 
 
 def shell_word(path: object) -> str:
-    """Return a path as one argument of a command that the user may paste into a shell."""
+    """Quote a path as one argument of a command that the user may paste into a shell."""
     text = str(path)
     if text.startswith("-"):
+        # It would be read as a flag.
         text = os.path.join(os.curdir, text)
-    return f'"{text}"' if os.name == "nt" else shlex.quote(text)
+    if os.name == "nt":
+        return f'"{text}"'
+    return shlex.quote(text)
 
 
 def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
-    """Import an optional dependency, or give the command that installs it."""
+    """Import an optional dependency.
+
+    Args:
+        module: The module's dotted name.
+        extra: The extra of rollscope that installs it.
+        purpose: What needs it, as the start of a sentence.
+
+    Raises:
+        ConfigError: It is not installed. The message gives the command that installs it.
+    """
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
-        if (error.name or "").partition(".")[0] != module.partition(".")[0]:
+        wanted_package = module.partition(".")[0]
+        missing_package = (error.name or "").partition(".")[0]
+        if missing_package != wanted_package:
+            # It is installed, but one of its own imports is not.
             raise
         raise ConfigError(
             f"{purpose} needs {module}, which is not installed. "

@@ -1,4 +1,7 @@
-"""Code named by a string, `module:name` or `file.py:name`: finding it, and naming it for a later process."""
+"""References to code, written `module:name` or `file.py:name`.
+
+`resolve` turns a reference into the object that it names, and `reference_to` names an object for a later process.
+"""
 
 import ast
 import hashlib
@@ -6,7 +9,7 @@ import importlib
 import importlib.util
 import inspect
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
@@ -15,11 +18,25 @@ from typing import Any
 
 from rollscope.errors import ConfigError, suggest
 
+_PACKAGE = "rollscope"
+
+# The file of each module that was loaded through a `file.py:name` reference, by the module's name.
 _FILE_MODULES: dict[str, Path] = {}
 # Folders that a saved run imported from. They are searched only for a module that is not found elsewhere.
-_ROOTS: dict[str, None] = {}
+_SAVED_ROOTS: list[str] = []
 # Folders of another machine, each with its copy on this one.
-_COPIES: dict[Path, Path] = {}
+_LOCAL_COPIES: dict[Path, Path] = {}
+
+
+class CodeNotFound(ConfigError):
+    """The file or module that a reference names is not on this machine."""
+
+
+@dataclass(frozen=True)
+class Missing:
+    """A placeholder for code or data that a run recorded by name only."""
+
+    name: str
 
 
 class _ProjectFinder:
@@ -28,8 +45,11 @@ class _ProjectFinder:
     def __init__(self) -> None:
         self.folders: list[str] = []
 
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+    def find_spec(
+        self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
         if path is not None:
+            # A submodule, which is found through its package.
             return None
         spec = PathFinder.find_spec(name, self.folders)
         if spec is not None and spec.origin is None:
@@ -41,118 +61,59 @@ class _ProjectFinder:
 _FINDER = _ProjectFinder()
 
 
-class CodeNotFound(ConfigError):
-    """The file or module that a string names is not on this machine."""
-
-
-@dataclass(frozen=True)
-class Missing:
-    """Stands for code or data that a run recorded by name only."""
-
-    name: str
-
-
-def resolve(value: Any) -> Any:
-    """Return the object that a string names, or `value` itself if it is no string."""
-    if not isinstance(value, str):
-        return value
-    source, _, name = value.strip().rpartition(":")
-    if not source or not name:
-        raise ConfigError(f"{value!r} does not name code. Write module:name or file.py:name.")
-    found: Any = _load_file(Path(source)) if source.endswith(".py") else _load_module(source)
-    for part in name.split("."):
-        if not hasattr(found, part):
-            known = [each for each in dir(found) if not each.startswith("_")]
-            raise ConfigError(f"{source} has no {part!r}. {suggest(part, known)}")
-        found = getattr(found, part)
-    return found
-
-
 def import_from(folder: str) -> None:
-    """Let the modules in a folder be imported by their names, unless others have those names."""
+    """Let the modules in a folder be imported by their names, unless other modules have those names."""
     # The latest comes first, since an earlier folder may be another project's.
-    _FINDER.folders = [folder, *(each for each in _FINDER.folders if each != folder)]
+    earlier = [other for other in _FINDER.folders if other != folder]
+    _FINDER.folders = [folder, *earlier]
     if _FINDER not in sys.meta_path:
         sys.meta_path.append(_FINDER)
 
 
 def search_path() -> list[str]:
     """Return every folder that this process imports from, as the `sys.path` of a process that it starts."""
-    return [*map(str, sys.path), *(folder for folder in _FINDER.folders if folder not in sys.path)]
+    project_folders = [folder for folder in _FINDER.folders if folder not in sys.path]
+    return [str(entry) for entry in sys.path] + project_folders
 
 
 def roots() -> list[str]:
-    """Return the folders from which this process imports code that is not installed."""
-    own = [str(Path(sys.path[0]).resolve()), str(Path.cwd())]
-    return list(dict.fromkeys([*own, *(root for root in _ROOTS if root in search_path())]))
+    """Return the folders from which this process imports code that is not installed, each once."""
+    script_folder = str(Path(sys.path[0]).resolve())
+    saved_roots_in_use = [root for root in _SAVED_ROOTS if root in search_path()]
+    return list(dict.fromkeys([script_folder, str(Path.cwd()), *saved_roots_in_use]))
 
 
 def add_roots(folders: Iterable[str]) -> None:
-    """Remember another process's `roots`."""
-    _ROOTS.update(dict.fromkeys(folders))
+    """Remember another process's `roots`, as the last places in which to look for a module."""
+    for folder in folders:
+        if folder not in _SAVED_ROOTS:
+            _SAVED_ROOTS.append(folder)
 
 
 def add_copy(folder: str, copy: str) -> None:
-    """Let a file that is named inside another machine's folder be found in this machine's copy of it."""
-    _COPIES[Path(folder)] = Path(copy)
+    """Say that `copy` is this machine's copy of another machine's `folder`, for references to files inside it."""
+    _LOCAL_COPIES[Path(folder)] = Path(copy)
 
 
-def absolute(reference: str) -> str:
-    """Return the reference with its file's path, if it has one, made independent of the working folder."""
-    source, _, name = reference.rpartition(":")
-    return f"{Path(source).expanduser().resolve()}:{name}" if source.endswith(".py") else reference
+def resolve(value: Any) -> Any:
+    """Return the object that a reference names, or `value` itself if it is no string.
 
-
-def reference_to(code: Any) -> str | Missing:
-    """Return a string that `resolve` turns back into `code` in another process, if there is one."""
-    if isinstance(code, str):
-        return absolute(code)
-    if isinstance(code, Missing):
-        return code
-    name = getattr(code, "__qualname__", None)
-    module = sys.modules.get(getattr(code, "__module__", None) or "")
-    if name is None or module is None:
-        return Missing(name or f"{type(code).__qualname__} object")
-    found: Any = module
-    for part in name.split("."):
-        found = getattr(found, part, None)
-    if found is not code:
-        return Missing(name)
-    package = sys.modules[__name__.partition(".")[0]]
-    if module.__name__.startswith(f"{package.__name__}.") and name in package.__all__:
-        # A run outlives the layout of this package, so it records the public name.
-        return f"{package.__name__}:{name}"
-    if module.__name__ in _FILE_MODULES:
-        return f"{_FILE_MODULES[module.__name__]}:{name}"
-    file = Path(getattr(module, "__file__", None) or "")
-    if module.__name__ == "__main__":
-        return f"{file.resolve()}:{name}" if _safe_to_import(file, name) else Missing(name)
-    if file.stem == module.__name__ and "site-packages" not in file.parts:
-        return f"{file.resolve()}:{name}"
-    return f"{module.__name__}:{name}"
-
-
-def named_arguments(function: Callable[..., Any], offered: Mapping[str, Any]) -> dict[str, Any]:
-    """Return those of the offered arguments that the function names."""
-    return {name: offered[name] for name in parameters(function) if name in offered}
-
-
-def parameters(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
-    """Return a callable's parameters, or none if it hides them, as compiled code does."""
-    try:
-        return inspect.signature(function).parameters
-    except (TypeError, ValueError):
-        return {}
-
-
-def _safe_to_import(script: Path, name: str) -> bool:
-    """Say whether a script defines `name` at its top level and keeps its work behind a `__main__` guard."""
-    try:
-        body = ast.parse(script.read_bytes()).body
-    except (OSError, SyntaxError):
-        return False
-    guarded = any(isinstance(node, ast.If) and "__main__" in ast.unparse(node.test) for node in body)
-    return guarded and any(getattr(node, "name", None) == name.partition(".")[0] for node in body)
+    Raises:
+        CodeNotFound: The module or file does not exist.
+        ConfigError: The string is no reference, or its module lacks the name.
+    """
+    if not isinstance(value, str):
+        return value
+    source, _, name = value.strip().rpartition(":")
+    if not source or not name:
+        raise ConfigError(f"{value!r} does not name code. Write module:name or file.py:name.")
+    target = _load_file(Path(source)) if source.endswith(".py") else _load_module(source)
+    for attribute in name.split("."):
+        if not hasattr(target, attribute):
+            public_names = [known for known in dir(target) if not known.startswith("_")]
+            raise ConfigError(f"{source} has no {attribute!r}. {suggest(attribute, public_names)}")
+        target = getattr(target, attribute)
+    return target
 
 
 def _load_module(name: str) -> ModuleType:
@@ -160,48 +121,151 @@ def _load_module(name: str) -> ModuleType:
         return importlib.import_module(name)
     except ModuleNotFoundError as error:
         if not f"{name}.".startswith(f"{error.name}."):
+            # The module exists, but one of its own imports does not.
             raise
-        top = name.partition(".")[0]
-        for root in _ROOTS:
-            if root not in search_path() and (Path(root, top).is_dir() or Path(root, f"{top}.py").is_file()):
-                import_from(root)
-                return _load_module(name)
-        raise CodeNotFound(
-            f"There is no module {name!r}. Install it, put its folder on PYTHONPATH, or write path/to/file.py:name."
-        ) from None
+        root = _unused_root_with(name.partition(".")[0])
+        if root is None:
+            raise CodeNotFound(
+                f"There is no module {name!r}. Install it, put its folder on PYTHONPATH, or write path/to/file.py:name."
+            ) from None
+        import_from(root)
+        return _load_module(name)
+
+
+def _unused_root_with(package: str) -> str | None:
+    """Return a saved run's folder that holds this top-level module and is not yet imported from."""
+    for root in _SAVED_ROOTS:
+        if root in search_path():
+            continue
+        if Path(root, package).is_dir() or Path(root, f"{package}.py").is_file():
+            return root
+    return None
 
 
 def _load_file(path: Path) -> ModuleType:
-    path = path.expanduser().resolve()
-    for folder, copy in _COPIES.items():
-        if not path.is_file() and path.is_relative_to(folder):
-            path = (copy / path.relative_to(folder)).resolve()
-    if not path.is_file():
-        cure = "If it has moved, give its new path in each setting that names it."
-        near = suggest(path.name, (each.name for each in path.parent.glob("*.py")), otherwise=cure)
-        raise CodeNotFound(f"There is no file {path}. {near}")
+    path = _find_file(path)
     # The file may import its neighbours, and worker processes find it by the same route.
     import_from(str(path.parent))
     importlib.invalidate_caches()
-    if path.stem.isidentifier() and path.stem != "__main__":
-        found = sys.modules[path.stem].__spec__ if path.stem in sys.modules else importlib.util.find_spec(path.stem)
-        if found and found.origin and Path(found.origin).resolve() == path:
-            _FILE_MODULES[path.stem] = path
-            return importlib.import_module(path.stem)
-    return _load_under_private_name(path)
+    if not _is_importable_by_name(path):
+        return _load_under_private_name(path)
+    _FILE_MODULES[path.stem] = path
+    return importlib.import_module(path.stem)
+
+
+def _find_file(path: Path) -> Path:
+    """Return the full path of a file, or of this machine's copy of it."""
+    path = path.expanduser().resolve()
+    for folder, copy in _LOCAL_COPIES.items():
+        if not path.is_file() and path.is_relative_to(folder):
+            path = (copy / path.relative_to(folder)).resolve()
+    if not path.is_file():
+        neighbours = [file.name for file in path.parent.glob("*.py")]
+        if_moved = "If it has moved, give its new path in each setting that names it."
+        raise CodeNotFound(f"There is no file {path}. {suggest(path.name, neighbours, otherwise=if_moved)}")
+    return path
+
+
+def _is_importable_by_name(path: Path) -> bool:
+    """Say whether importing the file's name would give this very file."""
+    name = path.stem
+    if not name.isidentifier() or name == "__main__":
+        return False
+    spec = sys.modules[name].__spec__ if name in sys.modules else importlib.util.find_spec(name)
+    if spec is None or not spec.origin:
+        return False
+    return Path(spec.origin).resolve() == path
 
 
 def _load_under_private_name(path: Path) -> ModuleType:
-    """Load a file whose own name is taken or is no identifier. Workers cannot import it, so it travels by value."""
+    """Load a file whose name is taken or is no identifier. Workers cannot import it, so it is pickled by value."""
     name = f"_rollscope_file_{hashlib.sha1(bytes(path)).hexdigest()[:10]}"
-    if name not in sys.modules:
-        spec = importlib.util.spec_from_file_location(name, path)
-        assert spec is not None and spec.loader is not None
-        module = sys.modules[name] = importlib.util.module_from_spec(spec)
-        try:
-            spec.loader.exec_module(module)
-        except BaseException:
-            del sys.modules[name]
-            raise
-        _FILE_MODULES[name] = path
+    if name in sys.modules:
+        return sys.modules[name]
+    spec = importlib.util.spec_from_file_location(name, path)
+    assert spec is not None and spec.loader is not None
+    module = importlib.util.module_from_spec(spec)
+    sys.modules[name] = module
+    try:
+        spec.loader.exec_module(module)
+    except BaseException:
+        del sys.modules[name]
+        raise
+    _FILE_MODULES[name] = path
     return sys.modules[name]
+
+
+def reference_to(code: object) -> str | Missing:
+    """Return a reference that `resolve` turns back into `code` in another process.
+
+    `code` is usually a class or a function. It may be a reference already, whose path is then made absolute.
+    What no reference can name, such as a lambda or an instance, gives a `Missing`.
+    """
+    if isinstance(code, str):
+        return _with_absolute_path(code)
+    if isinstance(code, Missing):
+        return code
+    name = getattr(code, "__qualname__", None)
+    module = sys.modules.get(getattr(code, "__module__", None) or "")
+    if name is None or module is None:
+        return Missing(name or f"{type(code).__qualname__} object")
+    if _look_up(module, name) is not code:
+        return Missing(name)
+    source = _source_of(module, name)
+    if source is None:
+        return Missing(name)
+    return f"{source}:{name}"
+
+
+def _with_absolute_path(reference: str) -> str:
+    source, _, name = reference.rpartition(":")
+    if not source.endswith(".py"):
+        return reference
+    return f"{Path(source).expanduser().resolve()}:{name}"
+
+
+def _look_up(module: ModuleType, dotted_name: str) -> object:
+    """Return what a module has under a dotted name, or None."""
+    target: object = module
+    for attribute in dotted_name.split("."):
+        target = getattr(target, attribute, None)
+    return target
+
+
+def _source_of(module: ModuleType, name: str) -> str | Path | None:
+    """Return the module name or the file from which a later process can load `name`, or None if it cannot."""
+    if module.__name__.startswith(f"{_PACKAGE}.") and name in sys.modules[_PACKAGE].__all__:
+        # A run outlives the layout of this package, so it records the public name.
+        return _PACKAGE
+    if module.__name__ in _FILE_MODULES:
+        return _FILE_MODULES[module.__name__]
+    file = Path(getattr(module, "__file__", None) or "")
+    if module.__name__ == "__main__":
+        return file.resolve() if _is_safe_to_import(file, name) else None
+    is_users_lone_file = file.stem == module.__name__ and "site-packages" not in file.parts
+    return file.resolve() if is_users_lone_file else module.__name__
+
+
+def _is_safe_to_import(script: Path, name: str) -> bool:
+    """Say whether a script defines `name` at its top level and keeps its work under `if __name__ == "__main__"`."""
+    try:
+        statements = ast.parse(script.read_bytes()).body
+    except (OSError, SyntaxError):
+        return False
+    conditions = [ast.unparse(node.test) for node in statements if isinstance(node, ast.If)]
+    has_main_check = any("__main__" in condition for condition in conditions)
+    defined_names = [getattr(node, "name", None) for node in statements]
+    return has_main_check and name.partition(".")[0] in defined_names
+
+
+def parameters(function: Callable[..., object]) -> Mapping[str, inspect.Parameter]:
+    """Return a callable's parameters, or none if it hides them, as compiled code does."""
+    try:
+        return inspect.signature(function).parameters
+    except (TypeError, ValueError):
+        return {}
+
+
+def named_arguments(function: Callable[..., object], offered: Mapping[str, Any]) -> dict[str, Any]:
+    """Return those of the offered arguments for which the function has a parameter of that name."""
+    return {name: offered[name] for name in parameters(function) if name in offered}

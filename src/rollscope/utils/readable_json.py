@@ -13,47 +13,70 @@ from rollscope.errors import brief
 from rollscope.utils.redaction import HIDDEN, follows_secret_flag, is_password_name, is_secret_name, masked
 from rollscope.utils.serialization import MAX_DEPTH
 
+_STRICT_ENCODER = json.JSONEncoder(allow_nan=False, separators=(",", ":"))
 
-def for_reading(value: Any, *, secret: bool = False, depth: int = 0) -> Any:
-    """Return data as strict JSON for people and tools: NaN becomes null, secrets are hidden, objects their repr."""
-    if isinstance(value, np.ndarray | np.generic) or (hasattr(value, "detach") and hasattr(value, "tolist")):
+
+def for_reading(value: Any) -> Any:
+    """Return data that strict JSON can hold.
+
+    NaN and infinities become None, secrets are hidden, arrays become lists, and other objects become their repr.
+    """
+    return _convert(value, secret=False, depth=0)
+
+
+def _convert(value: Any, secret: bool, depth: int) -> Any:
+    """Convert one value. With `secret`, it lies below a name that makes all its text secret."""
+    if isinstance(value, np.ndarray | np.generic) or _is_tensor(value):
         value = value.tolist()
     if isinstance(value, float):
         return value if math.isfinite(value) else None
     if value is None or isinstance(value, bool | int):
         return value
     if isinstance(value, Mapping) and depth < MAX_DEPTH:
-        return {key_text(key, value): _entry_for_reading(key, each, secret, depth + 1) for key, each in value.items()}
+        return _convert_mapping(value, secret, depth + 1)
     if isinstance(value, list | tuple | set | deque) and depth < MAX_DEPTH:
-        items = list(value)
-        return [
-            for_reading(each, secret=secret or follows_secret_flag(items, index), depth=depth + 1)
-            for index, each in enumerate(items)
-        ]
+        return _convert_items(list(value), secret, depth + 1)
     if isinstance(value, Path):
         return str(value)
     text = value if isinstance(value, str) else brief(value, 200)
-    return HIDDEN if secret and text else masked(text)
-
-
-def _entry_for_reading(key: Any, value: Any, secret: bool, depth: int) -> Any:
-    if isinstance(key, str) and type(value) is int and is_password_name(key):
+    if secret and text:
         return HIDDEN
-    return for_reading(value, secret=secret or (isinstance(key, str) and is_secret_name(key)), depth=depth)
+    return masked(text)
 
 
-def key_text(key: Any, owner: Mapping[Any, Any]) -> str:
-    """Return a key as text that no other key of its mapping has."""
-    text = str(tuple(for_reading(key)) if isinstance(key, tuple) else key)
-    return f"{text} ({type(key).__name__})" if not isinstance(key, str) and text in owner else text
+def _is_tensor(value: object) -> bool:
+    """Recognise a torch tensor without importing torch."""
+    return hasattr(value, "detach") and hasattr(value, "tolist")
 
 
-_STRICT = json.JSONEncoder(allow_nan=False, separators=(",", ":"))
+def _convert_mapping(mapping: Mapping[Any, Any], secret: bool, depth: int) -> dict[str, Any]:
+    converted = {}
+    for key, value in mapping.items():
+        if not isinstance(key, str):
+            entry = _convert(value, secret, depth)
+        elif type(value) is int and is_password_name(key):
+            entry = HIDDEN
+        else:
+            entry = _convert(value, secret or is_secret_name(key), depth)
+        converted[key_text(key, mapping)] = entry
+    return converted
+
+
+def _convert_items(items: list[Any], secret: bool, depth: int) -> list[Any]:
+    return [_convert(item, secret or follows_secret_flag(items, index), depth) for index, item in enumerate(items)]
+
+
+def key_text(key: object, owner: Mapping[Any, Any]) -> str:
+    """Return a key of the mapping `owner` as text. If it has both 1 and "1", the first becomes "1 (int)"."""
+    text = str(tuple(for_reading(key))) if isinstance(key, tuple) else str(key)
+    if not isinstance(key, str) and text in owner:
+        return f"{text} ({type(key).__name__})"
+    return text
 
 
 def json_line(value: Any) -> str:
-    """Return one line of strict JSON, with its newline."""
+    """Return one line of strict JSON, with its newline. A value that is not JSON goes through `for_reading`."""
     try:
-        return _STRICT.encode(value) + "\n"
+        return _STRICT_ENCODER.encode(value) + "\n"
     except (TypeError, ValueError):
-        return _STRICT.encode(for_reading(value)) + "\n"
+        return _STRICT_ENCODER.encode(for_reading(value)) + "\n"

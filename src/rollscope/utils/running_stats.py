@@ -6,7 +6,7 @@ import numpy as np
 
 
 class RunningMeanStd:
-    """Exact moments of all rows seen, merged a batch at a time (Chan, Golub and LeVeque, 1979)."""
+    """The exact mean and variance of all rows seen, merged a batch at a time (Chan, Golub and LeVeque, 1979)."""
 
     def __init__(self, shape: tuple[int, ...] = ()) -> None:
         self.count = 0.0
@@ -14,17 +14,17 @@ class RunningMeanStd:
         self.variance = np.ones(shape)
 
     def update(self, rows: np.ndarray) -> None:
-        """Take in more rows."""
-        if not len(rows):
+        """Add a batch of rows, of shape [rows] or [rows, features]."""
+        if len(rows) == 0:
             return
-        # Measured from the first row, a feature that is constant has exactly its value as mean, and no variance.
-        first = np.asarray(rows[0], np.float64)
-        columns = np.subtract(rows.T, first[..., None], order="C")
-        self.merge(len(rows), first + columns.mean(axis=-1), columns.var(axis=-1))
+        # Working with offsets from the first row gives a constant feature exactly its value as mean, and no variance.
+        first_row = np.asarray(rows[0], np.float64)
+        offsets = np.subtract(rows.T, first_row[..., None], order="C")
+        self.merge(len(rows), first_row + offsets.mean(axis=-1), offsets.var(axis=-1))
 
     def merge(self, count: float, mean: np.ndarray, variance: np.ndarray) -> None:
-        """Take in the moments of `count` more rows."""
-        if not count:
+        """Add `count` rows, given only their mean and variance."""
+        if count == 0:
             return
         total = self.count + count
         share = count / total
@@ -34,11 +34,15 @@ class RunningMeanStd:
         self.count = total
 
     def state(self, prefix: str) -> dict[str, np.ndarray]:
-        """Return copies of the moments, under names that start with `prefix`."""
-        return {f"{prefix}.{name}": np.array(getattr(self, name), float) for name in ("count", "mean", "variance")}
+        """Return copies of the count, mean and variance, under names that start with `prefix`."""
+        return {
+            f"{prefix}.count": np.array(self.count, float),
+            f"{prefix}.mean": np.array(self.mean, float),
+            f"{prefix}.variance": np.array(self.variance, float),
+        }
 
     def load(self, prefix: str, arrays: Mapping[str, np.ndarray]) -> None:
-        """Undo `state`."""
+        """Restore the count, mean and variance from arrays that `state` returned."""
         self.count = float(arrays[f"{prefix}.count"])
         self.mean = np.array(arrays[f"{prefix}.mean"], float)
         self.variance = np.array(arrays[f"{prefix}.variance"], float)

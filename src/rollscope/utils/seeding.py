@@ -1,4 +1,8 @@
-"""Every seed of a run, derived from `config.seed`."""
+"""Every seed of a run, derived from `config.seed`, and control of the global random generators.
+
+The global generators are those that code without one of its own draws from: Python's, NumPy's, and torch's if torch
+has been imported. Nothing here imports torch.
+"""
 
 import hashlib
 import pickle
@@ -15,62 +19,74 @@ EVALUATION_SEEDS = 2**24
 _TRAINING_SEEDS = 2**31 - EVALUATION_SEEDS
 # Shares no factor with _TRAINING_SEEDS, so a run uses each seed once, and neighbours are far apart.
 _STRIDE = 1_316_847_331
+# `unseen_seed` picks from the upper half of the evaluation seeds, less room for the longest evaluation.
+_FIRST_UNSEEN_SEED = EVALUATION_SEEDS // 2
+_UNSEEN_SEEDS = EVALUATION_SEEDS // 2 - 2**21
 
 
 def derive(*parts: int | str) -> int:
     """Return a 31-bit seed that depends on every part and on nothing else."""
-    return int.from_bytes(hashlib.blake2b(repr(parts).encode(), digest_size=4).digest()) >> 1
+    hashed = hashlib.blake2b(repr(parts).encode(), digest_size=4).digest()
+    return int.from_bytes(hashed) >> 1
 
 
 def training_seed(offset: int, episode_number: int) -> int:
-    """Return the seed of a training episode; `offset` comes from `derive` and sets runs apart."""
+    """Return the seed of a training episode. `offset` comes from `derive`, and makes runs differ."""
     return EVALUATION_SEEDS + (offset + episode_number * _STRIDE) % _TRAINING_SEEDS
 
 
-def unseen_seed(block: int, episodes: int) -> int:
-    """Return the first of some evaluation seeds that are far from those of any run, and from other blocks'."""
-    # The upper half of evaluation's seeds, less room for the longest evaluation.
-    first, room = EVALUATION_SEEDS // 2, EVALUATION_SEEDS // 2 - 2**21
-    return first + block * max(episodes, 1000) % room
+def unseen_seed(range_index: int, episodes: int) -> int:
+    """Return the first seed of a range of evaluation seeds that is far from the seeds of any run.
+
+    Args:
+        range_index: Which range. Each index gives seeds of its own.
+        episodes: How many seeds the range must hold.
+    """
+    range_length = max(episodes, 1000)
+    return _FIRST_UNSEEN_SEED + (range_index * range_length) % _UNSEEN_SEEDS
 
 
 def seed_globals(seed: int) -> None:
-    """Seed the generators that envs without one of their own draw from: Python's, NumPy's, and torch's if loaded."""
+    """Seed the global generators."""
     random.seed(seed)
     np.random.seed(seed)
-    if torch := sys.modules.get("torch"):
+    torch = sys.modules.get("torch")
+    if torch:
         torch.default_generator.manual_seed(seed)
 
 
 class GlobalState(NamedTuple):
     """The state of the global generators. `torch` is None if torch was not loaded."""
 
-    python: Any
-    numpy: Any
+    python: tuple[Any, ...]
+    numpy: dict[str, Any]
     torch: np.ndarray | None
 
     def packed(self) -> list[Any]:
-        """Return it with Python's long tuple as an array, which is quicker to save."""
-        version, words, spare = self.python
-        return [version, np.array(words, np.uint32), spare, self.numpy, self.torch]
+        """Return the state as a list for a checkpoint. Python's long tuple is an array, which is quicker to save."""
+        version, words, next_gaussian = self.python
+        return [version, np.array(words, np.uint32), next_gaussian, self.numpy, self.torch]
 
     @classmethod
     def unpacked(cls, parts: list[Any]) -> "GlobalState":
-        """Return the state that `packed` was called on."""
-        version, words, spare, numpy, torch = parts
-        return cls((version, tuple(words.tolist()), spare), numpy, torch)
+        """Rebuild a state from the list that `packed` returned."""
+        version, words, next_gaussian, numpy_state, torch_state = parts
+        python_state = (version, tuple(words.tolist()), next_gaussian)
+        return cls(python_state, numpy_state, torch_state)
 
 
 def global_state() -> GlobalState:
     """Return the state of the global generators."""
     torch = sys.modules.get("torch")
     return GlobalState(
-        random.getstate(), np.random.get_state(legacy=False), torch.get_rng_state().numpy() if torch else None
+        python=random.getstate(),
+        numpy=np.random.get_state(legacy=False),
+        torch=torch.get_rng_state().numpy() if torch else None,
     )
 
 
 def set_global_state(state: GlobalState) -> None:
-    """Put back what `global_state` returned."""
+    """Restore the global generators to a state that `global_state` returned."""
     random.setstate(state.python)
     np.random.set_state(state.numpy)
     torch = sys.modules.get("torch")
@@ -80,12 +96,13 @@ def set_global_state(state: GlobalState) -> None:
 
 def fingerprint() -> int:
     """Return a number that changes whenever Python's or NumPy's global generator is drawn from or seeded."""
-    return hash((random.getstate(), pickle.dumps(np.random.get_state(legacy=False))))
+    numpy_state = pickle.dumps(np.random.get_state(legacy=False))
+    return hash((random.getstate(), numpy_state))
 
 
 @contextmanager
 def borrowed_globals(seed: int) -> Iterator[None]:
-    """Seed the global generators for a block, and restore them after."""
+    """Seed the global generators inside a `with` statement, and restore them after it."""
     saved = global_state()
     seed_globals(seed)
     try:
@@ -96,41 +113,50 @@ def borrowed_globals(seed: int) -> Iterator[None]:
 
 @contextmanager
 def undone_on(error: type[BaseException]) -> Iterator[None]:
-    """Take back the draws of a block that ends with this error."""
-    before = global_state()
+    """Restore the global generators if the body of a `with` statement raises `error`."""
+    saved = global_state()
     try:
         yield
     except error:
-        set_global_state(before)
+        set_global_state(saved)
         raise
 
 
 class OwnGlobals:
-    """One stream of the global generators that goes on from block to block, and that the caller never meets."""
+    """A private state of the global generators, which is swapped in only inside `with own.in_use()`.
+
+    Each use goes on where the last one stopped. Draws inside and outside do not affect each other.
+    """
 
     def __init__(self, seed: int, is_private: bool = True) -> None:
-        """Unless `is_private`, the generators are only seeded, and the caller shares the stream."""
+        """If not `is_private`, seed the global generators at once, and never swap their state."""
         self._seed = seed
-        self._paused: GlobalState | None = None
+        self._own_state: GlobalState | None = None
         self._is_in_use = not is_private
         if not is_private:
             seed_globals(seed)
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
-        """Let the global generators draw from this stream during a block. Blocks may nest."""
+        """Swap the private state in, and the caller's back afterwards. Uses may nest."""
         if self._is_in_use:
             yield
             return
-        callers = global_state()
+        callers_state = global_state()
         self._is_in_use = True
         try:
-            if self._paused is None or (callers.torch is not None and self._paused.torch is None):
-                seed_globals(self._seed)
-            if self._paused is not None:
-                set_global_state(self._paused)
+            self._swap_in(torch_is_loaded=callers_state.torch is not None)
             yield
         finally:
-            self._paused = global_state()
+            self._own_state = global_state()
             self._is_in_use = False
-            set_global_state(callers)
+            set_global_state(callers_state)
+
+    def _swap_in(self, torch_is_loaded: bool) -> None:
+        if self._own_state is None:
+            seed_globals(self._seed)
+            return
+        if torch_is_loaded and self._own_state.torch is None:
+            # torch was imported since the last use, so its generator has not been seeded yet.
+            seed_globals(self._seed)
+        set_global_state(self._own_state)
