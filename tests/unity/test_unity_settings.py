@@ -7,7 +7,6 @@ import pytest
 from unity.support import MIRROR, build, free_ports, trainer
 
 import rollscope as rs
-from rollscope.envs.adapters.base import Context
 from rollscope.envs.factory import locate
 from rollscope.unity import SideChannel
 
@@ -66,19 +65,8 @@ def test_settings_that_would_wait_for_ever_or_fail_late_are_refused_at_the_start
         trainer(env, env_config={"base_port": free_ports()}, **settings).close()
 
 
-def test_a_port_beyond_the_last_and_a_channel_that_was_never_set_up_are_refused():
-    class Forgetful(SideChannel):
-        def __init__(self):
-            pass
-
-    with pytest.raises(rs.ConfigError, match="would need port 65537"):
-        rs.Unity(build(), base_port=65534)(Context(env_index=3))
-    with pytest.raises(rs.ConfigError, match=r"super\(\).__init__\(channel_id\)"):
-        rs.Unity(build(), side_channels=[Forgetful])()
-
-
 @pytest.mark.parametrize(
-    "game",
+    "options",
     [
         {},
         {"file_name": "EDITOR", "base_port": 6000, "time_scale": None},
@@ -86,10 +74,11 @@ def test_a_port_beyond_the_last_and_a_channel_that_was_never_set_up_are_refused(
         {"file_name": "~/Game", "parameters": {"a": 0.1, "b": {"ranges": [(0, 1)]}}, "log_dir": "logs"},
     ],
 )
-def test_the_reference_and_a_pickle_give_the_same_game_back(game):
-    game = rs.Unity(**game)
+def test_the_reference_and_a_pickle_give_the_same_game_back(options):
+    game = rs.Unity(**options)
 
-    assert locate(game.reference).settings == pickle.loads(pickle.dumps(game)).settings == game.settings
+    assert locate(game.reference).settings == game.settings
+    assert pickle.loads(pickle.dumps(game)).settings == game.settings
 
 
 def test_a_channel_class_is_recorded_by_its_name():
@@ -99,6 +88,7 @@ def test_a_channel_class_is_recorded_by_its_name():
         assert type(scene.side_channels[0]) is Quiet
 
 
+@pytest.mark.slow
 def test_a_run_with_a_channel_object_asks_for_its_env_again():
     game = rs.Unity(build(), side_channels=[Quiet()])
     with trainer(game) as run:

@@ -1,4 +1,7 @@
-"""An object in a child process, whose methods are called over a socket. The child never outlives its parent."""
+"""An object in a child process, whose methods are called over a socket. The child never outlives its parent.
+
+The parent uses `ChildProcess`, `wait_for` and `close_all`. The child runs `serve`.
+"""
 
 import contextlib
 import faulthandler
@@ -9,14 +12,15 @@ import signal
 import socket
 import subprocess
 import sys
-import threading
 import time
+import types
 import weakref
 from collections.abc import Callable, Iterable
 from typing import Any
 
 from rollscope.errors import ConfigError, WorkerError
-from rollscope.ipc import pickling
+from rollscope.ipc import lifetime, sockets
+from rollscope.ipc.pickling import PackedError, ray_cluster
 from rollscope.utils.imports import resolve, search_path
 
 # Holds `module:function` references, separated by commas, that each child calls before it unpickles anything.
@@ -25,42 +29,46 @@ THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"
 # How long a child gets to leave the call that it is in, and then how long each of its envs gets to close.
 STOP_SECONDS = 10.0
 CLOSE_SECONDS = 120.0
-# A fresh interpreter, unlike multiprocessing's, does not run the user's script again, so scripts need no guard.
+# A fresh interpreter, unlike multiprocessing's, does not run the user's script again. So scripts need no check of
+# `__name__`.
 _BOOT = "import json, sys; sys.path[:] = json.loads(sys.argv[1]); from rollscope.ipc.process import serve; serve()"
+# The method name of the first call, which builds the child's object.
+_BUILD = ""
 
 
-def _ray_variables() -> dict[str, str]:
-    """Have a child that uses Ray join this process's cluster, where it would otherwise start one of its own."""
-    return dict(zip(("RAY_ADDRESS", "RAY_NAMESPACE"), pickling.ray_cluster() or (), strict=False))
+class ProcessDied(WorkerError):
+    """The process that was called is gone, as opposed to having raised."""
 
 
 class ChildProcess:
-    """Builds `factory(*args)` in a new process. The first `result` is the answer to that."""
+    """An object that lives in a new process. Start calls with `submit`, and collect them in order with `result`."""
 
-    def __init__(self, name: str, factory: Callable[..., Any], *args: Any) -> None:
+    def __init__(self, name: str, factory: Callable[..., object], *args: object) -> None:
+        """Start the process, and have it build `factory(*args)`. The first `result` is None, or that call's error.
+
+        Args:
+            name: What errors call the process, as the start of a sentence.
+            factory: Builds the object, which must have a `close` method.
+            *args: The factory's arguments.
+        """
         if os.name != "posix":
             raise ConfigError("Local workers and remote envs need Linux, macOS or WSL. Set rollout.workers to 0.")
         self.name = name
-        self._unanswered = 0
-        self._socket, theirs = socket.socketpair()
-        lifeline, held = os.pipe()
-        # The child writes to this when it begins to close.
-        self._closing, closing = socket.socketpair()
-        descriptors = [theirs.fileno(), lifeline, closing.fileno()]
-        # Its own session keeps Ctrl-C away from it, and lets one signal end it with any simulator that it starts.
-        self._process = subprocess.Popen(
-            [sys.executable, "-u", "-c", _BOOT, json.dumps(search_path()), *map(str, descriptors)],
-            pass_fds=descriptors,
-            stdin=subprocess.DEVNULL,
-            env=os.environ | dict.fromkeys(THREAD_VARIABLES, "1") | _ray_variables(),
-            start_new_session=True,
-        )
-        theirs.close()
-        closing.close()
-        os.close(lifeline)
-        self.kill = weakref.finalize(self, _end, self._process, [self._socket, self._closing], held, os.getpid())
+        self._unanswered_calls = 0
+
+        self._socket, childs_socket = socket.socketpair()
+        # The child writes a byte to this second pair when it begins to close.
+        self._closing_socket, childs_closing_socket = socket.socketpair()
+        childs_lifeline, lifeline = os.pipe()
+        self._process = _start_interpreter([childs_socket.fileno(), childs_lifeline, childs_closing_socket.fileno()])
+        childs_socket.close()
+        childs_closing_socket.close()
+        os.close(childs_lifeline)
+
+        own_sockets = [self._socket, self._closing_socket]
+        self._finalizer = weakref.finalize(self, _kill_and_release, self._process, own_sockets, lifeline, os.getpid())
         try:
-            self.submit("", factory, *args)
+            self.submit(_BUILD, factory, *args)
         except BaseException:
             self.kill()
             raise
@@ -69,178 +77,225 @@ class ChildProcess:
         """Return the descriptor that becomes readable when an answer arrives."""
         return self._socket.fileno()
 
-    def submit(self, method: str, *args: Any) -> None:
-        """Start a call. If the child is dead, `result` says so."""
+    def submit(self, method: str, *args: object) -> None:
+        """Start a call of one of the object's methods. If the child is dead, `result` says so."""
         with contextlib.suppress(OSError):
-            pickling.send(self._socket, (method, args))
-        self._unanswered += 1
-
-    def has_exited(self) -> bool:
-        """Say whether the process has ended, which a process that it forked may hide by holding the socket."""
-        return self._process.poll() is not None
+            sockets.send(self._socket, (method, args))
+        self._unanswered_calls += 1
 
     def result(self) -> Any:
-        """Wait for the oldest call's answer. Raises what the call raised, or WorkerError if the process died."""
+        """Wait for the oldest unanswered call, and return what it returned or raise what it raised.
+
+        Raises:
+            ProcessDied: The process ended without answering.
+        """
         while not wait_for([self], 1.0):
             pass
-        self._unanswered -= 1
+        self._unanswered_calls -= 1
+        if self.was_killed or not _readable([self], 0):
+            raise self._died_error() from None
         try:
-            if not self.kill.alive or not _readable([self], 0):
-                raise EOFError
-            answer = pickling.receive(self._socket)
+            answer = sockets.receive(self._socket)
         except (EOFError, ConnectionError):
-            raise self._death() from None
-        if isinstance(answer, pickling.PackedError):
+            raise self._died_error() from None
+        if isinstance(answer, PackedError):
             raise answer.unpack()
         return answer
 
-    def _death(self) -> WorkerError:
+    def _died_error(self) -> ProcessDied:
+        # The socket may close just before the process exits, and killing it then would hide its own exit code.
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(2)
         self.kill()
-        return ProcessDied(f"{self.name} {describe_exit(self._process.returncode)}")
+        return ProcessDied(f"{self.name} {lifetime.describe_exit(self._process.returncode)}")
 
-    def hang_up(self) -> None:
+    def has_exited(self) -> bool:
+        """Say whether the process has ended. Its socket may still be open, in a process that it forked."""
+        return self._process.poll() is not None
+
+    @property
+    def was_killed(self) -> bool:
+        """Whether `kill` has run."""
+        return not self._finalizer.alive
+
+    def kill(self) -> None:
+        """Kill the child and all that it started. Garbage collection and the end of this process do the same."""
+        self._finalizer()
+
+    def request_close(self) -> None:
         """Tell the child to close its object and exit, even in the middle of a call."""
-        if self._unanswered:
+        if self._unanswered_calls:
             self._process.terminate()
         self._socket.close()
 
-    def wait(self, stop_by: float, close_by: float) -> None:
-        """Give the child until one deadline to begin closing and another to exit, then end all that it started."""
-        if not self.kill.alive:
+    def wait_until_closed(self, start_deadline: float, exit_deadline: float) -> None:
+        """Wait for the child to follow `request_close`, and then kill whatever is left of it.
+
+        Args:
+            start_deadline: The `time.monotonic()` by which it must have begun to close.
+            exit_deadline: The `time.monotonic()` by which it must have exited.
+        """
+        if self.was_killed:
             return
         try:
-            self._closing.settimeout(max(stop_by - time.monotonic(), 1e-3))
+            # A timeout of zero would make the socket non-blocking, which raises another error.
+            self._closing_socket.settimeout(max(start_deadline - time.monotonic(), 1e-3))
             with contextlib.suppress(TimeoutError, subprocess.TimeoutExpired):
-                self._closing.recv(1)
-                self._process.wait(max(close_by - time.monotonic(), 0))
+                self._closing_socket.recv(1)
+                self._process.wait(max(exit_deadline - time.monotonic(), 0))
         finally:
             self.kill()
 
 
-class ProcessDied(WorkerError):
-    """The process that was called is gone, as opposed to having raised."""
+def _start_interpreter(descriptors: list[int]) -> subprocess.Popen[bytes]:
+    """Start a Python process that runs `serve`, and inherits the descriptors that `serve` expects."""
+    environment = os.environ | dict.fromkeys(THREAD_VARIABLES, "1")
+    cluster = ray_cluster()
+    if cluster is not None:
+        # A child that uses Ray would otherwise start a cluster of its own.
+        environment["RAY_ADDRESS"] = cluster.address
+        environment["RAY_NAMESPACE"] = cluster.namespace
+    return subprocess.Popen(
+        [sys.executable, "-u", "-c", _BOOT, json.dumps(search_path()), *map(str, descriptors)],
+        pass_fds=descriptors,
+        stdin=subprocess.DEVNULL,
+        env=environment,
+        # Its own session keeps Ctrl-C away from it, and lets one signal end it with any simulator that it starts.
+        start_new_session=True,
+    )
 
 
-def describe_exit(code: int) -> str:
-    """Say how a process ended."""
-    if code >= 0:
-        return f"exited with code {code}."
-    name = signal.Signals(-code).name if -code in set(signal.Signals) else "signal"
-    hints = {"SIGKILL": " The system does that when memory runs out.", "SIGSEGV": " Compiled code crashed."}
-    return f"was killed by {name} (signal {-code}).{hints.get(name, '')}"
+def _kill_and_release(
+    process: subprocess.Popen[bytes], own_sockets: list[socket.socket], lifeline: int, parent_pid: int
+) -> None:
+    if os.getpid() != parent_pid:
+        # This is a fork of the parent, which has inherited the finalizer but does not own the child.
+        return
+    lifetime.kill_group(process.pid)
+    process.wait()
+    for own_socket in own_sockets:
+        own_socket.close()
+    os.close(lifeline)
 
 
 def wait_for(children: Iterable[ChildProcess], seconds: float) -> list[ChildProcess]:
-    """Sleep until some children have answered or died, and return those."""
+    """Wait up to `seconds` until some children have answered or died, and return those."""
     children = list(children)
-    if killed := [child for child in children if not child.kill.alive]:
+    killed = [child for child in children if child.was_killed]
+    if killed:
         return killed
-    return _readable(children, seconds) or [child for child in children if child.has_exited()]
+    answered = _readable(children, seconds)
+    if answered:
+        return answered
+    return [child for child in children if child.has_exited()]
 
 
 def _readable(children: list[ChildProcess], seconds: float) -> list[ChildProcess]:
     poller = select.poll()
     for child in children:
         poller.register(child, select.POLLIN)
-    ready = {descriptor for descriptor, _ in poller.poll(max(seconds, 0) * 1000)}
+    milliseconds = max(seconds, 0) * 1000
+    ready = {descriptor for descriptor, _ in poller.poll(milliseconds)}
     return [child for child in children if child.fileno() in ready]
 
 
 def close_all(children: Iterable[ChildProcess], seconds: float) -> None:
-    """Close children side by side, within this time. One that is stuck in a call is not waited for that long."""
-    children, now = list(children), time.monotonic()
+    """Close children side by side, within `seconds`. One that is stuck in a call gets at most STOP_SECONDS."""
+    children = list(children)
+    now = time.monotonic()
     for child in children:
-        child.hang_up()
+        child.request_close()
     for child in children:
-        child.wait(now + min(seconds, STOP_SECONDS), now + seconds)
-
-
-def _end(process: subprocess.Popen[bytes], sockets: list[socket.socket], lifeline: int, owner: int) -> None:
-    if os.getpid() != owner:
-        return
-    with contextlib.suppress(ProcessLookupError, PermissionError):
-        os.killpg(process.pid, signal.SIGKILL)
-    process.wait()
-    for each in sockets:
-        each.close()
-    os.close(lifeline)
-
-
-def run_setup() -> None:
-    """Call the functions that SETUP_VARIABLE names."""
-    for reference in filter(None, os.environ.get(SETUP_VARIABLE, "").split(",")):
-        resolve(reference)()
-
-
-class _Terminated(BaseException):
-    """Unwinds a child's call on SIGTERM. Not SystemExit, which from inside an env's call is the env's own fault."""
-
-
-def _leave(*_: object) -> None:
-    raise _Terminated
+        child.wait_until_closed(start_deadline=now + min(seconds, STOP_SECONDS), exit_deadline=now + seconds)
 
 
 def serve() -> None:
-    """The child's main function: answer calls until the parent hangs up."""
-    connection, lifeline = socket.socket(fileno=int(sys.argv[2])), int(sys.argv[3])
-    closing = socket.socket(fileno=int(sys.argv[4]))
-    connection.set_inheritable(False)
-    closing.set_inheritable(False)
+    """The child's main function: answer calls until the parent closes the socket, then close the object."""
+    socket_descriptor, lifeline, closing_descriptor = map(int, sys.argv[2:])
+    connection = _inherited_socket(socket_descriptor)
+    closing_socket = _inherited_socket(closing_descriptor)
     faulthandler.enable(all_threads=False)
-    _die_with_parent(lifeline)
+    lifetime.die_with_parent(lifeline)
+    # The user's code may parse the command line.
     del sys.argv[1:]
     run_setup()
-    served: list[Any] = []
-    signal.signal(signal.SIGTERM, _leave)
+
+    server = _CallServer(connection)
+    signal.signal(signal.SIGTERM, _raise_terminated)
     try:
-        while _answer(connection, served):
+        while server.answer_next_call():
             pass
     except _Terminated:
         sys.exit(128 + signal.SIGTERM)
     finally:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
         with contextlib.suppress(OSError):
-            closing.send(b"!")
-        for target in served:
-            target.close()
+            closing_socket.send(b"!")
+        server.close()
 
 
-def _answer(connection: socket.socket, served: list[Any]) -> bool:
-    try:
+def run_setup() -> None:
+    """Call the functions that SETUP_VARIABLE names."""
+    for reference in os.environ.get(SETUP_VARIABLE, "").split(","):
+        if reference:
+            setup = resolve(reference)
+            setup()
+
+
+def _inherited_socket(descriptor: int) -> socket.socket:
+    """Wrap a socket from the parent, and keep it from the programs that this process starts."""
+    inherited = socket.socket(fileno=descriptor)
+    inherited.set_inheritable(False)
+    return inherited
+
+
+class _Terminated(BaseException):
+    """Unwinds a child's call on SIGTERM. Not SystemExit, which from inside an env's call is the env's own fault."""
+
+
+def _raise_terminated(signal_number: int, frame: types.FrameType | None) -> None:
+    raise _Terminated
+
+
+class _CallServer:
+    """Holds the child's object, and runs the parent's calls on it."""
+
+    def __init__(self, connection: socket.socket) -> None:
+        self._connection = connection
+        self._target: Any = None
+
+    def answer_next_call(self) -> bool:
+        """Answer one call with its return value or its error. Return False if the parent has closed the socket."""
         try:
-            method, args = pickling.receive(connection)
-        except (EOFError, ConnectionError):
+            # Unpickling a call can fail as well, and that error is the call's answer.
+            try:
+                method, args = sockets.receive(self._connection)
+            except (EOFError, ConnectionError):
+                return False
+            answer = self._run(method, args)
+        except Exception as error:
+            answer = PackedError.of(error)
+        return self._send(answer)
+
+    def _run(self, method: str, args: tuple[Any, ...]) -> object:
+        if method == _BUILD:
+            factory, *factory_args = args
+            self._target = factory(*factory_args)
+            return None
+        return getattr(self._target, method)(*args)
+
+    def _send(self, answer: object) -> bool:
+        """Send an answer, and say whether the parent was still there."""
+        try:
+            sockets.send(self._connection, answer)
+        except ConnectionError:
             return False
-        if not method:
-            served.append(args[0](*args[1:]))
-        answer = getattr(served[0], method)(*args) if method else None
-    except Exception as error:
-        answer = pickling.PackedError.of(error)
-    try:
-        pickling.send(connection, answer)
-    except ConnectionError:
-        return False
-    except Exception as error:
-        error.add_note("This value had to be sent from one process to another, and cannot be pickled.")
-        pickling.send(connection, pickling.PackedError.of(error))
-    return True
+        except Exception as error:
+            error.add_note("This value had to be sent from one process to another, and cannot be pickled.")
+            sockets.send(self._connection, PackedError.of(error))
+        return True
 
-
-def _die_with_parent(lifeline: int) -> None:
-    """End this process group when the parent's end of the pipe closes, as it does even after `kill -9`."""
-    import fcntl
-
-    os.set_inheritable(lifeline, False)
-    if hasattr(fcntl, "F_SETSIG"):
-        # On Linux the kernel sends the signal itself, so it works while compiled code holds the interpreter.
-        fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpgrp())
-        fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
-        fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
-
-    def watch() -> None:
-        os.read(lifeline, 1)
-        os.killpg(0, signal.SIGKILL)
-
-    threading.Thread(target=watch, daemon=True).start()
+    def close(self) -> None:
+        """Close the object, if it was built."""
+        if self._target is not None:
+            self._target.close()

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import signal
 import subprocess
 import sys
 import threading
@@ -11,68 +10,80 @@ from pathlib import Path
 from typing import IO
 
 from rollscope.errors import ConfigError, listing, printable, suggest
+from rollscope.ipc import lifetime
 
-_SUFFIXES = {"darwin": (".app",), "win32": (".exe",)}.get(sys.platform, (".x86_64", ".x86"))
-_TAIL_BYTES, _TAIL_LINES = 2000, 8
-_LINUX = sys.platform == "linux"
+# The suffixes that Unity gives a build on each system. Linux's are the default.
+_SUFFIXES_BY_PLATFORM = {"darwin": (".app",), "win32": (".exe",), "linux": (".x86_64", ".x86")}
+_SUFFIXES = _SUFFIXES_BY_PLATFORM.get(sys.platform, _SUFFIXES_BY_PLATFORM["linux"])
+# Only Linux can have the kernel end a program that knows nothing of its lifeline.
+_HAS_LIFELINE = sys.platform == "linux"
+# How much of a build's output an error quotes.
+_TAIL_BYTES = 2000
+_TAIL_LINES = 8
 
 
 def find_executable(name: str | os.PathLike[str]) -> Path:
     """Return what to run, given a build's executable with or without its suffix, or the folder that holds it."""
-    given = Path(name).expanduser().absolute()
-    paths = [given, *(Path(f"{given}{suffix}") for suffix in _SUFFIXES)]
-    found = next((path for path in paths if os.path.isfile(path)), None)
-    if found is None and (folder := next((path for path in paths if os.path.isdir(path)), None)):
-        found = _in_folder(folder)
-    if found is None:
-        nearby = (path.name for path in given.parent.glob("*")) if os.path.isdir(given.parent) else ()
-        hint = suggest(given.name, nearby, otherwise="Give the path of the executable that Unity built.")
-        raise ConfigError(f"There is no Unity build at {given}. {hint}")
-    if not os.access(found, os.X_OK):
-        raise ConfigError(f"The Unity build {found} is not executable, as happens in a zip. Run: chmod +x '{found}'")
-    return found
+    executable = _locate(Path(name).expanduser().absolute())
+    if not os.access(executable, os.X_OK):
+        raise ConfigError(
+            f"The Unity build {executable} is not executable, as happens in a zip. Run: chmod +x '{executable}'"
+        )
+    return executable
 
 
-def _in_folder(folder: Path) -> Path:
+def _locate(given: Path) -> Path:
+    candidates = [given] + [Path(f"{given}{suffix}") for suffix in _SUFFIXES]
+    # Unlike Path's methods, those of os.path do not raise for a name that is too long.
+    for path in candidates:
+        if os.path.isfile(path):
+            return path
+    for path in candidates:
+        if os.path.isdir(path):
+            return _only_build_in(path)
+
+    neighbours = []
+    if os.path.isdir(given.parent):
+        neighbours = [path.name for path in given.parent.glob("*")]
+    hint = suggest(given.name, neighbours, otherwise="Give the path of the executable that Unity built.")
+    raise ConfigError(f"There is no Unity build at {given}. {hint}")
+
+
+def _only_build_in(folder: Path) -> Path:
     if folder.suffix == ".app":
-        found = list(folder.glob("Contents/MacOS/*"))
+        builds = list(folder.glob("Contents/MacOS/*"))
     else:
-        found = [path for path in folder.glob("*") if path.suffix in _SUFFIXES and "CrashHandler" not in path.name]
-    if len(found) != 1:
-        holds = f"several: {listing(path.name for path in found)}" if found else f"no {_SUFFIXES[0]} file"
+        builds = [path for path in folder.glob("*") if path.suffix in _SUFFIXES and "CrashHandler" not in path.name]
+    if len(builds) != 1:
+        holds = f"several: {listing(path.name for path in builds)}" if builds else f"no {_SUFFIXES[0]} file"
         raise ConfigError(f"{folder} should hold one Unity build for this system, but holds {holds}. Name the build.")
-    return _in_folder(found[0]) if found[0].is_dir() else found[0]
+    [build] = builds
+    # On macOS a build is itself a folder.
+    return _only_build_in(build) if build.is_dir() else build
 
 
-class Process:
+class BuildProcess:
     """A running build. The end of its output is kept, to explain a failure."""
 
     def __init__(self, executable: Path, arguments: Sequence[str], log_file: Path | None) -> None:
-        self._log_file, self._output = log_file, bytearray()
-        # Unity's gRPC client would send even calls to localhost through a proxy that the environment names.
-        environment = os.environ | {"no_grpc_proxy": "localhost,127.0.0.1"}
-        lifeline, self._held = os.pipe()
+        """Start the build. `log_file` is where its arguments tell it to write its log, if they do."""
+        self._log_file = log_file
+        builds_lifeline, self._lifeline = os.pipe()
         try:
-            self._process = subprocess.Popen(
-                [executable, *arguments],
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                env=environment,
-                # Its own session keeps Ctrl-C from it. Without a lifeline it stays in ours, to end with a worker.
-                start_new_session=_LINUX,
-                pass_fds=[lifeline] if _LINUX else [],
-            )
-            _kill_when_closed(lifeline, self._process.pid)
+            self._process = _start(executable, arguments, builds_lifeline)
         except OSError as error:
-            os.close(self._held)
+            os.close(self._lifeline)
             raise ConfigError(
                 f"Cannot run the Unity build {executable}: {error.strerror}. Was it built for this system?"
             ) from None
         finally:
-            os.close(lifeline)
-        self._reader = threading.Thread(target=_keep_tail, args=(self._process.stdout, self._output), daemon=True)
-        self._reader.start()
+            os.close(builds_lifeline)
+
+        self._output_tail = bytearray()
+        self._output_reader = threading.Thread(
+            target=_keep_tail, args=(self._process.stdout, self._output_tail), daemon=True
+        )
+        self._output_reader.start()
 
     @property
     def pid(self) -> int:
@@ -83,48 +94,62 @@ class Process:
         """Return how the process ended, or None while it runs."""
         return self._process.poll()
 
-    def last_words(self) -> str:
-        """Return the last lines of its log or output as a paragraph for an error, or nothing if there are none."""
+    def quote_output(self) -> str:
+        """Return the last lines of its log, or else of its output, to append to an error. "" if there are none."""
         if self.exit_code() is not None:
-            self._reader.join(0.5)
-        data = b""
-        with contextlib.suppress(OSError), open(self._log_file or os.devnull, "rb") as file:
-            file.seek(max(file.seek(0, os.SEEK_END) - _TAIL_BYTES, 0))
-            data = file.read()
-        lines = [line for line in (data or self._output).decode(errors="replace").splitlines() if line.strip()]
+            # Its last output may still be in the pipe.
+            self._output_reader.join(0.5)
+        log_tail = self._read_log_tail()
+        source = self._log_file if log_tail else "its output"
+        text = (log_tail or self._output_tail).decode(errors="replace")
+        lines = [line for line in text.splitlines() if line.strip()]
+        if not lines:
+            return ""
         quoted = "".join(f"\n  {printable(line)}" for line in lines[-_TAIL_LINES:])
-        return f"\nThe end of {self._log_file if data else 'its output'}:{quoted}" if lines else ""
+        return f"\nThe end of {source}:{quoted}"
 
-    def end(self, seconds: float) -> None:
-        """Give it some time to quit, then kill it and whatever it started."""
+    def _read_log_tail(self) -> bytes:
+        if self._log_file is None:
+            return b""
+        try:
+            with open(self._log_file, "rb") as file:
+                size = file.seek(0, os.SEEK_END)
+                file.seek(max(size - _TAIL_BYTES, 0))
+                return file.read()
+        except OSError:
+            return b""
+
+    def stop(self, grace_seconds: float) -> None:
+        """Give the build some time to quit, then kill it and whatever it started."""
         try:
             with contextlib.suppress(subprocess.TimeoutExpired):
-                self._process.wait(seconds)
+                self._process.wait(grace_seconds)
         finally:
-            if _LINUX:
-                with contextlib.suppress(ProcessLookupError, PermissionError):
-                    os.killpg(self.pid, signal.SIGKILL)
+            if _HAS_LIFELINE:
+                lifetime.kill_group(self.pid)
             self._process.kill()
             self._process.wait()
-            os.close(self._held)
+            os.close(self._lifeline)
+
+
+def _start(executable: Path, arguments: Sequence[str], lifeline: int) -> subprocess.Popen[bytes]:
+    process = subprocess.Popen(
+        [executable, *arguments],
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        # Unity's gRPC client would send even calls to localhost through a proxy that the environment names.
+        env=os.environ | {"no_grpc_proxy": "localhost,127.0.0.1"},
+        # Its own session keeps Ctrl-C from it. Without a lifeline it stays in ours, so that it ends with a worker.
+        start_new_session=_HAS_LIFELINE,
+        pass_fds=[lifeline] if _HAS_LIFELINE else [],
+    )
+    lifetime.kill_group_on_close(lifeline, process.pid)
+    return process
 
 
 def _keep_tail(stream: IO[bytes], tail: bytearray) -> None:
+    """Read a stream to its end, keeping its latest bytes in `tail`."""
     with stream:
         while data := os.read(stream.fileno(), 1 << 16):
             tail[:] = (tail + data)[-_TAIL_BYTES:]
-
-
-def _kill_when_closed(lifeline: int, group: int) -> None:
-    """Have Linux kill a process group when our end of its pipe closes, as it does even after `kill -9`."""
-    if sys.platform == "linux":
-        import fcntl
-
-        # A build that has already exited has no group left to name.
-        with contextlib.suppress(ProcessLookupError):
-            for command, value in (
-                (fcntl.F_SETOWN, -group),
-                (fcntl.F_SETSIG, signal.SIGKILL),
-                (fcntl.F_SETFL, os.O_ASYNC),
-            ):
-                fcntl.fcntl(lifeline, command, value)

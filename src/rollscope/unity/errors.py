@@ -4,15 +4,15 @@ from rollscope.errors import ConfigError, EnvError, RollscopeError
 
 
 class PlayerError(RollscopeError, RuntimeError):
-    """The player crashed, quit or went silent."""
+    """The player crashed, quit or stopped answering."""
 
 
 class PlayerStoppedError(PlayerError):
-    """The player said goodbye, as the Editor does when play mode ends."""
+    """The player said that it is quitting, as the Editor does when play mode ends."""
 
 
 class PlayerTimeoutError(PlayerError, TimeoutError):
-    """The player sent nothing for too long."""
+    """The player sent nothing for `timeout_s` seconds."""
 
 
 class PortBusyError(ConfigError):

@@ -1,103 +1,44 @@
-"""`rs.Unity`: a game's settings, which make one scene for each copy of the env."""
+"""`rs.Unity`: a game with its options, which launches one scene for each copy of the env."""
 
 import json
 import os
 from pathlib import Path
-from typing import Annotated, Any
-
-from pydantic import AfterValidator, BeforeValidator, Field
+from typing import Any
 
 from rollscope.config import Config
-from rollscope.config.section import Count, Positive, Section, Size
 from rollscope.envs.adapters.base import Context
 from rollscope.errors import ConfigError, brief
 from rollscope.unity.errors import PortBusyError
-from rollscope.unity.player import EDITOR_PORT, MAX_MESSAGE_MB, Launch
+from rollscope.unity.player import EDITOR_PORT, Launch
+from rollscope.unity.router import Channel
 from rollscope.unity.scene import Scene
-from rollscope.unity.server import MAX_PORT
-from rollscope.unity.standard_channels import checked_parameter
+from rollscope.unity.settings import EDITOR, UnitySettings
 from rollscope.utils.imports import Missing, reference_to, resolve
 from rollscope.utils.seeding import derive
 
-EDITOR = "editor"
-_BUILD_SECONDS, _EDITOR_SECONDS = 60.0, 600.0
+# The defaults of `timeout_s`. The Editor has to wait for someone to press Play.
+_BUILD_TIMEOUT_S = 60.0
+_EDITOR_TIMEOUT_S = 600.0
 _EDITOR_IS_BUSY = (
     "An evaluation or its video needs a player of its own, and the Editor's port is taken. While the Editor trains, "
     "set evaluation.env_config.file_name to a build, or evaluate afterwards."
 )
 
 
-def _build_path(value: Any) -> Any:
-    if isinstance(value, str) and value.strip().lower() == EDITOR:
-        return None
-    if isinstance(value, str) and not value.strip():
-        raise ValueError("should be the path of a build, or 'editor'")
-    return _absolute(value)
-
-
-def _absolute(value: Any) -> Any:
-    """Workers, and a later resume, may run in another folder."""
-    return os.path.abspath(os.path.expanduser(value)) if isinstance(value, str | os.PathLike) else value
-
-
-def _words(value: Any) -> Any:
-    return [str(each) for each in value] if isinstance(value, list | tuple) else value
-
-
-def _checked(parameters: dict[str, Any]) -> dict[str, Any]:
-    return {name: checked_parameter(name, value) for name, value in parameters.items()}
-
-
-def _channel(value: Any) -> Any:
-    if isinstance(value, str) or callable(value) or hasattr(value, "on_message_received"):
-        return value
-    raise ValueError("should be a side channel, its class, or a string such as 'file.py:MyChannel'")
-
-
-class UnitySettings(Section):
-    """The options of `rs.Unity`."""
-
-    file_name: Annotated[str | None, BeforeValidator(_build_path)] = None
-    """The build. None waits for the Editor."""
-    no_graphics: bool = False
-    """Run a build with no window and no rendering. Camera sensors then see nothing."""
-    time_scale: Annotated[Positive, Field(le=100)] | None = 20.0
-    """How much faster than real time the game runs. Unity allows up to 100."""
-    parameters: Annotated[dict[str, Any], AfterValidator(_checked)] = Field(default_factory=dict)
-    """Environment parameters: name to a number or a sampler."""
-    episode_horizon: Size | None = None
-    """Reset the whole scene after this many steps."""
-    side_channels: tuple[Annotated[Any, BeforeValidator(_channel)], ...] = ()
-    """Your own channels. A class or factory is called for each copy."""
-    additional_args: Annotated[tuple[str, ...], BeforeValidator(_words)] = ()
-    """More words for the build's command line."""
-    base_port: Annotated[Size, Field(le=MAX_PORT)] | None = None
-    """Copy i listens on this plus i. By default a build takes any free port, and the Editor 5004."""
-    timeout_s: Positive | None = None
-    """How long the player may be silent. The default is 60 for a build and 600 for the Editor."""
-    log_dir: Annotated[str | None, BeforeValidator(_absolute)] = None
-    """A folder for each player's log."""
-    num_areas: Annotated[Size, Field(lt=2**31)] = 1
-    """How many areas a Training Area Replicator makes."""
-    resolution: tuple[Size, Size] | None = None
-    """The window's width and height."""
-    quality_level: Count | None = None
-    """One of the project's quality levels."""
-    target_frame_rate: Annotated[int, Field(ge=-1)] | None = None
-    """Unity's Application.targetFrameRate."""
-    capture_frame_rate: Count | None = 60
-    """Unity's Time.captureFramerate. 0 ties the game to the clock, for watching it."""
-    max_message_mb: Positive = MAX_MESSAGE_MB
-    """The limit on what the player sends in one step."""
-
-
 class Unity:
-    """A Unity ML-Agents game, as the `env` setting: a build, or with no `file_name`, the scene in the Editor.
+    """A Unity ML-Agents game, to be given as the `env` setting.
 
-    The options are those of `UnitySettings`. `env_config` overrides them, and adds to `parameters`.
+    Args:
+        file_name: A build's executable, with or without its suffix, or the folder that holds it. By default the
+            scene in the Editor is played.
+        **options: Any fields of `UnitySettings`, such as `no_graphics` and `time_scale`. A run's `env_config`
+            overrides them, and adds to `parameters`.
+
+    Raises:
+        ConfigError: An option is unknown, or its value cannot be used.
     """
 
-    # A copy is a whole program, and usually holds many agents.
+    # Makes `rollout.envs` default to one copy a worker. A copy is a whole program, and usually holds many agents.
     one_per_worker = True
 
     def __init__(self, file_name: str | os.PathLike[str] | None = None, **options: Any) -> None:
@@ -107,63 +48,72 @@ class Unity:
         self.__name__ = Path(self.settings.file_name or EDITOR).stem
 
     def __repr__(self) -> str:
-        options = "".join(f", {name}={value!r}" for name, value in self._options().items())
-        return f"Unity({self.settings.file_name!r}{options})"
+        arguments = [repr(self.settings.file_name)]
+        arguments += [f"{name}={value!r}" for name, value in self._given_options().items()]
+        return f"Unity({', '.join(arguments)})"
 
-    def _options(self) -> dict[str, Any]:
-        given = self.settings.model_fields_set - {"file_name"}
-        return {name: value for name, value in self.settings if name in given}
+    def _given_options(self) -> dict[str, Any]:
+        """Return the options that the user gave, other than `file_name`."""
+        given_names = self.settings.model_fields_set - {"file_name"}
+        return {name: value for name, value in self.settings if name in given_names}
 
     @property
     def reference(self) -> str | None:
         """The `unity:` string that stands for this game, or None if a side channel cannot be named."""
-        options = self._options()
+        options = self._given_options()
         if "side_channels" in options:
-            options["side_channels"] = list(map(reference_to, options["side_channels"]))
-            if any(isinstance(each, Missing) for each in options["side_channels"]):
+            references = [reference_to(channel) for channel in options["side_channels"]]
+            if any(isinstance(reference, Missing) for reference in references):
                 return None
-        return f"unity:{self.settings.file_name or EDITOR}{'?' + json.dumps(options) if options else ''}"
+            options["side_channels"] = references
+        text = f"unity:{self.settings.file_name or EDITOR}"
+        if options:
+            text += f"?{json.dumps(options)}"
+        return text
 
     def settle(self, config: Config) -> Config:
-        """Check a run's settings, and return them with this game's paths made absolute."""
-        self._check(config)
-        evaluation = config.evaluation.replace(env_config=self._with_full_paths(config.evaluation.env_config))
-        return config.replace(env_config=self._with_full_paths(config.env_config), evaluation=evaluation)
+        """Check a run's settings against this game, and return them with the game's paths made absolute.
 
-    def _with_full_paths(self, changes: dict[str, Any]) -> dict[str, Any]:
-        settings = self.settings.replace(**changes)
-        paths = {"file_name": settings.file_name, "log_dir": settings.log_dir}
-        return {name: paths.get(name) or value for name, value in changes.items()}
+        Raises:
+            ConfigError: The run would hang, or would fail only after a long time.
+        """
+        training_settings = self.settings.replace(**config.env_config)
+        evaluation_settings = training_settings.replace(**config.evaluation.env_config)
+        _check_nothing_waits_for_ever(config, training_settings)
+        _check_editor_is_not_shared(config, training_settings, evaluation_settings)
 
-    def _check(self, config: Config) -> None:
-        """Refuse a run's settings that would hang, or fail only after a long time, with this game."""
-        settings, video = self.settings.replace(**config.env_config), config.video
-        evaluated = settings.replace(**config.evaluation.env_config)
-        if not (settings.episode_horizon or config.rollout.max_episode_steps):
-            films = video.every and video.source == "training"
-            if config.rollout.whole_episodes or films:
-                raise ConfigError(
-                    f"{'A video of training' if films else 'rollout.whole_episodes'} waits for an episode to end, "
-                    "and a Unity scene never ends by itself. Give it an episode_horizon."
-                )
-        one_editor = not (settings.file_name or evaluated.file_name) and settings.base_port == evaluated.base_port
-        evaluates = config.evaluation.every and config.evaluation.episodes
-        if one_editor and (evaluates or (video.every and video.source == "evaluation")):
-            raise ConfigError(_EDITOR_IS_BUSY)
+        evaluation = config.evaluation.replace(env_config=self._with_absolute_paths(config.evaluation.env_config))
+        return config.replace(env_config=self._with_absolute_paths(config.env_config), evaluation=evaluation)
+
+    def _with_absolute_paths(self, env_config: dict[str, Any]) -> dict[str, Any]:
+        settings = self.settings.replace(**env_config)
+        env_config = dict(env_config)
+        if "file_name" in env_config and settings.file_name:
+            env_config["file_name"] = settings.file_name
+        if "log_dir" in env_config and settings.log_dir:
+            env_config["log_dir"] = settings.log_dir
+        return env_config
 
     def __call__(self, context: Context | None = None, render_mode: str | None = None, **changes: Any) -> Scene:
-        """Launch one copy, which the caller closes."""
-        context = context or Context()
+        """Launch one copy of the game.
+
+        Args:
+            context: Which copy this is, which decides its port, its seed and its log's name.
+            render_mode: Ignored. A scene renders whenever it has a PNG sensor.
+            **changes: Options that override the game's own. `parameters` adds to them.
+
+        Returns:
+            The scene, which the caller closes.
+        """
         settings = self.settings.replace(**changes)
-        channels = [_make_channel(each) for each in settings.side_channels]
-        scene = _open(settings, context, channels)
+        scene = _open_scene(settings, context or Context())
         try:
             scene.engine.send(
-                settings.resolution,
-                settings.quality_level,
-                settings.time_scale,
-                settings.target_frame_rate,
-                settings.capture_frame_rate,
+                resolution=settings.resolution,
+                quality_level=settings.quality_level,
+                time_scale=settings.time_scale,
+                target_frame_rate=settings.target_frame_rate,
+                capture_frame_rate=settings.capture_frame_rate,
             )
             scene.set_parameters(self.settings.parameters | settings.parameters)
         except BaseException:
@@ -172,56 +122,110 @@ class Unity:
         return scene
 
 
-def _make_channel(spec: Any) -> Any:
-    found = resolve(spec)
-    is_instance = hasattr(found, "on_message_received") and not isinstance(found, type)
-    return found() if callable(found) and not is_instance else found
+def from_reference(text: str) -> Unity:
+    """Return the game for what follows `unity:`, which is a path or `editor`, then perhaps `?` and options in JSON."""
+    # A path may hold a question mark, so the options' opening brace is part of the separator.
+    path, separator, rest = text.partition("?{")
+    if not path.strip():
+        raise ConfigError("Say which Unity game: unity:PATH for a build, or unity:editor.")
+    options: dict[str, Any] = {"file_name": path}
+    if separator:
+        try:
+            options.update(json.loads("{" + rest))
+        except (ValueError, RecursionError):
+            raise ConfigError(
+                f"Cannot read the options in {brief('unity:' + text, 200)}. "
+                """Write them as JSON, as in unity:Game?{"no_graphics": true}, or put them in env_config."""
+            ) from None
+    return Unity(**options)
 
 
-def _open(settings: UnitySettings, context: Context, channels: list[Any]) -> Scene:
-    try:
-        return Scene(_launch(settings, context), channels, settings.episode_horizon, context.evaluation)
-    except PortBusyError:
-        if settings.file_name or not context.evaluation:
-            raise
-        raise PortBusyError(_EDITOR_IS_BUSY) from None
-
-
-def _launch(settings: UnitySettings, context: Context) -> Launch:
-    editor = settings.file_name is None
-    if editor and context.env_index and not context.evaluation:
-        raise ConfigError(
-            "The Unity Editor plays one scene. Set rollout.envs to 1, with at most one worker, or train on a build."
-        )
-    if editor:
-        port = settings.base_port or EDITOR_PORT
+def _check_nothing_waits_for_ever(config: Config, settings: UnitySettings) -> None:
+    """Refuse settings that wait for the end of a training episode, if the scene has no end."""
+    if settings.episode_horizon or config.rollout.max_episode_steps:
+        return
+    if config.video.every and config.video.source == "training":
+        what_waits = "A video of training"
+    elif config.rollout.whole_episodes:
+        what_waits = "rollout.whole_episodes"
     else:
-        port = settings.base_port + context.env_index if settings.base_port else 0
-    # A rebuilt player must not replay the game that crashed it, nor overwrite the log that says why.
-    again = f"-restart{context.restarts}" if context.restarts else ""
-    return Launch(
-        settings.file_name,
-        port,
-        derive(context.seed, context.restarts) if context.restarts and not context.evaluation else context.seed,
-        settings.timeout_s or (_EDITOR_SECONDS if editor else _BUILD_SECONDS),
-        settings.no_graphics,
-        settings.additional_args,
-        Path(settings.log_dir, f"Player-{context.env_index}{again}.log") if settings.log_dir else None,
-        settings.num_areas,
-        settings.max_message_mb,
+        return
+    raise ConfigError(
+        f"{what_waits} waits for an episode to end, and a Unity scene never ends by itself. Give it an episode_horizon."
     )
 
 
-def from_reference(text: str) -> Unity:
-    """Return the game for what follows `unity:`, which is a path or `editor`, then perhaps `?` and options in JSON."""
-    path, mark, rest = text.partition("?{")
-    if not path.strip():
-        raise ConfigError("Say which Unity game: unity:PATH for a build, or unity:editor.")
+def _check_editor_is_not_shared(config: Config, training: UnitySettings, evaluation: UnitySettings) -> None:
+    """Refuse a run that would evaluate in the Editor in which it trains."""
+    both_use_editor = not training.file_name and not evaluation.file_name
+    if not both_use_editor or training.base_port != evaluation.base_port:
+        return
+    evaluates = config.evaluation.every and config.evaluation.episodes
+    records_evaluation = config.video.every and config.video.source == "evaluation"
+    if evaluates or records_evaluation:
+        raise ConfigError(_EDITOR_IS_BUSY)
+
+
+def _open_scene(settings: UnitySettings, context: Context) -> Scene:
+    channels = [_make_channel(spec) for spec in settings.side_channels]
+    launch = _plan_launch(settings, context)
     try:
-        options = json.loads("{" + rest) if mark else {}
-    except (ValueError, RecursionError):
-        raise ConfigError(
-            f"Cannot read the options in {brief('unity:' + text, 200)}. "
-            """Write them as JSON, as in unity:Game?{"no_graphics": true}, or put them in env_config."""
-        ) from None
-    return Unity(**{"file_name": path, **options})
+        return Scene(launch, channels, settings.episode_horizon, context.evaluation)
+    except PortBusyError:
+        if settings.file_name is None and context.evaluation:
+            raise PortBusyError(_EDITOR_IS_BUSY) from None
+        raise
+
+
+def _make_channel(spec: object) -> Channel:
+    """Return the channel for an item of `side_channels`: a channel, its class or factory, or a reference to one."""
+    source = resolve(spec)
+    is_channel = hasattr(source, "on_message_received") and not isinstance(source, type)
+    if callable(source) and not is_channel:
+        return source()
+    return source
+
+
+def _plan_launch(settings: UnitySettings, context: Context) -> Launch:
+    default_timeout_s = _EDITOR_TIMEOUT_S if settings.file_name is None else _BUILD_TIMEOUT_S
+    return Launch(
+        file_name=settings.file_name,
+        port=_port(settings, context),
+        seed=_seed(context),
+        timeout_s=settings.timeout_s or default_timeout_s,
+        no_graphics=settings.no_graphics,
+        arguments=settings.additional_args,
+        log_file=_log_file(settings, context),
+        areas=settings.num_areas,
+        max_message_mb=settings.max_message_mb,
+    )
+
+
+def _port(settings: UnitySettings, context: Context) -> int:
+    """Return the port for a copy, or 0 for any free one."""
+    if settings.file_name is None:
+        if context.env_index > 0 and not context.evaluation:
+            raise ConfigError(
+                "The Unity Editor plays one scene. Set rollout.envs to 1, with at most one worker, or train on a build."
+            )
+        return settings.base_port or EDITOR_PORT
+    if settings.base_port:
+        return settings.base_port + context.env_index
+    return 0
+
+
+def _seed(context: Context) -> int:
+    if context.restarts and not context.evaluation:
+        # A relaunched player must not replay the game that crashed it.
+        return derive(context.seed, context.restarts)
+    return context.seed
+
+
+def _log_file(settings: UnitySettings, context: Context) -> Path | None:
+    if not settings.log_dir:
+        return None
+    name = f"Player-{context.env_index}"
+    if context.restarts:
+        # A relaunched player must not overwrite the log that says why it crashed.
+        name += f"-restart{context.restarts}"
+    return Path(settings.log_dir, f"{name}.log")

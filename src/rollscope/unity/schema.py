@@ -4,62 +4,158 @@ Only the field numbers and wire types are ML-Agents'. A map is declared as the l
 """
 
 import functools
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 from rollscope.errors import import_extra
 
 API_VERSION = "1.5.0"
-SERVICE, METHOD = "communicator_objects.UnityToExternalProto", "Exchange"
-# An envelope's status.
-GO_ON, GOODBYE = 200, 400
-# What the player is told to do.
-STEP, RESET = 0, 1
+SERVICE = "communicator_objects.UnityToExternalProto"
+METHOD = "Exchange"
 
-# Each field is `number name type`, with a star on a type that repeats.
+# Values of `Header.status`.
+STATUS_OK = 200
+STATUS_QUIT = 400
+
+# Values of `Command.code`.
+STEP = 0
+RESET = 1
+
+# One of the messages below. Their classes exist only at run time, so a type checker cannot know them.
+Proto = Any
+
+
+class _Field(NamedTuple):
+    number: int
+    name: str
+    # A scalar type of protobuf, or another message.
+    type: str
+    repeated: bool = False
+
+
 _MESSAGES = {
-    "Envelope": "1 header Header, 2 output Output, 3 input Input",
-    "Header": "1 status int32",
-    "Output": "1 step State, 2 init Hello",
-    "Input": "1 step Orders, 2 init Welcome",
-    "Hello": "2 api string, 5 behaviours Behaviour*, 7 package string, 8 capabilities Capabilities",
-    "Welcome": "1 seed int32, 2 api string, 3 package string, 4 capabilities Capabilities, 5 areas int32",
-    "Capabilities": "1 base bool, 2 joined_pngs bool, 3 channel_mapping bool, 4 hybrid_actions bool, "
-    "6 variable_length bool, 7 groups bool",
-    "Behaviour": "3 old_sizes int32*, 6 old_is_continuous int32, 7 name string, 9 actions ActionSizes",
-    "ActionSizes": "1 continuous int32, 3 branches int32*",
-    "State": "2 behaviours AgentsOf*, 3 side_channels bytes",
-    "AgentsOf": "1 name string, 2 value Agents",
-    "Agents": "1 agents Agent*",
-    "Agent": "7 reward float, 8 done bool, 9 interrupted bool, 10 id int32, 11 forbidden bool*, "
-    "13 observations Observation*, 14 group_id int32, 15 group_reward float",
-    "Observation": "1 shape int32*, 2 compression int32, 3 png bytes, 4 floats Floats, 5 mapping int32*, "
-    "6 dimensions int32*, 7 kind int32, 8 name string",
-    "Floats": "1 values float*",
-    "Orders": "1 behaviours ActionsOf*, 4 command int32, 5 side_channels bytes",
-    "ActionsOf": "1 name string, 2 value Actions",
-    "Actions": "1 actions Action*",
-    "Action": "1 old_values float*, 6 continuous float*, 7 discrete int32*",
+    # What travels both ways. The player fills in `output`, and we fill in `input`.
+    "Envelope": [
+        _Field(1, "header", "Header"),
+        _Field(2, "output", "Output"),
+        _Field(3, "input", "Input"),
+    ],
+    "Header": [_Field(1, "status", "int32")],
+    "Output": [
+        _Field(1, "step", "State"),
+        _Field(2, "init", "Hello"),
+    ],
+    "Input": [
+        _Field(1, "step", "Command"),
+        _Field(2, "init", "Welcome"),
+    ],
+    # The handshake. A later step also has a Hello if it announces new behaviours.
+    "Hello": [
+        _Field(2, "api", "string"),
+        _Field(5, "behaviours", "Behaviour", repeated=True),
+        _Field(7, "package", "string"),
+        _Field(8, "capabilities", "Capabilities"),
+    ],
+    "Welcome": [
+        _Field(1, "seed", "int32"),
+        _Field(2, "api", "string"),
+        _Field(3, "package", "string"),
+        _Field(4, "capabilities", "Capabilities"),
+        _Field(5, "areas", "int32"),
+    ],
+    "Capabilities": [
+        _Field(1, "base", "bool"),
+        _Field(2, "joined_pngs", "bool"),
+        _Field(3, "channel_mapping", "bool"),
+        _Field(4, "hybrid_actions", "bool"),
+        _Field(6, "variable_length", "bool"),
+        _Field(7, "groups", "bool"),
+    ],
+    # Fields named `old_` are for players before API 1.3, whose actions are either continuous or discrete.
+    "Behaviour": [
+        _Field(3, "old_sizes", "int32", repeated=True),
+        _Field(6, "old_is_continuous", "int32"),
+        _Field(7, "name", "string"),
+        _Field(9, "actions", "ActionSizes"),
+    ],
+    "ActionSizes": [
+        _Field(1, "continuous", "int32"),
+        _Field(3, "branches", "int32", repeated=True),
+    ],
+    # A step, from the player.
+    "State": [
+        _Field(2, "behaviours", "AgentsOf", repeated=True),
+        _Field(3, "side_channels", "bytes"),
+    ],
+    "AgentsOf": [
+        _Field(1, "name", "string"),
+        _Field(2, "value", "Agents"),
+    ],
+    "Agents": [_Field(1, "agents", "Agent", repeated=True)],
+    "Agent": [
+        _Field(7, "reward", "float"),
+        _Field(8, "done", "bool"),
+        _Field(9, "interrupted", "bool"),
+        _Field(10, "id", "int32"),
+        _Field(11, "forbidden", "bool", repeated=True),
+        _Field(13, "observations", "Observation", repeated=True),
+        _Field(14, "group_id", "int32"),
+        _Field(15, "group_reward", "float"),
+    ],
+    "Observation": [
+        _Field(1, "shape", "int32", repeated=True),
+        _Field(2, "compression", "int32"),
+        _Field(3, "png", "bytes"),
+        _Field(4, "floats", "Floats"),
+        _Field(5, "mapping", "int32", repeated=True),
+        _Field(6, "dimensions", "int32", repeated=True),
+        _Field(7, "kind", "int32"),
+        _Field(8, "name", "string"),
+    ],
+    "Floats": [_Field(1, "values", "float", repeated=True)],
+    # A step or a reset, to the player.
+    "Command": [
+        _Field(1, "behaviours", "ActionsOf", repeated=True),
+        _Field(4, "code", "int32"),
+        _Field(5, "side_channels", "bytes"),
+    ],
+    "ActionsOf": [
+        _Field(1, "name", "string"),
+        _Field(2, "value", "Actions"),
+    ],
+    "Actions": [_Field(1, "actions", "Action", repeated=True)],
+    "Action": [
+        _Field(1, "old_values", "float", repeated=True),
+        _Field(6, "continuous", "float", repeated=True),
+        _Field(7, "discrete", "int32", repeated=True),
+    ],
 }
 
 
 @functools.cache
-def envelope_class() -> Any:
+def envelope_class() -> Callable[..., Proto]:
     """Return the class of the one message that travels both ways."""
-    descriptors, pools, factory = (
-        import_extra(f"google.protobuf.{name}", "unity", "Unity")
-        for name in ("descriptor_pb2", "descriptor_pool", "message_factory")
-    )
-    kinds = descriptors.FieldDescriptorProto
-    file = descriptors.FileDescriptorProto(name="unity.proto", package="unity", syntax="proto3")
-    for message, fields in _MESSAGES.items():
-        add = file.message_type.add(name=message).field.add
-        for number, name, declared in map(str.split, fields.split(",")):
-            kind = declared.removesuffix("*")
-            label = kinds.LABEL_OPTIONAL if kind == declared else kinds.LABEL_REPEATED
-            if kind in _MESSAGES:
-                add(name=name, number=int(number), label=label, type=kinds.TYPE_MESSAGE, type_name=f".unity.{kind}")
-            else:
-                add(name=name, number=int(number), label=label, type=getattr(kinds, f"TYPE_{kind.upper()}"))
-    pool = pools.DescriptorPool()
+    descriptor_pb2 = import_extra("google.protobuf.descriptor_pb2", "unity", "Unity")
+    descriptor_pool = import_extra("google.protobuf.descriptor_pool", "unity", "Unity")
+    message_factory = import_extra("google.protobuf.message_factory", "unity", "Unity")
+
+    file = descriptor_pb2.FileDescriptorProto(name="unity.proto", package="unity", syntax="proto3")
+    for message_name, fields in _MESSAGES.items():
+        message = file.message_type.add(name=message_name)
+        for field in fields:
+            message.field.add(**_descriptor_arguments(field))
+    pool = descriptor_pool.DescriptorPool()
     pool.Add(file)
-    return factory.GetMessageClass(pool.FindMessageTypeByName("unity.Envelope"))
+    return message_factory.GetMessageClass(pool.FindMessageTypeByName("unity.Envelope"))
+
+
+def _descriptor_arguments(field: _Field) -> dict[str, object]:
+    """Return the arguments of a field's `FieldDescriptorProto`."""
+    label = "LABEL_REPEATED" if field.repeated else "LABEL_OPTIONAL"
+    arguments: dict[str, object] = {"name": field.name, "number": field.number, "label": label}
+    if field.type in _MESSAGES:
+        arguments["type"] = "TYPE_MESSAGE"
+        arguments["type_name"] = f".unity.{field.type}"
+    else:
+        arguments["type"] = f"TYPE_{field.type.upper()}"
+    return arguments

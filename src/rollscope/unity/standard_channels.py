@@ -1,9 +1,10 @@
 """The side channels that every ML-Agents game has: statistics, environment parameters and engine settings."""
 
+import enum
 import struct
 from collections import deque
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,20 +13,42 @@ from rollscope.unity.channels import IncomingMessage, OutgoingMessage, SideChann
 from rollscope.unity.errors import ProtocolError
 
 STATISTICS_ID = "a1d8f7b7-cec8-50f9-b78b-d3e165a78520"
-# By the value of C#'s StatAggregationMethod.
+PARAMETERS_ID = "534c891e-810f-11ea-a9d0-822485860400"
+ENGINE_ID = "e951342c-4f7e-11ea-b238-784f4387d1f7"
+
+# The reduction for each value of C#'s StatAggregationMethod.
 AGGREGATIONS = ("mean", "last", "sum", "histogram")
-# By the number that C# knows each by.
-SAMPLERS = ("uniform", "gaussian", "ranges")
+# What follows a statistic's key: its value and its aggregation.
+_STATISTIC_TAIL = struct.Struct("<fi")
+# A game's statistics under these names would overwrite rollscope's own results.
+_RESERVED_NAMES = ("", "return", "length")
+
+# The number by which C# knows each form of parameter, and each sampler.
+_CONSTANT = 0
+_SAMPLED = 1
+_SAMPLERS = {"uniform": 0, "gaussian": 1, "ranges": 2}
 _FLOAT32_MAX = 3.4e38
+
+# An environment parameter's value: a number, or a table whose one key names a sampler.
+Parameter = float | dict[str, list[Any]]
+
+
+class Statistic(NamedTuple):
+    """One value that the game gave to its `StatsRecorder`."""
+
+    key: str
+    value: float
+    reduction: str
 
 
 def read_statistic(message: IncomingMessage) -> tuple[str, float, int]:
-    """Return the key, value and aggregation of one `StatsRecorder.Add`."""
+    """Return the key, value and StatAggregationMethod of one `StatsRecorder.Add`."""
     key = message.read_string()
-    rest = message.buffer[message.offset :]
-    if len(rest) < 8:
+    # The message's own methods would give zeros for fields that are absent.
+    tail = message.buffer[message.offset :]
+    if len(tail) < _STATISTIC_TAIL.size:
         raise ProtocolError(f"Unity's statistic {brief(key)} is cut short: it lacks its value or its aggregation.")
-    value, method = struct.unpack_from("<fi", rest)
+    value, method = _STATISTIC_TAIL.unpack_from(tail)
     if not 0 <= method < len(AGGREGATIONS):
         raise ProtocolError(
             f"Unity's statistic {brief(key)} has aggregation {method}. Use Average, MostRecent, Sum or Histogram."
@@ -34,82 +57,127 @@ def read_statistic(message: IncomingMessage) -> tuple[str, float, int]:
 
 
 class Statistics(SideChannel):
-    """Gathers what the game gives to its `StatsRecorder`. With a limit, only so many of the latest wait to be read."""
+    """Gathers what the game gives to its `StatsRecorder`. With a `limit`, it keeps only that many of the latest."""
 
     def __init__(self, limit: int | None = None) -> None:
         super().__init__(STATISTICS_ID)
-        self._unread: deque[tuple[str, float, str]] = deque(maxlen=limit)
+        self._unread: deque[Statistic] = deque(maxlen=limit)
 
     def on_message_received(self, msg: IncomingMessage) -> None:
         key, value, method = read_statistic(msg)
-        # These names would overwrite rollscope's own results.
-        taken = key.partition("/")[0] in ("", "return", "length")
-        self._unread.append((f"unity/{key}" if taken else key, value, AGGREGATIONS[method]))
+        if key.partition("/")[0] in _RESERVED_NAMES:
+            key = f"unity/{key}"
+        self._unread.append(Statistic(key, value, AGGREGATIONS[method]))
 
-    def drain(self) -> list[tuple[str, float, str]]:
-        """Return the name, value and reduction of all that came since the last call."""
+    def drain(self) -> list[Statistic]:
+        """Return all that came since the last call."""
         unread = list(self._unread)
         self._unread.clear()
         return unread
 
 
-def _is_number(value: Any) -> bool:
-    plain = value.item() if isinstance(value, np.generic) else value
-    return isinstance(plain, int | float) and abs(plain) <= _FLOAT32_MAX
+def checked_parameter(name: object, value: Any) -> Parameter:
+    """Check an environment parameter, and return its value with every number a float.
 
-
-def _is_pair(value: Any) -> bool:
-    return isinstance(value, list | tuple) and len(value) == 2 and all(map(_is_number, value))
-
-
-def checked_parameter(name: Any, value: Any) -> Any:
-    """Return an environment parameter's value as a float, or as a one-key table that names a sampler."""
+    Raises:
+        ConfigError: The name is not ASCII text, or the value is neither a number nor a valid sampler.
+    """
     if not isinstance(name, str) or not name.isascii():
         raise ConfigError(f"A Unity parameter's name must be ASCII text, but is {brief(name)}.")
-    if _is_number(value):
+    if _is_float32(value):
         return float(value)
-    match list(value.items()) if isinstance(value, Mapping) else None:
-        case [("uniform", pair)] if _is_pair(pair) and pair[0] <= pair[1]:
-            return {"uniform": list(map(float, pair))}
-        case [("gaussian", pair)] if _is_pair(pair) and pair[1] >= 0:
-            return {"gaussian": list(map(float, pair))}
-        case [("ranges", [*pairs])] if pairs and all(_is_pair(pair) and pair[0] <= pair[1] for pair in pairs):
-            return {"ranges": [list(map(float, pair)) for pair in pairs]}
+    if isinstance(value, Mapping) and len(value) == 1:
+        [(sampler, arguments)] = value.items()
+        if sampler == "uniform" and _is_range(arguments):
+            return {"uniform": _as_floats(arguments)}
+        if sampler == "gaussian" and _is_mean_and_deviation(arguments):
+            return {"gaussian": _as_floats(arguments)}
+        if sampler == "ranges" and _are_ranges(arguments):
+            return {"ranges": [_as_floats(bounds) for bounds in arguments]}
     raise ConfigError(
         f"The Unity parameter {name!r} is {brief(value)}. Give a number that fits a float32, "
         "{'uniform': [low, high]}, {'gaussian': [mean, deviation]} or {'ranges': [[low, high], ...]}."
     )
 
 
+def _is_float32(value: object) -> bool:
+    if isinstance(value, np.generic):
+        value = value.item()
+    return isinstance(value, int | float) and abs(value) <= _FLOAT32_MAX
+
+
+def _is_pair(value: object) -> bool:
+    return isinstance(value, list | tuple) and len(value) == 2 and all(map(_is_float32, value))
+
+
+def _is_range(value: Any) -> bool:
+    if not _is_pair(value):
+        return False
+    low, high = value
+    return low <= high
+
+
+def _is_mean_and_deviation(value: Any) -> bool:
+    if not _is_pair(value):
+        return False
+    _, deviation = value
+    return deviation >= 0
+
+
+def _are_ranges(value: object) -> bool:
+    return isinstance(value, Sequence) and len(value) > 0 and all(map(_is_range, value))
+
+
+def _as_floats(numbers: Sequence[float]) -> list[float]:
+    return [float(number) for number in numbers]
+
+
 class Parameters(SideChannel):
     """Sets what the game reads from `Academy.Instance.EnvironmentParameters`."""
 
     def __init__(self) -> None:
-        super().__init__("534c891e-810f-11ea-a9d0-822485860400")
+        super().__init__(PARAMETERS_ID)
 
     def send(self, name: str, value: Any, seed: int = 0) -> None:
-        """Queue a number, or a sampler from which the game draws with this seed."""
-        value, message = checked_parameter(name, value), OutgoingMessage()
+        """Queue a parameter. Its value is a number, or a sampler from which the game draws with `seed`."""
+        parameter = checked_parameter(name, value)
+        message = OutgoingMessage()
         message.write_string(name)
-        message.write_int32(isinstance(value, dict))
-        if isinstance(value, dict):
-            [(kind, figures)] = value.items()
-            message.write_int32(seed)
-            message.write_int32(SAMPLERS.index(kind))
-            if kind == "ranges":
-                message.write_float32_list([bound for pair in figures for bound in pair])
-            else:
-                message.buffer += struct.pack("<2f", *figures)
+        if isinstance(parameter, dict):
+            message.write_int32(_SAMPLED)
+            _write_sampler(message, parameter, seed)
         else:
-            message.write_float32(value)
+            message.write_int32(_CONSTANT)
+            message.write_float32(parameter)
         self.queue_message_to_send(message)
+
+
+def _write_sampler(message: OutgoingMessage, parameter: dict[str, list[Any]], seed: int) -> None:
+    [(sampler, arguments)] = parameter.items()
+    message.write_int32(seed)
+    message.write_int32(_SAMPLERS[sampler])
+    if sampler == "ranges":
+        message.write_float32_list([bound for bounds in arguments for bound in bounds])
+    else:
+        for argument in arguments:
+            message.write_float32(argument)
+
+
+class _EngineSetting(enum.IntEnum):
+    """The number by which C# knows each engine setting."""
+
+    RESOLUTION = 0
+    QUALITY_LEVEL = 1
+    TIME_SCALE = 2
+    TARGET_FRAME_RATE = 3
+    CAPTURE_FRAME_RATE = 4
 
 
 class Engine(SideChannel):
     """Sets the engine's speed and picture."""
 
     def __init__(self) -> None:
-        super().__init__("e951342c-4f7e-11ea-b238-784f4387d1f7")
+        super().__init__(ENGINE_ID)
 
     def send(
         self,
@@ -119,14 +187,35 @@ class Engine(SideChannel):
         target_frame_rate: int | None = None,
         capture_frame_rate: int | None = None,
     ) -> None:
-        """Queue the settings that are not None."""
-        # A setting's number on the wire is its place here.
-        settings: list[Any] = [resolution, quality_level, time_scale, target_frame_rate, capture_frame_rate]
-        for kind, value in enumerate(settings):
-            if value is not None:
-                message = OutgoingMessage()
-                message.write_int32(kind)
-                write = message.write_float32 if kind == 2 else message.write_int32
-                for number in value if kind == 0 else [value]:
-                    write(number)
-                self.queue_message_to_send(message)
+        """Change settings from the next step or reset on. Those that are None stay as they are.
+
+        Args:
+            resolution: The window's width and height.
+            quality_level: One of the project's quality levels.
+            time_scale: How much faster than real time the game runs.
+            target_frame_rate: Unity's Application.targetFrameRate.
+            capture_frame_rate: Unity's Time.captureFramerate.
+        """
+        if resolution is not None:
+            self._queue_integers(_EngineSetting.RESOLUTION, *resolution)
+        if quality_level is not None:
+            self._queue_integers(_EngineSetting.QUALITY_LEVEL, quality_level)
+        if time_scale is not None:
+            self._queue_float(_EngineSetting.TIME_SCALE, time_scale)
+        if target_frame_rate is not None:
+            self._queue_integers(_EngineSetting.TARGET_FRAME_RATE, target_frame_rate)
+        if capture_frame_rate is not None:
+            self._queue_integers(_EngineSetting.CAPTURE_FRAME_RATE, capture_frame_rate)
+
+    def _queue_integers(self, setting: _EngineSetting, *values: int) -> None:
+        message = OutgoingMessage()
+        message.write_int32(setting)
+        for value in values:
+            message.write_int32(value)
+        self.queue_message_to_send(message)
+
+    def _queue_float(self, setting: _EngineSetting, value: float) -> None:
+        message = OutgoingMessage()
+        message.write_int32(setting)
+        message.write_float32(value)
+        self.queue_message_to_send(message)

@@ -2,66 +2,97 @@
 
 import json
 import random
+from dataclasses import dataclass
 from pathlib import Path
 
 import wire
 
+# C#'s StatAggregationMethod.
 AVERAGE, MOST_RECENT, SUM, HISTOGRAM = range(4)
+
+
+@dataclass
+class Walker:
+    cell: int
+    goal: int
+    steps: int = 0
+    unreported_reward: float = 0.0
 
 
 class Seek:
     """Eight agents, each on its own line of nine cells, walk to a goal and start again by themselves.
 
-    Reaching the goal pays the parameter `prize` (1), each step costs 0.05, and a life is interrupted after 20 steps.
-    A wall masks the move into it. The best mean return is 0.83, and a random walk gets about -0.1.
+    The actions are left, stay and right. Reaching the goal pays the parameter `prize` (1), each step costs 0.05, and a
+    life is interrupted after 20 steps. A wall masks the move into it. The best mean return is 0.83, and a random walk
+    gets about -0.1.
     """
 
-    NAME, CELLS, AGENTS, STEP_LIMIT = "Seeker?team=0", 9, 8, 20
+    NAME = "Seeker?team=0"
+    CELLS = 9
+    AGENTS = 8
+    STEP_LIMIT = 20
+    STEP_COST = 0.05
 
     def __init__(self, academy):
-        self.academy, self.random = academy, random.Random(academy.seed)
-        self.walkers, self.goals = {}, 0
-        academy.subscribe(self.NAME, branches=[3])
+        self.academy = academy
+        self.random = random.Random(academy.seed)
+        self.walkers = {}
+        self.goals_reached = 0
+        academy.add_behaviour(self.NAME, branches=[3])
 
     def reset(self):
-        for id in range(self.AGENTS):
-            self._begin(id)
-
-    def _begin(self, id):
-        cell, goal = self.random.sample(range(self.CELLS), 2)
-        self.walkers[id] = {"cell": cell, "goal": goal, "steps": 0, "reward": 0.0}
-
-    def _put(self, id, **flags):
-        walker = self.walkers[id]
-        seen = wire.floats([walker["cell"] / self.CELLS, (walker["goal"] - walker["cell"]) / self.CELLS])
-        self.academy.put(self.NAME, id, [seen], reward=walker["reward"], **flags)
-        walker["reward"] = 0.0
+        for agent_id in range(self.AGENTS):
+            self._begin_life(agent_id)
 
     def report(self):
-        for id, walker in self.walkers.items():
-            self._put(id, forbidden=[walker["cell"] == 0, False, walker["cell"] == self.CELLS - 1])
+        for agent_id, walker in self.walkers.items():
+            at_left_wall = walker.cell == 0
+            at_right_wall = walker.cell == self.CELLS - 1
+            self._report_agent(agent_id, forbidden=[at_left_wall, False, at_right_wall])
 
     def act(self, decisions):
-        for id, (_, [move]) in decisions.get(self.NAME, {}).items():
-            walker = self.walkers[id]
-            walker["cell"] += move - 1
-            if not 0 <= walker["cell"] < self.CELLS:
-                raise SystemExit(f"Agent {id} took a masked action.")
-            arrived = walker["cell"] == walker["goal"]
-            walker["steps"] += 1
-            walker["reward"] = arrived * self.academy.parameters.get("prize", 1.0) - 0.05
-            if arrived or walker["steps"] == self.STEP_LIMIT:
-                self._end(id, arrived)
+        for agent_id, action in decisions.get(self.NAME, {}).items():
+            walker = self.walkers[agent_id]
+            [move] = action.discrete
+            walker.cell += move - 1
+            if not 0 <= walker.cell < self.CELLS:
+                raise SystemExit(f"Agent {agent_id} took a masked action.")
+            walker.steps += 1
+            arrived = walker.cell == walker.goal
+            prize = self.academy.parameters.get("prize", 1.0) if arrived else 0.0
+            walker.unreported_reward = prize - self.STEP_COST
+            if arrived or walker.steps == self.STEP_LIMIT:
+                self._end_life(agent_id, arrived)
+                self._begin_life(agent_id)
 
-    def _end(self, id, arrived):
-        walker, record = self.walkers[id], self.academy.record
-        self.goals += arrived
-        record("Seeker/Distance", abs(walker["goal"] - walker["cell"]), AVERAGE)
-        record("Seeker/Goals so far", self.goals, MOST_RECENT)
-        record("Seeker/Goals", arrived, SUM)
-        record("Seeker/Steps", walker["steps"], HISTOGRAM)
-        self._put(id, done=True, interrupted=not arrived)
-        self._begin(id)
+    def _begin_life(self, agent_id):
+        cell, goal = self.random.sample(range(self.CELLS), 2)
+        self.walkers[agent_id] = Walker(cell, goal)
+
+    def _end_life(self, agent_id, arrived):
+        walker = self.walkers[agent_id]
+        self.goals_reached += arrived
+        self.academy.record("Seeker/Distance", abs(walker.goal - walker.cell), AVERAGE)
+        self.academy.record("Seeker/Goals so far", self.goals_reached, MOST_RECENT)
+        self.academy.record("Seeker/Goals", arrived, SUM)
+        self.academy.record("Seeker/Steps", walker.steps, HISTOGRAM)
+        self._report_agent(agent_id, done=True, interrupted=not arrived)
+
+    def _report_agent(self, agent_id, **fields):
+        walker = self.walkers[agent_id]
+        observation = wire.floats([walker.cell / self.CELLS, (walker.goal - walker.cell) / self.CELLS])
+        self.academy.report(self.NAME, agent_id, [observation], reward=walker.unreported_reward, **fields)
+        walker.unreported_reward = 0.0
+
+
+@dataclass
+class ZooAgent:
+    behaviour: str
+    # It decides in the ticks whose number leaves `offset` when divided by `period`.
+    period: int
+    offset: int
+    state: float = 0.0
+    decisions: int = 0
 
 
 class Zoo:
@@ -71,74 +102,104 @@ class Zoo:
     a table of entities, and take turns. A Watcher with three cameras appears late, and comes back under a new id.
     """
 
-    def __init__(self, academy):
-        self.academy, self.random = academy, random.Random(academy.seed)
-        self.next_id, self.tick, self.agents = 0, 0, {}
-        academy.subscribe("Pusher?team=0", continuous=2)
-        academy.subscribe("Gunner?team=0", continuous=1, branches=[2, 3])
-        academy.subscribe("Gunner?team=1", continuous=1, branches=[2, 3])
-        academy.subscribe("Night Watcher?team=0", branches=[4])
-        for name, period, offset in [("Pusher?team=0", 2, 0)] * 2 + [("Gunner?team=0", 3, 0), ("Gunner?team=1", 3, 1)]:
-            self._spawn(name, period, offset)
+    PUSHER = "Pusher?team=0"
+    GUNNERS = ("Gunner?team=0", "Gunner?team=1")
+    WATCHER = "Night Watcher?team=0"
+    WATCHER_APPEARS_AT = 6
+    CAMERA_HEIGHT = 8
+    CAMERA_WIDTH = 10
+    STATISTICS = {AVERAGE: "Zoo/Mean", MOST_RECENT: "Zoo/Last", SUM: "Zoo/Sum", HISTOGRAM: "Zoo/Spread"}
 
-    def _spawn(self, name, period, offset):
-        self.agents[self.next_id] = {"name": name, "period": period, "offset": offset, "state": 0.0, "decisions": 0}
-        self.next_id += 1
+    def __init__(self, academy):
+        self.academy = academy
+        self.random = random.Random(academy.seed)
+        self.tick = 0
+        self.agents = {}
+        self.next_id = 0
+
+        academy.add_behaviour(self.PUSHER, continuous=2)
+        for _ in range(2):
+            self._spawn(self.PUSHER, period=2, offset=0)
+        for offset, behaviour in enumerate(self.GUNNERS):
+            academy.add_behaviour(behaviour, continuous=1, branches=[2, 3])
+            self._spawn(behaviour, period=3, offset=offset)
+        academy.add_behaviour(self.WATCHER, branches=[4])
 
     def reset(self):
         for agent in self.agents.values():
-            agent.update(state=self.random.random(), decisions=0)
-
-    def _cameras(self, shade):
-        def image(extra):
-            return wire.png(
-                [
-                    [[(shade + 20 * y + 7 * x + 50 * c + extra) % 256 for c in range(3)] for x in range(10)]
-                    for y in range(8)
-                ]
-            )
-
-        def shape(channels):
-            return [8, 10, channels] if self.academy.options.channels_last else [channels, 8, 10]
-
-        return [
-            wire.picture([image(0)], shape(3), name="colour"),
-            wire.picture([image(1), image(2)], shape(2), mapping=[0, 0, 0, 1, 1, 1], name="stacked grey"),
-            wire.picture([image(3), image(4)], shape(5), name="grid"),
-        ]
-
-    def _put(self, id, **flags):
-        agent = self.agents[id]
-        name, state = agent["name"], agent["state"]
-        seen = [wire.floats([state, self.random.random(), self.academy.parameters.get("wind", 0.0)])]
-        if name.startswith("Gunner"):
-            seen.append(wire.floats([state + each for each in range(6)], shape=[3, 2], name="entities"))
-            flags.update(group_id=1 + agent["offset"], group_reward=0.25 * agent["decisions"])
-            flags.update(forbidden=[False, False, *(each == self.tick % 4 for each in range(3))])
-        elif name.startswith("Night"):
-            seen = [*self._cameras(int(abs(state) * 100)), *seen]
-        self.academy.put(name, id, seen, reward=state / 4, **flags)
+            agent.state = self.random.random()
+            agent.decisions = 0
 
     def report(self):
         self.tick += 1
-        if self.tick == 6:
-            self._spawn("Night Watcher?team=0", 5, 1)
-        for id, agent in self.agents.items():
-            if self.tick % agent["period"] == agent["offset"]:
-                self._put(id)
+        if self.tick == self.WATCHER_APPEARS_AT:
+            self._spawn_watcher()
+        for agent_id, agent in self.agents.items():
+            if self.tick % agent.period == agent.offset:
+                self._report_agent(agent_id)
 
     def act(self, decisions):
-        for name, actions in decisions.items():
-            for id, (continuous, discrete) in actions.items():
-                agent = self.agents[id]
-                effect = sum((1 + place) * value for place, value in enumerate([*continuous, *discrete]))
-                agent.update(state=agent["state"] / 2 + effect, decisions=agent["decisions"] + 1)
-                self.academy.record(f"Zoo/{('Mean', 'Last', 'Sum', 'Spread')[id % 4]}", effect, id % 4)
-                if agent["decisions"] == 3 + id % 3:
-                    self._put(id, done=True, interrupted=id % 2 == 1)
-                    agent["decisions"] = 0
-                    if name.startswith("Night"):
-                        self._spawn(name, 5, self.agents.pop(id)["offset"])
+        for actions in decisions.values():
+            for agent_id, action in actions.items():
+                self._apply(agent_id, action)
+
+    def _apply(self, agent_id, action):
+        agent = self.agents[agent_id]
+        # Each value has its own weight, so that values in the wrong order would show.
+        values = [*action.continuous, *action.discrete]
+        effect = sum(weight * value for weight, value in enumerate(values, start=1))
+        agent.state = agent.state / 2 + effect
+        agent.decisions += 1
+        aggregation = agent_id % 4
+        self.academy.record(self.STATISTICS[aggregation], effect, aggregation)
+
+        life_length = 3 + agent_id % 3
+        if agent.decisions == life_length:
+            self._report_agent(agent_id, done=True, interrupted=agent_id % 2 == 1)
+            agent.decisions = 0
+            if agent.behaviour == self.WATCHER:
+                del self.agents[agent_id]
+                self._spawn_watcher()
+
+    def _spawn(self, behaviour, period, offset):
+        self.agents[self.next_id] = ZooAgent(behaviour, period, offset)
+        self.next_id += 1
+
+    def _spawn_watcher(self):
+        self._spawn(self.WATCHER, period=5, offset=1)
+
+    def _report_agent(self, agent_id, **fields):
+        agent = self.agents[agent_id]
+        wind = self.academy.parameters.get("wind", 0.0)
+        observations = [wire.floats([agent.state, self.random.random(), wind])]
+        if agent.behaviour in self.GUNNERS:
+            entities = [agent.state + index for index in range(6)]
+            observations.append(wire.floats(entities, shape=[3, 2], name="entities"))
+            fields["group_id"] = 1 + agent.offset
+            fields["group_reward"] = 0.25 * agent.decisions
+            fields["forbidden"] = [False, False] + [choice == self.tick % 4 for choice in range(3)]
+        elif agent.behaviour == self.WATCHER:
+            observations = self._cameras(shade=int(abs(agent.state) * 100)) + observations
+        self.academy.report(agent.behaviour, agent_id, observations, reward=agent.state / 4, **fields)
+
+    def _cameras(self, shade):
+        pngs = [self._draw(shade + number) for number in range(5)]
+        return [
+            wire.picture(pngs[0:1], self._camera_shape(3), name="colour"),
+            wire.picture(pngs[1:3], self._camera_shape(2), mapping=[0, 0, 0, 1, 1, 1], name="stacked grey"),
+            wire.picture(pngs[3:5], self._camera_shape(5), name="grid"),
+        ]
+
+    def _camera_shape(self, channels):
+        if self.academy.options.channels_last:
+            return [self.CAMERA_HEIGHT, self.CAMERA_WIDTH, channels]
+        return [channels, self.CAMERA_HEIGHT, self.CAMERA_WIDTH]
+
+    def _draw(self, shade):
+        def pixel(y, x):
+            return [(shade + 20 * y + 7 * x + 50 * channel) % 256 for channel in range(3)]
+
+        return wire.png([[pixel(y, x) for x in range(self.CAMERA_WIDTH)] for y in range(self.CAMERA_HEIGHT)])
 
 
 class Script:
@@ -149,28 +210,34 @@ class Script:
     """
 
     def __init__(self, academy):
-        self.academy, self.tick = academy, 0
+        self.academy = academy
         self.ticks = json.loads(Path(academy.options.script).read_text())
+        self.ticks_played = 0
 
     def reset(self):
-        self.tick = 0
+        self.ticks_played = 0
 
     def report(self):
-        tick = self.ticks[self.tick % len(self.ticks)]
-        self.tick += 1
-        for agent in map(dict, tick.get("agents", [{"id": 0}])):
-            name = agent.pop("behaviour", "Actor?team=0")
-            self.academy.subscribe(name, **agent.pop("actions", {"branches": [2]}))
-            seen = [wire.floats([0.0])]
-            if "camera" in agent:
-                seen.append(wire.picture([wire.png([[[agent.pop("camera")] * 3] * 6] * 4)], [3, 4, 6]))
-            self.academy.put(name, agent.pop("id"), seen, **agent)
-        for statistic in tick.get("stats", ()):
-            self.academy.record(*statistic)
-        self.academy.outbox += bytes.fromhex(tick.get("side", ""))
+        tick = self.ticks[self.ticks_played % len(self.ticks)]
+        self.ticks_played += 1
+        for agent in tick.get("agents", [{"id": 0}]):
+            self._report_agent(**agent)
+        for key, value, aggregation in tick.get("stats", []):
+            self.academy.record(key, value, aggregation)
+        self.academy.side_channel_bytes += bytes.fromhex(tick.get("side", ""))
 
     def act(self, decisions):
         pass
+
+    def _report_agent(self, id, behaviour="Actor?team=0", actions=None, camera=None, **fields):
+        if actions is None:
+            actions = {"branches": [2]}
+        self.academy.add_behaviour(behaviour, **actions)
+        observations = [wire.floats([0.0])]
+        if camera is not None:
+            row = [(camera, camera, camera)] * 6
+            observations.append(wire.picture([wire.png([row] * 4)], shape=[3, 4, 6]))
+        self.academy.report(behaviour, id, observations, **fields)
 
 
 GAMES = {"seek": Seek, "zoo": Zoo, "script": Script}

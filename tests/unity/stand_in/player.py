@@ -13,6 +13,7 @@ import struct
 import sys
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 import grpc
 import wire
@@ -22,8 +23,14 @@ STATISTICS = "a1d8f7b7-cec8-50f9-b78b-d3e165a78520"
 PARAMETERS = "534c891e-810f-11ea-a9d0-822485860400"
 ENGINE = "e951342c-4f7e-11ea-b238-784f4387d1f7"
 # The game's own channel, which answers each message with its bytes reversed.
-MIRROR = "0b9c6f1e-3a52-4d7e-9c41-5f2e8a7d6b10"
+REVERSER = "0b9c6f1e-3a52-4d7e-9c41-5f2e8a7d6b10"
+
+# These are in the order of the numbers by which they are sent.
+UNIFORM, GAUSSIAN, RANGES = range(3)
 ENGINE_SETTINGS = ("resolution", "quality_level", "time_scale", "target_frame_rate", "capture_frame_rate")
+
+RESET_COMMAND = 1
+FOR_EVER_SECONDS = 3600
 FAULTS = ("exit", "kill", "freeze", "quit", "garbage", "huge", "linger")
 
 
@@ -44,142 +51,232 @@ def parse_options():
     return parser.parse_args()
 
 
+class ActionSizes(NamedTuple):
+    continuous: int
+    branches: list[int]
+
+
+class Action(NamedTuple):
+    continuous: list[float]
+    discrete: list[int]
+
+
 class Academy:
     """Gathers the agents' reports, and calls Python in each tick that has any, as Unity's Academy does."""
 
     def __init__(self, options):
-        self.options, self.seed, self.parameters = options, 0, {}
-        self.outbox, self._samplers, self._messages = b"", {}, 0
-        self._sizes, self._announced, self._reports, self._asking, self._statistics = {}, set(), {}, {}, []
-        self._old = options.api < "1.3"
+        self.options = options
+        self.seed = 0
+        self.parameters = {}
+        self._samplers = {}
+        self._has_old_actions = options.api < "1.3"
+        self._action_sizes = {}
+        self._announced_behaviours = set()
+        self._message_count = 0
+
+        # What goes into the next message. The encoded reports, and the ids of those that ask, are by behaviour.
+        self._reports = {}
+        self._asking = {}
+        self._statistics = []
+        self.side_channel_bytes = b""
+
         channel = grpc.insecure_channel(f"localhost:{options.mlagents_port}")
         self._call = channel.unary_unary("/communicator_objects.UnityToExternalProto/Exchange")
 
-    def trace(self, **entry):
+    def add_behaviour(self, name, continuous=0, branches=()):
+        """Declare a behaviour's actions, unless that has been done."""
+        self._action_sizes.setdefault(name, ActionSizes(continuous, list(branches)))
+        self._reports.setdefault(name, [])
+
+    def report(self, behaviour, agent_id, observations, **fields):
+        """Add an agent to the next message. Unless it is done, it asks for an action."""
+        self._reports[behaviour].append(wire.agent(agent_id, observations, **fields))
+        if not fields.get("done"):
+            self._asking.setdefault(behaviour, []).append(agent_id)
+
+    def record(self, key, value, aggregation):
+        """Add a statistic to the next message, as Unity's `StatsRecorder.Add` does."""
+        self._statistics.append([key, float(value), aggregation])
+        payload = wire.text(key) + struct.pack("<fi", value, aggregation)
+        self.side_channel_bytes += wire.side_message(STATISTICS, payload)
+
+    def run(self):
+        self._trace(flags=sys.argv[1:], port=self.options.mlagents_port)
+        self._fail_if_due()
+        welcome = self._exchange(wire.hello(self.options.api)).get_message(2)
+        self.seed = welcome.get_int(1)
+        self._trace(seed=self.seed, areas=welcome.get_int(5))
+
+        game = GAMES[self.options.game](self)
+        first_command = self._exchange(wire.envelope(wire.OK)).get_message(1)
+        self._obey(first_command, game)
+        while True:
+            for name, draw in self._samplers.items():
+                self.parameters[name] = draw()
+            game.report()
+            if any(self._reports.values()):
+                self._obey(self._send_step(), game)
+
+    def _trace(self, **entry):
         if self.options.trace:
             self.options.trace.mkdir(exist_ok=True)
             with (self.options.trace / f"{os.getpid()}.jsonl").open("a") as file:
                 print(json.dumps(entry), file=file)
 
-    def subscribe(self, name, continuous=0, branches=()):
-        self._sizes.setdefault(name, (continuous, branches))
-        self._reports.setdefault(name, [])
-
-    def put(self, name, id, observations, **more):
-        self._reports[name].append(wire.agent(id, observations, **more))
-        if not more.get("done"):
-            self._asking.setdefault(name, []).append(id)
-
-    def record(self, key, value, aggregation):
-        self._statistics.append([key, float(value), aggregation])
-        self.outbox += wire.side_message(STATISTICS, wire.text(key) + struct.pack("<fi", value, aggregation))
-
-    def run(self):
-        self.trace(flags=sys.argv[1:], port=self.options.mlagents_port)
-        self._fail_if_due()
-        welcome = self._exchange(wire.hello(self.options.api)).inner(2)
-        self.seed = welcome.whole(1)
-        self.trace(seed=self.seed, areas=welcome.whole(5))
-        game = GAMES[self.options.game](self)
-        self._obey(self._exchange(wire.envelope(200)).inner(1), game)
-        while True:
-            self.parameters.update({name: draw() for name, draw in self._samplers.items()})
-            game.report()
-            game.act(self._obey(self._send(), game) if any(self._reports.values()) else {})
-
     def _exchange(self, message):
+        """Call Python, and return the input in its answer. Exit if it says to quit."""
         try:
-            answer = wire.Fields(self._call(message, wait_for_ready=not self._messages))
+            # The Editor may be started before the trainer listens.
+            answer = wire.Message(self._call(message, wait_for_ready=self._message_count == 0))
         except grpc.RpcError:
             raise SystemExit("Lost the trainer.") from None
-        if answer.inner(1).whole(1) != 200:
-            self.trace(goodbye=True)
-            time.sleep(3600 * (self.options.fault == "linger"))
+        header = answer.get_message(1)
+        if header.get_int(1) != wire.OK:
+            self._trace(goodbye=True)
+            if self.options.fault == "linger":
+                time.sleep(FOR_EVER_SECONDS)
             raise SystemExit(0)
-        return answer.inner(3)
+        return answer.get_message(3)
 
-    def _send(self):
-        self._messages += 1
-        new = [name for name, reports in self._reports.items() if reports and name not in self._announced]
-        self._announced.update(new)
-        behaviours = [wire.behaviour(name, *self._sizes[name], old=self._old) for name in new]
-        message = self._fail_if_due() or wire.step(self._reports, behaviours, self.outbox)
-        self.trace(message=self._messages, statistics=self._statistics)
-        self._reports, self.outbox, self._statistics = {name: [] for name in self._reports}, b"", []
-        return self._exchange(message).inner(1)
+    def _send_step(self):
+        """Send what has been gathered, and return Python's command."""
+        self._message_count += 1
+        message = self._fail_if_due()
+        if message is None:
+            message = wire.step(self._reports, self._announce_new_behaviours(), self.side_channel_bytes)
+        self._trace(message=self._message_count, statistics=self._statistics)
+        self._reports = {name: [] for name in self._reports}
+        self._statistics = []
+        self.side_channel_bytes = b""
+        return self._exchange(message).get_message(1)
 
-    def _obey(self, orders, game):
-        """Apply side-channel messages and any reset, and return the decisions by behaviour and agent."""
-        asking, self._asking = self._asking, {}
-        for channel, payload in wire.side_messages(orders.blob(5)):
-            self._hear(channel, payload)
-        if orders.whole(4) == 1:
-            self.trace(reset=True)
+    def _announce_new_behaviours(self):
+        """Return the encoded behaviours whose first agents are in the next message."""
+        behaviours = []
+        for name, reports in self._reports.items():
+            if reports and name not in self._announced_behaviours:
+                self._announced_behaviours.add(name)
+                sizes = self._action_sizes[name]
+                behaviours.append(wire.behaviour(name, sizes.continuous, sizes.branches, old=self._has_old_actions))
+        return behaviours
+
+    def _obey(self, command, game):
+        """Apply a command's side-channel messages, and then reset the game or give it its actions."""
+        asking = self._asking
+        self._asking = {}
+        for channel, payload in wire.side_messages(command.get_bytes(5)):
+            self._receive_side_message(channel, payload)
+        if command.get_int(4) == RESET_COMMAND:
+            self._trace(reset=True)
             game.reset()
-            return {}
-        sent = {entry.blob(1).decode(): entry.inner(2).each(1) for entry in orders.each(1)}
-        decisions = {
-            name: {id: self._action(name, action) for id, action in zip(ids, sent[name], strict=True)}
-            for name, ids in asking.items()
-        }
-        self.trace(actions=decisions)
+        else:
+            decisions = self._read_decisions(command, asking)
+            self._trace(actions=decisions)
+            game.act(decisions)
+
+    def _read_decisions(self, command, asking):
+        """Return the actions by behaviour and agent id. They are sent in the order in which the agents asked."""
+        sent = {}
+        for entry in command.get_messages(1):
+            behaviour = entry.get_bytes(1).decode()
+            sent[behaviour] = entry.get_message(2).get_messages(1)
+        decisions = {}
+        for behaviour, agent_ids in asking.items():
+            actions = [self._read_action(behaviour, message) for message in sent[behaviour]]
+            decisions[behaviour] = dict(zip(agent_ids, actions, strict=True))
         return decisions
 
-    def _action(self, name, action):
-        continuous, branches = self._sizes[name]
-        amounts, choices = action.reals(6), action.wholes(7)
-        if self._old:
-            amounts, choices = ([], list(map(int, action.reals(1)))) if branches else (action.reals(1), [])
-        if len(amounts) != continuous or not all(0 <= c < size for c, size in zip(choices, branches, strict=True)):
-            raise SystemExit(f"{name} cannot do {amounts}, {choices}.")
-        return amounts, choices
+    def _read_action(self, behaviour, message):
+        sizes = self._action_sizes[behaviour]
+        if not self._has_old_actions:
+            action = Action(continuous=message.get_floats(6), discrete=message.get_ints(7))
+        elif sizes.branches:
+            action = Action(continuous=[], discrete=[int(value) for value in message.get_floats(1)])
+        else:
+            action = Action(continuous=message.get_floats(1), discrete=[])
+        choices_fit = all(0 <= choice < size for choice, size in zip(action.discrete, sizes.branches, strict=True))
+        if len(action.continuous) != sizes.continuous or not choices_fit:
+            raise SystemExit(f"{behaviour} cannot do {action.continuous}, {action.discrete}.")
+        return action
 
-    def _hear(self, channel, payload):
-        if channel == MIRROR:
-            self.outbox += wire.side_message(MIRROR, payload[::-1])
-            self.trace(mirror=payload.hex())
+    def _receive_side_message(self, channel, payload):
+        if channel == REVERSER:
+            self.side_channel_bytes += wire.side_message(REVERSER, payload[::-1])
+            self._trace(mirror=payload.hex())
         elif channel == ENGINE:
-            kind = payload[0]
-            values = struct.unpack({0: "<2i", 2: "<f"}.get(kind, "<i"), payload[4:])
-            self.trace(engine=[ENGINE_SETTINGS[kind], *values])
+            (number,) = struct.unpack_from("<i", payload)
+            setting = ENGINE_SETTINGS[number]
+            layout = {"resolution": "<2i", "time_scale": "<f"}.get(setting, "<i")
+            self._trace(engine=[setting, *struct.unpack(layout, payload[4:])])
         elif channel == PARAMETERS:
-            end = 4 + int.from_bytes(payload[:4], "little")
-            self._set_parameter(payload[4:end].decode(), payload[end], payload[end + 4 :])
+            self._set_parameter(payload)
 
-    def _set_parameter(self, name, sampled, data):
+    def _set_parameter(self, payload):
+        (name_length,) = struct.unpack_from("<i", payload)
+        name_end = 4 + name_length
+        name = payload[4:name_end].decode()
+        (is_sampled,) = struct.unpack_from("<i", payload, name_end)
+        data = payload[name_end + 4 :]
+
         self._samplers.pop(name, None)
-        if not sampled:
-            [self.parameters[name]] = struct.unpack("<f", data)
-            self.trace(parameter=[name, self.parameters[name]])
-            return
-        seed, kind = struct.unpack_from("<2i", data)
-        figures = [value for (value,) in struct.iter_unpack("<f", data[12 if kind == 2 else 8 :])]
-        draws, pairs = random.Random(seed), list(zip(figures[::2], figures[1::2], strict=True))
-        self._samplers[name] = lambda: (draws.gauss if kind == 1 else draws.uniform)(*draws.choice(pairs))
-        self.trace(sampler=[name, kind, figures], sampler_seed=seed)
+        if is_sampled:
+            self._set_sampler(name, data)
+        else:
+            (value,) = struct.unpack("<f", data)
+            self.parameters[name] = value
+            self._trace(parameter=[name, value])
+
+    def _set_sampler(self, name, data):
+        seed, sampler = struct.unpack_from("<2i", data)
+        # The bounds of ranges are a list, which starts with its length.
+        arguments = wire.unpack_floats(data[12:] if sampler == RANGES else data[8:])
+        pairs = list(zip(arguments[::2], arguments[1::2], strict=True))
+        rng = random.Random(seed)
+        distribution = rng.gauss if sampler == GAUSSIAN else rng.uniform
+        self._samplers[name] = lambda: distribution(*rng.choice(pairs))
+        self._trace(sampler=[name, sampler, arguments], sampler_seed=seed)
 
     def _fail_if_due(self):
-        """Misbehave as asked, and return any message that goes in place of the true one."""
-        fault = self.options.fault
-        if self.options.at != self._messages or fault is None:
+        """Misbehave as the flags ask, and return any message that goes in place of the true one."""
+        if not self._fault_is_due():
             return None
-        try:
-            if self.options.once:
+        match self.options.fault:
+            case "exit":
+                print("NullReferenceException in Goal.Update", flush=True)
+                os._exit(3)
+            case "kill":
+                os.kill(os.getpid(), signal.SIGKILL)
+            case "freeze":
+                time.sleep(FOR_EVER_SECONDS)
+            case "quit":
+                return wire.envelope(wire.QUIT)
+            case "garbage":
+                return b"\xff" * 9
+            case "huge":
+                unknown_field = wire.bytes_field(15, bytes(5 * 2**20))
+                return wire.step(self._reports, [], self.side_channel_bytes) + unknown_field
+        return None
+
+    def _fault_is_due(self):
+        if self.options.fault is None or self.options.at != self._message_count:
+            return False
+        if self.options.once:
+            try:
                 self.options.once.touch(exist_ok=False)
-        except FileExistsError:
-            return None
-        if fault == "exit":
-            print("NullReferenceException in Goal.Update", flush=True)
-            os._exit(3)
-        if fault == "kill":
-            os.kill(os.getpid(), signal.SIGKILL)
-        time.sleep(3600 * (fault == "freeze"))
-        huge = wire.step(self._reports, [], self.outbox) + wire.blob(15, bytes(5 * 2**20)) if fault == "huge" else None
-        return {"quit": wire.envelope(400), "garbage": b"\xff" * 9}.get(fault, huge)
+            except FileExistsError:
+                return False
+        return True
+
+
+def main():
+    options = parse_options()
+    if options.logFile:
+        # It stays open until the process ends, so that it also gets a last traceback.
+        log = open(options.logFile, "w")  # noqa: SIM115
+        sys.stdout = log
+        sys.stderr = log
+    Academy(options).run()
 
 
 if __name__ == "__main__":
-    given = parse_options()
-    if given.logFile:
-        sys.stdout = sys.stderr = open(given.logFile, "w")  # noqa: SIM115
-    Academy(given).run()
+    main()
