@@ -9,6 +9,8 @@ agree. The real library needs an old protobuf, so it gets a venv of its own, whi
 or 3.11). It listens on every interface, so the games are played in a private network namespace, which needs Linux.
 """
 
+# This file also runs in the real library's venv, which has no rollscope. So both are imported inside functions.
+
 import argparse
 import json
 import os
@@ -18,193 +20,350 @@ import sys
 import tempfile
 import uuid
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 PLAYER = Path(__file__).resolve().parents[1] / "tests/unity/stand_in/player.py"
-MIRROR = uuid.UUID("0b9c6f1e-3a52-4d7e-9c41-5f2e8a7d6b10")
-SEED, STEPS, RESET_AT, WIND_AT = 7, 300, 200, 50
+# The stand-in's own side channel, which answers each message with its bytes reversed.
+REVERSER = uuid.UUID("0b9c6f1e-3a52-4d7e-9c41-5f2e8a7d6b10")
+SEED = 7
+SAMPLER_SEED = 5
+STEPS = 300
+RESET_AT = 200
+SEND_MESSAGES_AT = 50
+TOLERANCE = 1e-6
+# The stand-in's flags for each case.
 CASES = {"seek": [], "zoo": ["--game", "zoo"], "seek, API 1.0": ["--api", "1.0.0"]}
 AGGREGATIONS = ("mean", "last", "sum", "histogram")
 
-
-def choose(step, id, continuous, branches, forbidden):
-    """Return a legal action that depends only on the step and the agent."""
-    rng = np.random.default_rng([step, id])
-    masks = np.split(np.asarray(forbidden, bool), np.cumsum(branches)[:-1]) if branches else []
-    choices = [rng.choice(np.flatnonzero(~mask)) for mask in masks]
-    return rng.uniform(-1, 1, continuous).astype(np.float32), np.array(choices, np.int32)
+# The three ways to drive the stand-in.
+REAL_LIBRARY = "mlagents-envs"
+OUR_LIBRARY = "rollscope's mlagents_envs"
+SCENE = "rs.Unity"
 
 
-def describe(steps, done):
-    for id in steps:
-        one = steps[id]
-        mask = [] if done or one.action_mask is None else np.concatenate(one.action_mask).tolist()
-        yield {
-            "id": int(id),
-            "obs": [each.tolist() for each in one.obs],
-            "reward": float(one.reward),
-            "group": [int(one.group_id), float(one.group_reward)],
-            "end": ("interrupted" if one.interrupted else "done") if done else None,
-            "forbidden": mask,
-        }
+def choose_action(step, agent_id, continuous, branches, forbidden):
+    """Return the continuous and discrete parts of a legal action that depends only on the step and the agent."""
+    rng = np.random.default_rng([step, agent_id])
+    choices = []
+    start = 0
+    for size in branches:
+        legal = [choice for choice in range(size) if not forbidden[start + choice]]
+        choices.append(rng.choice(legal))
+        start += size
+    values = rng.uniform(-1, 1, continuous)
+    return values.astype(np.float32), np.array(choices, np.int32)
+
+
+def ending(done, interrupted):
+    if not done:
+        return None
+    return "interrupted" if interrupted else "done"
+
+
+# Playing through `mlagents_envs`.
 
 
 def play_library(build, flags):
-    """Play through whichever `mlagents_envs` this interpreter has."""
-    from mlagents_envs.base_env import ActionTuple
+    """Play through whichever `mlagents_envs` this interpreter has, and return what each step showed."""
     from mlagents_envs.environment import UnityEnvironment
     from mlagents_envs.side_channel.engine_configuration_channel import EngineConfigurationChannel
     from mlagents_envs.side_channel.environment_parameters_channel import EnvironmentParametersChannel
     from mlagents_envs.side_channel.raw_bytes_channel import RawBytesChannel
     from mlagents_envs.side_channel.stats_side_channel import StatsSideChannel
 
-    stats, engine, parameters = StatsSideChannel(), EngineConfigurationChannel(), EnvironmentParametersChannel()
-    mirror, seen = RawBytesChannel(MIRROR), []
-    engine.set_configuration_parameters(84, 60, 2, 20.0, -1, 60)
+    stats = StatsSideChannel()
+    reverser = RawBytesChannel(REVERSER)
+    engine = EngineConfigurationChannel()
+    engine.set_configuration_parameters(
+        width=84, height=60, quality_level=2, time_scale=20.0, target_frame_rate=-1, capture_frame_rate=60
+    )
+    parameters = EnvironmentParametersChannel()
     parameters.set_float_parameter("prize", 2.0)
-    parameters.set_uniform_sampler_parameters("mass", 1, 2, seed=5)
-    parameters.set_gaussian_sampler_parameters("drag", 3, 0.5, seed=5)
-    parameters.set_multirangeuniform_sampler_parameters("size", [(1, 2), (4, 8)], seed=5)
-    channels = [stats, engine, parameters, mirror]
+    parameters.set_uniform_sampler_parameters("mass", 1, 2, seed=SAMPLER_SEED)
+    parameters.set_gaussian_sampler_parameters("drag", 3, 0.5, seed=SAMPLER_SEED)
+    parameters.set_multirangeuniform_sampler_parameters("size", [(1, 2), (4, 8)], seed=SAMPLER_SEED)
+    channels = [stats, engine, parameters, reverser]
     env = UnityEnvironment(
         build, seed=SEED, no_graphics=True, additional_args=flags, side_channels=channels, num_areas=3
     )
+
+    steps = []
     for step in range(STEPS):
-        if step == WIND_AT:
+        if step == SEND_MESSAGES_AT:
             parameters.set_float_parameter("wind", 0.75)
-            mirror.send_raw_data(b"stressed")
-        env.reset() if step in (0, RESET_AT) else env.step()
-        agents, specs = {}, {}
-        for name, (sensors, actions) in env.behavior_specs.items():
-            deciding, ended = env.get_steps(name)
-            agents[name] = [*describe(ended, True), *describe(deciding, False)]
-            sensors = [
-                [s.name, s.shape, list(map(int, s.dimension_property)), s.observation_type.name] for s in sensors
-            ]
-            specs[name] = [sensors, actions.continuous_size, actions.discrete_branches]
-            for agent in agents[name][len(ended) :]:
-                amounts, choices = choose(step, agent["id"], *actions, agent["forbidden"])
-                env.set_action_for_agent(name, agent["id"], ActionTuple(amounts[None], choices[None]))
-        drained = {
-            key: [[v, AGGREGATIONS[how.value]] for v, how in each] for key, each in stats.get_and_reset_stats().items()
-        }
-        echoes = [each.decode() for each in mirror.get_and_clear_received_messages()]
-        seen.append({"agents": agents, "specs": specs, "statistics": drained, "echoes": echoes})
+            reverser.send_raw_data(b"stressed")
+        if step in (0, RESET_AT):
+            env.reset()
+        else:
+            env.step()
+        steps.append(describe_library_step(env, stats, reverser))
+        set_library_actions(env, step)
     env.close()
-    return seen
+    return steps
+
+
+def describe_library_step(env, stats, reverser):
+    agents = {}
+    specs = {}
+    for name, spec in env.behavior_specs.items():
+        deciding, ended = env.get_steps(name)
+        agents[name] = describe_agents(ended, done=True) + describe_agents(deciding, done=False)
+        specs[name] = {
+            "sensors": [describe_sensor(sensor) for sensor in spec.observation_specs],
+            "continuous": spec.action_spec.continuous_size,
+            "branches": spec.action_spec.discrete_branches,
+        }
+    statistics = {}
+    for key, recorded in stats.get_and_reset_stats().items():
+        statistics[key] = [[value, AGGREGATIONS[method.value]] for value, method in recorded]
+    return {"agents": agents, "specs": specs, "statistics": statistics, "replies": read_replies(reverser)}
+
+
+def describe_sensor(sensor):
+    dimensions = [int(dimension) for dimension in sensor.dimension_property]
+    return [sensor.name, sensor.shape, dimensions, sensor.observation_type.name]
+
+
+def describe_agents(steps, done):
+    """Describe each agent of a `TerminalSteps`, if `done`, or else of a `DecisionSteps`."""
+    described = []
+    for agent_id in steps:
+        agent = steps[agent_id]
+        described.append(
+            {
+                "id": int(agent_id),
+                "obs": [array.tolist() for array in agent.obs],
+                "reward": float(agent.reward),
+                "group_id": int(agent.group_id),
+                "group_reward": float(agent.group_reward),
+                "end": ending(done, interrupted=done and agent.interrupted),
+                "forbidden": [] if done else flat_mask(agent),
+            }
+        )
+    return described
+
+
+def flat_mask(agent):
+    return [] if agent.action_mask is None else np.concatenate(agent.action_mask).tolist()
+
+
+def read_replies(reverser):
+    return [message.decode() for message in reverser.get_and_clear_received_messages()]
+
+
+def set_library_actions(env, step):
+    from mlagents_envs.base_env import ActionTuple
+
+    for name, spec in env.behavior_specs.items():
+        deciding, _ = env.get_steps(name)
+        continuous, branches = spec.action_spec
+        for agent_id in deciding:
+            values, choices = choose_action(step, int(agent_id), continuous, branches, flat_mask(deciding[agent_id]))
+            env.set_action_for_agent(name, agent_id, ActionTuple(values[None], choices[None]))
+
+
+# Playing through `rs.Unity`.
 
 
 def play_scene(build, flags):
-    """Play through `rs.Unity`, and return what `as_scene` expects."""
+    """Play through `rs.Unity`, and return what each step showed, in the form that `as_scene_steps` gives."""
     import rollscope as rs
     from rollscope.envs.adapters.base import Context
     from rollscope.rllib.unity.channels import RawBytesChannel
-    from rollscope.spaces import leaves
 
+    reverser = RawBytesChannel(REVERSER)
     samplers = {"mass": {"uniform": [1, 2]}, "drag": {"gaussian": [3, 0.5]}, "size": {"ranges": [[1, 2], [4, 8]]}}
     engine = {"resolution": (84, 60), "quality_level": 2, "target_frame_rate": -1}
-    mirror, seen, actions = RawBytesChannel(MIRROR), [], {}
-    game = rs.Unity(build, no_graphics=True, additional_args=flags, side_channels=[mirror], num_areas=3, **engine)
+    game = rs.Unity(build, no_graphics=True, additional_args=flags, side_channels=[reverser], num_areas=3, **engine)
+
+    steps = []
+    actions = {}
     with game(Context(seed=SEED), parameters={"prize": 2.0, **samplers}) as scene:
         for step in range(STEPS):
-            if step == WIND_AT:
+            if step == SEND_MESSAGES_AT:
                 scene.set_parameters(wind=0.75)
-                mirror.send_raw_data(b"stressed")
+                reverser.send_raw_data(b"stressed")
             reports = scene.reset() if step in (0, RESET_AT) else scene.step(actions)
-            agents, statistics = {}, {}
-            for report in reports:
-                parts = [leaf for _, leaf in leaves(scene.spaces(report.agent).action)]
-                continuous = sum(leaf.shape[0] for leaf in parts if not hasattr(leaf, "nvec"))
-                branches = list(getattr(parts[-1], "nvec", ()))
-                forbidden = ~report.info.get("action_mask", np.ones(sum(branches), bool))
-                action = choose(step, int(report.agent.rpartition("_")[2]), continuous, branches, forbidden)
-                actions[report.agent] = action if len(parts) == 2 else action[bool(branches)]
-                obs = [each.tolist() for each in (report.obs if isinstance(report.obs, tuple) else [report.obs])]
-                end = "interrupted" if report.truncated else "done" if report.terminated else None
-                agents[f"{report.agent} {end}"] = [obs, report.reward, [] if end else forbidden.tolist()]
-            for key, value, how in scene.statistics:
-                statistics.setdefault(key, []).append([value, how])
-            seen.append([agents, statistics, [each.decode() for each in mirror.get_and_clear_received_messages()]])
-    return seen
+            steps.append(describe_scene_step(scene, reports, reverser))
+            actions = {report.agent: scene_action(scene, report, step) for report in reports if not report.ended}
+    return steps
 
 
-def as_scene(library_steps):
+def describe_scene_step(scene, reports, reverser):
+    agents = {}
+    for report in reports:
+        arrays = report.obs if isinstance(report.obs, tuple) else [report.obs]
+        agents[f"{report.agent} {ending(report.ended, report.truncated)}"] = {
+            "obs": [array.tolist() for array in arrays],
+            "reward": report.reward,
+            "forbidden": [] if report.ended else forbidden_choices(scene, report),
+        }
+    statistics = {}
+    for key, value, reduction in scene.statistics:
+        statistics.setdefault(key, []).append([value, reduction])
+    return {"agents": agents, "statistics": statistics, "replies": read_replies(reverser)}
+
+
+def action_sizes(scene, agent):
+    """Return the number of an agent's continuous actions, and the sizes of its discrete ones."""
+    from gymnasium import spaces
+
+    space = scene.spaces(agent).action
+    if isinstance(space, spaces.Box):
+        return space.shape[0], []
+    if isinstance(space, spaces.MultiDiscrete):
+        return 0, space.nvec.tolist()
+    box, multi_discrete = space
+    return box.shape[0], multi_discrete.nvec.tolist()
+
+
+def forbidden_choices(scene, report):
+    if "action_mask" in report.info:
+        return (~report.info["action_mask"]).tolist()
+    _, branches = action_sizes(scene, report.agent)
+    return [False] * sum(branches)
+
+
+def scene_action(scene, report, step):
+    agent_id = int(report.agent.rpartition("_")[2])
+    continuous, branches = action_sizes(scene, report.agent)
+    values, choices = choose_action(step, agent_id, continuous, branches, forbidden_choices(scene, report))
+    if continuous and branches:
+        return values, choices
+    return values if continuous else choices
+
+
+def as_scene_steps(library_steps):
     """Restate the real library's steps by the documented rules of `rs.Unity`."""
-    seen, live = [], set()
+    steps = []
+    live_agents = set()
     for number, step in enumerate(library_steps):
-        live, agents = set() if number == RESET_AT else live, {}
-        for name, listed in step["agents"].items():
-            for agent in listed:
-                id = f"{name}_{agent['id']}"
-                obs = [np.array(each) for each in agent["obs"]]
-                obs = [np.rint(each.transpose(1, 2, 0) * 255) if each.ndim == 3 else each for each in obs]
-                reward = agent["reward"] + agent["group"][1] if id in live else 0.0
-                agents[f"{id} {agent['end']}"] = [[each.tolist() for each in obs], reward, agent["forbidden"]]
-                live = live - {id} if agent["end"] else live | {id}
-        seen.append([agents, step["statistics"], step["echoes"]])
-    return seen
+        if number == RESET_AT:
+            live_agents.clear()
+        agents = {}
+        for behaviour, behaviour_agents in step["agents"].items():
+            for agent in behaviour_agents:
+                name = f"{behaviour}_{agent['id']}"
+                # A reward that is paid before a life's first decision is dropped.
+                reward = agent["reward"] + agent["group_reward"] if name in live_agents else 0.0
+                obs = [as_scene_observation(values) for values in agent["obs"]]
+                agents[f"{name} {agent['end']}"] = {"obs": obs, "reward": reward, "forbidden": agent["forbidden"]}
+                if agent["end"]:
+                    live_agents.discard(name)
+                else:
+                    live_agents.add(name)
+        steps.append({"agents": agents, "statistics": step["statistics"], "replies": step["replies"]})
+    return steps
 
 
-def compare(ours, theirs, where):
-    """Return how many numbers were compared and the largest gap, or exit at the first true difference."""
-    if isinstance(theirs, dict) and isinstance(ours, dict) and ours.keys() == theirs.keys():
-        parts = [compare(ours[key], theirs[key], f"{where}[{key!r}]") for key in theirs]
-    elif isinstance(theirs, list | tuple) and isinstance(ours, list | tuple) and len(ours) == len(theirs):
-        parts = [compare(*pair, f"{where}[{index}]") for index, pair in enumerate(zip(ours, theirs, strict=True))]
-    elif isinstance(theirs, float) and isinstance(ours, int | float) and abs(ours - theirs) <= 1e-6:
-        return 1, abs(ours - theirs)
-    elif ours == theirs:
-        return int(isinstance(ours, int)), 0.0
-    else:
-        sys.exit(f"DIFFERENT at {where}: rollscope has {ours!r:.200}, and mlagents-envs has {theirs!r:.200}")
-    return sum(count for count, _ in parts), max((gap for _, gap in parts), default=0.0)
+def as_scene_observation(values):
+    """The library has pictures from 0 to 1 with the channels first, and a scene from 0 to 255 with them last."""
+    array = np.array(values)
+    if array.ndim == 3:
+        array = np.rint(array.transpose(1, 2, 0) * 255)
+    return array.tolist()
 
 
-def record(who, python, folder, build, flags):
-    """Play in a new process, and return what Python saw and what the player received."""
-    trace, output = Path(tempfile.mkdtemp(dir=folder)), folder / "seen.pickle"
-    job = json.dumps([who, str(output), str(build), [*flags, "--trace", str(trace)]])
-    subprocess.run([python, __file__, "--play", job], check=True)
-    [file] = trace.iterdir()
-    entries = [json.loads(line) for line in file.read_text().splitlines()]
-    # Ports and trace folders differ by design, and a scene makes its own seeds for samplers.
-    entries[0] = {"flags": entries[0]["flags"][:3]}
-    if who == "scene":
-        entries = [entry | {"sampler_seed": 5} if "sampler" in entry else entry for entry in entries]
-    return pickle.loads(output.read_bytes()), entries
+# Comparing.
 
 
-def check(real_python):
-    subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        build = folder / "StandIn.x86_64"
-        build.write_text(f'#!/bin/sh\nexec "{sys.executable}" "{PLAYER}" "$@"\n')
-        build.chmod(0o755)
-        for case, flags in CASES.items():
-            # The real library stops its server as it says goodbye, which now and then loses that last message.
-            for _ in range(5):
-                seen, received = record("real", real_python, folder, build, flags)
-                if "goodbye" in received[-1]:
-                    break
-            for who, expected in ("library", seen), ("scene", as_scene(seen)):
-                count, gap = compare(record(who, sys.executable, folder, build, flags), (expected, received), who)
-                label = "rs.Unity" if who == "scene" else "rollscope's mlagents_envs"
-                print(f"{case:<14} {label:<26} same: {STEPS} steps, {count:,} numbers, largest gap {gap:.1e}")
+class Comparison:
+    """Counts the numbers that agree, and keeps the largest gap between two of them."""
+
+    def __init__(self):
+        self.numbers = 0
+        self.largest_gap = 0.0
+
+    def require_same(self, ours, theirs, where):
+        """Compare nested values, and exit at the first true difference."""
+        both_dicts = isinstance(ours, dict) and isinstance(theirs, dict)
+        both_lists = isinstance(ours, list | tuple) and isinstance(theirs, list | tuple)
+        if both_dicts and ours.keys() == theirs.keys():
+            for key in theirs:
+                self.require_same(ours[key], theirs[key], f"{where}[{key!r}]")
+        elif both_lists and len(ours) == len(theirs):
+            for index in range(len(theirs)):
+                self.require_same(ours[index], theirs[index], f"{where}[{index}]")
+        elif isinstance(theirs, float) and isinstance(ours, int | float) and abs(ours - theirs) <= TOLERANCE:
+            self.numbers += 1
+            self.largest_gap = max(self.largest_gap, abs(ours - theirs))
+        elif ours != theirs:
+            sys.exit(f"DIFFERENT at {where}: rollscope has {ours!r:.200}, and mlagents-envs has {theirs!r:.200}")
+        elif isinstance(ours, int):
+            self.numbers += 1
 
 
-def play(who, output, build, flags):
-    if who == "real":
+class Recording(NamedTuple):
+    """What Python saw in each step of one game, and the player's trace of what it received."""
+
+    steps: list
+    trace: list
+
+
+def record(driver, python, build, flags):
+    """Play one game in a new process."""
+    trace_folder = Path(tempfile.mkdtemp(dir=build.parent))
+    output = build.parent / "steps.pickle"
+    flags = [*flags, "--trace", str(trace_folder)]
+    job = {"driver": driver, "output": str(output), "build": str(build), "flags": flags}
+    subprocess.run([python, __file__, "--play", json.dumps(job)], check=True)
+
+    [trace_file] = trace_folder.iterdir()
+    trace = [json.loads(line) for line in trace_file.read_text().splitlines()]
+    # The first entry holds the command line, in which the port and the trace folder differ by design.
+    trace[0] = {"flags": trace[0]["flags"][:3]}
+    if driver == SCENE:
+        # A scene makes its own seeds for samplers.
+        for entry in trace:
+            if "sampler" in entry:
+                entry["sampler_seed"] = SAMPLER_SEED
+    return Recording(pickle.loads(output.read_bytes()), trace)
+
+
+def play(driver, output, build, flags):
+    """Do the job that `record` gives to its new process."""
+    if driver == REAL_LIBRARY:
         import mlagents_envs
 
         if mlagents_envs.__version__ != "1.1.0":
             sys.exit(f"The venv has mlagents-envs {mlagents_envs.__version__}, not 1.1.0.")
-    elif who == "library":
+    elif driver == OUR_LIBRARY:
         from rollscope.rllib import unity
 
         unity.install()
-    Path(output).write_bytes(pickle.dumps((play_scene if who == "scene" else play_library)(build, flags)))
+    steps = play_scene(build, flags) if driver == SCENE else play_library(build, flags)
+    Path(output).write_bytes(pickle.dumps(steps))
+
+
+def check_case(case, build, real_python):
+    # The real library stops its server as it tells the player to quit, which now and then loses that last message.
+    for _ in range(5):
+        real = record(REAL_LIBRARY, real_python, build, CASES[case])
+        if "goodbye" in real.trace[-1]:
+            break
+
+    for driver, expected_steps in [(OUR_LIBRARY, real.steps), (SCENE, as_scene_steps(real.steps))]:
+        ours = record(driver, sys.executable, build, CASES[case])
+        comparison = Comparison()
+        comparison.require_same(ours.steps, expected_steps, f"{driver}: steps")
+        comparison.require_same(ours.trace, real.trace, f"{driver}: trace")
+        print(
+            f"{case:<14} {driver:<26} same: {STEPS} steps, {comparison.numbers:,} numbers, "
+            f"largest gap {comparison.largest_gap:.1e}"
+        )
+
+
+def check_all_cases(real_python):
+    # In a new network namespace even loopback is down.
+    subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
+    with tempfile.TemporaryDirectory() as folder:
+        build = Path(folder, "StandIn.x86_64")
+        build.write_text(f'#!/bin/sh\nexec "{sys.executable}" "{PLAYER}" "$@"\n')
+        build.chmod(0o755)
+        for case in CASES:
+            check_case(case, build, real_python)
 
 
 def make_venv(venv):
@@ -216,19 +375,29 @@ def make_venv(venv):
     subprocess.run([*install, "--no-deps", "--ignore-requires-python", "mlagents-envs==1.1.0"], check=True)
 
 
+def run_again_in_private_network(venv):
+    """Run this script in a network namespace of its own, and return its exit code."""
+    unshare = ["unshare", "--net"]
+    if os.geteuid() != 0:
+        unshare.append("--map-root-user")
+    return subprocess.run([*unshare, sys.executable, __file__, "--isolated", "--venv", venv]).returncode
+
+
 def main():
+    if sys.argv[1:2] == ["--play"]:
+        play(**json.loads(sys.argv[2]))
+        return
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--venv", type=Path, required=True, help="where the real library is, or is to be, installed")
     parser.add_argument("--isolated", action="store_true", help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.isolated:
-        check(args.venv / "bin/python")
-    else:
-        if not args.venv.exists():
-            make_venv(args.venv)
-        unshare = ["unshare", "--net", *(["--map-root-user"] if os.geteuid() else [])]
-        sys.exit(subprocess.run([*unshare, sys.executable, __file__, "--isolated", "--venv", args.venv]).returncode)
+        check_all_cases(args.venv / "bin/python")
+        return
+    if not args.venv.exists():
+        make_venv(args.venv)
+    sys.exit(run_again_in_private_network(args.venv))
 
 
 if __name__ == "__main__":
-    play(*json.loads(sys.argv[2])) if sys.argv[1:2] == ["--play"] else main()
+    main()
