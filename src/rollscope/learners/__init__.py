@@ -1,7 +1,8 @@
 """The algorithms, by the name that `config.algorithm` gives.
 
 To add one, implement `AlgorithmSpec` and `Learner` (`base.py`) in a package beside `ppo/`, list it in `ALGORITHMS`,
-and give it a section in `config/schema.py`. If its policy acts in a new way, add that class to `policies/kinds.py`.
+and give it a section and a name in `config/schema.py`. If its policy acts in a new way, add that class to
+`policies/kinds.py`. For networks of its own, `networks/dense.py` and `networks/adam.py` need no torch.
 """
 
 from collections.abc import Callable

@@ -1,8 +1,13 @@
-"""Networks: forward, backward and an optimiser step, in NumPy or in PyTorch."""
+"""Networks in NumPy or PyTorch, and the optimisers that learners make for them.
+
+An observation reaches a network in three steps. `wiring.py` decides how each field is fed, `inputs.py` arranges stored
+rows in that way, and `normalizer.py` standardises them. The network is the `MLP`, unless it needs torch.
+"""
 
 from rollscope.config import ModelConfig
 from rollscope.errors import ConfigError, import_extra
-from rollscope.networks.base import Network
+from rollscope.networks.adam import Adam
+from rollscope.networks.base import Network, Optimizer
 from rollscope.networks.distributions import ActionDistribution
 from rollscope.networks.inputs import InputLayout
 from rollscope.networks.limits import require_room_for_layers
@@ -21,19 +26,40 @@ def build_network(
     """Return the network that the settings and inputs call for. Only those that need torch import it."""
     if config.module is None:
         require_room_for_layers(layout.width, distribution.input_size, config)
-    reasons = {
-        "model.module": config.module is not None,
-        "model.recurrent": config.recurrent,
-        'An image observation, unless model.inputs is "vector",': bool(layout.pictures),
-    }
-    if not any(reasons.values()):
-        if device not in ("auto", "cpu"):
-            raise ConfigError(
-                f"device is {device!r}, but the default network runs in NumPy, on the CPU. "
-                "Set device to 'auto', which places only torch networks, or give a model.module."
-            )
-        return MLP(layout.width, distribution, config, seed)
-    import_extra("torch", "torch", next(reason for reason, holds in reasons.items() if holds))
-    from rollscope.networks.torch.network import TorchNetwork
 
-    return TorchNetwork(layout, previous, distribution, config, seed, device)
+    reason = _reason_for_torch(layout, config)
+    if reason is not None:
+        import_extra("torch", "torch", reason)
+        from rollscope.networks.torch.network import TorchNetwork
+
+        return TorchNetwork(layout, previous, distribution, config, seed, device)
+
+    if device not in ("auto", "cpu"):
+        raise ConfigError(
+            f"device is {device!r}, but the default network runs in NumPy, on the CPU. "
+            "Set device to 'auto', which places only torch networks, or give a model.module."
+        )
+    return MLP(layout.width, distribution, config, seed)
+
+
+def _reason_for_torch(layout: InputLayout, config: ModelConfig) -> str | None:
+    """Return what needs torch, worded for the error if torch is missing. None means that NumPy is enough."""
+    if config.module is not None:
+        return "model.module"
+    if config.recurrent:
+        return "model.recurrent"
+    if layout.images:
+        return 'An image observation, unless model.inputs is "vector",'
+    return None
+
+
+def make_optimizer(network: Network) -> Optimizer:
+    """Return a new Adam for a network that `build_network` made. Only learners call this."""
+    if isinstance(network, MLP):
+        return Adam(network.dense.parameters, network.dense.gradient)
+
+    from rollscope.networks.torch.network import TorchNetwork
+    from rollscope.networks.torch.optimizer import TorchAdam
+
+    assert isinstance(network, TorchNetwork)
+    return TorchAdam(list(network.module.parameters()), network.device)

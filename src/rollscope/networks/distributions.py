@@ -1,6 +1,6 @@
 """Action distributions over a network's outputs, with hand-derived gradients.
 
-Inputs have shape [rows, input_size] and hold, for each field of the action space in order, the logits of every
+Inputs have shape [rows, input_size]. For each field of the action space in order, they hold the logits of every
 discrete choice, or a Box's means and then its log deviations. Actions have shape [rows, action_size].
 """
 
@@ -17,64 +17,70 @@ from rollscope.spaces import choices, leaves
 # Finite, so that a masked choice adds 0 * -1e9 to the entropy where -inf would add NaN.
 MASKED_LOGIT = np.float32(-1e9)
 LOG_STD_LIMIT = 20.0
-_NOISE_ROWS, _NOISE_NUMBERS = 128, 2**17
+
+# The most noise that is drawn ahead for one env, in rows and in numbers.
+_MAX_NOISE_ROWS = 128
+_MAX_NOISE_NUMBERS = 2**17
+
 _HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
 
 
 class Terms(NamedTuple):
-    """What a loss needs, by row. `kl` is KL(old || new), or None without old inputs. Few steps ask for the entropy.
-
-    `backward(a, b, c)` is the gradient, with respect to the inputs, of sum(a * log_prob + b * entropy + c * kl),
-    where `a` has one weight per row and `b` and `c` are numbers.
-    """
+    """What a loss needs from a distribution. Each term has shape [rows]."""
 
     log_prob: np.ndarray
+    """The log-probability of each row's action."""
     entropy: Callable[[], np.ndarray]
+    """Computes the entropy. It is a function because most minibatches never ask."""
     kl: np.ndarray | None
+    """KL(old || new), or None if no old inputs were given."""
     backward: Callable[[np.ndarray, float, float], np.ndarray]
+    """`backward(a, b, c)` is the gradient of sum(a * log_prob + b * entropy + c * kl), shape [rows, input_size].
+
+    `a` has one weight for each row, and `b` and `c` are numbers.
+    """
 
 
 class _Categorical:
-    """`heads` independent choices among `count` values each."""
+    """`heads` independent choices, each among `count` values.
+
+    Its sums put the rows last, shape [heads, count, rows], because NumPy reduces a short last axis very slowly.
+    """
 
     def __init__(self, heads: int, count: int) -> None:
-        self.input_size = self.noise_size = heads * count
+        self.input_size = heads * count
+        self.noise_size = heads * count
         self.action_size = heads
-        self._shape = (-1, heads, count)
-        self._values = np.arange(count, dtype=np.float32)[:, None]
-        # A product with this sums over all choices several times faster than a reduction does.
+        self._heads = heads
+        self._count = count
+        self._possible_values = np.arange(count, dtype=np.float32)[:, None]
         self._ones = np.ones(self.input_size, np.float32)
-
-    def _total(self, values: np.ndarray) -> np.ndarray:
-        return self._ones.dot(values.reshape(self.input_size, -1))
 
     def noise(self, rng: np.random.Generator, rows: int) -> np.ndarray:
         return rng.gumbel(size=(rows, self.noise_size))
 
     def sample(self, inputs: np.ndarray, noise: np.ndarray | None) -> np.ndarray:
         # The largest logit after adding Gumbel noise is a draw from the softmax.
-        return (inputs if noise is None else inputs + noise).reshape(self._shape).argmax(axis=2)
+        scores = inputs if noise is None else inputs + noise
+        return scores.reshape(-1, self._heads, self._count).argmax(axis=2)
 
-    def _log_softmax(self, inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        # Rows go last, shape [heads, count, rows]: NumPy reduces a short last axis very slowly.
-        logits = np.ascontiguousarray(inputs.T).reshape(*self._shape[1:], -1)
-        shifted = logits - np.maximum.reduce(logits, axis=1, keepdims=True)
-        weights = np.exp(shifted)
-        total = np.add.reduce(weights, axis=1, keepdims=True)
-        shifted -= np.log(total)
-        weights /= total
-        return shifted, weights
+    def terms(self, inputs: np.ndarray, actions: np.ndarray, old_inputs: np.ndarray | None) -> Terms:
+        log_p, p = self._log_softmax_and_softmax(inputs)
+        one_hot = (actions.T[:, None, :] == self._possible_values).astype(p.dtype)
+        log_prob = self._sum_by_row(log_p * one_hot)
 
-    def terms(self, inputs: np.ndarray, actions: np.ndarray, old: np.ndarray | None) -> Terms:
-        log_p, p = self._log_softmax(inputs)
-        chosen = (actions.T[:, None, :] == self._values).astype(p.dtype)
-        kl = old_p = None
-        if old is not None:
-            old_log_p, old_p = self._log_softmax(old)
-            kl = self._total(old_p * (old_log_p - log_p))
+        kl = None
+        old_p = None
+        if old_inputs is not None:
+            old_log_p, old_p = self._log_softmax_and_softmax(old_inputs)
+            kl = self._sum_by_row(old_p * (old_log_p - log_p))
+
+        def entropy() -> np.ndarray:
+            return -self._sum_by_row(p * log_p)
 
         def backward(log_prob_weight: np.ndarray, entropy_weight: float, kl_weight: float) -> np.ndarray:
-            gradient = (chosen - p) * log_prob_weight
+            # By the logits, log_prob has the slope one_hot - p, the entropy H has -p (log p + H), and KL has p - old_p.
+            gradient = (one_hot - p) * log_prob_weight
             if entropy_weight:
                 p_log_p = p * log_p
                 gradient -= entropy_weight * (p_log_p - p * np.add.reduce(p_log_p, axis=1, keepdims=True))
@@ -82,55 +88,115 @@ class _Categorical:
                 gradient += kl_weight * (p - old_p)
             return gradient.reshape(self.input_size, -1).T
 
-        return Terms(self._total(log_p * chosen), lambda: -self._total(p * log_p), kl, backward)
+        return Terms(log_prob, entropy, kl, backward)
+
+    def _log_softmax_and_softmax(self, inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        logits = np.ascontiguousarray(inputs.T).reshape(self._heads, self._count, -1)
+        # With the largest logit at zero, `exp` cannot overflow. Both arrays are then normalised in place.
+        log_p = logits - np.maximum.reduce(logits, axis=1, keepdims=True)
+        p = np.exp(log_p)
+        total = np.add.reduce(p, axis=1, keepdims=True)
+        log_p -= np.log(total)
+        p /= total
+        return log_p, p
+
+    def _sum_by_row(self, values: np.ndarray) -> np.ndarray:
+        # A product with ones is several times faster than a reduction.
+        return self._ones.dot(values.reshape(self.input_size, -1))
 
 
 class _Gaussian:
-    """`size` independent normal values."""
+    """`size` independent normal values. Its sums also put the rows last, shape [size, rows]."""
 
     def __init__(self, size: int) -> None:
         self.input_size = 2 * size
-        self.action_size = self.noise_size = size
+        self.noise_size = size
+        self.action_size = size
 
     def noise(self, rng: np.random.Generator, rows: int) -> np.ndarray:
         return rng.standard_normal((rows, self.noise_size))
 
     def sample(self, inputs: np.ndarray, noise: np.ndarray | None) -> np.ndarray:
-        mean, log_std = inputs[:, : self.action_size], inputs[:, self.action_size :]
-        return mean if noise is None else mean + np.exp(_limit(log_std)) * noise
+        mean = inputs[:, : self.action_size]
+        if noise is None:
+            return mean
+        log_std = _clip_log_std(inputs[:, self.action_size :])
+        return mean + np.exp(log_std) * noise
 
-    def terms(self, inputs: np.ndarray, actions: np.ndarray, old: np.ndarray | None) -> Terms:
+    def terms(self, inputs: np.ndarray, actions: np.ndarray, old_inputs: np.ndarray | None) -> Terms:
         size = self.action_size
-        mean, raw_log_std = inputs.T[:size], inputs.T[size:]
-        log_std = _limit(raw_log_std)
-        precision = np.exp(-log_std)
-        z = (actions.T - mean) * precision
-        z_squared, total_log_std = z * z, np.add.reduce(log_std, axis=0)
+        mean = inputs.T[:size]
+        unclipped_log_std = inputs.T[size:]
+        log_std = _clip_log_std(unclipped_log_std)
+        inverse_std = np.exp(-log_std)
+        total_log_std = np.add.reduce(log_std, axis=0)
+
+        z = (actions.T - mean) * inverse_std
+        z_squared = z * z
+        log_prob = -0.5 * np.add.reduce(z_squared, axis=0) - total_log_std - size * _HALF_LOG_TWO_PI
+
         kl = None
-        if old is not None:
-            old_log_std = _limit(old.T[size:])
-            shift = (mean - old.T[:size]) * precision
-            spread = np.exp(2 * (old_log_std - log_std)) + shift * shift
-            kl = np.add.reduce(log_std - old_log_std + 0.5 * spread - 0.5, axis=0)
+        if old_inputs is not None:
+            old_log_std = _clip_log_std(old_inputs.T[size:])
+            mean_shift = (mean - old_inputs.T[:size]) * inverse_std
+            # The mean of z squared, for actions that are drawn from the old distribution.
+            expected_z_squared = np.exp(2 * (old_log_std - log_std)) + mean_shift * mean_shift
+            kl = np.add.reduce(log_std - old_log_std + 0.5 * expected_z_squared - 0.5, axis=0)
+
+        def entropy() -> np.ndarray:
+            return total_log_std + size * (0.5 + _HALF_LOG_TWO_PI)
 
         def backward(log_prob_weight: np.ndarray, entropy_weight: float, kl_weight: float) -> np.ndarray:
-            d_mean = log_prob_weight * z * precision
+            d_mean = log_prob_weight * z * inverse_std
             d_log_std = log_prob_weight * (z_squared - 1) + entropy_weight
             if kl_weight:
-                d_mean += kl_weight * shift * precision
-                d_log_std += kl_weight * (1 - spread)
-            return np.concatenate([d_mean, d_log_std * (log_std == raw_log_std)]).T
+                d_mean += kl_weight * mean_shift * inverse_std
+                d_log_std += kl_weight * (1 - expected_z_squared)
+            is_within_limit = log_std == unclipped_log_std
+            return np.concatenate([d_mean, d_log_std * is_within_limit]).T
 
-        log_prob = -0.5 * np.add.reduce(z_squared, axis=0) - total_log_std - size * _HALF_LOG_TWO_PI
-        return Terms(log_prob, lambda: total_log_std + size * (0.5 + _HALF_LOG_TWO_PI), kl, backward)
+        return Terms(log_prob, entropy, kl, backward)
 
 
-def _limit(log_std: np.ndarray) -> np.ndarray:
+def _clip_log_std(log_std: np.ndarray) -> np.ndarray:
+    # On small arrays, `np.clip` costs more than these two calls.
     return np.minimum(np.maximum(log_std, -LOG_STD_LIMIT), LOG_STD_LIMIT)
 
 
-def _spans(sizes: list[int]) -> list[slice]:
-    return [slice(*ends) for ends in itertools.pairwise(itertools.accumulate(sizes, initial=0))]
+class _Part(NamedTuple):
+    """One factor of an `ActionDistribution`, and its columns in the whole one's inputs, actions and noise."""
+
+    distribution: _Categorical | _Gaussian
+    inputs: slice
+    actions: slice
+    noise: slice
+
+
+def _distributions_for(space: gym.Space) -> list[_Categorical | _Gaussian]:
+    distributions: list[_Categorical | _Gaussian] = []
+    for _, leaf in leaves(space):
+        if isinstance(leaf, gym.Box):
+            distributions.append(_Gaussian(math.prod(leaf.shape)))
+            continue
+        # Neighbouring choices among as many values are computed together.
+        counts, _ = choices(leaf)
+        for count, neighbours in itertools.groupby(counts.tolist()):
+            distributions.append(_Categorical(heads=len(list(neighbours)), count=count))
+    return distributions
+
+
+def _parts_for(space: gym.Space) -> list[_Part]:
+    parts = []
+    # Each part's columns follow those of the one before.
+    inputs = slice(0, 0)
+    actions = slice(0, 0)
+    noise = slice(0, 0)
+    for distribution in _distributions_for(space):
+        inputs = slice(inputs.stop, inputs.stop + distribution.input_size)
+        actions = slice(actions.stop, actions.stop + distribution.action_size)
+        noise = slice(noise.stop, noise.stop + distribution.noise_size)
+        parts.append(_Part(distribution, inputs, actions, noise))
+    return parts
 
 
 class ActionDistribution:
@@ -138,61 +204,87 @@ class ActionDistribution:
 
     def __init__(self, space: gym.Space) -> None:
         self.space = space
-        self._parts: list[_Categorical | _Gaussian] = []
-        for _, leaf in leaves(space):
-            if isinstance(leaf, gym.Box):
-                self._parts.append(_Gaussian(math.prod(leaf.shape)))
+        self._parts = _parts_for(space)
+        # Most action spaces have one part, which needs no slicing or joining.
+        self._only_part = self._parts[0].distribution if len(self._parts) == 1 else None
+
+        self.input_size = self._parts[-1].inputs.stop
+        """How many outputs a network needs for it."""
+        noise_size = self._parts[-1].noise.stop
+        self.noise_rows = min(max(_MAX_NOISE_NUMBERS // noise_size, 1), _MAX_NOISE_ROWS)
+        """How many rows of noise are worth drawing ahead, for each env."""
+
+        is_logit = np.zeros(self.input_size, bool)
+        is_log_std = np.zeros(self.input_size, bool)
+        for part in self._parts:
+            if isinstance(part.distribution, _Categorical):
+                is_logit[part.inputs] = True
             else:
-                runs = itertools.groupby(choices(leaf)[0].tolist())
-                self._parts += [_Categorical(len(list(run)), count) for count, run in runs]
-        self._inputs = _spans([part.input_size for part in self._parts])
-        self._actions = _spans([part.action_size for part in self._parts])
-        self._noises = _spans([part.noise_size for part in self._parts])
-        self.input_size = self._inputs[-1].stop
-        # How many rows of noise are worth drawing ahead, for each env.
-        self.noise_rows = min(max(_NOISE_NUMBERS // self._noises[-1].stop, 1), _NOISE_ROWS)
-        logits, log_stds = np.zeros((2, self.input_size), bool)
-        for part, span in zip(self._parts, self._inputs, strict=True):
-            logits[span] = isinstance(part, _Categorical)
-            log_stds[span.start + part.action_size : span.stop] = isinstance(part, _Gaussian)
-        self._logits = slice(None) if logits.all() else np.flatnonzero(logits)
-        self.log_std_columns = np.flatnonzero(log_stds)
+                first_log_std = part.inputs.start + part.distribution.action_size
+                is_log_std[first_log_std : part.inputs.stop] = True
+        self._logit_columns = slice(None) if is_logit.all() else np.flatnonzero(is_logit)
+        self.log_std_columns = np.flatnonzero(is_log_std)
+        """Which inputs are the log deviations of Box actions."""
 
     def mask(self, inputs: np.ndarray, legal: np.ndarray) -> np.ndarray:
-        """Return inputs under which illegal choices have no probability, and so get no gradient."""
+        """Return inputs under which illegal choices have no probability, and so get no gradient.
+
+        Args:
+            inputs: Shape [rows, input_size].
+            legal: One flag for each logit, shape [rows, logits].
+        """
         masked = inputs.copy(order="K")
-        masked[:, self._logits] = np.where(legal, inputs[:, self._logits], MASKED_LOGIT)
+        masked[:, self._logit_columns] = np.where(legal, inputs[:, self._logit_columns], MASKED_LOGIT)
         return masked
 
     def deviations(self, inputs: np.ndarray) -> np.ndarray:
-        """Return the deviation of each Box action, shape [rows, Box actions]."""
-        return np.exp(_limit(inputs[:, self.log_std_columns]))
+        """Return the standard deviation of each Box action, shape [rows, Box actions]."""
+        return np.exp(_clip_log_std(inputs[:, self.log_std_columns]))
 
     def noise(self, rng: np.random.Generator, rows: int) -> np.ndarray:
-        """Draw all the randomness that `sample` needs for some rows."""
-        return np.concatenate([part.noise(rng, rows) for part in self._parts], axis=1, dtype=np.float32)
+        """Draw all the random numbers that `sample` needs for some rows."""
+        noises = [part.distribution.noise(rng, rows) for part in self._parts]
+        return np.concatenate(noises, axis=1, dtype=np.float32)
 
     def sample(self, inputs: np.ndarray, noise: np.ndarray | None) -> np.ndarray:
-        """Return the actions that this noise picks; without noise, the likeliest."""
-        if len(self._parts) == 1:
-            return self._parts[0].sample(inputs, noise)
-        actions = [
-            part.sample(inputs[:, span], None if noise is None else noise[:, noise_span])
-            for part, span, noise_span in zip(self._parts, self._inputs, self._noises, strict=True)
-        ]
+        """Return the actions that this noise picks, or without noise, the likeliest."""
+        if self._only_part is not None:
+            return self._only_part.sample(inputs, noise)
+        actions = []
+        for part in self._parts:
+            part_noise = None if noise is None else noise[:, part.noise]
+            actions.append(part.distribution.sample(inputs[:, part.inputs], part_noise))
         return np.concatenate(actions, axis=1, dtype=np.float32)
 
-    def terms(self, inputs: np.ndarray, actions: np.ndarray, old: np.ndarray | None = None) -> Terms:
-        """Return the log-probability of the actions, the entropy, the KL divergence, and their gradient."""
-        if len(self._parts) == 1:
-            return self._parts[0].terms(inputs, actions, old)
-        parts = [
-            part.terms(inputs[:, span], actions[:, action_span], None if old is None else old[:, span])
-            for part, span, action_span in zip(self._parts, self._inputs, self._actions, strict=True)
-        ]
-        return Terms(
-            np.add.reduce([part.log_prob for part in parts]),
-            lambda: np.add.reduce([part.entropy() for part in parts]),
-            None if old is None else np.add.reduce(np.array([part.kl for part in parts])),
-            lambda *weights: np.concatenate([part.backward(*weights) for part in parts], axis=1),
-        )
+    def terms(self, inputs: np.ndarray, actions: np.ndarray, old_inputs: np.ndarray | None = None) -> Terms:
+        """Return the log-probability of the actions, the entropy, the KL divergence, and their gradient.
+
+        Args:
+            inputs: Shape [rows, input_size].
+            actions: As `sample` returns them.
+            old_inputs: The inputs of the distribution that the KL divergence is measured from, if it is wanted.
+        """
+        if self._only_part is not None:
+            return self._only_part.terms(inputs, actions, old_inputs)
+        part_terms = []
+        for part in self._parts:
+            part_old_inputs = None if old_inputs is None else old_inputs[:, part.inputs]
+            terms = part.distribution.terms(inputs[:, part.inputs], actions[:, part.actions], part_old_inputs)
+            part_terms.append(terms)
+        return _joint_terms(part_terms)
+
+
+def _joint_terms(parts: list[Terms]) -> Terms:
+    """Return the terms of a product of independent distributions, which are the sums of theirs."""
+    log_prob = np.add.reduce([part.log_prob for part in parts])
+    kls = [part.kl for part in parts if part.kl is not None]
+    kl = np.add.reduce(kls) if kls else None
+
+    def entropy() -> np.ndarray:
+        return np.add.reduce([part.entropy() for part in parts])
+
+    def backward(log_prob_weight: np.ndarray, entropy_weight: float, kl_weight: float) -> np.ndarray:
+        gradients = [part.backward(log_prob_weight, entropy_weight, kl_weight) for part in parts]
+        return np.concatenate(gradients, axis=1)
+
+    return Terms(log_prob, entropy, kl, backward)

@@ -1,9 +1,9 @@
-"""Telling a picture from its space, and planning the convolutions that read it."""
+"""Telling an image from its space, and planning the convolutions that read it."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from gymnasium import spaces as gym
 
@@ -11,15 +11,34 @@ from rollscope.config import ModelConfig
 from rollscope.errors import ConfigError
 from rollscope.spaces import PICTURE_SIDE, PictureBox, is_image
 
-# [channels, kernel, stride]. The first is from Mnih et al. (2015).
+# Each filter is (channels, kernel, stride). The large ones are from Mnih et al. (2015).
 LARGE_FILTERS = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
 SMALL_FILTERS = ((16, 4, 2), (32, 3, 1))
+
+# These thresholds are for an image's shorter side.
+# From here up, it gets the large filters.
 LARGE_SIDE = 36
-# Below this side a picture is a board, on which a stride would blur single cells.
-_BOARD_SIDE = 12
-# From this side up, a Box with channels is a picture whatever its bounds, and one without is if it has a pixel's.
-_SURE_SIDE = 32
+# Below this it is a grid of cells, which a stride would blur.
+_MIN_STRIDED_SIDE = 12
+# From here up, a Box with channels is an image whatever its bounds, and one without is if it has a pixel's bounds.
+_UNMISTAKABLE_SIDE = 32
+
 _PIXEL_BOUNDS = ((0, 1), (-1, 1), (0, 255))
+# Bounds that are further apart than this say nothing about the values.
+_MAX_USEFUL_SPAN = 1e18
+
+
+class ImageSize(NamedTuple):
+    """An image's size as a convolution sees it. Stacked frames count as more channels."""
+
+    channels: int
+    height: int
+    width: int
+
+    @property
+    def shorter_side(self) -> int:
+        """The smaller of the height and the width."""
+        return min(self.height, self.width)
 
 
 class Convolution(NamedTuple):
@@ -31,27 +50,34 @@ class Convolution(NamedTuple):
     pad_height: int = 0
     pad_width: int = 0
 
+    def output_size(self, size: ImageSize) -> ImageSize:
+        """Return the size of what this layer makes of an image."""
+        height = (size.height + 2 * self.pad_height - self.kernel) // self.stride + 1
+        width = (size.width + 2 * self.pad_width - self.kernel) // self.stride + 1
+        return ImageSize(self.channels, height, width)
+
 
 @dataclass(frozen=True)
 class Picture:
-    """How one field is read as a picture."""
+    """How one field is read as an image. Checkpoints store these fields by name."""
 
-    # The width is the next axis, and all the others are channels.
     height_axis: int
-    # A value is read as (value - low) / span, which is 0 to 1 within the space's bounds.
+    """The width is the next axis, and all the others are channels."""
     low: float
     span: float
-    # Whether the built-in network then stretches each channel to the range that it is seen to use.
+    """A value is read as (value - low) / span, which is 0 to 1 within the space's bounds."""
     stretched: bool
-    # The built-in network's layers, and how many features they give. A user's module has none.
+    """Whether the built-in network stretches each channel to the range that it is seen to use."""
     convolutions: tuple[Convolution, ...]
+    """The built-in network's layers. A user's module has none."""
     features: int
+    """How many features the built-in network draws from the image."""
 
 
-def sides(shape: tuple[int, ...], height_axis: int) -> tuple[int, int, int]:
-    """Return a picture's channels, height and width."""
+def sides(shape: tuple[int, ...], height_axis: int) -> ImageSize:
+    """Return the channels, height and width of an image of this shape."""
     height, width = shape[height_axis : height_axis + 2]
-    return math.prod(shape) // (height * width), height, width
+    return ImageSize(math.prod(shape) // (height * width), height, width)
 
 
 def find_height_axis(space: gym.Box) -> int:
@@ -59,69 +85,95 @@ def find_height_axis(space: gym.Box) -> int:
     if isinstance(space, PictureBox):
         return space.height_axis
 
-    def likelihood(axis: int) -> tuple[bool, int, bool, int]:
+    def rank(axis: int) -> tuple[bool, int, bool, int]:
         height, width = space.shape[axis : axis + 2]
-        return height == width >= PICTURE_SIDE, min(height, width), height == width, height * width
+        is_square = height == width
+        is_large_square = is_square and height >= PICTURE_SIDE
+        return is_large_square, min(height, width), is_square, height * width
 
-    return max(range(len(space.shape) - 1), key=likelihood)
+    return max(range(len(space.shape) - 1), key=rank)
 
 
-def looks_like_picture(space: Any) -> bool:
+def looks_like_image(space: gym.Space) -> bool:
     """Say whether a field should be convolved when no setting says."""
     if not isinstance(space, gym.Box) or len(space.shape) < 2 or not space.low.size:
         return False
-    side = min(sides(space.shape, find_height_axis(space))[1:])
+    side = sides(space.shape, find_height_axis(space)).shorter_side
     if side < PICTURE_SIDE:
         return False
     if isinstance(space, PictureBox) or is_image(space):
         return True
-    bounds = space.low.min(), space.high.max()
-    holds_pixels = bounds in _PIXEL_BOUNDS and bounds == (space.low.max(), space.high.min())
-    if len(space.shape) == 2:
-        return holds_pixels and side >= _SURE_SIDE
-    return holds_pixels or side >= _SURE_SIDE
+    has_channels = len(space.shape) > 2
+    if has_channels:
+        return _has_pixel_bounds(space) or side >= _UNMISTAKABLE_SIDE
+    return _has_pixel_bounds(space) and side >= _UNMISTAKABLE_SIDE
 
 
-def plan_picture(space: gym.Box, height_axis: int, config: ModelConfig) -> Picture:
-    """Return how to read a field as a picture."""
-    low, high = float(space.low.min()), float(space.high.max())
-    if is_image(space):
-        low = 0.0
-    elif not 0 < high - low < 1e18:
-        low, high = 0.0, 1.0
+def _has_pixel_bounds(space: gym.Box) -> bool:
+    """Say whether every entry has the same bounds, and those are usual for pixels."""
+    widest = (space.low.min(), space.high.max())
+    narrowest = (space.low.max(), space.high.min())
+    return widest == narrowest and widest in _PIXEL_BOUNDS
+
+
+def plan_image(space: gym.Box, height_axis: int, config: ModelConfig) -> Picture:
+    """Return how to read a field as an image. Raises ConfigError if `model.conv` does not fit it."""
+    low, high = _value_range(space)
     if config.module is not None:
         return Picture(height_axis, low, high - low, stretched=False, convolutions=(), features=0)
-    _, height, width = sides(space.shape, height_axis)
-    side = min(height, width)
-    convolutions = _padded(_default_filters(side) if config.conv is None else config.conv, height, width)
-    stretched = config.normalize_obs and config.robust_normalizer
-    return Picture(height_axis, low, high - low, stretched, convolutions, features=512 if side >= LARGE_SIDE else 128)
+
+    size = sides(space.shape, height_axis)
+    filters = _default_filters(size.shorter_side) if config.conv is None else config.conv
+    return Picture(
+        height_axis,
+        low,
+        span=high - low,
+        stretched=config.normalize_obs and config.robust_normalizer,
+        convolutions=_padded_convolutions(filters, size),
+        features=512 if size.shorter_side >= LARGE_SIDE else 128,
+    )
+
+
+def _value_range(space: gym.Box) -> tuple[float, float]:
+    """Return the values that are read as 0 and as 1."""
+    low = float(space.low.min())
+    high = float(space.high.max())
+    if is_image(space):
+        return 0.0, high
+    if 0 < high - low < _MAX_USEFUL_SPAN:
+        return low, high
+    return 0.0, 1.0
 
 
 def _default_filters(side: int) -> Sequence[tuple[int, int, int]]:
     if side >= LARGE_SIDE:
         return LARGE_FILTERS
-    if side >= _BOARD_SIDE:
+    if side >= _MIN_STRIDED_SIDE:
         return SMALL_FILTERS
     kernel = min(3, (side + 1) // 2)
     return (16, kernel, 1), (32, kernel, 1)
 
 
-def _padded(filters: Sequence[tuple[int, int, int]], height: int, width: int) -> tuple[Convolution, ...]:
-    """Return the layers, each padded just enough that its strides leave no row or column unread."""
-    layers, size = [], (height, width)
+def _padded_convolutions(filters: Sequence[tuple[int, int, int]], image: ImageSize) -> tuple[Convolution, ...]:
+    layers = []
+    size = image
     for channels, kernel, stride in filters:
-        if min(size) < kernel:
-            raise ConfigError(f"model.conv shrinks an image of {height}x{width} to nothing. Use smaller kernels.")
-        pads = [next(pad for pad in range(stride) if (side + 2 * pad - kernel) % stride <= pad) for side in size]
-        layers.append(Convolution(channels, kernel, stride, *pads))
-        size = size_after(layers[-1], *size)
+        if size.shorter_side < kernel:
+            raise ConfigError(
+                f"model.conv shrinks an image of {image.height}x{image.width} to nothing. Use smaller kernels."
+            )
+        pad_height = _least_padding(size.height, kernel, stride)
+        pad_width = _least_padding(size.width, kernel, stride)
+        layer = Convolution(channels, kernel, stride, pad_height, pad_width)
+        layers.append(layer)
+        size = layer.output_size(size)
     return tuple(layers)
 
 
-def size_after(layer: Convolution, height: int, width: int) -> tuple[int, int]:
-    """Return the height and width of a layer's output."""
-    return (
-        (height + 2 * layer.pad_height - layer.kernel) // layer.stride + 1,
-        (width + 2 * layer.pad_width - layer.kernel) // layer.stride + 1,
-    )
+def _least_padding(side: int, kernel: int, stride: int) -> int:
+    """Return the least padding with which the strides leave no row or column of the image unread."""
+    padding = 0
+    # What the last stride leaves over must be padding alone.
+    while (side + 2 * padding - kernel) % stride > padding:
+        padding += 1
+    return padding

@@ -1,14 +1,17 @@
-"""How a policy meets its spaces. It is found once, from the spaces and settings, and then stored with the weights."""
+"""How each field of an observation is fed to a network.
 
-from collections.abc import Iterator
+This is decided once, from the spaces and the settings, and is then stored with the weights. So a saved policy goes on
+being fed as it was trained, whatever a new one would get.
+"""
+
 from dataclasses import dataclass
-from typing import Any
 
+import numpy as np
 from gymnasium import spaces as gym
 
 from rollscope.config import ModelConfig
 from rollscope.errors import ConfigError, brief, suggest
-from rollscope.networks.images import Picture, find_height_axis, looks_like_picture, plan_picture, sides
+from rollscope.networks.images import Picture, find_height_axis, looks_like_image, plan_image, sides
 from rollscope.spaces import (
     FLOAT32_WHOLE,
     MASK_KEY,
@@ -22,23 +25,25 @@ from rollscope.spaces import (
     leaves,
 )
 
-_MOST_FIELDS_SHOWN = 8
+_MAX_FIELDS_DESCRIBED = 8
 
 
 @dataclass(frozen=True)
 class Feed:
-    """How one field reaches the network. `kind` is vector, image, raw or ignore, and only an image has a `picture`."""
+    """How one field reaches the network. Checkpoints store these fields by name."""
 
     kind: str
+    """One of vector, image, raw and ignore."""
     picture: Picture | None = None
+    """How it is read, if it is an image."""
 
 
 @dataclass(frozen=True)
 class Wiring:
-    """All that was decided about a policy's inputs and actions. A stored policy keeps its own, whatever is set now."""
+    """All that was decided about a policy's inputs and actions. Checkpoints store these fields by name."""
 
-    # One for each field of the observation space, in the order of `leaves`.
     feeds: tuple[Feed, ...]
+    """One for each field of the observation space, in the order of `leaves`."""
     robust_normalizer: bool
     shift_actions: bool
 
@@ -48,73 +53,113 @@ class Wiring:
         return any(feed.picture for feed in self.feeds)
 
 
-def dotted(path: Path) -> str:
-    """Return the name by which `model.inputs` knows a field. An observation without fields is `obs`."""
-    return ".".join(map(str, path)) if path else "obs"
+# The names that `model.inputs` uses.
 
 
-def _names_of(path: Path) -> list[str]:
+def _input_name(path: Path) -> str:
+    """Return a field's name, such as `arm.1`. An observation without fields is `obs`."""
+    if not path:
+        return "obs"
+    return ".".join(str(key) for key in path)
+
+
+def _own_and_group_names(path: Path) -> list[str]:
     """Return a field's name, and then those of the groups that hold it, innermost first."""
-    return [dotted(path), *(dotted(path[:depth]) for depth in range(len(path) - 1, 0, -1))]
+    names = [_input_name(path)]
+    for depth in reversed(range(1, len(path))):
+        names.append(_input_name(path[:depth]))
+    return names
 
 
 def input_names(space: gym.Space) -> list[str]:
     """Return every name that `model.inputs` can use for a space: those of its fields, and of the groups of them."""
-    return list(dict.fromkeys(name for path, _ in leaves(space) for name in _names_of(path)))
+    names = []
+    for path, _ in leaves(space):
+        names += _own_and_group_names(path)
+    return list(dict.fromkeys(names))
 
 
 def refuse_unknown_input(name: str, known: list[str]) -> None:
-    """Raise if `model.inputs` names a field that is not among those known."""
+    """Raise ConfigError if `model.inputs` names a field that is not among those known."""
     if name not in known:
         raise ConfigError(f"model.inputs names {name!r}, which the observation does not have. {suggest(name, known)}")
 
 
+# Deciding.
+
+
 def find_wiring(spaces: Spaces, config: ModelConfig) -> Wiring:
     """Decide how each field is fed. Raises ConfigError for a field that cannot be fed as the settings ask."""
-    feeds = tuple(_feed(path, space, config) for path, space in leaves(spaces.observation))
+    feeds = tuple(_find_feed(path, space, config) for path, space in leaves(spaces.observation))
     if all(feed.kind == "ignore" for feed in feeds):
         raise ConfigError("model.inputs ignores the whole observation. Leave the policy at least one field.")
     return Wiring(feeds, config.robust_normalizer, config.shift_actions)
 
 
-def _feed(path: Path, space: Any, config: ModelConfig) -> Feed:
-    kind = _asked_kind(path, config) or _found_kind(path, space, config)
+def _find_feed(path: Path, space: gym.Space, config: ModelConfig) -> Feed:
+    kind = _kind_from_settings(path, config) or _kind_from_space(path, space, config)
+    if kind == "ignore":
+        return Feed(kind)
+
     name = field_name("obs", path)
-    if kind != "ignore" and not is_numeric(space):
+    if not is_numeric(space):
         raise ConfigError(
             f"{name} is {brief(space)}, which a network cannot take. Leave it out with model.inputs, as in "
-            f"--model.inputs.{dotted(path)} ignore, or wrap the env to turn it into numbers."
+            f"--model.inputs.{_input_name(path)} ignore, or wrap the env to turn it into numbers."
         )
-    if kind in ("vector", "raw", "ignore"):
+    if kind in ("vector", "raw"):
         return Feed(kind)
-    if is_one_hot(space) or len(space.shape) < 2:
+
+    shape = space.shape or ()
+    if is_one_hot(space) or len(shape) < 2:
         raise ConfigError(f"model.inputs feeds {name} as an image, but {brief(space)} has no height and width.")
-    box = space if isinstance(space, gym.Box) else gym.Box(0, 1, space.shape, space.dtype)
-    stated = {"channels_first": len(box.shape) - 2, "channels_last": max(len(box.shape) - 3, 0)}
-    return Feed("image", plan_picture(box, stated.get(kind, find_height_axis(box)), config))
+    # What is not a Box by now is a MultiBinary.
+    box = space if isinstance(space, gym.Box) else gym.Box(0, 1, shape, np.int8)
+    return Feed("image", plan_image(box, _height_axis(box, kind), config))
 
 
-def _asked_kind(path: Path, config: ModelConfig) -> str | None:
+def _height_axis(box: gym.Box, kind: str) -> int:
+    if kind == "channels_first":
+        return len(box.shape) - 2
+    if kind == "channels_last":
+        return max(len(box.shape) - 3, 0)
+    return find_height_axis(box)
+
+
+def _kind_from_settings(path: Path, config: ModelConfig) -> str | None:
     """Return what `model.inputs` says of a field, or of the nearest group that holds it."""
     if not isinstance(config.inputs, dict):
         return config.inputs
-    return next((config.inputs[name] for name in _names_of(path) if name in config.inputs), None)
+    for name in _own_and_group_names(path):
+        if name in config.inputs:
+            return config.inputs[name]
+    return None
 
 
-def _found_kind(path: Path, space: Any, config: ModelConfig) -> str:
+def _kind_from_space(path: Path, space: gym.Space, config: ModelConfig) -> str:
     if not config.guess_inputs:
         return "image" if is_image(space) else "vector"
-    # A uint8 picture that is too thin to convolve is still 0 to 1 for a user's module.
-    if MASK_KEY not in path and (looks_like_picture(space) or (config.module is not None and is_image(space))):
-        return "image"
-    return "raw" if config.module is not None and _may_hold_ids(space) else "vector"
+
+    has_user_module = config.module is not None
+    if MASK_KEY not in path:
+        if looks_like_image(space):
+            return "image"
+        # A uint8 image that is too thin to convolve is still scaled to 0..1 for a user's module.
+        if has_user_module and is_image(space):
+            return "image"
+    if has_user_module and _may_hold_ids(space):
+        return "raw"
+    return "vector"
 
 
-def _may_hold_ids(space: Any) -> bool:
+def _may_hold_ids(space: gym.Space) -> bool:
     """Say whether a field is whole numbers within a vocabulary. A count or a time has no such bound."""
-    if not isinstance(space, gym.Box) or space.dtype.kind not in "iu" or not space.low.size:
+    if not isinstance(space, gym.Box) or not np.issubdtype(space.dtype, np.integer) or not space.low.size:
         return False
     return bool(space.low.min() >= -1 and space.high.max() <= FLOAT32_WHOLE)
+
+
+# Describing.
 
 
 def describe_inputs(spaces: Spaces, config: ModelConfig) -> str:
@@ -124,22 +169,28 @@ def describe_inputs(spaces: Spaces, config: ModelConfig) -> str:
 
 def describe_wiring(spaces: Spaces, wiring: Wiring) -> str:
     """Return a line such as `camera: image 84x84 with 3 channels; speed: vector of 2; mission: ignored`."""
-    phrases = list(_phrases(spaces.observation, wiring))
-    if len(phrases) > _MOST_FIELDS_SHOWN:
+    is_too_long = len(wiring.feeds) > _MAX_FIELDS_DESCRIBED
+    phrases = []
+    vectors_left_out = 0
+    for (path, space), feed in zip(leaves(spaces.observation), wiring.feeds, strict=True):
         # Plain vectors are the least surprising, so they are the ones to leave out.
-        others = [phrase for phrase, feed in zip(phrases, wiring.feeds, strict=True) if feed.kind != "vector"]
-        vectors = len(phrases) - len(others)
-        phrases = [*others, f"{vectors} fields: vector"] if vectors else others
+        if is_too_long and feed.kind == "vector":
+            vectors_left_out += 1
+        else:
+            phrases.append(f"{_input_name(path)}: {_describe_feed(space, feed)}")
+    if vectors_left_out:
+        phrases.append(f"{vectors_left_out} fields: vector")
     return "; ".join(phrases)
 
 
-def _phrases(space: gym.Space, wiring: Wiring) -> Iterator[str]:
-    for (path, leaf), feed in zip(leaves(space), wiring.feeds, strict=True):
-        if feed.picture:
-            channels, height, width = sides(leaf.shape, feed.picture.height_axis)
-            how = f"image {height}x{width} with {channels} {'channel' if channels == 1 else 'channels'}"
-        elif feed.kind == "vector":
-            how = f"{'one-hot ' if is_one_hot(leaf) else ''}vector of {flat_width(leaf):,}"
-        else:
-            how = "raw" if feed.kind == "raw" else "ignored"
-        yield f"{dotted(path)}: {how}"
+def _describe_feed(space: gym.Space, feed: Feed) -> str:
+    if feed.picture:
+        size = sides(space.shape or (), feed.picture.height_axis)
+        noun = "channel" if size.channels == 1 else "channels"
+        return f"image {size.height}x{size.width} with {size.channels} {noun}"
+    if feed.kind == "vector":
+        noun = "one-hot vector" if is_one_hot(space) else "vector"
+        return f"{noun} of {flat_width(space):,}"
+    if feed.kind == "raw":
+        return "raw"
+    return "ignored"

@@ -9,7 +9,7 @@ from rollscope.batch import Batch, OutputSpec, pieces, take
 from rollscope.config import ModelConfig
 from rollscope.episode import AgentState
 from rollscope.networks import build_network
-from rollscope.networks.base import Arrays, Network
+from rollscope.networks.base import Arrays, Network, Sequences
 from rollscope.networks.wiring import Wiring
 from rollscope.policies.base import PolicyOutput
 from rollscope.policies.network import NetworkPolicy
@@ -25,8 +25,9 @@ VALUE = "value"
 ADVANTAGE = "advantage"
 VALUE_TARGET = "value_target"
 
+# The reward scale's name among the weights.
 _REWARD_SCALE = "normalizer.reward_scale"
-_PREDICT_ROWS = 512
+_MAX_PREDICT_ROWS = 512
 
 
 class ActorCriticPolicy(NetworkPolicy):
@@ -71,7 +72,7 @@ class ActorCriticPolicy(NetworkPolicy):
         """Return the values of some stored rows, and the activations that a user's module exposes for them."""
         is_recurrent = self.initial_state.size > 0
         # A bounded number of rows at a time, so that a large batch needs little more memory.
-        part_count = max(math.ceil(len(rows) / _PREDICT_ROWS), len(pieces(len(rows), self.layout.width)))
+        part_count = max(math.ceil(len(rows) / _MAX_PREDICT_ROWS), len(pieces(len(rows), self.layout.width)))
         values = []
         activations = []
         for part in np.array_split(rows, part_count):
@@ -79,8 +80,17 @@ class ActorCriticPolicy(NetworkPolicy):
             part_values, part_activations = self.network.predict(self.prepare(take(obs, part)), part_state)
             values.append(part_values)
             activations.append(part_activations)
-        joined = {name: np.concatenate([part[name] for part in activations]) for name in activations[0]}
-        return np.concatenate(values), joined
+        joined_activations = {}
+        for name in activations[0]:
+            joined_activations[name] = np.concatenate([part[name] for part in activations])
+        return np.concatenate(values), joined_activations
+
+    def infer(self, prepared_obs: Columns, sequences: Sequences | None, mask: np.ndarray | None) -> np.ndarray:
+        """Return the distribution inputs that `choose` would draw from, for a minibatch that has been prepared."""
+        dist_inputs = self.network.infer(prepared_obs, sequences)
+        if mask is None:
+            return dist_inputs
+        return self.distribution.mask(dist_inputs, mask)
 
     def weights(self) -> Arrays:
         return super().weights() | {_REWARD_SCALE: np.array(self.reward_scale)}

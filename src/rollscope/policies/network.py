@@ -4,21 +4,25 @@ import functools
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from rollscope.batch import PIECE_NUMBERS, pieces, take
 from rollscope.config import ModelConfig
 from rollscope.errors import ConfigError, suggest
 from rollscope.networks.base import Arrays, Network
 from rollscope.networks.inputs import InputLayout
-from rollscope.networks.limits import idle_settings
 from rollscope.networks.normalizer import Normalizer, RobustNormalizer
 from rollscope.networks.previous_step import PreviousStep
+from rollscope.networks.unused_settings import find_unused_settings
 from rollscope.networks.wiring import Wiring, describe_wiring, find_wiring
 from rollscope.policies.base import Policy
 from rollscope.spaces import VECTOR, ActionCodec, Columns, ObservationCodec, Spaces
+
+# From the numbers of some stored rows to those rows as the network takes them.
+RowReader = Callable[[np.ndarray], Columns]
 
 
 @dataclass(frozen=True)
@@ -63,17 +67,23 @@ class NetworkPolicy(Policy):
         self.initial_state = self.network.initial_state
         self.normalizer = self._build_normalizer()
         image_numbers = sum(math.prod(image.space.shape) for image in self.observations.images)
+        # Sets how many rows can be prepared at once, within bounded memory.
         self._numbers_in_row = self.observations.width + image_numbers
 
     def _build_network(self, seed: int, device: str) -> Network:
+        """Return a new network that takes the inputs of `self.layout`."""
         raise NotImplementedError
 
     def _build_normalizer(self) -> Normalizer:
-        is_measurement = self.layout.measurements()
+        is_measurement = self.layout.measurement_mask()
         if self.previous:
-            is_measurement[self.layout.moved(self.previous.reward)] = True
-        normalizer_class = RobustNormalizer if self.wiring.robust_normalizer else Normalizer
-        return normalizer_class(is_measurement & self.config.normalize_obs, self.layout.raw(), self.observations.dtype)
+            is_measurement[self.layout.span_of_spare(self.previous.reward)] = True
+        if not self.config.normalize_obs:
+            is_measurement[:] = False
+        if self.wiring.robust_normalizer:
+            # It works in the stored dtype, since float32 could lose the differences between large values.
+            return RobustNormalizer(is_measurement, self.layout.raw_mask(), self.observations.dtype)
+        return Normalizer(is_measurement, self.layout.raw_mask())
 
     def to_sent(self, action: np.ndarray) -> np.ndarray:
         return self.actions.to_sent(action)
@@ -88,7 +98,7 @@ class NetworkPolicy(Policy):
         columns[VECTOR] = self.normalizer.apply(self.layout.vector(obs))
         return columns
 
-    def reader(self, obs: Columns) -> Callable[[np.ndarray], Columns]:
+    def row_reader(self, obs: Columns) -> RowReader:
         """Return a function from row numbers to prepared rows. Only a small batch is prepared in advance."""
         if len(obs[VECTOR]) * self._numbers_in_row > PIECE_NUMBERS:
             return lambda rows: self.prepare(take(obs, rows))
@@ -97,7 +107,7 @@ class NetworkPolicy(Policy):
     @property
     def needs_first_batch(self) -> bool:
         """Whether nothing is known yet of the inputs' units, so that `observe` should come before learning."""
-        return self.normalizer.needs_first_batch or self.network.needs_first_pictures()
+        return self.normalizer.needs_first_batch or self.network.needs_first_images()
 
     def observe(self, obs: Columns, rows: np.ndarray) -> None:
         """Fit the scaling of the inputs to some stored rows. Only the trainer does so, and never within an update."""
@@ -105,7 +115,7 @@ class NetworkPolicy(Policy):
             parts = pieces(len(rows), self._numbers_in_row)
             self.normalizer.update(self.layout.vector(take(obs, rows[part])) for part in parts)
         if self.wiring.has_pictures:
-            self.network.observe_pictures(self.layout.other_columns(obs))
+            self.network.observe_images(self.layout.other_columns(obs))
 
     def describe_inputs(self) -> str:
         """Return one line that says how each field of the observation is fed."""
@@ -113,7 +123,7 @@ class NetworkPolicy(Policy):
 
     def idle_settings(self) -> dict[str, str]:
         """Return the `model` settings that have been changed though this policy has no use for them, with reasons."""
-        return idle_settings(self.spaces, self.config, self.wiring, recurrent=self.initial_state.size > 0)
+        return find_unused_settings(self.spaces, self.config, self.wiring, recurrent=self.initial_state.size > 0)
 
     # Weights.
 
@@ -125,9 +135,9 @@ class NetworkPolicy(Policy):
         """Replace the weights with a whole set, as `weights` returns it."""
         self.network.load_weights(weights)
         self.initial_state = self.network.initial_state
-        self.normalizer.load(weights)
+        self.normalizer.load_state(weights)
 
-    def check_weights(self, weights: Mapping[str, Any]) -> None:
+    def check_weights(self, weights: Mapping[str, ArrayLike]) -> None:
         """Raise ConfigError for weights that this policy has no place for."""
         own = self.weights()
         for name, array in weights.items():
@@ -151,7 +161,11 @@ class NetworkPolicy(Policy):
         return has_same_constants and snapshot.kind == self.kind and snapshot.wiring == self.wiring
 
     def take_over(self, snapshot: PolicySnapshot) -> None:
-        """Act from now on as a saved policy did. Raises ConfigError if its weights do not fit this one's network."""
+        """Act from now on as a saved policy did. Raises ConfigError if its weights do not fit this one's network.
+
+        If it was built in another way, `network` and `normalizer` are replaced by new objects. So whatever holds on to
+        those, as an optimiser does, must check that they are still the policy's.
+        """
         if not self.is_built_as(snapshot):
             self._rebuild_as(snapshot)
         self.check_weights(snapshot.weights)

@@ -13,7 +13,7 @@ from rollscope.batch import TERMINATED, Batch
 from rollscope.networks.base import Arrays
 
 
-class Idleness:
+class IdleCounter:
     """Counts the batches in a row in which nothing went wrong, and every action earned the same."""
 
     def __init__(self) -> None:
@@ -22,25 +22,31 @@ class Idleness:
         self._only_penalties = False
 
     def update(self, batch: Batch) -> None:
-        """Take in the next batch."""
-        lowest, highest = batch.reward.min(), batch.reward.max()
-        if lowest or highest:
-            self._only_penalties = bool(highest <= 0)
-            flawless = lowest == highest > 0 and not (batch.end == TERMINATED).any()
+        """Count the next batch, or start again from zero if there is something to learn from it."""
+        lowest = batch.reward.min()
+        highest = batch.reward.max()
+        if lowest == 0 and highest == 0:
+            is_flawless = self._only_penalties
         else:
-            flawless = self._only_penalties
-        self.batches = self.batches + 1 if flawless and not _is_edited(batch) else 0
+            self._only_penalties = bool(highest <= 0)
+            always_pays_the_same = lowest == highest and lowest > 0
+            is_flawless = always_pays_the_same and not (batch.end == TERMINATED).any()
+
+        if is_flawless and not _is_edited(batch):
+            self.batches += 1
+        else:
+            self.batches = 0
 
     def state(self) -> Arrays:
-        """Return what one update leaves for the next."""
+        """Return what a checkpoint keeps."""
         return {"idle.batches": np.array(self.batches), "idle.only_penalties": np.array(self._only_penalties)}
 
     def load_state(self, state: Mapping[str, np.ndarray]) -> None:
-        """Take what `state` returned. A checkpoint of format 1 has none."""
+        """Go on from what `state` returned. A checkpoint of format 1 has none of it."""
         self.batches = int(state.get("idle.batches", 0))
         self._only_penalties = bool(state.get("idle.only_penalties", False))
 
 
 def _is_edited(batch: Batch) -> bool:
-    """Say whether a hook has brought a signal of its own."""
+    """Say whether a hook has written advantages or value targets, which are a signal of their own."""
     return any(not np.isnan(edits).all() for edits in batch.edits.values())

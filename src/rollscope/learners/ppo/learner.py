@@ -1,9 +1,15 @@
-"""The PPO update, for any network."""
+"""The PPO update, for any network. It reads from `PPO.update` downwards, and the loss is in `loss.py`.
+
+Three things here go beyond the paper, each in a file of its own and with a setting that turns it off: scaled rewards
+(`reward_scale.py`), a limit on how far one update goes (`trust_region.py`), and a rest for a policy that has nothing
+left to learn (`idleness.py`).
+"""
 
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Mapping
+from collections import defaultdict
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -11,216 +17,320 @@ from rollscope.batch import TERMINATED, TRUNCATED, Batch, pieces
 from rollscope.config import PPOConfig
 from rollscope.errors import DivergedError
 from rollscope.learners.ppo.advantages import gae
-from rollscope.learners.ppo.idleness import Idleness
-from rollscope.learners.ppo.loss import Minibatch, ScheduledValues, gradients
-from rollscope.learners.ppo.minibatches import Epoch, shuffled
+from rollscope.learners.ppo.idleness import IdleCounter
+from rollscope.learners.ppo.loss import Experience, PPOLoss, ScheduledValues
+from rollscope.learners.ppo.minibatches import shuffle
 from rollscope.learners.ppo.reward_scale import RewardScaler
-from rollscope.learners.ppo.trust_region import Probe, TrustRegion, infer
-from rollscope.networks.base import Arrays, Steps
+from rollscope.learners.ppo.trust_region import Probe, TrustRegion
+from rollscope.networks import make_optimizer
+from rollscope.networks.base import Arrays, AuxiliaryBatch, Network, Optimizer
 from rollscope.policies.actor_critic import DIST_INPUTS, VALUE, ActorCriticPolicy
-from rollscope.spaces import Columns
+from rollscope.policies.network import RowReader
 
-# From row numbers to those rows as the network takes them.
-Reader = Callable[[np.ndarray], Columns]
+Stats = dict[str, float]
+
+# How the optimiser's names start, in a checkpoint.
+_OPTIMIZER_PREFIX = "adam."
 # The most that a row of the first batch counts for, where its action has become likelier.
-_LARGEST_FIRST_WEIGHT = 4.0
-
-
-def scheduled(schedule: float | tuple[tuple[float, float], ...], env_steps: int) -> float:
-    """Return a rate now: linear between a schedule's points, and level outside them."""
-    if isinstance(schedule, tuple):
-        return float(np.interp(env_steps, [step for step, _ in schedule], [rate for _, rate in schedule]))
-    return schedule
-
-
-def standardize(values: np.ndarray) -> np.ndarray:
-    """Return values with mean 0 and deviation 1. A lone value is left as it is."""
-    if len(values) < 2:
-        return values
-    centred = values - np.add.reduce(values) / len(values)
-    centred *= 1.0 / (math.sqrt(float(centred.dot(centred)) / (len(values) - 1)) + 1e-8)
-    return centred
-
-
-def _steps(batch: Batch, read: Reader, old: Minibatch, chosen: np.ndarray) -> Steps:
-    columns = {"actions": old.action, "rewards": batch.reward[chosen].astype(np.float32)}
-    columns |= {"terminated": batch.end[chosen] == TERMINATED, "truncated": batch.end[chosen] == TRUNCATED}
-    columns |= {
-        "log_probs": old.log_prob,
-        "values": old.value,
-        "advantages": old.advantage,
-        "value_targets": old.target,
-    }
-    return Steps(read(batch.successor[chosen]), {name: column.copy() for name, column in columns.items()})
+_MAX_IMPORTANCE_WEIGHT = 4.0
 
 
 class PPO:
-    """Several epochs of clipped policy gradient on each batch."""
+    """The `Learner` of PPO: several epochs of clipped policy gradient on each batch.
+
+    `config` and `kl_penalty` may be assigned between updates, and the next update follows them. Only the reward scale
+    keeps the `gamma` that it started with.
+    """
 
     def __init__(self, policy: ActorCriticPolicy, config: PPOConfig) -> None:
-        self.policy, self.config = policy, config
-        self._scaler = RewardScaler(config.gamma)
+        self.policy = policy
+        self.config = config
+        self.kl_penalty = config.kl_penalty
+        """The weight of the KL divergence in the loss. With `config.kl_target`, each update adapts it."""
+        if config.kl_target and not config.kl_penalty:
+            self.kl_penalty = 1.0
+
+        self._reward_scaler = RewardScaler(config.gamma)
         self._trust_region = TrustRegion()
-        self._idleness = Idleness()
-        self.kl_penalty = config.kl_penalty or (1.0 if config.kl_target else 0.0)
-        # Whether the batch in hand has changed how the network's inputs are scaled, since it was sampled.
-        self._rescaled = False
+        self._idle_counter = IdleCounter()
+        self._optimizer: Optimizer | None = None
+        self._optimized_network: Network | None = None
+
+        # What `add` leaves for `update`.
         self._batch: Batch | None = None
+        self._inputs_rescaled = False
+
+    @property
+    def optimizer(self) -> Optimizer:
+        """The optimiser of the policy's network, made on first use.
+
+        `NetworkPolicy.take_over` may give the policy a new network, which then gets a new optimiser.
+        """
+        network = self.policy.network
+        if self._optimizer is None or network is not self._optimized_network:
+            self._optimizer = make_optimizer(network)
+            self._optimized_network = network
+        return self._optimizer
 
     def add(self, batch: Batch, *, inputs_rescaled: bool = False) -> None:
         self._batch = batch
-        policy, batch = self.policy, batch.by_life()
+        self._inputs_rescaled = inputs_rescaled
         if self.config.scale_rewards:
-            policy.reward_scale = self._scaler.update(batch)
-        self._rescaled = inputs_rescaled
-        if self._rescaled:
-            batch.outputs[VALUE][:] = policy.predict(batch.obs, batch.state, np.arange(len(batch.outputs[VALUE])))[0]
+            self.policy.reward_scale = self._reward_scaler.update(batch.by_life())
+        if inputs_rescaled:
+            values = batch.outputs[VALUE]
+            values[:], _ = self.policy.predict(batch.obs, batch.state, np.arange(len(values)))
 
-    def update(self, env_steps: int, seed: int) -> dict[str, float]:
-        config, network = self.config, self.policy.network
+    # The update.
+
+    def update(self, env_steps: int, seed: int) -> Stats:
         assert self._batch is not None
         batch = self._batch.by_life()
         self._batch = None
-        lr, clip, entropy = (scheduled(each, env_steps) for each in (config.lr, config.clip, config.entropy))
-        rates = ScheduledValues(lr, clip, entropy, self.kl_penalty)
-        self._idleness.update(batch)
-        weights, optimizer_state = network.weights(), network.optimizer_state()
+        self._idle_counter.update(batch)
+        now = ScheduledValues(
+            lr=scheduled(self.config.lr, env_steps),
+            clip=scheduled(self.config.clip, env_steps),
+            entropy_weight=scheduled(self.config.entropy, env_steps),
+            kl_penalty=self.kl_penalty,
+        )
+
+        network = self.policy.network
+        kl_limit = self.config.kl_limit
+        start_weights = network.weights()
+        start_optimizer_state = self.optimizer.state()
         try:
+            # NumPy's warnings would only repeat what `_require_finite` says.
             with np.errstate(all="ignore"):
-                read = self.policy.reader(batch.obs)
-                sampled = self._sampled(batch, read)
-                probe = Probe(self.policy, batch, read, np.random.default_rng([seed, 1]))
-                before = None if config.kl_limit is None else probe.dist_inputs()
-                figures = self._run_epochs(batch, read, sampled, rates, np.random.default_rng(seed))
+                read_rows = self.policy.row_reader(batch.obs)
+                experience = self._compute_experience(batch, read_rows)
+                probe = Probe(self.policy, batch, read_rows, np.random.default_rng([seed, 1]))
+                if kl_limit is not None:
+                    probe.mark_start()
+
+                stats = self._run_epochs(batch, read_rows, experience, now, np.random.default_rng(seed))
+
                 network.observe_minibatch(probe.obs, probe.sequences)
-                self._require_finite(figures, env_steps)
-                if config.kl_limit is not None and before is not None:
-                    figures |= self._trust_region.enforce(probe, before, weights, config.kl_limit)
+                self._require_finite(stats, env_steps)
+                if kl_limit is not None:
+                    stats |= self._trust_region.enforce(probe, start_weights, kl_limit)
         except BaseException:
             # Whatever cut it short, the trainer can then save a whole update or none.
-            network.load_weights(weights)
-            network.load_optimizer_state(optimizer_state)
+            network.load_weights(start_weights)
+            self.optimizer.load_state(start_optimizer_state)
             raise
-        if config.kl_target is not None:
-            excess = figures["kl"] / config.kl_target
-            self.kl_penalty *= 1.5 if excess > 2 else 0.5 if excess < 0.5 else 1.0
-        return figures | self._describe(batch, sampled, rates)
 
-    def _require_finite(self, figures: Mapping[str, float], env_steps: int) -> None:
-        weights = self.policy.network.weights().values()
-        if not (math.isfinite(sum(figures.values())) and all(np.isfinite(each).all() for each in weights)):
+        self._adapt_kl_penalty(stats["kl"])
+        return stats | self._batch_stats(batch, experience, now)
+
+    def _compute_experience(self, batch: Batch, read_rows: RowReader) -> Experience:
+        """Return each transition's advantage and value target, with what the policy gave before the update."""
+        config = self.config
+        without_outliers = dataclasses.replace(batch, reward=self._reward_scaler.clip_outliers(batch.reward))
+        advantages, value_targets = gae(
+            without_outliers, self.policy.reward_scale, gamma=config.gamma, gae_lambda=config.gae_lambda
+        )
+        advantages = advantages.astype(np.float32)
+        if config.idle_batches is not None and self._idle_counter.batches > config.idle_batches:
+            advantages[:] = 0.0
+        if config.normalize_advantages == "batch":
+            advantages = standardize(advantages)
+
+        dist_inputs = batch.outputs[DIST_INPUTS]
+        log_probs = self._log_probs(batch, dist_inputs)
+        if self._inputs_rescaled:
+            # The same weights now give another policy. Ratios start from that one, and each row is weighted by how
+            # much likelier it finds the action (Hilton, Cobbe and Schulman, 2021).
+            sampled_log_probs = log_probs
+            dist_inputs = self._current_dist_inputs(batch, read_rows)
+            log_probs = self._log_probs(batch, dist_inputs)
+            advantages *= np.minimum(np.exp(log_probs - sampled_log_probs), _MAX_IMPORTANCE_WEIGHT)
+
+        needs_exact_kl = self.kl_penalty or config.kl_stop
+        return Experience(
+            action=batch.action[batch.rows],
+            log_prob=log_probs,
+            value=batch.outputs[VALUE][batch.rows],
+            advantage=advantages,
+            value_target=value_targets.astype(np.float32),
+            dist_inputs=dist_inputs[batch.rows] if needs_exact_kl else None,
+        )
+
+    def _run_epochs(
+        self, batch: Batch, read_rows: RowReader, experience: Experience, now: ScheduledValues, rng: np.random.Generator
+    ) -> Stats:
+        """Take a gradient step on each minibatch of each epoch. Return the mean stats of the last epoch that ran."""
+        config = self.config
+        network = self.policy.network
+        distribution = self.policy.distribution
+        optimizer = self.optimizer
+        loss = PPOLoss(distribution, config, now)
+        lr = now.lr if config.kl_limit is None else now.lr * self._trust_region.lr_factor
+
+        for epoch_number in range(1, config.epochs + 1):
+            epoch = shuffle(batch, config.minibatch, self.policy.config.sequence_length, rng)
+            shuffled_rows = batch.rows[epoch.transitions]
+            shuffled_experience = experience.reordered(epoch.transitions)
+            # For speed, the loss's stats are computed only in an epoch that may be the last.
+            with_stats = epoch_number == config.epochs or config.kl_stop is not None
+            step_stats = []
+
+            for span, sequences in epoch.minibatches:
+                rows = shuffled_rows[span]
+                old = shuffled_experience[span]
+                if config.normalize_advantages == "minibatch":
+                    old.advantage = standardize(old.advantage)
+
+                dist_inputs, values = network.forward(read_rows(rows), sequences)
+                if batch.mask is not None:
+                    dist_inputs = distribution.mask(dist_inputs, batch.mask[rows])
+                d_dist_inputs, d_values, stats = loss.gradients(dist_inputs, values, old, with_stats=with_stats)
+                step_stats.append(stats)
+                if config.kl_stop is not None and stats["kl"] > config.kl_stop:
+                    return _mean_stats(step_stats) | {"epochs": epoch_number}
+
+                auxiliary_batch = functools.partial(_auxiliary_batch, batch, read_rows, epoch.transitions[span], old)
+                auxiliary_loss = network.backward(d_dist_inputs, d_values, auxiliary_batch)
+                if auxiliary_loss is not None:
+                    stats["auxiliary_loss"] = auxiliary_loss
+                stats["grad_norm"] = optimizer.step(lr, config.max_grad_norm, config.adam_eps)
+
+        return _mean_stats(step_stats) | {"epochs": config.epochs}
+
+    def _require_finite(self, stats: Stats, env_steps: int) -> None:
+        stats_are_finite = math.isfinite(sum(stats.values()))
+        weights_are_finite = all(np.isfinite(array).all() for array in self.policy.network.weights().values())
+        if not (stats_are_finite and weights_are_finite):
             raise DivergedError(
                 f"The update at {env_steps:,} env steps diverged to NaN or infinity. It was undone, and no checkpoint "
                 "holds it. Lower ppo.lr, or keep ppo.scale_rewards, ppo.max_grad_norm and model.normalize_obs on."
             )
 
-    def _sampled(self, batch: Batch, read: Reader) -> Minibatch:
-        """Return, by transition, what the update measures its changes from."""
-        config, rows = self.config, batch.rows
-        limited = dataclasses.replace(batch, reward=self._scaler.without_outliers(batch.reward))
-        estimates = gae(limited, self.policy.reward_scale, gamma=config.gamma, gae_lambda=config.gae_lambda)
-        advantage, target = (each.astype(np.float32) for each in estimates)
-        if config.idle_batches is not None and self._idleness.batches > config.idle_batches:
-            advantage[:] = 0.0
-        if config.normalize_advantages == "batch":
-            advantage = standardize(advantage)
-        dist_inputs = batch.outputs[DIST_INPUTS]
-        log_prob = self._log_probs(batch, dist_inputs)
-        if self._rescaled:
-            # The same weights now give another policy. Ratios start from that one, and each row is weighted by how
-            # much likelier it finds the action (Hilton, Cobbe and Schulman, 2021).
-            dist_inputs = self._current_dist_inputs(batch, read)
-            as_sampled, log_prob = log_prob, self._log_probs(batch, dist_inputs)
-            advantage *= np.minimum(np.exp(log_prob - as_sampled), _LARGEST_FIRST_WEIGHT)
-        needs_exact_kl = self.kl_penalty or config.kl_stop
-        old_inputs = dist_inputs[rows] if needs_exact_kl else None
-        return Minibatch(batch.action[rows], log_prob, batch.outputs[VALUE][rows], advantage, target, old_inputs)
+    def _adapt_kl_penalty(self, kl: float) -> None:
+        """Move the penalty so that later updates come nearer to `kl_target`, by RLlib's rule."""
+        if self.config.kl_target is None:
+            return
+        relative_kl = kl / self.config.kl_target
+        if relative_kl > 2:
+            self.kl_penalty *= 1.5
+        elif relative_kl < 0.5:
+            self.kl_penalty *= 0.5
+
+    def _batch_stats(self, batch: Batch, experience: Experience, now: ScheduledValues) -> Stats:
+        """Return the stats that describe the batch and the settings, and not the gradient steps."""
+        stats = {"lr": now.lr, "clip": now.clip, "entropy_weight": now.entropy_weight, "rows": len(batch)}
+
+        target_variance = float(experience.value_target.var(dtype=float))
+        if target_variance:
+            error_variance = float((experience.value_target - experience.value).var(dtype=float))
+            stats["explained_variance"] = 1.0 - error_variance / target_variance
+
+        distribution = self.policy.distribution
+        if distribution.log_std_columns.size:
+            deviations = distribution.deviations(batch.outputs[DIST_INPUTS])
+            stats["action_std"] = float(deviations[batch.rows].mean())
+
+        if self.config.idle_batches is not None:
+            stats["idle_batches"] = self._idle_counter.batches
+        if now.kl_penalty:
+            stats["kl_penalty"] = now.kl_penalty
+        if self.config.scale_rewards:
+            is_outlier = self._reward_scaler.clip_outliers(batch.reward) != batch.reward
+            stats["reward_scale"] = self.policy.reward_scale
+            stats["outlying_rewards"] = int(is_outlier.sum())
+        return stats
+
+    # Passes over a whole batch, made a part at a time to bound their memory.
 
     def _log_probs(self, batch: Batch, dist_inputs: np.ndarray) -> np.ndarray:
-        """Return the log-probability of each transition's action, given distribution inputs by row."""
+        """Return the log-probability of each transition's action, given distribution inputs for each row."""
         distribution = self.policy.distribution
-        parts = [batch.rows[part] for part in pieces(len(batch), distribution.input_size)]
-        return np.concatenate([distribution.terms(dist_inputs[rows], batch.action[rows]).log_prob for rows in parts])
+        log_probs = []
+        for piece in pieces(len(batch), distribution.input_size):
+            rows = batch.rows[piece]
+            log_probs.append(distribution.terms(dist_inputs[rows], batch.action[rows]).log_prob)
+        return np.concatenate(log_probs)
 
-    def _current_dist_inputs(self, batch: Batch, read: Reader) -> np.ndarray:
-        """Return the distribution inputs that the policy gives now, by row."""
+    def _current_dist_inputs(self, batch: Batch, read_rows: RowReader) -> np.ndarray:
+        """Return the distribution inputs that the policy gives now, for each row that was acted on."""
         dist_inputs = np.zeros_like(batch.outputs[DIST_INPUTS])
-        epoch = shuffled(batch, self.config.minibatch, self.policy.config.sequence_length, np.random.default_rng(0))
-        for part, sequences in epoch.parts:
-            rows = batch.rows[epoch.order[part]]
-            dist_inputs[rows] = infer(self.policy, read(rows), sequences, batch.mask, rows)
+        # Any split would do. This one gives a recurrent network the sequences that it is trained on.
+        epoch = shuffle(batch, self.config.minibatch, self.policy.config.sequence_length, np.random.default_rng(0))
+        for span, sequences in epoch.minibatches:
+            rows = batch.rows[epoch.transitions[span]]
+            mask = None if batch.mask is None else batch.mask[rows]
+            dist_inputs[rows] = self.policy.infer(read_rows(rows), sequences, mask)
         return dist_inputs
 
-    def _run_epochs(
-        self, batch: Batch, read: Reader, sampled: Minibatch, rates: ScheduledValues, rng: np.random.Generator
-    ) -> dict[str, float]:
-        """Return the mean figures of the last epoch that ran. Earlier ones skip them, for speed."""
-        config = self.config
-        if config.kl_limit is not None:
-            rates = dataclasses.replace(rates, lr=rates.lr * self._trust_region.lr_factor)
-        for number in range(1, config.epochs + 1):
-            epoch = shuffled(batch, config.minibatch, self.policy.config.sequence_length, rng)
-            report = number == config.epochs or config.kl_stop is not None
-            steps, stopped = self._run_epoch(batch, read, sampled, epoch, rates, report)
-            if stopped:
-                break
-        names = dict.fromkeys(name for step in steps for name in step)
-        return {name: float(np.mean([s[name] for s in steps if name in s])) for name in names} | {"epochs": number}
-
-    def _run_epoch(
-        self, batch: Batch, read: Reader, sampled: Minibatch, epoch: Epoch, rates: ScheduledValues, report: bool
-    ) -> tuple[list[dict[str, float]], bool]:
-        config, network, distribution = self.config, self.policy.network, self.policy.distribution
-        all_rows = batch.rows[epoch.order]
-        in_order = [column.take(epoch.order, axis=0) for column in sampled if column is not None]
-        steps = []
-        for part, sequences in epoch.parts:
-            rows, columns = all_rows[part], [column[part] for column in in_order]
-            if config.normalize_advantages == "minibatch":
-                columns[3] = standardize(columns[3])
-            dist_inputs, values = network.forward(read(rows), sequences)
-            if batch.mask is not None:
-                dist_inputs = distribution.mask(dist_inputs, batch.mask[rows])
-            old = Minibatch(*columns)
-            d_inputs, d_values, figures = gradients(
-                distribution, dist_inputs, values, old, rates, config, report=report
-            )
-            steps.append(figures)
-            if config.kl_stop is not None and figures["kl"] > config.kl_stop:
-                return steps, True
-            transitions = functools.partial(_steps, batch, read, old, epoch.order[part])
-            if (auxiliary := network.backward(d_inputs, d_values, transitions)) is not None:
-                figures["auxiliary_loss"] = auxiliary
-            figures["grad_norm"] = network.step(rates.lr, config.max_grad_norm, config.adam_eps)
-        return steps, False
-
-    def _describe(self, batch: Batch, sampled: Minibatch, rates: ScheduledValues) -> dict[str, float]:
-        figures = {"lr": rates.lr, "clip": rates.clip, "entropy_weight": rates.entropy, "rows": len(sampled.value)}
-        if spread := float(sampled.target.var(dtype=float)):
-            figures["explained_variance"] = 1.0 - float((sampled.target - sampled.value).var(dtype=float)) / spread
-        if self.policy.distribution.log_std_columns.size:
-            figures["action_std"] = float(
-                self.policy.distribution.deviations(batch.outputs[DIST_INPUTS])[batch.rows].mean()
-            )
-        if self.config.idle_batches is not None:
-            figures["idle_batches"] = self._idleness.batches
-        if rates.kl_penalty:
-            figures["kl_penalty"] = rates.kl_penalty
-        if self.config.scale_rewards:
-            figures["reward_scale"] = self.policy.reward_scale
-            figures["outlying_rewards"] = int((self._scaler.without_outliers(batch.reward) != batch.reward).sum())
-        return figures
+    # Checkpoints.
 
     def state(self) -> Arrays:
-        optimizer = {f"adam.{name}": each for name, each in self.policy.network.optimizer_state().items()}
-        guards = self._scaler.state() | self._trust_region.state() | self._idleness.state()
-        return optimizer | guards | {"kl_penalty": np.array(self.kl_penalty)}
+        state = {_OPTIMIZER_PREFIX + name: array for name, array in self.optimizer.state().items()}
+        state |= self._reward_scaler.state()
+        state |= self._trust_region.state()
+        state |= self._idle_counter.state()
+        state["kl_penalty"] = np.array(self.kl_penalty)
+        return state
 
     def load_state(self, state: Mapping[str, np.ndarray]) -> None:
-        optimizer = {name.removeprefix("adam."): each for name, each in state.items() if name.startswith("adam.")}
-        self.policy.network.load_optimizer_state(optimizer)
-        self._scaler.load_state(state)
+        optimizer_state = {}
+        for name, array in state.items():
+            if name.startswith(_OPTIMIZER_PREFIX):
+                optimizer_state[name.removeprefix(_OPTIMIZER_PREFIX)] = array
+        self.optimizer.load_state(optimizer_state)
+        self._reward_scaler.load_state(state)
         self._trust_region.load_state(state)
-        self._idleness.load_state(state)
+        self._idle_counter.load_state(state)
+        # Only a penalty that is being adapted is restored. A fixed one follows the settings, which may have changed.
         if self.config.kl_target is not None and state["kl_penalty"]:
             self.kl_penalty = float(state["kl_penalty"])
+
+
+def scheduled(schedule: float | tuple[tuple[float, float], ...], env_steps: int) -> float:
+    """Return a setting's value at some point of a run.
+
+    Args:
+        schedule: A constant, or points of (env steps, value). The value is linear between them, and level outside.
+        env_steps: The run's count so far.
+    """
+    if not isinstance(schedule, tuple):
+        return schedule
+    steps = [step for step, _ in schedule]
+    values = [value for _, value in schedule]
+    return float(np.interp(env_steps, steps, values))
+
+
+def standardize(values: np.ndarray) -> np.ndarray:
+    """Return (values - mean) / (sample deviation + 1e-8), for shape [rows]. A lone value is left as it is."""
+    count = len(values)
+    if count < 2:
+        return values
+    # This runs for every minibatch. With `mean` and `std` it would take several times as long.
+    centred = values - np.add.reduce(values) / count
+    deviation = math.sqrt(float(centred.dot(centred)) / (count - 1))
+    centred *= 1.0 / (deviation + 1e-8)
+    return centred
+
+
+def _mean_stats(step_stats: list[Stats]) -> Stats:
+    """Return the mean of each stat, over the steps that have it."""
+    values_by_name = defaultdict(list)
+    for stats in step_stats:
+        for name, value in stats.items():
+            values_by_name[name].append(value)
+    return {name: float(np.mean(values)) for name, values in values_by_name.items()}
+
+
+def _auxiliary_batch(batch: Batch, read_rows: RowReader, transitions: np.ndarray, old: Experience) -> AuxiliaryBatch:
+    """Return a minibatch for a module's own loss. The columns are copies, since the module may change them."""
+    columns = {
+        "actions": old.action.copy(),
+        "rewards": batch.reward[transitions].astype(np.float32),
+        "terminated": batch.end[transitions] == TERMINATED,
+        "truncated": batch.end[transitions] == TRUNCATED,
+        "log_probs": old.log_prob.copy(),
+        "values": old.value.copy(),
+        "advantages": old.advantage.copy(),
+        "value_targets": old.value_target.copy(),
+    }
+    return AuxiliaryBatch(next_obs=read_rows(batch.successor[transitions]), columns=columns)

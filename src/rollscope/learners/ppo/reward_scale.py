@@ -1,4 +1,7 @@
-"""The unit in which rewards are learnt: the deviation of discounted returns, without the batches of outliers."""
+"""The unit in which rewards are learnt: the deviation of discounted returns, leaving out batches that hold outliers.
+
+The size of a reward is counted in octaves. Its octave is the exponent of the power of two just above it.
+"""
 
 import itertools
 import math
@@ -12,106 +15,130 @@ from rollscope.learners.ppo.advantages import discounted_sums
 from rollscope.networks.base import Arrays
 from rollscope.utils.running_stats import RunningMeanStd
 
-# A reward is an outlier if it is about 2**6 times any other, and rewards of that size are rare. They stop being rare
-# once they have come in three batches, and in one batch of every twenty.
-_GAP_OCTAVES = 6
-_RECURRING_BATCHES, _RECURRING_SHARE = 3, 0.05
+# A reward is an outlier if it is this many octaves above any other, and rewards of that size are rare.
+_OUTLIER_GAP_OCTAVES = 6
+# They stop being rare once they have come in this many batches, and in this share of all batches.
+_RECURRING_BATCHES = 3
+_RECURRING_SHARE = 0.05
 # An outlier is still learnt from, as a reward of this many units.
 _OUTLIER_UNITS = 10.0
 
 
 @dataclass
-class _Octave:
-    """The batches whose largest reward is between two neighbouring powers of two."""
+class _OctaveStats:
+    """The batches whose largest reward is in one octave."""
 
     batches: int = 0
     returns: RunningMeanStd = field(default_factory=RunningMeanStd)
 
 
 class RewardScaler:
-    """Tracks the deviation of each life's discounted sum of past rewards, across cuts.
+    """Tracks the deviation of each life's discounted sum of past rewards, from batch to batch.
 
-    Batches are kept apart by the size of their largest reward. So an outlier can be left out even if it came first,
-    and taken in after all if it turns out to recur.
+    Batches are kept apart by the octave of their largest reward. So an outlier can be left out even if it came first,
+    and be counted after all if it turns out to recur.
     """
 
     def __init__(self, gamma: float) -> None:
         self._gamma = gamma
-        # Keyed by the power of two that the largest reward is below.
-        self._octaves: dict[int, _Octave] = {}
-        # Returns that always count: those of batches without any reward, and those of a checkpoint of format 1.
-        self._ordinary = RunningMeanStd()
-        # The sums of lives that the last batch cut, and the highest octave that they may hold a reward of.
-        self._open: dict[int, float] = {}
-        self._open_octave = -math.inf
-        self._limit = math.inf
+        self._stats_by_octave: dict[int, _OctaveStats] = {}
+        # The returns of batches without any reward, and those of a checkpoint of format 1.
+        self._always_counted = RunningMeanStd()
+        # The returns so far of the lives that go on after the last batch, and that batch's octave.
+        self._carried_returns: dict[int, float] = {}
+        self._carried_octave = -math.inf
+        # What the last batch's rewards are clipped to.
+        self._reward_limit = math.inf
 
     def update(self, batch: Batch) -> float:
-        """Take in a batch that is ordered `by_life`, and return what to divide rewards by."""
-        largest = float(np.abs(batch.reward).max())
-        octave: float = -math.inf
-        moments = self._ordinary
-        if largest:
-            octave = math.frexp(largest)[1]
-            group = self._octaves.setdefault(octave, _Octave())
-            group.batches += 1
-            moments = group.returns
-        highest = self._highest_ordinary_octave()
-        # An outlier must not reach later batches through the sums that are carried over.
-        if self._open_octave > highest or not largest:
-            self._open = {}
-        self._open_octave = octave
-        moments.update(self._returns(batch))
-        scale = self._scale(highest)
-        self._limit = max(_OUTLIER_UNITS * scale, 2.0**highest) if octave > highest else math.inf
+        """Add a batch that is ordered `by_life` to the statistics, and return what to divide rewards by."""
+        largest_reward = float(np.abs(batch.reward).max())
+        octave: float
+        if largest_reward:
+            _, octave = math.frexp(largest_reward)
+            stats = self._stats_by_octave.setdefault(octave, _OctaveStats())
+            stats.batches += 1
+            moments = stats.returns
+        else:
+            octave = -math.inf
+            moments = self._always_counted
+        highest_ordinary = self._highest_ordinary_octave()
+
+        # An outlier must not reach later batches through the returns that are carried over.
+        if self._carried_octave > highest_ordinary or not largest_reward:
+            self._carried_returns = {}
+        self._carried_octave = octave
+        moments.update(self._advance_returns(batch))
+
+        scale = self._scale(highest_ordinary)
+        has_outlier = octave > highest_ordinary
+        self._reward_limit = max(_OUTLIER_UNITS * scale, 2.0**highest_ordinary) if has_outlier else math.inf
         return scale
 
-    def without_outliers(self, rewards: np.ndarray) -> np.ndarray:
+    def clip_outliers(self, rewards: np.ndarray) -> np.ndarray:
         """Return the rewards of the last batch, with any outlier cut down to a size that can be learnt from."""
-        return rewards if self._limit == math.inf else np.clip(rewards, -self._limit, self._limit)
+        if self._reward_limit == math.inf:
+            return rewards
+        return np.clip(rewards, -self._reward_limit, self._reward_limit)
 
-    def _returns(self, batch: Batch) -> np.ndarray:
-        """Return each transition's discounted sum of its life's rewards so far."""
-        follows = np.append(False, batch.life[1:] == batch.life[:-1])
-        firsts, lasts = np.flatnonzero(~follows), np.flatnonzero(~np.roll(follows, -1))
+    def _advance_returns(self, batch: Batch) -> np.ndarray:
+        """Return each transition's discounted sum of its life's rewards so far, and carry the last ones over."""
+        follows_previous = np.append(False, batch.life[1:] == batch.life[:-1])
+        firsts = np.flatnonzero(~follows_previous)
+        lasts = np.flatnonzero(~np.roll(follows_previous, -1))
+
         terms = batch.reward.copy()
-        terms[firsts] += [self._gamma * self._open.get(life, 0.0) for life in batch.life[firsts].tolist()]
-        returns = discounted_sums(terms[::-1], self._gamma * follows[::-1])[::-1]
-        cut = lasts[batch.end[lasts] == RUNNING]
-        self._open = dict(zip(batch.life[cut].tolist(), returns[cut].tolist(), strict=True))
+        terms[firsts] += [self._gamma * self._carried_returns.get(life, 0.0) for life in batch.life[firsts].tolist()]
+        # These sums look back in time, so they are solved in reverse.
+        decay = self._gamma * follows_previous
+        returns = discounted_sums(terms[::-1], decay[::-1])[::-1]
+
+        unfinished = lasts[batch.end[lasts] == RUNNING]
+        self._carried_returns = dict(zip(batch.life[unfinished].tolist(), returns[unfinished].tolist(), strict=True))
         return returns
 
     def _highest_ordinary_octave(self) -> float:
         """Return the octave above which rewards are outliers, or infinity if none are."""
-        total = above = sum(group.batches for group in self._octaves.values())
-        for octave, following in itertools.pairwise(sorted(self._octaves)):
-            above -= self._octaves[octave].batches
-            rare = above < _RECURRING_BATCHES or above < _RECURRING_SHARE * total
-            if following - octave >= _GAP_OCTAVES and rare and above <= total - above:
+        all_batches = sum(stats.batches for stats in self._stats_by_octave.values())
+        batches_below = 0
+        for octave, next_octave in itertools.pairwise(sorted(self._stats_by_octave)):
+            batches_below += self._stats_by_octave[octave].batches
+            batches_above = all_batches - batches_below
+            is_far = next_octave - octave >= _OUTLIER_GAP_OCTAVES
+            is_rare = batches_above < _RECURRING_BATCHES or batches_above < _RECURRING_SHARE * all_batches
+            if is_far and is_rare and batches_above <= batches_below:
                 return octave
         return math.inf
 
-    def _scale(self, highest: float) -> float:
+    def _scale(self, highest_ordinary: float) -> float:
+        counted = [self._always_counted]
+        for octave in sorted(self._stats_by_octave):
+            if octave <= highest_ordinary:
+                counted.append(self._stats_by_octave[octave].returns)
         pooled = RunningMeanStd()
-        counted = [group.returns for octave, group in sorted(self._octaves.items()) if octave <= highest]
-        for each in (self._ordinary, *counted):
-            pooled.merge(each.count, each.mean, each.variance)
+        for moments in counted:
+            pooled.merge(moments.count, moments.mean, moments.variance)
+
+        deviation = float(pooled.variance) ** 0.5
         # A return that never varies has no deviation to divide by, so its size sets a floor.
-        return max(float(pooled.variance) ** 0.5, 0.1 * abs(float(pooled.mean))) or 1.0
+        floor = 0.1 * abs(float(pooled.mean))
+        return max(deviation, floor) or 1.0
 
     def state(self) -> Arrays:
-        """Return the moments. Open lives are not kept, since a resumed run starts new episodes."""
-        state = self._ordinary.state("returns")
-        counts = [(octave, group.batches) for octave, group in self._octaves.items()]
-        state["returns.octaves"] = np.array(counts, np.int64).reshape(-1, 2)
-        for octave, group in self._octaves.items():
-            state |= group.returns.state(f"returns.{octave}")
+        """Return what a checkpoint keeps. Carried returns are not kept, since a resumed run starts new episodes."""
+        state = self._always_counted.state("returns")
+        batch_counts = [(octave, stats.batches) for octave, stats in self._stats_by_octave.items()]
+        state["returns.octaves"] = np.array(batch_counts, np.int64).reshape(-1, 2)
+        for octave, stats in self._stats_by_octave.items():
+            state |= stats.returns.state(f"returns.{octave}")
         return state
 
     def load_state(self, state: Mapping[str, np.ndarray]) -> None:
-        """Take what `state` returned."""
-        self._ordinary.load("returns", state)
-        self._open, self._octaves = {}, {}
+        """Go on from what `state` returned. A checkpoint of format 1 has no octaves."""
+        self._always_counted.load("returns", state)
+        self._carried_returns = {}
+        self._stats_by_octave = {}
         for octave, batches in state.get("returns.octaves", ()):
-            group = self._octaves[int(octave)] = _Octave(int(batches))
-            group.returns.load(f"returns.{octave}", state)
+            stats = _OctaveStats(int(batches))
+            stats.returns.load(f"returns.{octave}", state)
+            self._stats_by_octave[int(octave)] = stats
