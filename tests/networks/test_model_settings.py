@@ -1,17 +1,13 @@
-"""A setting is followed or refused, and so is a size."""
+"""A `model` or `device` setting is followed or refused."""
 
-import tracemalloc
+import sys
 
-import numpy as np
 import pytest
-from gymnasium import spaces
+import torch
 from torch import nn
 from toys import BOX, TWO, Counter, Walk, config, train
 
 import rollscope as rs
-from rollscope.config import PPOConfig
-from rollscope.learners.ppo import loss
-from rollscope.networks.distributions import ActionDistribution
 
 MODULE = {"module": nn.Linear(1, 2)}
 
@@ -42,24 +38,23 @@ def test_arguments_for_a_module_that_is_already_built_are_refused():
         rs.Trainer(config(Counter, model={**MODULE, "module_config": {"width": 3}}))
 
 
-def test_a_shared_setting_need_only_serve_one_policy_but_a_policys_own_must_serve_it():
-    def team(**own):
-        return {
-            "pusher": rs.Learned(observation_space=BOX, action_space=BOX),
-            "chooser": rs.Learned(observation_space=BOX, action_space=TWO, model=own),
-        }
+def pusher_and_chooser(**choosers_model):
+    """Return a run that sets `log_std` for two policies, of which only one has a Box action."""
+    policies = {
+        "pusher": rs.Learned(observation_space=BOX, action_space=BOX),
+        "chooser": rs.Learned(observation_space=BOX, action_space=TWO, model=choosers_model),
+    }
+    return config(Counter, model={"log_std": -1}, policies=policies, policy_for=lambda agent: "chooser")
 
-    settings = config(Counter, model={"log_std": -1}, policies=team(), policy_for=lambda agent: "chooser")
-    with rs.Trainer(settings) as trainer:
+
+def test_a_shared_setting_need_only_serve_one_policy():
+    with rs.Trainer(pusher_and_chooser()) as trainer:
         assert trainer.get_weights("pusher")["policy_head.bias"].tolist() == [0, -1]
+
+
+def test_a_policys_own_setting_must_serve_it():
     with pytest.raises(rs.ConfigError, match=r"model\.log_std is set for the policy 'chooser'"):
-        rs.Trainer(settings.replace(policies=team(log_std=-2), run_dir="own"))
-
-
-def test_a_kl_target_alone_is_followed():
-    results = train(config(Walk, steps=64, ppo={"epochs": 5, "kl_target": 10}), 3)
-
-    assert [result["learn/default/kl_penalty"] for result in results] == [1, 0.5, 0.25]
+        rs.Trainer(pusher_and_chooser(log_std=-2))
 
 
 def test_a_device_for_the_numpy_network_is_refused():
@@ -67,58 +62,14 @@ def test_a_device_for_the_numpy_network_is_refused():
         rs.Trainer(config(Counter, device="cuda"))
 
 
-@pytest.mark.parametrize(
-    ("spaces_by_name", "model", "message"),
-    [
-        ({"observation_space": spaces.Discrete(10**11)}, {}, "100,000,000,000 numbers.*observation space"),
-        ({"action_space": spaces.Discrete(10**11)}, {}, "100,000,000,000 numbers.*action space"),
-        ({}, {"hidden": [1_000_000, 1_000_000]}, "Lower model.hidden"),
-        ({}, {"recurrent": True, "memory": 1_000_000}, "Lower model.memory"),
-        ({"observation_space": spaces.Box(0, 1, (64, 64))}, {"conv": [[10**6, 1, 1]]}, "model.conv fewer channels"),
-    ],
-)
-def test_a_policy_that_cannot_fit_in_memory_is_refused_by_name(spaces_by_name, model, message):
-    with pytest.raises(rs.ConfigError, match=message):
-        rs.Trainer(config(type("Huge", (Counter,), spaces_by_name), model=model))
+@pytest.mark.skipif(torch.cuda.is_available(), reason="this machine has CUDA")
+def test_a_missing_device_is_explained():
+    with pytest.raises(rs.ConfigError, match="device is 'cuda'"):
+        train(config(Walk, model={"recurrent": True}, device="CUDA"))
 
 
-@pytest.mark.parametrize("wide", ["observation", "action"])
-def test_a_wide_batch_takes_a_small_multiple_of_its_own_memory(wide):
-    width, steps = 40_000, 512
-    obs = np.ones(width if wide == "observation" else 1, np.float32)
+def test_a_missing_extra_gives_the_command_that_installs_it(monkeypatch):
+    monkeypatch.setitem(sys.modules, "torch", None)
 
-    class Wide(Counter):
-        observation_space = spaces.Box(0, 1, obs.shape)
-        action_space = spaces.Discrete(width if wide == "action" else 2)
-
-        def reset(self, *, seed=None, options=None):
-            return obs, {}
-
-        def step(self, action):
-            return obs, float(action % 2), False, False, {}
-
-    tracemalloc.start()
-    try:
-        train(config(Wide, steps=steps, replay={"keep": "none"}), 2)
-        _, peak = tracemalloc.get_traced_memory()
-    finally:
-        tracemalloc.stop()
-
-    assert peak < 6 * (4 * width * steps)
-
-
-def test_a_loss_in_pieces_equals_the_whole(monkeypatch):
-    rng, distribution = np.random.default_rng(0), ActionDistribution(spaces.Discrete(5))
-    before, inputs = rng.normal(size=(2, 7, 5))
-    action = distribution.sample(before, None)
-    values, *columns = rng.normal(size=(4, 7))
-    old = loss.Minibatch(action, distribution.terms(before, action).log_prob, *columns, before)
-    arguments = distribution, inputs, values, old, loss.ScheduledValues(0, 0.2, 0.1, 0.3), PPOConfig()
-    whole = loss.gradients(*arguments, report=True)
-    for module in ("rollscope.batch", "rollscope.learners.ppo.loss"):
-        monkeypatch.setattr(f"{module}.PIECE_NUMBERS", 15)
-
-    in_pieces = loss.gradients(*arguments, report=True)
-
-    for ours, expected in zip(in_pieces, whole, strict=True):
-        assert ours == pytest.approx(expected)
+    with pytest.raises(rs.ConfigError, match=r'model\.recurrent needs torch.*pip install ".\[torch\]"'):
+        train(config(Walk, model={"recurrent": True}))

@@ -17,37 +17,59 @@ BOTH = ["action", "reward"]
 class Bandit(gymnasium.Env):
     """One of two arms pays, for ten pulls. Nothing but the last pull and its reward says which."""
 
-    observation_space, action_space = BOX, TWO
+    observation_space = BOX
+    action_space = TWO
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        self.t, self.arm = 0, self.np_random.integers(2)
+        self.t = 0
+        self.arm = self.np_random.integers(2)
         return vector(0), {}
 
     def step(self, action):
         self.t += 1
-        return vector(0), 100.0 * (action == self.arm), self.t == 10, False, {}
+        reward = 100.0 if action == self.arm else 0.0
+        return vector(0), reward, self.t == 10, False, {}
 
     def render(self):
         return np.eye(16)
 
 
-@pytest.mark.parametrize("model", [{}, {"recurrent": True, "memory": 8}])
-def test_a_bandit_is_learnt_from_the_previous_step_and_its_actor_needs_the_reward(model):
-    model = {"previous": BOTH, "hidden": [16], **model}
+def play_bandit(actor, seed):
+    env = Bandit()
+    obs, _ = env.reset(seed=seed)
+    actor.reset()
+    reward = None
+    total = 0.0
+    for _ in range(10):
+        obs, reward, *_ = env.step(actor(obs, reward=reward))
+        total += reward
+    return total
+
+
+WITH_EACH_NETWORK = pytest.mark.parametrize("network", [{}, {"recurrent": True, "memory": 8}])
+
+
+@pytest.mark.slow
+@WITH_EACH_NETWORK
+def test_a_bandit_is_learnt_from_the_previous_step(network):
+    model = {"previous": BOTH, "hidden": [16], **network}
+
     train(config(Bandit, envs=10, steps=500, model=model, ppo={"epochs": 10, "lr": 5e-3, "gamma": 0.5}), 12)
 
-    env, actor, returns = Bandit(), rs.load_policy("run").actor(), set()
-    for seed in range(8):
-        obs, rewards = env.reset(seed=seed)[0], [None]
-        actor.reset()
-        for _ in range(10):
-            rewards.append(env.step(actor(obs, reward=rewards[-1]))[1])
-        returns.add(sum(rewards[1:]))
+    actor = rs.load_policy("run").actor()
     # The first pull is a guess.
-    assert returns == {900, 1000}
+    assert {play_bandit(actor, seed) for seed in range(8)} == {900, 1000}
+
+
+@WITH_EACH_NETWORK
+def test_an_actor_needs_the_reward_after_its_first_step(network):
+    train(config(Bandit, model={"previous": BOTH, **network}))
+    actor = rs.load_policy("run").actor()
+    actor(vector(0))
+
     with pytest.raises(rs.EnvError, match=r"Pass actor\(obs, reward=reward\)"):
-        actor(obs)
+        actor(vector(0))
 
 
 class Mixed(Counter):
@@ -65,18 +87,20 @@ class Echo(nn.Module):
         return outputs[:, 1:], outputs[:, 0]
 
 
-def test_a_users_module_gets_the_previous_step_across_cuts_and_zeros_at_the_start():
+def test_a_users_module_gets_the_previous_step_across_batches_and_zeros_at_the_start():
     seen = Collect()
+
     train(config(Mixed, seen, steps=3, model={"module": Echo, "previous": BOTH, "normalize_obs": False}), 4)
 
-    parts = [
-        (each.sampled_actions, each.activations["action"], each.activations["reward"]) for each in seen.trajectories
-    ]
-    taken, shown, rewards = (np.concatenate(column) for column in zip(*parts, strict=True))
-    assert rewards.ravel().tolist() == [0, 1, 2, 3, 4, 0, 1, 2, 3, 4, 0, 1]
+    taken = np.concatenate([trajectory.sampled_actions for trajectory in seen.trajectories])
+    shown_actions = np.concatenate([trajectory.activations["action"] for trajectory in seen.trajectories])
+    shown_rewards = np.concatenate([trajectory.activations["reward"] for trajectory in seen.trajectories])
+    assert shown_rewards.ravel().tolist() == [0, 1, 2, 3, 4, 0, 1, 2, 3, 4, 0, 1]
     for row in range(12):
-        before = taken[row - 1] if row % 5 else np.zeros(4)
-        assert shown[row].tolist() == [*np.eye(3)[int(before[0])], *before[1:]]
+        starts_episode = row % 5 == 0
+        choice, *others = np.zeros(4) if starts_episode else taken[row - 1]
+        one_hot = np.eye(3)[int(choice)]
+        assert shown_actions[row].tolist() == [*one_hot, *others]
 
 
 def test_a_module_that_cannot_take_the_previous_step_is_refused():
@@ -84,9 +108,10 @@ def test_a_module_that_cannot_take_the_previous_step_is_refused():
         rs.Trainer(config(Counter, model={"module": nn.Linear(1, 2), "previous": "Reward"}))
 
 
-def test_such_a_run_replays(capsys):
+def test_a_run_that_reads_the_previous_step_replays():
     train(config(Bandit, steps=25, model={"previous": BOTH}))
+    first_episode = lines("run/episodes.jsonl")[0]
 
-    main(["replay", "run", lines("run/episodes.jsonl")[0]["id"], "--output", "again.mp4"])
+    main(["replay", "run", first_episode["id"], "--output", "again.mp4"])
 
     assert len(frames("again.mp4")) == 11

@@ -3,6 +3,7 @@
 import json
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from policy_fixtures.cases import CASES, STORED, actions, settings
@@ -10,10 +11,12 @@ from toys import same_weights, train
 
 import rollscope as rs
 
-# Products round differently from one processor to another.
-EXPECTED = {
-    case: pytest.approx(taken, abs=1e-6) for case, taken in json.loads((STORED / "actions.json").read_text()).items()
-}
+STORED_ACTIONS = json.loads((STORED / "actions.json").read_text())
+
+
+def expected_actions(case):
+    # Products round differently from one processor to another.
+    return pytest.approx(STORED_ACTIONS[case], abs=1e-6)
 
 
 def copy_of(case):
@@ -21,36 +24,42 @@ def copy_of(case):
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_a_policy_of_format_1_acts_as_it_did_and_its_episodes_replay(case):
-    run = copy_of(case)
-    worst = min(episode["return"] for episode in rs.load_run(run).episodes)
+def test_a_policy_of_format_1_acts_as_it_did(case):
+    policy = rs.load_policy(copy_of(case), module=CASES[case].model.get("module"))
 
-    assert actions(rs.load_policy(run, module=CASES[case][2].get("module"))) == EXPECTED[case]
-    assert rs.replay(run, "worst").total_reward == worst
+    assert actions(policy) == expected_actions(case)
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_an_episode_of_format_1_replays(case):
+    run = copy_of(case)
+    worst_return = min(episode["return"] for episode in rs.load_run(run).episodes)
+
+    assert rs.replay(run, "worst").total_reward == worst_return
 
 
 @pytest.mark.parametrize("case", CASES)
 def test_a_policy_of_format_1_resumes_and_keeps_its_wiring_in_the_new_format(case):
-    run = copy_of(case)
-
-    with rs.Trainer.resume(run, ppo={"lr": 0.0}) as trainer:
+    with rs.Trainer.resume(copy_of(case), ppo={"lr": 0.0}) as trainer:
         saved = trainer.save("saved")
         result = trainer.train()
 
-    assert actions(rs.load_policy(saved)) == EXPECTED[case]
-    assert result["iteration"] == 3 and result["learn/default/kl"] < 1e-8
+    assert actions(rs.load_policy(saved)) == expected_actions(case)
+    assert result["iteration"] == 3
+    assert result["learn/default/kl"] < 1e-8
 
 
-@pytest.mark.parametrize(("case", "workers"), [*((case, 0) for case in CASES), ("stack", 1)])
+@pytest.mark.parametrize(
+    ("case", "workers"), [*((case, 0) for case in CASES), pytest.param("stack", 1, marks=pytest.mark.slow)]
+)
 def test_a_running_trainer_takes_over_a_policy_of_format_1(case, workers):
-    config = settings(case, "new").replace(ppo={"lr": 0.0}, rollout={"workers": workers})
-    with rs.Trainer(config) as trainer:
+    with rs.Trainer(settings(case, "new").replace(ppo={"lr": 0.0}, rollout={"workers": workers})) as trainer:
         trainer.train()
         trainer.load(copy_of(case))
         saved = trainer.save("saved")
         result = trainer.train()
 
-    assert actions(rs.load_policy(saved)) == EXPECTED[case]
+    assert actions(rs.load_policy(saved)) == expected_actions(case)
     # So sampling has taken it over too.
     assert result["learn/default/kl"] < 1e-8
 
@@ -61,11 +70,13 @@ def test_a_new_policy_comes_back_from_its_checkpoint_as_it_was(case):
         trainer.train()
         trainer.train()
         weights = trainer.get_weights()
-        in_training = type("Live", (), {"actor": trainer.actor, "observation_space": CASES[case][0]})
+        in_training = SimpleNamespace(actor=trainer.actor, observation_space=CASES[case].observation_space)
         expected = actions(in_training)
 
     loaded = rs.load_policy("run")
-    assert actions(loaded) == expected and same_weights(loaded.get_weights(), weights)
+
+    assert actions(loaded) == expected
+    assert same_weights(loaded.get_weights(), weights)
 
 
 def test_an_episode_replays_whatever_its_policy_left_out():

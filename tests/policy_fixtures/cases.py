@@ -6,6 +6,7 @@
 import json
 import shutil
 from pathlib import Path
+from typing import NamedTuple
 
 import gymnasium
 import numpy as np
@@ -16,14 +17,27 @@ import rollscope as rs
 
 STORED = Path(__file__).parent / "format-1"
 PUSH = spaces.Box(-1, 1, (1,))
-# For each case: its observation space, its action space, and its model settings.
+
+
+class Case(NamedTuple):
+    observation_space: spaces.Space
+    action_space: spaces.Space
+    model: dict
+
+
 CASES = {
-    "planes": (spaces.Box(0, 255, (12, 8, 8), np.uint8), PUSH, {"conv": [[1, 3, 4]], "hidden": []}),
-    "stack": (spaces.Dict(a=spaces.Box(0, 255, (2, 8, 8, 1), np.uint8), b=spaces.Discrete(3)), PUSH, {"hidden": []}),
-    "float_picture": (spaces.Box(0, 1, (8, 8, 1)), PUSH, {"hidden": []}),
-    "float64": (spaces.Box(np.array([1e9, 0, 5]), np.array([1e9 + 200, 1e-5, 5]), dtype=np.float64), PUSH, {}),
-    "one_sided": (spaces.Box(-1, 1, (2,)), spaces.Box(0, np.inf, (1,)), {"previous": ["action", "reward"]}),
-    "module": (
+    "planes": Case(spaces.Box(0, 255, (12, 8, 8), np.uint8), PUSH, {"conv": [[1, 3, 4]], "hidden": []}),
+    "stack": Case(
+        spaces.Dict(a=spaces.Box(0, 255, (2, 8, 8, 1), np.uint8), b=spaces.Discrete(3)), PUSH, {"hidden": []}
+    ),
+    "float_picture": Case(spaces.Box(0, 1, (8, 8, 1)), PUSH, {"hidden": []}),
+    "float64": Case(
+        spaces.Box(np.array([1e9, 0, 5]), np.array([1e9 + 200, 1e-5, 5]), dtype=np.float64), PUSH, {"hidden": [2]}
+    ),
+    "one_sided": Case(
+        spaces.Box(-1, 1, (2,)), spaces.Box(0, np.inf, (1,)), {"hidden": [2], "previous": ["action", "reward"]}
+    ),
+    "module": Case(
         spaces.Dict(ids=spaces.Box(0, 49, (2,), np.int64), picture=spaces.Box(0, 255, (8, 8), np.uint8)),
         PUSH,
         {"module": "policy_fixtures.cases:Mine"},
@@ -32,11 +46,15 @@ CASES = {
 
 
 class Noise(gymnasium.Env):
+    """Shows four observations that follow from its seed, and pays the action. The stored runs name this class."""
+
     def __init__(self, case):
-        self.observation_space, self.action_space, _ = CASES[case]
+        self.observation_space = CASES[case].observation_space
+        self.action_space = CASES[case].action_space
 
     def reset(self, *, seed=None, options=None):
-        self.t, self.first_seed = 0, seed
+        self.t = 0
+        self.first_seed = seed
         return observation(self.observation_space, seed), {}
 
     def step(self, action):
@@ -49,16 +67,19 @@ class Noise(gymnasium.Env):
 
 
 def observation(space, seed):
-    """A point of a space, from arithmetic alone, so that no library's generator can change it."""
+    """Return a point of a space, from arithmetic alone, so that no library's generator can change it."""
     if isinstance(space, spaces.Dict):
-        return {key: observation(each, seed) for key, each in space.items()}
+        return {key: observation(field, seed) for key, field in space.items()}
     if isinstance(space, spaces.Discrete):
         return seed % int(space.n)
-    share = (np.arange(1, space.low.size + 1) ** 2 * (seed % 1000 + 17) * 37 % 101 / 101).reshape(space.shape)
-    return (space.low + share * (space.high - space.low)).astype(space.dtype)
+    squares = np.arange(1, space.low.size + 1).reshape(space.shape) ** 2
+    fractions = squares * (seed % 1000 + 17) * 37 % 101 / 101
+    return (space.low + fractions * (space.high - space.low)).astype(space.dtype)
 
 
 class Mine(nn.Module):
+    """A user's module that reads ids and an image. A stored run names this class."""
+
     def __init__(self, inputs, outputs):
         super().__init__()
         self.head = nn.Linear(inputs, outputs + 1)
@@ -75,12 +96,11 @@ def actions(policy):
 
 
 def settings(case, run_dir):
-    model = CASES[case][2] if case == "module" else {"hidden": [2], **CASES[case][2]}
     return rs.Config(
         env="policy_fixtures.cases:Noise",
         env_config={"case": case},
         run_dir=run_dir,
-        model=model,
+        model=CASES[case].model,
         ppo={"lr": 0.003, "epochs": 2},
         rollout={"envs": 1, "batch_steps": 8},
         progress=False,
