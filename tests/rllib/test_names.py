@@ -74,6 +74,14 @@ def test_an_unknown_constant_can_be_imported_and_not_used(use):
         use(value)
 
 
+def test_a_config_can_hold_the_stand_in_for_ppos_own_learner():
+    learner = AliasModule("ray.rllib.algorithms.ppo.torch.ppo_torch_learner").PPOTorchLearner
+
+    result = train(small(new=True).training(learner_class=learner))[1][0]
+
+    assert result["training_iteration"] == 1
+
+
 def test_the_registry_of_algorithms_holds_ppo():
     assert AliasModule("ray.rllib.algorithms.registry").ALGORITHMS["PPO"]()[0] is front.PPO
 

@@ -162,7 +162,7 @@ class _LackingType(type):
     def __getattr__(cls, name: str) -> Any:
         if name.startswith("_") or not vars(cls).get("_is_stand_in"):
             raise AttributeError(name)
-        refuse(f"{cls._rllib_name}.{name}")
+        raise LackingMemberError(_message(f"{cls._rllib_name}.{name}"))
 
     def __setattr__(cls, name: str, value: Any) -> None:
         # Unpickling sets the class's own members.
