@@ -8,23 +8,11 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from rllib.kit import Steps, small, train
+from rllib.kit import small, train
+from rllib.service import SECRET, SETTINGS, Service
 
 import rollscope as rs
 from rollscope.rllib import Algorithm, Policy, RLModule, remembered
-
-SECRET = "made-up-s3cr3t"
-SETTINGS = {
-    "api_token": SECRET,
-    "db": {"url": f"postgres://me:{SECRET}@host/db", "pool": 4},
-    "arguments": ["--licence-key", SECRET],
-}
-
-
-class Service(Steps):
-    def __init__(self, settings):
-        super().__init__({})
-        assert {name: settings[name] for name in SETTINGS} == SETTINGS
 
 
 @pytest.fixture(autouse=True)

@@ -12,9 +12,10 @@ import typing
 from types import ModuleType
 from typing import Any
 
-from rollscope.rllib import EXPORTS, constants
-from rollscope.rllib.importing import TableModule, load
+from rollscope.rllib import constants
+from rollscope.rllib.importing import TableModule
 from rollscope.rllib.lacking import LackingValue, refuse, refuse_replacing, stand_in, takes_part_in_training
+from rollscope.rllib.names import EXPORTS, load
 
 _PACKAGES = (
     *("agents", "algorithms", "callbacks", "connectors", "contrib", "core", "env", "evaluation", "examples"),

@@ -61,8 +61,7 @@ class Bridge(Callback):
     @classmethod
     def for_workers(cls, plan: Plan, hooks: Hooks, team: "Callable[[], PolicyStore]", callbacks: Any) -> "Bridge":
         """Return the bridge of a group. A worker makes its own callbacks unless it is given the algorithm's."""
-        bridge = cls()
-        bridge._listen(plan, hooks, keep=False)
+        bridge = cls(plan, hooks, keep=False)
         if not plan.config.num_env_runners:
             bridge._plan, bridge._team, bridge._callbacks = plan, team, callbacks
             return bridge
@@ -75,13 +74,13 @@ class Bridge(Callback):
     @classmethod
     def for_play(cls, runner: Runner, keep: bool) -> "Bridge":
         """Return the bridge of one call to a runner's `sample`."""
-        bridge = cls()
-        bridge._listen(runner._plan, runner._hooks, keep)
+        bridge = cls(runner._plan, runner._hooks, keep)
         vars(bridge).update(on_env_created=None, kept=[], _keeps=keep)
         bridge._attach(runner)
         return bridge
 
-    def _listen(self, plan: Plan, hooks: Hooks, keep: bool) -> None:
+    def __init__(self, plan: Plan, hooks: Hooks, keep: bool) -> None:
+        # The core stores no path for a callback whose constructor takes arguments.
         self.keep_history = keep or hooks.any(*_EPISODE_HOOKS, *_BATCH_HOOKS)
         if not self.keep_history:
             vars(self)["on_episode_step"] = None

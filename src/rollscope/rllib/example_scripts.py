@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from rollscope.rllib.config import AlgorithmConfig
-from rollscope.rllib.importing import load
+from rollscope.rllib.names import load
 from rollscope.rllib.utilities import check_learning_achieved, get_algorithm_class
 from rollscope.rllib.without_ray import flatten_dict
 

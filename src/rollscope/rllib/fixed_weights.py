@@ -9,8 +9,8 @@ import numpy as np
 import safetensors.numpy
 
 from rollscope.errors import CheckpointError
-from rollscope.rllib.importing import load
 from rollscope.rllib.lacking import refuse
+from rollscope.rllib.names import load
 from rollscope.rllib.preprocessing import to_numpy
 from rollscope.utils import serialization
 from rollscope.utils.serialization import find_missing

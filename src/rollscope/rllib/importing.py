@@ -9,12 +9,7 @@ from collections.abc import Callable, Mapping
 from types import ModuleType
 from typing import Any
 
-
-def load(reference: str) -> Any:
-    """Return what `module` or `module:name` names. A leading dot means this package."""
-    module, _, name = reference.partition(":")
-    found = importlib.import_module(module, __package__)
-    return getattr(found, name) if name else found
+from rollscope.rllib.names import load
 
 
 class TableModule(ModuleType):
@@ -90,8 +85,3 @@ def when_imported(name: str, patch: Callable[[Any], None]) -> None:
         patch(sys.modules[name])
     else:
         FINDER.patches[name] = patch
-
-
-def exists(name: str) -> bool:
-    """Say whether a top-level package is installed."""
-    return name in sys.modules or importlib.util.find_spec(name) is not None

@@ -70,7 +70,9 @@ def lacking_member(owner: object, name: str, cure: str | None = None) -> Attribu
     return AttributeError(f"{kind.__name__} has no {name!r}. If it is one of RLlib's members: {message}")
 
 
-class _PartialType(abc.ABCMeta):
+class PartialType(abc.ABCMeta):
+    """The metaclass of `Partial`. It does for a class's own members what `Partial` does for an object's."""
+
     def __getattr__(cls, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
@@ -83,7 +85,7 @@ class _PartialType(abc.ABCMeta):
         super().__setattr__(name, value)
 
 
-class Partial(metaclass=_PartialType):
+class Partial(metaclass=PartialType):
     """The base of a class that has only some of the members of RLlib's. Asking for another names it as lacking.
 
     A subclass may set `_shown_as` to RLlib's name for it.
@@ -158,24 +160,26 @@ class AbsentFramework:
         raise LackingMemberError(_message(f"{self._name} (the program uses its {name!r})", self._cure))
 
 
-class _LackingType(type):
+class LackingType(type):
+    """The metaclass of stand-ins. It refuses their members, and patches to those that training would have run."""
+
     def __getattr__(cls, name: str) -> Any:
-        if name.startswith("_") or not vars(cls).get("_is_stand_in"):
+        if name.startswith("_") or not is_stand_in(cls):
             raise AttributeError(name)
-        raise LackingMemberError(_message(f"{cls._rllib_name}.{name}"))
+        raise LackingMemberError(_message(f"{cls.__rllib_name__}.{name}"))
 
     def __setattr__(cls, name: str, value: Any) -> None:
         # Unpickling sets the class's own members.
-        is_own = name.startswith("__") or name in ("_rllib_name", "_is_stand_in")
-        if vars(cls).get("_is_stand_in") and not is_own and takes_part_in_training(cls._rllib_name):
+        is_own = name.startswith("__") or name == "_is_stand_in"
+        if is_stand_in(cls) and not is_own and takes_part_in_training(cls.__rllib_name__):
             refuse_replacing(f"{cls.__name__}.{name}")
         super().__setattr__(name, value)
 
 
-class Lacking(metaclass=_LackingType):
+class Lacking(metaclass=LackingType):
     """Serves as a type hint or a base class, and cannot be instantiated."""
 
-    _rllib_name = ""
+    __rllib_name__ = ""
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Any:
         refuse(describe(cls))
@@ -183,8 +187,8 @@ class Lacking(metaclass=_LackingType):
 
 def stand_in(dotted_name: str) -> type[Lacking]:
     """Return the class that stands for one of RLlib's."""
-    members = {"_rllib_name": dotted_name, "_is_stand_in": True}
-    return _LackingType(dotted_name.rpartition(".")[2], (Lacking,), members)  # type: ignore[return-value]
+    members = {"__rllib_name__": dotted_name, "_is_stand_in": True}
+    return LackingType(dotted_name.rpartition(".")[2], (Lacking,), members)  # type: ignore[return-value]
 
 
 def describe(value: Any) -> str:
@@ -192,9 +196,14 @@ def describe(value: Any) -> str:
     name = getattr(value, "__name__", type(value).__name__)
     if not (isinstance(value, type) and issubclass(value, Lacking)):
         return name
-    return value._rllib_name if vars(value).get("_is_stand_in") else f"{value._rllib_name} (the base of {name})"
+    return value.__rllib_name__ if is_stand_in(value) else f"{value.__rllib_name__} (the base of {name})"
+
+
+def is_stand_in(value: object) -> bool:
+    """Say whether a value is a class that `stand_in` returned, and not a subclass of one."""
+    return isinstance(value, type) and "_is_stand_in" in vars(value)
 
 
 def stands_for(value: Any, *names: str) -> bool:
     """Say whether a value is the stand-in, and not a subclass, of one of some RLlib classes."""
-    return isinstance(value, type) and "_is_stand_in" in vars(value) and value.__name__ in names
+    return is_stand_in(value) and value.__name__ in names

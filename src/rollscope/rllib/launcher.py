@@ -7,7 +7,8 @@ from typing import Any
 from rollscope.envs import numpy_compat
 from rollscope.ipc.process import SETUP_VARIABLE
 from rollscope.rllib import aliases, ray_patches, unity
-from rollscope.rllib.importing import FINDER, exists, load, when_imported
+from rollscope.rllib.importing import FINDER, when_imported
+from rollscope.rllib.names import exists, load
 
 
 def _from(module: str, names: str) -> dict[str, str]:

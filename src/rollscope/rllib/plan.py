@@ -21,7 +21,8 @@ from rollscope.rllib.config import AlgorithmConfig
 from rollscope.rllib.connectors import FlattenObservations, MeanStdFilter, SampleEnvs, connector_kinds
 from rollscope.rllib.env_making import EnvMaker, NoEnv, find_creator
 from rollscope.rllib.hooks import Stack
-from rollscope.rllib.lacking import Lacking, describe, refuse, stands_for
+from rollscope.rllib.lacking import Lacking, describe, is_ours, refuse, stands_for
+from rollscope.rllib.names import stored_reference
 from rollscope.rllib.policy import Policy, PolicySpec, RandomPolicy
 from rollscope.rllib.rl_module import spec_for
 from rollscope.rllib.settings import DEFAULT_POLICY_ID
@@ -295,7 +296,9 @@ def vf_clip_setting(stack: Stack) -> str:
 
 def _policy(role: Role, stack: Stack) -> Learned | Scripted:
     if role.fixed:
-        return Scripted(role.fixed)
+        # The core only records this, and never calls it.
+        is_own_class = is_ours(role.fixed)
+        return Scripted(stored_reference(role.fixed) if is_own_class else role.fixed)
     config = role.config
     model = model_settings(config, stack) | {"action_masks": role.masks, "normalize_obs": role.filters}
     kl_penalty = config.kl_coeff if config.use_kl_loss else 0.0

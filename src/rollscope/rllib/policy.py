@@ -8,8 +8,8 @@ import numpy as np
 
 from rollscope.errors import ConfigError
 from rollscope.policies.network import NetworkPolicy
-from rollscope.rllib.importing import exists, load
 from rollscope.rllib.lacking import Partial, refuse, refuse_replacing
+from rollscope.rllib.names import exists, load
 from rollscope.rllib.overrides import POLICY_MEMBERS
 from rollscope.rllib.preprocessing import Preprocessor, map_leaves, to_numpy, unbatch
 from rollscope.rllib.remembered import Described

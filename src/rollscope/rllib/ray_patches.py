@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from rollscope.rllib import aliases
-from rollscope.rllib.importing import FINDER, load, when_imported
+from rollscope.rllib.importing import FINDER, when_imported
 from rollscope.rllib.lacking import warn
+from rollscope.rllib.names import load
 
 _SETUP_HOOK = "rollscope.rllib.launcher.install"
 _INIT_RENAMED = {"redis_address": "address", "include_webui": "include_dashboard", "temp_dir": "_temp_dir"}

@@ -1,6 +1,5 @@
 """A config as JSON, with no pickle. Code is written by name, and found again among what this process has seen."""
 
-import re
 import sys
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -11,10 +10,11 @@ import numpy as np
 from rollscope import spaces
 from rollscope.errors import CheckpointError, ConfigError
 from rollscope.rllib.envs import copied_env, make_multi_agent
+from rollscope.rllib.names import PACKAGE, stored_reference
 from rollscope.rllib.secret_settings import without_secrets
 from rollscope.rllib.settings import RENAMED
 from rollscope.utils import serialization
-from rollscope.utils.imports import Missing, reference_to, resolve
+from rollscope.utils.imports import Missing, resolve
 from rollscope.utils.serialization import CodeFinder, Secret
 
 _PLAIN = (type(None), bool, int, float, str, np.generic)
@@ -93,14 +93,14 @@ def _describe(value: Any, key: Any, depth: int) -> Any:
         if copied_env(value):
             return {"multi_agent": inner(copied_env(value))}
         if isinstance(value, Described):
-            return {"spec": [reference_to(type(value)), inner(vars(value))]}
+            return {"spec": [stored_reference(type(value)), inner(vars(value))]}
     if isinstance(value, gymnasium.Space):
         try:
             return {"space": spaces.to_json(spaces.as_gymnasium(value))}
         except ConfigError:
             pass
-    reference = reference_to(value) if callable(value) else None
-    return {"code": [_label(value, key), reference if isinstance(reference, str) else None]}
+    reference = stored_reference(value) if callable(value) else None
+    return {"code": [_label(value, key), reference]}
 
 
 def recall(
@@ -151,8 +151,8 @@ def _recall(described: Mapping[str, Any], setting: str, missing: list[str], find
 
 
 def _blank_spec(reference: str, setting: str, finder: CodeFinder) -> Any:
-    is_ours = re.fullmatch(r"rollscope\.rllib[\w.]*:\w+", reference) and not reference.partition(":")[0].endswith(".py")
-    kind = resolve(reference) if is_ours else _find(setting, reference.rpartition(":")[2], reference, finder)
+    module, _, name = reference.rpartition(":")
+    kind = resolve(reference) if module == PACKAGE else _find(setting, name, reference, finder)
     if isinstance(kind, Missing):
         return kind
     if not (isinstance(kind, type) and issubclass(kind, Described)):

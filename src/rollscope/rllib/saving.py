@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from rollscope.errors import CheckpointError
-from rollscope.rllib import fixed_weights, remembered
+from rollscope.rllib import fixed_weights, migrations, remembered
 from rollscope.rllib.hooks import Stack
 from rollscope.rllib.lacking import is_ours
 from rollscope.rllib.plan import Plan
@@ -173,6 +173,7 @@ def _find(path: Path) -> Found:
                 raise CheckpointError(f"{file} is cut off or damaged ({error}).") from None
             if described.get("format", 1) > _FORMAT:
                 raise CheckpointError(f"{folder} was saved by a newer release of rollscope. Upgrade to load it.")
+            migrations.upgrade(described)
             named = len(rest) > 1 and rest[-2] in ("policies", "rl_module")
             return Found(folder, described, rest[-1] if named else None)
     beside = path if path.is_dir() else path.parent

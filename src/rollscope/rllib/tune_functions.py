@@ -8,7 +8,7 @@ import types
 from collections.abc import Iterator
 from typing import Any
 
-from rollscope.rllib.importing import load
+from rollscope.rllib.names import load
 from rollscope.utils.imports import parameters
 
 # The folder of the last `checkpoint_dir` block, which goes with the next report.

@@ -6,7 +6,7 @@ from typing import Any
 from ray.tune.logger import LoggerCallback
 
 from rollscope.errors import ConfigError
-from rollscope.rllib.importing import load
+from rollscope.rllib.names import load
 
 
 class Logger:

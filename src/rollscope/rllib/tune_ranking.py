@@ -9,7 +9,7 @@ import dataclasses
 import functools
 from typing import Any
 
-from rollscope.rllib.importing import load
+from rollscope.rllib.names import load
 
 
 def _with_key(metrics: dict[str, Any], key: str | None) -> dict[str, Any]:

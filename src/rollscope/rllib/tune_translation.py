@@ -10,7 +10,7 @@ from typing import Any
 from rollscope.errors import ConfigError
 from rollscope.rllib import remembered, tune_functions, tune_ranking
 from rollscope.rllib.config import AlgorithmConfig
-from rollscope.rllib.importing import load
+from rollscope.rllib.names import load
 from rollscope.rllib.ray_patches import storage_folder
 
 # These steered machinery that Tune no longer has.

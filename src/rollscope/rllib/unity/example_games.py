@@ -57,8 +57,11 @@ def cast(game: str) -> tuple[dict[str, Spaces], Callable[..., str]]:
             "For your own game, give each policy a PolicySpec."
         )
     usual, other, mark = _TWO_SIDED.get(game, (game, game, ""))
-    return {name: _LAYOUTS[name].spaces() for name in (usual, other)}, functools.partial(_pick, usual, other, mark)
+    return {name: _LAYOUTS[name].spaces() for name in (usual, other)}, functools.partial(
+        policy_of_agent, usual, other, mark
+    )
 
 
-def _pick(usual: str, other: str, mark: str, agent_id: str, *_: Any, **__: Any) -> str:
+def policy_of_agent(usual: str, other: str, mark: str, agent_id: str, *_: Any, **__: Any) -> str:
+    """Return the policy `other` for an agent whose id holds `mark`, and `usual` for the rest."""
     return other if mark in agent_id else usual

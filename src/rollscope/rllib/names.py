@@ -1,0 +1,127 @@
+"""The public names of `rollscope.rllib`, and the module that defines each.
+
+Checkpoints and run folders outlive the layout of this package, so they hold only these names. Never remove one.
+"""
+
+import importlib
+import importlib.util
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+from rollscope.utils.imports import Missing, reference_to
+
+PACKAGE = "rollscope.rllib"
+
+# By module: the names that every `ray.rllib` module offers. `Other=Name` offers `Name` under another name.
+_RLLIB_NAMES = {
+    "algorithm": "Algorithm Trainer=Algorithm PPO PPOTrainer=PPO",
+    "callbacks": "RLlibCallback DefaultCallbacks=RLlibCallback Callbacks=RLlibCallback MultiCallbacks "
+    "make_multi_callbacks MemoryTrackingCallbacks",
+    "catalog": "ModelCatalog",
+    "chunk_columns": "batch=stacked",
+    "chunks": "SingleAgentEpisode",
+    "config": "AlgorithmConfig TrainerConfig=AlgorithmConfig PPOConfig NotProvided merge_dicts",
+    "connectors": "FlattenObservations MeanStdFilter",
+    "env_views": "BaseEnv",
+    "envs": "MultiAgentEnv EnvContext make_multi_agent PettingZooEnv ParallelPettingZooEnv GroupAgentsWrapper "
+    "TaskSettableEnv GROUP_INFO GROUP_REWARDS",
+    "episodes": "EpisodeV2 Episode=EpisodeV2",
+    "example_scripts": "add_rllib_example_script_args run_rllib_example_script_experiment",
+    "lacking": "NotSupportedError",
+    "launcher": "install",
+    "metrics_logger": "MetricsLogger",
+    "monitor": "Monitor",
+    "multi_agent_chunks": "MultiAgentEpisode",
+    "policy": "Policy PolicySpec RandomPolicy ViewRequirement",
+    "preprocessing": "Preprocessor get_preprocessor DictFlatteningPreprocessor=Preprocessor unbatch",
+    "registry": "register_env",
+    "results": "RolloutMetrics summarize_episodes",
+    "rl_module": "RLModule MultiRLModule MultiAgentRLModule=MultiRLModule RLModuleSpec DefaultModelConfig "
+    "SingleAgentRLModuleSpec=RLModuleSpec MultiRLModuleSpec MultiAgentRLModuleSpec=MultiRLModuleSpec",
+    "runner": "EnvRunner=Runner RolloutWorker=Runner SingleAgentEnvRunner=Runner MultiAgentEnvRunner=Runner",
+    "runner_group": "EnvRunnerGroup=RunnerGroup WorkerSet=RunnerGroup collect_metrics collect_episodes",
+    "sample_batch": "SampleBatch MultiAgentBatch Columns Postprocessing=Columns concat_samples compute_advantages "
+    "discount_cumsum",
+    "settings": "MODEL_DEFAULTS=CATALOG_DEFAULTS",
+    "space_utils": "unsquash_action normalize_action clip_action get_base_struct_from_space flatten_to_single_ndarray",
+    "torch_layers": "SlimFC SlimConv2d normc_initializer same_padding get_activation_fn add_time_dimension "
+    "convert_to_torch_tensor",
+    "torch_models": "ModelV2 TorchModelV2 RecurrentNetwork FullyConnectedNetwork VisionNetwork "
+    "ComplexInputNetwork=VisionNetwork DQNTorchModel restore_original_dimensions",
+    "tuning": "as_trainable _register_all",
+    "utilities": "override PublicAPI=mark DeveloperAPI=mark ExperimentalAPI=mark OldAPIStack=mark "
+    "Deprecated=mark OverrideToImplementCustomLogic_CallToSuperRecommended=mark "
+    "OverrideToImplementCustomLogic=mark try_import_torch try_import_tf try_import_tfp convert_to_numpy softmax "
+    "flatten_space check "
+    "one_hot force_list check_env check_learning_achieved get_algorithm_class get_trainer_class=get_algorithm_class "
+    "get_agent_class=get_algorithm_class with_common_config MultiAgentCartPole MultiAgentPendulum",
+}
+# What a config may hold besides. Programs get these from `gym`, `mlagents_envs`, Tune or a single module of RLlib.
+_OTHER_STORED_NAMES = {
+    "images": "resize rgb2gray",
+    "lacking": "Lacking LackingType PartialType stand_in",
+    "monitor": "capped_cubic_video_schedule",
+    "old_gym": "Env GoalEnv Wrapper ObservationWrapper RewardWrapper ActionWrapper TimeLimit make",
+    "old_gym_extras": "FlattenObservation FrameStack RecordVideo VideoRecorder "
+    "CartPoleEnv PendulumEnv MountainCarEnv AcrobotEnv",
+    "tune_loggers": "Logger WandbLogger",
+    "unity.channels": "EngineConfig EngineConfigurationChannel EnvironmentParametersChannel FloatPropertiesChannel "
+    "RawBytesChannel StatsSideChannel",
+    "unity.environment": "UnityEnvironment",
+    "unity.example_games": "policy_of_agent",
+    "unity.unity3d_env": "Unity3DEnv",
+}
+
+
+def _references(names_by_module: Mapping[str, str]) -> dict[str, str]:
+    """Turn one of the tables above into `{public name: ".module:name"}`."""
+    references = {}
+    for module, entries in names_by_module.items():
+        for entry in entries.split():
+            public_name, _, own_name = entry.partition("=")
+            references[public_name] = f".{module}:{own_name or public_name}"
+    return references
+
+
+EXPORTS = _references(_RLLIB_NAMES)
+PUBLIC_NAMES = EXPORTS | _references(_OTHER_STORED_NAMES)
+# Of several names for one thing, the first is stored.
+_STORED_NAME_OF = {reference: name for name, reference in reversed(PUBLIC_NAMES.items())}
+
+
+def load(reference: str) -> Any:
+    """Import and return what `module` or `module:name` names. A leading dot stands for `rollscope.rllib`."""
+    module_name, _, name = reference.partition(":")
+    module = importlib.import_module(module_name, PACKAGE)
+    return getattr(module, name) if name else module
+
+
+def exists(name: str) -> bool:
+    """Say whether a top-level package is installed."""
+    return name in sys.modules or importlib.util.find_spec(name) is not None
+
+
+def is_internal(reference: str) -> bool:
+    """Say whether a `module:name` string names a module inside this package."""
+    module = reference.partition(":")[0]
+    return module.startswith(f"{PACKAGE}.") and not module.endswith(".py")
+
+
+def stored_reference(code: object) -> str | None:
+    """Return the `module:name` string under which a class or function is stored, or None if it has none.
+
+    Code of this package is stored by its public name, as in `rollscope.rllib:PolicySpec`.
+    """
+    reference = reference_to(code)
+    if isinstance(reference, Missing):
+        return None
+    if not is_internal(reference):
+        return reference
+    # A method is named through its class.
+    module, _, qualified_name = reference.removeprefix(PACKAGE).partition(":")
+    name, dot, member = qualified_name.partition(".")
+    public_name = _STORED_NAME_OF.get(f"{module}:{name}")
+    if public_name is None:
+        return None
+    return f"{PACKAGE}:{public_name}{dot}{member}"
