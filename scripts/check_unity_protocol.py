@@ -99,7 +99,7 @@ def play_scene(build, flags):
     """Play through `rs.Unity`, and return what `as_scene` expects."""
     import rollscope as rs
     from rollscope.envs.adapters.base import Context
-    from rollscope.rllib.unity.channels import RawBytesChannel
+    from rollscope.rllib.envs.unity.channels import RawBytesChannel
     from rollscope.spaces import leaves
 
     samplers = {"mass": {"uniform": [1, 2]}, "drag": {"gaussian": [3, 0.5]}, "size": {"ranges": [[1, 2], [4, 8]]}}
@@ -201,9 +201,9 @@ def play(who, output, build, flags):
         if mlagents_envs.__version__ != "1.1.0":
             sys.exit(f"The venv has mlagents-envs {mlagents_envs.__version__}, not 1.1.0.")
     elif who == "library":
-        from rollscope.rllib import unity
+        from rollscope.rllib.envs.unity import mlagents_finder
 
-        unity.install()
+        mlagents_finder.install()
     Path(output).write_bytes(pickle.dumps((play_scene if who == "scene" else play_library)(build, flags)))
 
 

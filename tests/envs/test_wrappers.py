@@ -18,7 +18,7 @@ from rollscope.cli import main
 from rollscope.envs.adapters.base import Adapter, Context
 from rollscope.envs.factory import EnvFactory
 from rollscope.evaluation.env_check import check
-from rollscope.rllib.env_making import EnvMaker
+from rollscope.rllib.envs.factory import EnvMaker
 
 MINE = """
 import gymnasium

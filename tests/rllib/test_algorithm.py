@@ -10,16 +10,8 @@ from rllib.kit import Pair, Steps, result_of, small, train
 from toys import frames
 
 import rollscope as rs
-from rollscope.rllib import (
-    PPO,
-    Algorithm,
-    DefaultCallbacks,
-    NotSupportedError,
-    Policy,
-    RLModule,
-    collect_metrics,
-    remembered,
-)
+from rollscope.rllib import PPO, Algorithm, DefaultCallbacks, NotSupportedError, Policy, RLModule, collect_metrics
+from rollscope.rllib.config import serialization
 
 
 def same(one, other):
@@ -217,7 +209,7 @@ def test_from_checkpoint_finds_lambdas_without_any_pickle(saved_pair):
 
 def test_checkpoint_whose_code_is_missing_still_acts_and_says_why_it_cannot_train(saved_pair, monkeypatch):
     first, path = saved_pair
-    monkeypatch.setattr(remembered, "_SEEN", {})
+    monkeypatch.setattr(serialization, "_SEEN", {})
 
     second = Algorithm.from_checkpoint(path)
 

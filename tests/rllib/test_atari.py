@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from rllib.kit import seen, small, train
 
-from rollscope.rllib.images import resize
+from rollscope.rllib.envs.images import resize
 
 pytest.importorskip("ale_py")
 

@@ -5,7 +5,7 @@ import pytest
 from rllib.kit import Pair, Turns, at, seen, small
 
 from rollscope.rllib import NotSupportedError
-from rollscope.rllib.chunk_columns import stacked
+from rollscope.rllib.data.columns import stacked
 
 
 def described(chunk):

@@ -55,7 +55,7 @@ def test_every_import_path_leads_to_a_working_part():
     report = """
 import json, types
 from ray.rllib.agents import ppo
-from rollscope.rllib.lacking import Lacking
+from rollscope.rllib.data.unsupported import Lacking
 hollow = [name for name, each in list(globals().items()) if name not in ("Lacking", "json", "types", "ppo")
           and name[0] != "_"
           and (isinstance(each, types.ModuleType) or (isinstance(each, type) and issubclass(each, Lacking)))]

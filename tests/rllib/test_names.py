@@ -8,9 +8,10 @@ from rllib import installed
 from rllib.kit import Pair, output_of, small, train
 
 import rollscope.rllib as front
-from rollscope.rllib import NotSupportedError, constants
-from rollscope.rllib.aliases import AliasModule
-from rollscope.rllib.settings import ALL_DEFAULTS, RENAMED
+from rollscope.rllib import NotSupportedError
+from rollscope.rllib.config.keys import ALL_DEFAULTS, RENAMED
+from rollscope.rllib.data import constants
+from rollscope.rllib.launch.aliases import AliasModule
 
 
 def test_every_constant_has_the_installed_rllibs_value():

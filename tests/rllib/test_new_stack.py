@@ -10,7 +10,8 @@ from rllib.kit import Pair, Steps, at, result_of, seen, small, train
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from toys import frames, same_weights
 
-from rollscope.rllib import MetricsLogger, NotSupportedError, RLlibCallback, rl_module
+from rollscope.rllib import MetricsLogger, NotSupportedError, RLlibCallback
+from rollscope.rllib.models import rl_module
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,8 @@ from rllib.kit import Steps, output_of, result_of, small
 from toys import frames
 
 import rollscope as rs
-from rollscope.rllib import Monitor, old_gym, old_gym_extras
+from rollscope.rllib import Monitor
+from rollscope.rllib.envs import old_gym, old_gym_wrappers
 
 
 def test_monitor_films_the_chosen_episodes_and_keeps_their_figures():
@@ -70,11 +71,11 @@ def test_old_wrappers_train_and_their_time_limit_truncates():
 
 
 def test_a_classic_env_has_the_old_interface_and_steps_as_gymnasiums_does():
-    old, new = old_gym_extras.CartPoleEnv(), gymnasium.make("CartPole-v1")
+    old, new = old_gym_wrappers.CartPoleEnv(), gymnasium.make("CartPole-v1")
     old.seed(3)
     first = new.reset(seed=3)[0].tolist()
 
-    stacked = old_gym_extras.FlattenObservation(old_gym_extras.FrameStack(old, 2))
+    stacked = old_gym_wrappers.FlattenObservation(old_gym_wrappers.FrameStack(old, 2))
     assert stacked.reset().tolist() == first * 2
     obs, reward, done, _ = stacked.step(1)
     assert (obs.tolist(), reward, done) == (first + new.step(1)[0].tolist(), 1, False)
@@ -82,8 +83,8 @@ def test_a_classic_env_has_the_old_interface_and_steps_as_gymnasiums_does():
 
 
 def test_record_video_and_the_video_recorder_write_their_files():
-    env = old_gym_extras.RecordVideo(old_gym_extras.CartPoleEnv(), "films", name_prefix="pole")
-    recorder = old_gym_extras.VideoRecorder(env, "own.mp4")
+    env = old_gym_wrappers.RecordVideo(old_gym_wrappers.CartPoleEnv(), "films", name_prefix="pole")
+    recorder = old_gym_wrappers.VideoRecorder(env, "own.mp4")
     env.reset()
     for _ in range(3):
         env.step(0)

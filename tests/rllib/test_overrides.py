@@ -15,10 +15,10 @@ from rollscope.rllib import (
     PPOConfig,
     RLModuleSpec,
     RolloutWorker,
-    overrides,
 )
-from rollscope.rllib.aliases import AliasModule
-from rollscope.rllib.settings import ALL_DEFAULTS, RENAMED
+from rollscope.rllib.config.keys import ALL_DEFAULTS, RENAMED
+from rollscope.rllib.data import overrides
+from rollscope.rllib.launch.aliases import AliasModule
 
 
 def config_with(**members):

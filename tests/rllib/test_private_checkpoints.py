@@ -12,12 +12,13 @@ from rllib.kit import small, train
 from rllib.service import SECRET, SETTINGS, Service
 
 import rollscope as rs
-from rollscope.rllib import Algorithm, Policy, RLModule, remembered
+from rollscope.rllib import Algorithm, Policy, RLModule
+from rollscope.rllib.config import serialization
 
 
 @pytest.fixture(autouse=True)
 def no_secret_is_known(monkeypatch):
-    monkeypatch.setattr(remembered, "_SEEN_SECRETS", {})
+    monkeypatch.setattr(serialization, "_SEEN_SECRETS", {})
 
 
 def test_no_file_holds_a_secret():
@@ -34,7 +35,7 @@ def test_no_file_holds_a_secret():
 def test_the_same_process_goes_on_and_another_asks_for_the_secret(monkeypatch):
     path = train(small(Service, **SETTINGS))[0].save_to_path("saved")
     same = Algorithm.from_checkpoint(path)
-    monkeypatch.setattr(remembered, "_SEEN_SECRETS", {})
+    monkeypatch.setattr(serialization, "_SEEN_SECRETS", {})
 
     lacking, told = Algorithm.from_checkpoint(path), Algorithm.from_checkpoint(path, env_config=SETTINGS)
 

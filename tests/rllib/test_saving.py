@@ -15,16 +15,8 @@ from rllib.format_1 import Stubborn, own_policy
 from rllib.kit import Pair, output_of, small, train
 
 import rollscope as rs
-from rollscope.rllib import (
-    Algorithm,
-    MeanStdFilter,
-    NotSupportedError,
-    Policy,
-    PolicySpec,
-    RLModule,
-    make_multi_agent,
-    remembered,
-)
+from rollscope.rllib import Algorithm, MeanStdFilter, NotSupportedError, Policy, PolicySpec, RLModule, make_multi_agent
+from rollscope.rllib.config import serialization
 
 
 def head(algorithm):
@@ -145,7 +137,7 @@ def test_weights_that_cannot_be_saved_are_refused():
 def test_training_does_not_go_on_without_the_callbacks_unless_told_to(monkeypatch):
     path = train(small(callbacks={"on_episode_end": lambda info: None}))[0].save_to_path("saved")
     # Another process has seen none of this one's code.
-    monkeypatch.setattr(remembered, "_SEEN", {})
+    monkeypatch.setattr(serialization, "_SEEN", {})
 
     lacking, told = Algorithm.from_checkpoint(path), Algorithm.from_checkpoint(path, callbacks=[])
 
@@ -159,7 +151,7 @@ def test_training_does_not_go_on_without_the_callbacks_unless_told_to(monkeypatc
 def test_a_policy_keeps_its_filter_where_the_connector_factory_is_missing(monkeypatch):
     algorithm = train(small(new=True).env_runners(env_to_module_connector=lambda env: MeanStdFilter()))[0]
     algorithm.save_to_path("saved")
-    monkeypatch.setattr(remembered, "_SEEN", {})
+    monkeypatch.setattr(serialization, "_SEEN", {})
 
     policies = algorithm.get_policy(), Policy.from_checkpoint("saved/policies/default_policy")
 

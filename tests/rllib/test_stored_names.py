@@ -10,8 +10,8 @@ from rllib.front_classes import CONFIGS, learned_outputs
 from rllib.kit import HERE, Steps, small
 
 from rollscope import rllib
-from rollscope.rllib import migrations
-from rollscope.rllib.lacking import stand_in
+from rollscope.rllib.algorithm import migrations
+from rollscope.rllib.data.unsupported import stand_in
 from rollscope.rllib.names import stored_reference
 from rollscope.utils.imports import resolve
 

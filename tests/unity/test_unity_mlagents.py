@@ -11,9 +11,9 @@ import numpy as np
 import pytest
 from unity.support import AVERAGE, MIRROR, SUM, build, free_ports, still_running, traced, traces
 
-from rollscope.rllib.unity import channels, exceptions
-from rollscope.rllib.unity.environment import UnityEnvironment
-from rollscope.rllib.unity.steps import ActionTuple
+from rollscope.rllib.envs.unity import channels, exceptions
+from rollscope.rllib.envs.unity.environment import UnityEnvironment
+from rollscope.rllib.envs.unity.steps import ActionTuple
 
 PILOT = {"behaviour": "Pilot?team=0", "actions": {"continuous": 1, "branches": [2, 3]}}
 
@@ -23,7 +23,7 @@ def launch(*flags, script=None, **settings):
 
 
 def python(program):
-    program = f"from rollscope.rllib.unity import install\n{program}"
+    program = f"from rollscope.rllib.envs.unity.mlagents_finder import install\n{program}"
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return done.stdout.split()

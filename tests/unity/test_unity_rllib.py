@@ -11,8 +11,8 @@ from unity.support import AVERAGE, SUM, build, command, free_ports, still_runnin
 
 import rollscope as rs
 from rollscope.metrics.collector import MetricCollector
-from rollscope.rllib.unity.adapter import game_statistics
-from rollscope.rllib.unity.unity3d_env import Unity3DEnv
+from rollscope.rllib.envs.unity.adapter import game_statistics
+from rollscope.rllib.envs.unity.unity3d_env import Unity3DEnv
 
 
 def test_agents_never_end_and_the_step_after_the_horizon_ends_the_episode():

@@ -8,11 +8,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from rollscope.errors import ConfigError, RollscopeError, suggest
-from rollscope.rllib.launcher import install
+from rollscope.rllib.launch.install import install
 
 
 def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> int:
-    """Run a script as `python SCRIPT` would, with `ray.rllib` leading to this engine."""
+    """Run a script as `python SCRIPT` would, with `ray.rllib` leading to `rollscope.rllib`."""
     parser.add_argument("-m", dest="module", action="store_true", help="SCRIPT names a module, as with python -m")
     parser.add_argument("script", metavar="SCRIPT", help="the RLlib program")
     parser.add_argument("arguments", metavar="ARG", nargs="*", default=[], help="its own arguments")

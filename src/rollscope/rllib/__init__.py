@@ -1,4 +1,4 @@
-"""RLlib's interface on rollscope's engine: `from rollscope.rllib import PPOConfig, DefaultCallbacks, MultiAgentEnv`.
+"""RLlib's interface on rollscope's core: `from rollscope.rllib import PPOConfig, DefaultCallbacks, MultiAgentEnv`.
 
 It needs no Ray. `rollscope rllib SCRIPT`, or `install()`, makes `ray.rllib` an alias of this package.
 """

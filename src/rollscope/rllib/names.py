@@ -15,62 +15,80 @@ PACKAGE = "rollscope.rllib"
 
 # By module: the names that every `ray.rllib` module offers. `Other=Name` offers `Name` under another name.
 _RLLIB_NAMES = {
-    "algorithm": "Algorithm Trainer=Algorithm PPO PPOTrainer=PPO",
-    "callbacks": "RLlibCallback DefaultCallbacks=RLlibCallback Callbacks=RLlibCallback MultiCallbacks "
-    "make_multi_callbacks MemoryTrackingCallbacks",
-    "catalog": "ModelCatalog",
-    "chunk_columns": "batch=stacked",
-    "chunks": "SingleAgentEpisode",
-    "config": "AlgorithmConfig TrainerConfig=AlgorithmConfig PPOConfig NotProvided merge_dicts",
-    "connectors": "FlattenObservations MeanStdFilter",
-    "env_views": "BaseEnv",
-    "envs": "MultiAgentEnv EnvContext make_multi_agent PettingZooEnv ParallelPettingZooEnv GroupAgentsWrapper "
-    "TaskSettableEnv GROUP_INFO GROUP_REWARDS",
-    "episodes": "EpisodeV2 Episode=EpisodeV2",
-    "example_scripts": "add_rllib_example_script_args run_rllib_example_script_experiment",
-    "lacking": "NotSupportedError",
-    "launcher": "install",
-    "metrics_logger": "MetricsLogger",
-    "monitor": "Monitor",
-    "multi_agent_chunks": "MultiAgentEpisode",
-    "policy": "Policy PolicySpec RandomPolicy ViewRequirement",
-    "preprocessing": "Preprocessor get_preprocessor DictFlatteningPreprocessor=Preprocessor unbatch",
-    "registry": "register_env",
-    "results": "RolloutMetrics summarize_episodes",
-    "rl_module": "RLModule MultiRLModule MultiAgentRLModule=MultiRLModule RLModuleSpec DefaultModelConfig "
-    "SingleAgentRLModuleSpec=RLModuleSpec MultiRLModuleSpec MultiAgentRLModuleSpec=MultiRLModuleSpec",
-    "runner": "EnvRunner=Runner RolloutWorker=Runner SingleAgentEnvRunner=Runner MultiAgentEnvRunner=Runner",
-    "runner_group": "EnvRunnerGroup=RunnerGroup WorkerSet=RunnerGroup collect_metrics collect_episodes",
-    "sample_batch": "SampleBatch MultiAgentBatch Columns Postprocessing=Columns concat_samples compute_advantages "
-    "discount_cumsum",
-    "settings": "MODEL_DEFAULTS=CATALOG_DEFAULTS",
-    "space_utils": "unsquash_action normalize_action clip_action get_base_struct_from_space flatten_to_single_ndarray",
-    "torch_layers": "SlimFC SlimConv2d normc_initializer same_padding get_activation_fn add_time_dimension "
-    "convert_to_torch_tensor",
-    "torch_models": "ModelV2 TorchModelV2 RecurrentNetwork FullyConnectedNetwork VisionNetwork "
-    "ComplexInputNetwork=VisionNetwork DQNTorchModel restore_original_dimensions",
-    "tuning": "as_trainable _register_all",
-    "utilities": "override PublicAPI=mark DeveloperAPI=mark ExperimentalAPI=mark OldAPIStack=mark "
-    "Deprecated=mark OverrideToImplementCustomLogic_CallToSuperRecommended=mark "
-    "OverrideToImplementCustomLogic=mark try_import_torch try_import_tf try_import_tfp convert_to_numpy softmax "
-    "flatten_space check "
-    "one_hot force_list check_env check_learning_achieved get_algorithm_class get_trainer_class=get_algorithm_class "
-    "get_agent_class=get_algorithm_class with_common_config MultiAgentCartPole MultiAgentPendulum",
+    "data.columns": "batch=stacked",
+    "data.episode_v2": "EpisodeV2 Episode=EpisodeV2",
+    "data.metrics_logger": "MetricsLogger",
+    "data.multi_agent_episode": "MultiAgentEpisode",
+    "data.preprocessing": "Preprocessor get_preprocessor DictFlatteningPreprocessor=Preprocessor unbatch",
+    "data.sample_batch": (
+        "SampleBatch MultiAgentBatch Columns Postprocessing=Columns concat_samples compute_advantages discount_cumsum"
+    ),
+    "data.single_agent_episode": "SingleAgentEpisode",
+    "data.space_utils": (
+        "unsquash_action normalize_action clip_action get_base_struct_from_space flatten_to_single_ndarray"
+    ),
+    "data.unsupported": "NotSupportedError",
+    "envs.classes": (
+        "MultiAgentEnv EnvContext make_multi_agent PettingZooEnv ParallelPettingZooEnv GroupAgentsWrapper "
+        "TaskSettableEnv GROUP_INFO GROUP_REWARDS"
+    ),
+    "envs.monitor": "Monitor",
+    "envs.registry": "register_env",
+    "envs.views": "BaseEnv",
+    "models.catalog": "ModelCatalog",
+    "models.connectors": "FlattenObservations MeanStdFilter",
+    "models.layers": (
+        "SlimFC SlimConv2d normc_initializer same_padding get_activation_fn add_time_dimension convert_to_torch_tensor"
+    ),
+    "models.model_v2": (
+        "ModelV2 TorchModelV2 RecurrentNetwork FullyConnectedNetwork VisionNetwork ComplexInputNetwork=VisionNetwork "
+        "DQNTorchModel restore_original_dimensions"
+    ),
+    "models.policy": "Policy PolicySpec RandomPolicy ViewRequirement",
+    "models.rl_module": (
+        "RLModule MultiRLModule MultiAgentRLModule=MultiRLModule RLModuleSpec DefaultModelConfig "
+        "SingleAgentRLModuleSpec=RLModuleSpec MultiRLModuleSpec MultiAgentRLModuleSpec=MultiRLModuleSpec"
+    ),
+    "config.algorithm_config": "AlgorithmConfig TrainerConfig=AlgorithmConfig PPOConfig NotProvided merge_dicts",
+    "config.keys": "MODEL_DEFAULTS=CATALOG_DEFAULTS",
+    "runners.callbacks": (
+        "RLlibCallback DefaultCallbacks=RLlibCallback Callbacks=RLlibCallback MultiCallbacks make_multi_callbacks "
+        "MemoryTrackingCallbacks"
+    ),
+    "runners.env_runner": (
+        "EnvRunner=Runner RolloutWorker=Runner SingleAgentEnvRunner=Runner MultiAgentEnvRunner=Runner"
+    ),
+    "runners.episode_metrics": "RolloutMetrics summarize_episodes",
+    "runners.group": "EnvRunnerGroup=RunnerGroup WorkerSet=RunnerGroup collect_metrics collect_episodes",
+    "algorithm.algorithm": "Algorithm Trainer=Algorithm PPO PPOTrainer=PPO",
+    "launch.example_scripts": "add_rllib_example_script_args run_rllib_example_script_experiment",
+    "launch.install": "install",
+    "launch.tune.trainable": "as_trainable _register_all",
+    "launch.utilities": (
+        "override PublicAPI=mark DeveloperAPI=mark ExperimentalAPI=mark OldAPIStack=mark Deprecated=mark "
+        "OverrideToImplementCustomLogic_CallToSuperRecommended=mark OverrideToImplementCustomLogic=mark "
+        "try_import_torch try_import_tf try_import_tfp convert_to_numpy softmax flatten_space check one_hot "
+        "force_list check_env check_learning_achieved get_algorithm_class get_trainer_class=get_algorithm_class "
+        "get_agent_class=get_algorithm_class with_common_config MultiAgentCartPole MultiAgentPendulum"
+    ),
 }
 # What a config may hold besides. Programs get these from `gym`, `mlagents_envs`, Tune or a single module of RLlib.
 _OTHER_STORED_NAMES = {
-    "images": "resize rgb2gray",
-    "lacking": "Lacking LackingType PartialType stand_in",
-    "monitor": "capped_cubic_video_schedule",
-    "old_gym": "Env GoalEnv Wrapper ObservationWrapper RewardWrapper ActionWrapper TimeLimit make",
-    "old_gym_extras": "FlattenObservation FrameStack RecordVideo VideoRecorder "
-    "CartPoleEnv PendulumEnv MountainCarEnv AcrobotEnv",
-    "tune_loggers": "Logger WandbLogger",
-    "unity.channels": "EngineConfig EngineConfigurationChannel EnvironmentParametersChannel FloatPropertiesChannel "
-    "RawBytesChannel StatsSideChannel",
-    "unity.environment": "UnityEnvironment",
-    "unity.example_games": "policy_of_agent",
-    "unity.unity3d_env": "Unity3DEnv",
+    "data.unsupported": "Lacking LackingType PartialType stand_in",
+    "envs.images": "resize rgb2gray",
+    "envs.monitor": "capped_cubic_video_schedule",
+    "envs.old_gym": "Env GoalEnv Wrapper ObservationWrapper RewardWrapper ActionWrapper TimeLimit make",
+    "envs.old_gym_wrappers": (
+        "FlattenObservation FrameStack RecordVideo VideoRecorder CartPoleEnv PendulumEnv MountainCarEnv AcrobotEnv"
+    ),
+    "envs.unity.channels": (
+        "EngineConfig EngineConfigurationChannel EnvironmentParametersChannel FloatPropertiesChannel RawBytesChannel "
+        "StatsSideChannel"
+    ),
+    "envs.unity.environment": "UnityEnvironment",
+    "envs.unity.example_games": "policy_of_agent",
+    "envs.unity.unity3d_env": "Unity3DEnv",
+    "launch.tune.loggers": "Logger WandbLogger",
 }
 
 

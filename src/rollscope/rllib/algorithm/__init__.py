@@ -1,0 +1,1 @@
+"""`Algorithm`: training, results and checkpoints."""

@@ -1,0 +1,427 @@
+"""`Algorithm` and `PPO`: RLlib's interface to training, evaluating, acting and saving."""
+
+import functools
+import itertools
+import os
+import platform
+import sys
+import tempfile
+import time
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from rollscope.errors import CheckpointError, ConfigError, brief, listing
+from rollscope.rllib.algorithm import checkpoints, fixed_weights, loading, log_files
+from rollscope.rllib.algorithm.results import Log
+from rollscope.rllib.algorithm.runtime import Runtime
+from rollscope.rllib.config.algorithm_config import AlgorithmConfig, PPOConfig
+from rollscope.rllib.config.keys import DEFAULT_POLICY_ID
+from rollscope.rllib.data import overrides
+from rollscope.rllib.data.space_utils import clip_action
+from rollscope.rllib.data.unsupported import Partial, is_ours, refuse
+from rollscope.rllib.models.policy import LearnedPolicy, Policy, flat_actions
+from rollscope.rllib.models.rl_module import RLModule
+from rollscope.rllib.runners.dispatch import Stack
+from rollscope.rllib.runners.env_runner import Runner
+from rollscope.rllib.runners.group import RunnerGroup, refuse_new_policies
+from rollscope.storage.checkpoints import Checkpoint
+from rollscope.storage.files import safe_name
+
+
+def as_config(config: Any, default: AlgorithmConfig) -> AlgorithmConfig:
+    """Return a config of one's own, from a builder or a dict."""
+    if isinstance(config, AlgorithmConfig):
+        # An algorithm whose default config is of the program's own class gets that class, with its overrides.
+        kind = type(default)
+        if is_ours(kind) or isinstance(config, kind) or not isinstance(default, AlgorithmConfig):
+            return config.copy(copy_frozen=False)
+        config = config.to_dict()
+    if not isinstance(config, Mapping | None):
+        raise ConfigError(f"config should be a PPOConfig or a dict, but is {brief(config)}.")
+    own = default.copy(copy_frozen=False) if isinstance(default, AlgorithmConfig) else PPOConfig.from_dict(default)
+    own._style = "" if "_style" in (config or {}) else "dict"
+    return own.update_from_dict(config or {})
+
+
+class Algorithm(Partial):
+    """PPO on rollscope's core. It needs no Ray; `rollscope.rllib.as_trainable` hands it to Tune."""
+
+    # Tune's trainable, if this runs as a trial.
+    _trial: Any = None
+    # From a checkpoint: its API stack, and why it cannot sample if code is missing.
+    _stack: Stack | None = None
+    _no_env = ""
+
+    def __init__(self, config: Any = None, env: Any = None, logger_creator: Any = None) -> None:
+        overrides.check_algorithm(self, under_tune=self._trial is not None)
+        self.config = as_config(config, self.get_default_config())
+        self.config.env = self.config.env if env is None else env
+        if overrides.is_overridden(self.config, "validate") and not self._no_env:
+            self.config.validate()
+        creator = logger_creator or self.config.logger_creator
+        self._logger = creator(self.config.to_dict()) if creator and not self._trial else None
+        self._folder = Path(self._trial.logdir if self._trial else self._own_logdir()).expanduser().resolve()
+        if not (self._logger or self._trial) and callable(kind := (self.config.logger_config or {}).get("type")):
+            self._folder.mkdir(parents=True, exist_ok=True)
+            self._logger = kind(self.config.to_dict(), str(self._folder))
+        self._iteration, self._time_total = self._restored_at = 0, 0.0
+        self._last_result: dict[str, Any] = {}
+        self.evaluation_metrics: dict[str, Any] = {}
+        self._counters: defaultdict[str, Any] = defaultdict(int)
+        self.setup(self.config)
+
+    @classmethod
+    def _build(cls, config: Any, **attributes: Any) -> Self:
+        """Construct with some private attributes in place, whatever the signature of a subclass's `__init__`."""
+        algorithm = cls.__new__(cls)
+        vars(algorithm).update(attributes)
+        cls.__init__(algorithm, config)
+        return algorithm
+
+    def _own_logdir(self) -> str:
+        if given := getattr(self._logger, "logdir", None) or (self.config.logger_config or {}).get("logdir"):
+            return given
+        root, env = Path("~/ray_results").expanduser(), self.config.env
+        root.mkdir(parents=True, exist_ok=True)
+        stem = f"PPO_{safe_name(getattr(env, '__name__', env))}_{time.strftime('%Y-%m-%d_%H-%M-%S')}"
+        return tempfile.mkdtemp(prefix=stem, dir=root)
+
+    def setup(self, config: AlgorithmConfig) -> None:
+        """Make the envs, the policies and the workers."""
+        self.config.freeze()
+        self._settings = self.config.to_dict()
+        runtime = self._runtime = Runtime(self, self.config, self._folder, self._stack, self._no_env)
+        self.metrics = runtime.metrics
+        self._log = Log(self._folder, runtime.trainer._journal, figures=self._trial is None)
+        try:
+            if self._trial is None:
+                log_files.write_params(self._folder, self._settings)
+            else:
+                # Tune saves a trial when it ends, which would be a late time to refuse these.
+                fixed_weights.encode(self.env_runner._fixed_states(), {})
+            runtime.fire("on_algorithm_init")
+            runtime.fire("on_trainer_init")
+        except BaseException:
+            self.cleanup()
+            raise
+
+    @classmethod
+    def get_default_config(cls) -> AlgorithmConfig:
+        """Return PPO's defaults."""
+        return PPOConfig(cls)
+
+    @classmethod
+    def default_resource_request(cls, config: Any) -> Any:
+        """Return what one trial asks of Ray."""
+        from rollscope.rllib.launch.tune.trainable import resources_for
+
+        return resources_for(as_config(config, cls.get_default_config()))
+
+    iteration = training_iteration = property(lambda self: self._iteration, doc="How many iterations have finished.")
+    logdir = property(lambda self: str(self._folder), doc="The folder of the logs, images and videos.")
+    _logdir = logdir
+    _timesteps_total = property(lambda self: self._runtime.trainer.env_steps)
+    trial_id = property(lambda self: self._trial.trial_id if self._trial else "default")
+    trial_name = property(lambda self: self._trial.trial_name if self._trial else "default")
+
+    @property
+    def env_runner_group(self) -> RunnerGroup:
+        """The workers that sample for training."""
+        return self._runtime.workers
+
+    @property
+    def eval_env_runner_group(self) -> RunnerGroup | None:
+        """The workers that evaluate, or None if there are none yet."""
+        return self._runtime.evaluation_workers(start=False)
+
+    @property
+    def env_runner(self) -> Runner:
+        """The training worker in this process."""
+        return self.env_runner_group.local_worker()
+
+    workers, evaluation_workers = env_runner_group, eval_env_runner_group
+    eval_env_runner = property(lambda self: self.evaluation_workers and self.evaluation_workers.local_worker())
+    callbacks = property(lambda self: self.env_runner.callbacks, doc="The callback object, or a list of several.")
+    env_creator = property(lambda self: self._runtime.translated.maker.create, doc="Makes an env from an `env_config`.")
+    evaluation_config = property(lambda self: self.config.get_evaluation_config_object())
+    learner_group = property(lambda self: _LearnerGroup(self), doc="The weights, under the new stack's name.")
+
+    def get_config(self) -> AlgorithmConfig:
+        """Return the config."""
+        return self.config
+
+    def train(self) -> dict[str, Any]:
+        """Run one iteration, and return its result once `on_train_result` has seen it."""
+        started = time.time()
+        result = self.step()
+        self._iteration += 1
+        self._time_total += (seconds := time.time() - started)
+        result |= {"training_iteration": self._iteration, "time_this_iter_s": seconds, "time_total_s": self._time_total}
+        result |= {"trial_id": self.trial_id, "date": time.strftime("%Y-%m-%d_%H-%M-%S"), "timestamp": int(time.time())}
+        result |= {"pid": os.getpid(), "hostname": platform.node(), "config": self._settings}
+        result["iterations_since_restore"] = self._iteration - self._restored_at[0]
+        result["time_since_restore"] = self._time_total - self._restored_at[1]
+        result.setdefault("done", False)
+        self.log_result(result)
+        self._last_result = result
+        return result
+
+    def step(self) -> dict[str, Any]:
+        """Sample, learn, and evaluate if that is due."""
+        overrides.check_algorithm(self, under_tune=self._trial is not None)
+        result, interval = self._runtime.train(), self.config.evaluation_interval
+        counters = self._runtime.trainer._engine.counters
+        for unit, verb in itertools.product(("env", "agent"), ("sampled", "trained")):
+            self._counters[f"num_{unit}_steps_{verb}"] = getattr(counters, f"{unit}_steps")
+        if interval and (self._iteration + 1) % interval == 0:
+            result["evaluation"] = self.evaluation_metrics = self._scheduled_evaluation()
+        elif self.config.always_attach_evaluation_results and self.evaluation_metrics:
+            result["evaluation"] = self.evaluation_metrics
+        self._runtime.logged(result)
+        if self.config.env_task_fn:
+            self._set_tasks(result)
+        return result
+
+    def _scheduled_evaluation(self) -> dict[str, Any]:
+        """Call `evaluate`, which a subclass may override, and return its result without the second level."""
+        outer, stack = dict(self.evaluate()), self._runtime.translated.stack
+        inner = {} if stack.pinned else outer.pop("evaluation", {})
+        # An override edits the level that its own release had.
+        return inner | outer if stack.new else outer | inner
+
+    def _set_tasks(self, result: dict[str, Any]) -> None:
+        choose = self.config.env_task_fn
+
+        def advance(env: Any, context: Any) -> None:
+            if (task := choose(result, env, context)) != env.get_task():
+                env.set_task(task)
+
+        self.workers.foreach_env_with_context(advance)
+
+    def log_result(self, result: dict[str, Any]) -> None:
+        """Run `on_train_result`, and write the logs."""
+        self._runtime.fire("on_train_result", result=result)
+        self._log.write(result, self._runtime.trainer.iteration, self._runtime.trainer.env_steps)
+        if self._logger is not None:
+            self._logger.on_result(result)
+
+    def evaluate(self, duration_fn: Any = None, **kwargs: Any) -> dict[str, Any]:
+        """Evaluate now. Unless the program chose its API stack, the result also stands under "evaluation"."""
+        if callable(duration_fn or kwargs.get("episodes_left_fn")):
+            refuse("a function that tells evaluate when to stop", "Set evaluation_duration.")
+        result = self.evaluation_metrics = self._runtime.evaluate()
+        return result if self._runtime.translated.stack.pinned else result | {"evaluation": result}
+
+    _evaluate = evaluate
+
+    def get_policy(self, policy_id: str = DEFAULT_POLICY_ID) -> Any:
+        """Return a policy, or None if there is none with that id."""
+        return self.env_runner.get_policy(policy_id)
+
+    def get_module(self, module_id: str = DEFAULT_POLICY_ID) -> RLModule | None:
+        """Return a policy's network as an RLModule, or None."""
+        policies = self.env_runner.policy_map
+        return RLModule(policies, module_id) if module_id in policies else None
+
+    def get_weights(self, policies: Sequence[str] | None = None) -> dict[str, Any]:
+        """Return a copy of the weights of some or all policies, by id."""
+        return self.env_runner.get_weights(policies)
+
+    def set_weights(self, weights: Mapping[str, Any]) -> None:
+        """Set weights by policy id. Workers get them before they sample again."""
+        self.env_runner.set_weights(weights)
+
+    def get_state(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
+        """Return the weights where the new stack keeps them. The rest of the state is in a checkpoint."""
+        return {"learner_group": self.learner_group.get_state()}
+
+    def set_state(self, state: Mapping[str, Any]) -> None:
+        """Set the weights in all or part of what `get_state` returned."""
+        if others := state.keys() - {"learner_group"}:
+            refuse(f"set_state with {listing(others)}", "It takes the weights under 'learner_group'; see restore.")
+        self.learner_group.set_state(state["learner_group"])
+
+    def compute_single_action(
+        self,
+        observation: Any = None,
+        state: Any = None,
+        *,
+        policy_id: str = DEFAULT_POLICY_ID,
+        full_fetch: bool = False,
+        explore: bool | None = None,
+        unsquash_action: bool | None = None,
+        **others: Any,
+    ) -> Any:
+        """Return an action for `env.step`; with `state` or `full_fetch`, also the next state and extra outputs."""
+        policies = self.env_runner.policy_map
+        if policy_id not in policies:
+            raise ConfigError(f"There is no policy {policy_id!r}. Pass policy_id, one of: {listing(policies)}.")
+        policy: Policy = policies[policy_id]
+        if observation is None:
+            given = others.pop("input_dict")
+            observation, parts = given["obs"], [given[key] for key in given if str(key).startswith("state_in_")]
+            state = (parts or None) if state is None else state
+            others = {f"prev_{name}": given.get(f"prev_{name}s") for name in ("action", "reward")} | others
+        if not isinstance(policy, LearnedPolicy):
+            observation = self.env_runner._preprocessor(policy_id).transform(observation)
+        action, after, extra = policy.compute_single_action(observation, state, explore=explore, **others)
+        core = self.env_runner._cores[policy_id]
+        scales = isinstance(policy, LearnedPolicy) or core._scales
+        clips = self._runtime.translated.clips_actions
+        if scales and clips and unsquash_action is not False and not np.isscalar(action):
+            action = core.actions.split(core.actions.to_sent(flat_actions(core, [action])))[0]
+        elif others.get("clip_action"):
+            action = clip_action(action, policy.action_space)
+        return (action, after, extra) if full_fetch or (state is not None and len(state)) else action
+
+    compute_action = compute_single_action
+
+    def compute_actions(self, observations: Mapping[Any, Any], state: Any = None, **options: Any) -> Any:
+        """Return an action for each agent's observation; with `state` or `full_fetch`, states and extras too."""
+        answers = {
+            a: self.compute_single_action(obs, (state or {}).get(a), **options) for a, obs in observations.items()
+        }
+        if not (state or options.get("full_fetch")):
+            return answers
+        return tuple({agent: answer[place] for agent, answer in answers.items()} for place in range(3))
+
+    def save_to_path(self, path: str | os.PathLike[str] | None = None, **_: Any) -> str:
+        """Write a checkpoint into a folder, replacing any that it holds, and return the folder."""
+        folder = Path(path).expanduser().resolve() if path else self._folder / f"checkpoint_{self._iteration:06d}"
+        state = {"iteration": self._iteration, "time_total_s": self._time_total, "metrics": self.metrics.get_state()}
+        state["counters"] = dict(self._counters)
+        extras = checkpoints.Extras(type(self), state, self.env_runner._fixed_states())
+        checkpoints.write(self._runtime.trainer, folder, self._runtime.translated, extras)
+        return str(folder)
+
+    def save_checkpoint(self, checkpoint_dir: str) -> Any:
+        """Write a checkpoint for Tune."""
+        return self.save_to_path(checkpoint_dir)
+
+    def save(self, checkpoint_dir: str | os.PathLike[str] | None = None, **_: Any) -> checkpoints.Saved:
+        """Write a checkpoint. What is returned is its path as text, and has it as `checkpoint` too.
+
+        Until Ray 2.7 each save went into a numbered folder inside `checkpoint_dir`, and since then into that folder
+        itself. A program that could be of either era gets both: the text names the first, and `checkpoint` the second.
+        """
+        stack = self._runtime.translated.stack
+        given = Path(checkpoint_dir or self._folder).expanduser().resolve()
+        is_recent = checkpoint_dir and (stack.new or stack.pinned)
+        folder = given if is_recent else given / f"checkpoint_{self._iteration:06d}"
+        folder.mkdir(parents=True, exist_ok=True)
+        self.save_checkpoint(str(folder))
+        saved = checkpoints.Saved(folder)
+        if checkpoint_dir and not (is_recent or stack.early):
+            checkpoints.copy(folder, given)
+            folder = given
+        kind = getattr(sys.modules.get("ray.tune"), "Checkpoint", checkpoints.Checkpoint)
+        saved.checkpoint, saved.metrics = kind.from_directory(str(folder)), self._last_result
+        return saved
+
+    def load_checkpoint(self, checkpoint_dir: Any) -> None:
+        """Take over a checkpoint's weights, optimisers and counters."""
+        with checkpoints.opened(checkpoint_dir) as found:
+            self._match_format(found)
+            self._runtime.trainer.load(found.files)
+            fixed = found.fixed_states()
+        state = found.state
+        self._iteration, self._time_total = self._restored_at = state["iteration"], state["time_total_s"]
+        self.metrics.set_state(state["metrics"])
+        self._counters.update(state["counters"])
+        if fixed:
+            self.workers.foreach_env_runner(functools.partial(Runner._set_fixed_states, states=fixed))
+        self._runtime.share_timestep()
+        self._runtime.fire("on_checkpoint_loaded")
+
+    def _match_format(self, found: checkpoints.Found) -> None:
+        """Start again if a checkpoint's format makes other networks of these settings than this algorithm has."""
+        translated = self._runtime.translated
+        if found.is_first_format == translated.config._first_format:
+            return
+        config = self.config.copy(copy_frozen=False)
+        config._first_format = found.is_first_format
+        if loading.builds_other_networks(config, translated, self.env_runner._cores, found):
+            self._runtime.close()
+            self._log.close()
+            self.config, self._stack = config, translated.stack
+            Algorithm.setup(self, config)
+
+    def restore(self, checkpoint_path: Any) -> None:
+        """Go on from a checkpoint, given as a path or as what `save` or Tune returned."""
+        with checkpoints.opened(checkpoint_path) as found:
+            self.load_checkpoint(str(found.folder))
+
+    def restore_from_path(self, path: Any, *, component: str | None = None, **_: Any) -> None:
+        """Go on from a checkpoint. With a `component` that ends in a module's id, load only that module's weights."""
+        if component is None:
+            return self.restore(path)
+        target, policies = component.rpartition("/")[2], self.env_runner.policy_map
+        with checkpoints.opened(path) as found:
+            saved = Checkpoint(found.files)
+            for name in [target] if target in policies else saved.policy_ids:
+                source = saved.pick((found.policy or name) if name == target else name)
+                core = self.env_runner._cores[name]
+                snapshot = saved.snapshot(source, model=core.config)
+                core.take_over(snapshot)
+                policies[name].set_weights(snapshot.weights)
+
+    @classmethod
+    def from_checkpoint(cls, path: Any = None, *, checkpoint: Any = None, **changes: Any) -> Self:
+        """Build an algorithm from a checkpoint. Keywords, such as `policy_mapping_fn`, replace saved settings."""
+        if changes.pop("policy_ids", None) is not None:
+            refuse("from_checkpoint(policy_ids=...)", "Load them all, or use Policy.from_checkpoint.")
+        if path is None and checkpoint is None:
+            raise CheckpointError("from_checkpoint was given None. Has the run saved a checkpoint?")
+        with checkpoints.opened(checkpoint if path is None else path) as found:
+            given = {name: value for name, value in changes.items() if value is not None}
+            recalled = loading.recall(found, given, None if is_ours(cls) else cls)
+            kind: Any = recalled.algorithm_class or PPO
+            algorithm = kind._build(recalled.config, _stack=found.stack, _no_env=recalled.cannot_sample)
+            try:
+                algorithm.load_checkpoint(str(found.folder))
+            except BaseException:
+                algorithm.stop()
+                raise
+        return algorithm
+
+    add_policy = add_module = remove_policy = remove_module = refuse_new_policies
+
+    def export_policy_model(self, *args: Any, **kwargs: Any) -> None:
+        """Refuse: there is no TorchScript or ONNX export."""
+        refuse("exporting a model", "Save a checkpoint, and load it with rollscope.load_policy.")
+
+    export_model = export_policy_checkpoint = export_policy_model
+
+    def cleanup(self) -> None:
+        """Close the envs and the logs, and end the workers."""
+        self._runtime.close()
+        self._log.close()
+        close, self._logger = getattr(self._logger, "close", None), None
+        if close:
+            close()
+
+    def stop(self) -> None:
+        """End the algorithm. It is safe to call twice, and its policies can still compute actions."""
+        self.cleanup()
+
+
+class _LearnerGroup:
+    def __init__(self, algorithm: Algorithm) -> None:
+        self.get_weights, self.set_weights = algorithm.get_weights, algorithm.set_weights
+
+    def get_state(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
+        return {"learner": {"rl_module": self.get_weights()}}
+
+    def set_state(self, state: Mapping[str, Any]) -> None:
+        self.set_weights(state["learner"]["rl_module"])
+
+    def __getattr__(self, name: str) -> Any:
+        refuse(f"learner_group.{name}", "It offers the weights; change rates through algorithm.get_policy().")
+
+
+class PPO(Algorithm):
+    """Proximal policy optimisation, with RLlib's defaults and the meaning of its settings."""

@@ -1,0 +1,149 @@
+"""From a checkpoint back to the classes, the config and the policies that wrote it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from rollscope.errors import CheckpointError
+from rollscope.policies.network import NetworkPolicy
+from rollscope.rllib.algorithm.checkpoints import Found, opened
+from rollscope.rllib.config.algorithm_config import AlgorithmConfig, PPOConfig
+from rollscope.rllib.config.keys import HOOK_SETTINGS, RENAMED
+from rollscope.rllib.config.serialization import recall_settings
+from rollscope.rllib.config.translation import TranslatedConfig, translate
+from rollscope.rllib.data.unsupported import NotSupportedError
+from rollscope.rllib.envs.factory import find_creator, newest_version
+from rollscope.rllib.models.connectors import FlattenObservations
+from rollscope.rllib.models.policy import LearnedPolicy, PolicySpec
+from rollscope.spaces import from_json
+from rollscope.storage.checkpoints import Checkpoint
+from rollscope.utils.serialization import CodeFinder, no_code
+
+_CURE = "Define it before loading, or build the algorithm from its config and call restore(path)."
+# Without these the envs can still be made, though training would not go on as it did.
+_BESIDE_THE_ENV = {"callbacks_class", *HOOK_SETTINGS, "custom_evaluation_function", "evaluation_config", "algorithm"}
+# The settings, and the config's own class, whose code can shape a network.
+_OF_NETWORKS = {
+    "model",
+    "model_config",
+    "rl_module_spec",
+    "policies",
+    "algorithm_config_overrides_per_module",
+    "config",
+}
+
+
+@dataclass(frozen=True)
+class Recalled:
+    """A checkpoint's config, and its algorithm class if that was the program's own."""
+
+    config: AlgorithmConfig
+    algorithm_class: Any
+    # If this process lacks code that sampling needs: the message that says so.
+    cannot_sample: str
+
+
+def recall(
+    found: Found, changes: Mapping[str, Any], algorithm_class: Any = None, *, networks_only: bool = False
+) -> Recalled:
+    """Rebuild a checkpoint's config. `changes` and `algorithm_class` replace what was saved.
+
+    The checkpoint may be a stranger's, so only code of the user's project and of installed packages is imported.
+    """
+    users_own = Checkpoint(found.files).code_finder(trust_code=False)
+
+    def finder_for(setting: str) -> CodeFinder:
+        return no_code if networks_only and setting not in _OF_NETWORKS else users_own
+
+    saved_classes = found.described.get("classes", {})
+    if algorithm_class:
+        saved_classes = {name: each for name, each in saved_classes.items() if name != "algorithm"}
+    classes, lost_classes = recall_settings(saved_classes, finder_for)
+    settings, lost = recall_settings(found.described["config"], finder_for)
+    config = classes.get("config", PPOConfig).from_dict(settings).update_from_dict(changes)
+    if found.is_first_format:
+        config._first_format = True
+    replaced = {"logger_creator", *(RENAMED.get(name, name) for name in changes)}
+    lost = {name: label for name, label in (lost | lost_classes).items() if name not in replaced}
+    for name in lost.keys() & {"model", "model_config", "rl_module_spec"}:
+        raise CheckpointError(f"The checkpoint's {name} uses {lost[name]}, which this program lacks. {_CURE}")
+    if isinstance(config.env, str) and not _finds_env(config):
+        lost["env"] = f"the name {config.env!r}"
+    if lost.keys() - _BESIDE_THE_ENV:
+        _drop_env(config, Checkpoint(found.files))
+    return Recalled(config, algorithm_class or classes.get("algorithm"), _reason(lost))
+
+
+def _finds_env(config: AlgorithmConfig) -> bool:
+    try:
+        find_creator(config.env)
+    except NotSupportedError:
+        if not config._first_format:
+            return False
+        # Such a run was trained on the newest version of a retired id.
+        config.env = newest_version(config.env.rpartition(":")[2]).id
+    except (ValueError, ImportError):
+        return False
+    return True
+
+
+def _reason(lost: Mapping[str, str]) -> str:
+    if not lost:
+        return ""
+    name, label = next(iter(lost.items()))
+    reason = f"This algorithm can only compute actions: its {name} uses {label}, which this program lacks. {_CURE}"
+    if label.startswith("the secret"):
+        return f"{reason} Or pass {name}=... to from_checkpoint."
+    if name == "callbacks_class":
+        return f"{reason} To go on without callbacks, pass callbacks=[] to from_checkpoint."
+    return reason
+
+
+def _drop_env(config: AlgorithmConfig, saved: Checkpoint) -> None:
+    """Leave a config with no env and no workers, and with the policies and spaces that have weights."""
+    listed = config.policies if isinstance(config.policies, Mapping) else {}
+    config.policies = {}
+    for name in saved.policy_ids:
+        described = saved.describe(name)
+        given = (listed[name][3] if listed.get(name) else None) or {}
+        # A connector factory may need the env, or be missing, so the saved policy says what it did.
+        connectors = {
+            "env_to_module_connector": FlattenObservations,
+            "observation_filter": "MeanStdFilter" if described["model"]["normalize_obs"] else "NoFilter",
+        }
+        spaces = from_json(described["observation_space"]), from_json(described["action_space"])
+        config.policies[name] = PolicySpec(None, *spaces, {**given, **connectors})
+    config.update_from_dict({"env": None, "num_env_runners": 0, "evaluation_num_env_runners": 0})
+    config.evaluation_interval = config.policies_to_train = config.env_to_module_connector = None
+
+
+def builds_other_networks(
+    config: AlgorithmConfig, translated: TranslatedConfig, policies: Mapping[str, Any], found: Found
+) -> bool:
+    """Say whether a running algorithm's policies are unlike those of `config`, which differs in its format alone."""
+    other = translate(config, translated.stack)
+    saved = Checkpoint(found.files)
+    for name in policies.keys() & set(saved.policy_ids):
+        # The first format did not preprocess Atari games.
+        seen = from_json(saved.describe(name)["observation_space"])
+        if seen.shape != policies[name].spaces.observation.shape:
+            return True
+        if other.core.model_for(name).module != translated.core.model_for(name).module:
+            return True
+    return False
+
+
+def load_policies(checkpoint: Any) -> tuple[dict[str, LearnedPolicy], str | None]:
+    """Return a checkpoint's learned policies, with no env and no workers, and the id that the path names."""
+    with opened(checkpoint) as found:
+        config = recall(found, {"env": None}, algorithm_class=object, networks_only=True).config
+        saved = Checkpoint(found.files)
+        _drop_env(config, saved)
+        translated = translate(config, found.stack)
+        names = [saved.pick(found.policy)] if found.policy else saved.policy_ids
+        cores = {
+            name: NetworkPolicy.restore(saved.snapshot(name, model=translated.core.model_for(name))) for name in names
+        }
+    return {
+        name: LearnedPolicy(core, translated.policy_configs[name].config.to_dict()) for name, core in cores.items()
+    }, found.policy

@@ -1,0 +1,324 @@
+"""From RLlib's settings to the core's. Whatever would change learning is translated or refused."""
+
+import contextlib
+import math
+import re
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rollscope.config import Config, Learned, Scripted
+from rollscope.errors import ConfigError, brief, listing, suggest
+from rollscope.rllib.config import unsupported_settings
+from rollscope.rllib.config.algorithm_config import AlgorithmConfig
+from rollscope.rllib.config.keys import DEFAULT_POLICY_ID
+from rollscope.rllib.data import overrides
+from rollscope.rllib.data.unsupported import Lacking, describe, is_ours, refuse, stands_for
+from rollscope.rllib.envs.atari import AtariSettings
+from rollscope.rllib.envs.factory import EnvMaker, NoEnv, find_creator
+from rollscope.rllib.models.catalog import model_settings
+from rollscope.rllib.models.connectors import FlattenObservations, MeanStdFilter, SampleEnvs, connector_kinds
+from rollscope.rllib.models.policy import Policy, PolicySpec, RandomPolicy
+from rollscope.rllib.models.rl_module import spec_for
+from rollscope.rllib.names import stored_reference
+from rollscope.rllib.runners.dispatch import Stack
+from rollscope.spaces import Spaces, as_gymnasium
+from rollscope.utils.imports import parameters
+
+_CHOICES = {
+    "batch_mode": ("truncate_episodes", "complete_episodes"),
+    "evaluation_duration_unit": ("episodes", "timesteps"),
+    "count_steps_by": ("env_steps", "agent_steps"),
+    "observation_filter": ("NoFilter", "MeanStdFilter", "ConcurrentMeanStdFilter", None),
+    "framework_str": ("torch", "tf", "tf2", "tfe"),
+}
+# RLlib has none of the core's own improvements.
+_PLAIN_MODEL = {"guess_inputs": False, "robust_normalizer": False, "shift_actions": False}
+_PLAIN_PPO = {
+    "scale_rewards": False,
+    "normalize_advantages": "batch",
+    "adam_eps": 1e-8,
+    "kl_limit": None,
+    "idle_batches": None,
+}
+# RLlib's name for each of the core's settings, for messages.
+_NAMES = {
+    "max_episode_steps": "horizon",
+    "minibatch": "minibatch_size",
+    "epochs": "num_epochs",
+    "gae_lambda": "lambda_",
+    "clip": "clip_param",
+    "entropy": "entropy_coeff",
+    "value_weight": "vf_loss_coeff",
+    "value_loss_cap": "vf_clip_param",
+    "value_clip": "vf_clip_param",
+    "kl_penalty": "kl_coeff",
+    "max_grad_norm": "grad_clip",
+    "hidden": "fcnet_hiddens",
+}
+
+
+@dataclass(frozen=True)
+class PolicyConfig:
+    """One policy: its settings, any spaces that it was given, and its class if it is hand-written."""
+
+    config: AlgorithmConfig
+    observation_space: Any
+    action_space: Any
+    fixed: Any
+    masks: bool
+    # Whether its observations are standardised, and whether a connector flattens them.
+    filters: bool
+    flattens: bool
+
+
+@dataclass(frozen=True)
+class TranslatedConfig:
+    """All that a group of workers needs, for training or for evaluation."""
+
+    config: AlgorithmConfig
+    stack: Stack
+    policy_configs: dict[str, PolicyConfig]
+    maker: EnvMaker
+    core: Config
+    logdir: Path
+
+    def trains(self, policy: str) -> bool:
+        """Say whether a policy is updated now."""
+        return not self.policy_configs[policy].fixed and self._is_chosen(policy)
+
+    def _is_chosen(self, policy: str) -> bool:
+        chosen = self.config.policies_to_train
+        if callable(chosen):
+            return bool(chosen(*(policy, None)[: max(len(parameters(chosen)), 1)]))
+        return chosen is None or policy in chosen
+
+    def check_fixed_policies(self) -> None:
+        """Refuse a hand-written policy that RLlib would train, or show its batches."""
+        for name, policy_config in self.policy_configs.items():
+            if policy_config.fixed and not self.config._first_format:
+                overrides.check_fixed_policy(policy_config.fixed, name, is_trained=self._is_chosen(name))
+
+    @property
+    def clips_actions(self) -> bool:
+        """Whether a Box action is held within its bounds."""
+        return bool(self.config.normalize_actions or self.config.clip_actions or self.config._first_format)
+
+
+def translate(config: AlgorithmConfig, stack: Stack, logdir: Path = Path(), no_env: str = "") -> TranslatedConfig:
+    """Check a config and translate it. With `no_env`, a config without an env can still compute actions."""
+    _check(config)
+    maker = _maker(config, stack, logdir, no_env)
+    with contextlib.closing(SampleEnvs(maker)) as envs:
+        policy_configs = _policy_configs(config, stack, envs)
+    if not (config.in_evaluation or config._first_format):
+        for name, policy_config in policy_configs.items():
+            unsupported_settings.check_policy(name, policy_config.config, config, is_filtered=policy_config.filters)
+        unsupported_settings.check_run(config, stack)
+    overrides.refuse_overrides(config, overrides.CONFIG_METHODS)
+    try:
+        policies = {name: _policy(policy_config, stack) for name, policy_config in policy_configs.items()}
+        core = Config(env=maker, policies=policies, **_run_settings(config))
+    except ConfigError as error:
+        raise ConfigError(re.sub(r"(?m)^[\w.]+(?= should)", _rllib_name, str(error))) from None
+    translated = TranslatedConfig(config, stack, policy_configs, maker, core, logdir)
+    translated.check_fixed_policies()
+    return translated
+
+
+def _rllib_name(match: re.Match[str]) -> str:
+    name = match[0].removeprefix("rollout.").partition(".")[0]
+    return _NAMES.get(name, name)
+
+
+def _run_settings(config: AlgorithmConfig) -> dict[str, Any]:
+    return {
+        "rollout": _rollout(config),
+        # Drawn from NumPy's global generator, so that a program that seeds that one still repeats.
+        "seed": np.random.randint(2**30) if config.seed is None else config.seed + config.in_evaluation,
+        "model": {"scale_actions": bool(config.normalize_actions), "action_masks": False, **_PLAIN_MODEL},
+        "device": "auto" if config.num_gpus or config.num_gpus_per_learner else "cpu",
+        "checkpoint": {"every": 0, "seconds": 0, "at_end": False},
+        "replay": {"keep": "none"},
+        "progress": False,
+    }
+
+
+def _check(config: AlgorithmConfig) -> None:
+    for name, value in config.to_dict().items():
+        if (isinstance(value, dict) and "grid_search" in value) or type(value).__module__.startswith("ray.tune.search"):
+            raise ConfigError(
+                f"{name} is a search space. Pass this config to Tuner or tune.run, which pick its values."
+            )
+    unsupported_settings.check_lacking_parts(config)
+    for name, choices in _CHOICES.items():
+        if (value := getattr(config, name)) not in choices:
+            raise ConfigError(f"{name} cannot be {brief(value)}. {suggest(value, filter(None, choices))}")
+    for name in ("num_env_runners", "num_envs_per_env_runner", "total_train_batch_size", "evaluation_num_env_runners"):
+        value, least = getattr(config, name), int("num_env_runners" not in name)
+        if isinstance(value, bool) or not isinstance(value, int | float | np.integer) or value < least or value % 1:
+            raise ConfigError(f"{name.removeprefix('total_')} should be a whole number from {least}; it is {value!r}.")
+
+
+def _rollout(config: AlgorithmConfig) -> dict[str, Any]:
+    envs = max(config.num_env_runners, 1) * config.num_envs_per_env_runner
+    steps, fragment = config.total_train_batch_size, config.rollout_fragment_length
+    whole = config.batch_mode == "complete_episodes"
+    if fragment == "auto" or whole:
+        fragment = None
+    elif not isinstance(fragment, int | np.integer) or fragment < 1:
+        raise ConfigError(f"rollout_fragment_length should be 'auto' or a whole number from 1; it is {fragment!r}.")
+    else:
+        steps = math.ceil(steps / (fragment * envs)) * fragment * envs
+    restarts = config.restart_failed_env_runners or config.ignore_env_runner_failures
+    return {
+        "envs": envs,
+        "batch_steps": steps,
+        "batch_unit": config.count_steps_by,
+        "fragment_steps": fragment,
+        "whole_episodes": whole,
+        "max_episode_steps": None if config.horizon == math.inf else config.horizon,
+        "reseed": False,
+        "workers": config.num_env_runners,
+        "remote_envs": bool(config.remote_worker_envs) and not config.in_evaluation,
+        "max_restarts": config.max_num_env_runner_restarts if restarts or config.restart_failed_sub_environments else 0,
+        **_placement(config),
+    }
+
+
+def _placement(config: AlgorithmConfig) -> dict[str, Any]:
+    """Make workers Ray actors where that gains something: on several nodes, for a driver or a trial that spans them."""
+    ray: Any = sys.modules.get("ray")
+    if not (config.num_env_runners and ray and ray.is_initialized()):
+        return {}
+    if sum(node["Alive"] for node in ray.nodes()) < 2:
+        return {}
+    is_driver = ray.get_runtime_context().worker.mode == ray.SCRIPT_MODE
+    reserved = ray.util.get_current_placement_group()
+    if is_driver or (reserved is not None and reserved.bundle_count > 1):
+        return {"backend": "ray", "resources": worker_resources(config)}
+    return {}
+
+
+def worker_resources(config: AlgorithmConfig) -> dict[str, float]:
+    """Return what one worker asks of Ray."""
+    resources = {"CPU": config.num_cpus_per_env_runner, "GPU": config.num_gpus_per_env_runner}
+    return resources | config.custom_resources_per_env_runner
+
+
+def _maker(config: AlgorithmConfig, stack: Stack, logdir: Path, no_env: str) -> EnvMaker:
+    if config.env is not None:
+        create = find_creator(config.env)
+    elif no_env or config.observation_space is not None or config.policies:
+        given = config.observation_space, config.action_space
+        spaces = None if any(each is None for each in given) else Spaces(*map(as_gymnasium, given))
+        create = partial(NoEnv, spaces, no_env or "This algorithm has no env to sample from. Set config.environment().")
+    else:
+        raise ConfigError("The config has no env. Call .environment('CartPole-v1'), or set the key 'env'.")
+    folder = "videos" if config.record_env is True else config.record_env
+    return EnvMaker(
+        create,
+        config.env_config,
+        config.num_env_runners,
+        config.num_envs_per_env_runner,
+        remote=bool(config.remote_worker_envs) and not config.in_evaluation,
+        clip_rewards=config.clip_rewards,
+        no_done_at_end=bool(config.no_done_at_end),
+        render=bool(config.render_env),
+        videos=logdir / Path(folder).expanduser() if folder else None,
+        evaluation=config.in_evaluation,
+        seed=None if config.seed is None else int(config.seed),
+        seeds_when_made=not stack.new,
+        atari=None if stack.new or config._first_format else AtariSettings.of(config),
+    )
+
+
+def _policy_configs(config: AlgorithmConfig, stack: Stack, envs: SampleEnvs) -> dict[str, PolicyConfig]:
+    listed = config.policies or [DEFAULT_POLICY_ID]
+    specs = listed if isinstance(listed, Mapping) else dict.fromkeys(sorted(listed, key=str))
+    policy_configs = {name: _policy_config(config, stack, envs, name, spec) for name, spec in specs.items()}
+    chosen = config.policies_to_train
+    if not callable(chosen) and (unknown := set(chosen or ()) - policy_configs.keys()):
+        raise ConfigError(f"policies_to_train has {listing(unknown)}, but the policies are: {listing(policy_configs)}.")
+    return policy_configs
+
+
+def _policy_config(config: AlgorithmConfig, stack: Stack, envs: SampleEnvs, name: Any, spec: Any) -> PolicyConfig:
+    if not isinstance(name, str):
+        raise ConfigError(f"A policy's id should be text, but one is {brief(name)}.")
+    if not isinstance(spec, PolicySpec):
+        if spec is not None and not (isinstance(spec, tuple | list) and len(spec) == 4):
+            raise ConfigError(
+                f"policies[{name!r}] should be a PolicySpec, or (class, obs space, action space, config)."
+            )
+        spec = PolicySpec(*(spec or ()))
+    own = config.copy(copy_frozen=False)
+    for changes in (spec.config, config.algorithm_config_overrides_per_module.get(name)):
+        own._update("multiagent", changes.to_dict() if isinstance(changes, AlgorithmConfig) else changes or {})
+    module = spec_for(config.rl_module_spec, name)
+    if stack.new:
+        source = f"{type(config).__name__}.get_default_rl_module_spec"
+        module = module.completed_by(spec_for(config.get_default_rl_module_spec(), name), source)
+    vars(own)["model_config"] = {**(own.model_config or {}), **module.settings()}
+    spaces = [
+        next((each for each in (getattr(source, kind) for source in (spec, module, config)) if each is not None), None)
+        for kind in ("observation_space", "action_space")
+    ]
+    fixed = RandomPolicy if stands_for(module.module_class, "RandomRLModule") else _fixed_class(spec.policy_class)
+    connectors = connector_kinds(own.env_to_module_connector, envs)
+    return PolicyConfig(
+        own,
+        spaces[0],
+        spaces[1],
+        fixed,
+        masks=stands_for(module.module_class, "ActionMaskingTorchRLModule"),
+        filters=MeanStdFilter in connectors or own.observation_filter not in ("NoFilter", None),
+        flattens=FlattenObservations in connectors,
+    )
+
+
+def _fixed_class(kind: Any) -> Any:
+    if kind is None or stands_for(kind, "PPOTorchPolicy", "PPOTFPolicy", "PPOTF1Policy", "PPOTF2Policy"):
+        return None
+    if not isinstance(kind, type) or issubclass(kind, Lacking) or not issubclass(kind, Policy):
+        refuse(f"the policy class {describe(kind)}")
+    return kind
+
+
+def vf_clip_setting(stack: Stack) -> str:
+    """Return the core's name for `vf_clip_param`. RLlib 1 limited how far a value moves, and later ones its error."""
+    return "value_clip" if stack.early else "value_loss_cap"
+
+
+def _policy(policy_config: PolicyConfig, stack: Stack) -> Learned | Scripted:
+    if policy_config.fixed:
+        # The core only records this, and never calls it.
+        is_own_class = is_ours(policy_config.fixed)
+        return Scripted(stored_reference(policy_config.fixed) if is_own_class else policy_config.fixed)
+    config = policy_config.config
+    model = model_settings(config, stack) | {
+        "action_masks": policy_config.masks,
+        "normalize_obs": policy_config.filters,
+    }
+    kl_penalty = config.kl_coeff if config.use_kl_loss else 0.0
+    minibatch = config.minibatch_size and config.minibatch_size * (config.num_learners or 1)
+    ppo = {
+        "lr": config.lr_schedule or config.lr,
+        "epochs": config.num_epochs,
+        "minibatch": 2**62 if minibatch is None else minibatch,
+        "gamma": config.gamma,
+        "gae_lambda": config.lambda_ if config.use_gae else 1.0,
+        "clip": config.clip_param,
+        "entropy": config.entropy_coeff_schedule or config.entropy_coeff,
+        "value_weight": config.vf_loss_coeff,
+        vf_clip_setting(stack): None if config.vf_clip_param == math.inf else config.vf_clip_param,
+        "kl_penalty": kl_penalty,
+        "kl_target": config.kl_target if kl_penalty else None,
+        "max_grad_norm": config.grad_clip,
+    }
+    return Learned(model=model, ppo=ppo | _PLAIN_PPO)

@@ -1,0 +1,248 @@
+"""The new API stack's episodes: the part of the core's episode that falls in one batch."""
+
+import functools
+import math
+import time
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from rollscope.batch import TERMINATED, TRUNCATED
+from rollscope.callbacks.transitions import WorkerBatch
+from rollscope.envs.adapters.base import SOLE_AGENT
+from rollscope.episode import Episode
+from rollscope.rllib.data.columns import (
+    ACTIONS,
+    EXTRA,
+    INFOS,
+    OBS,
+    REWARDS,
+    Column,
+    pick,
+    places_of,
+    refuse_edit,
+    stacked,
+)
+from rollscope.rllib.data.episode_v2 import EpisodeView, acted_rows, model_outputs
+from rollscope.rllib.data.sample_batch import SampleBatch
+from rollscope.rllib.data.unsupported import refuse
+
+_NO_PAST: tuple[list[Any], ...] = ([], [], [], [])
+# The network's outputs for some steps of one life, by name, after the step at which they begin.
+_Outputs = tuple[int, dict[str, np.ndarray]]
+
+
+def _getter(column: int) -> Any:
+    def get(
+        self: "SingleAgentEpisode", indices: Any = None, *, neg_index_as_lookback: bool = False, fill: Any = None
+    ) -> Any:
+        items, stop = self._history(column)
+        # Step hooks mostly ask for the latest item.
+        if type(indices) is int and indices == -1 and stop > self.t_started and not neg_index_as_lookback:
+            return items[stop - 1]
+        first = max(self.t_started - self._lookback, 0)
+        return self._as_kept(pick(items, self.t_started, stop, first, indices, neg_index_as_lookback, fill), column)
+
+    return get
+
+
+class Chunk(EpisodeView):
+    """After a cut, `len`, `get_return` and index 0 start again, and `custom_data` carries over."""
+
+    def __init__(self, core: Episode, runner: Any, number: int) -> None:
+        super().__init__(core, runner, number)
+        self.custom_data: dict[Any, Any] = {}
+        self._timestep_data: dict[str, list[Any]] = {}
+        self._lookback = runner.config.episode_lookback_horizon
+        self._earlier: list[Any] = []
+        self.t_started = 0
+        # The step at which a chunk was cut; None while it can still grow.
+        self._cut_at: int | None = None
+        # By life, once the chunk's rows have left with their batch.
+        self._kept_outputs: Mapping[int, _Outputs] | None = None
+        self.is_numpy = False
+
+    set_observations = set_actions = set_rewards = refuse_edit
+
+    @property
+    def id_(self) -> str:
+        """The same for all chunks of an episode."""
+        return f"{self._number:014x}"
+
+    @property
+    def is_reset(self) -> bool:
+        """Whether the first observation has arrived."""
+        return self._started
+
+    def to_numpy(self) -> Self:
+        """Have the getters return arrays in place of lists, but for infos."""
+        self.is_numpy = True
+        return self
+
+    def _as_kept(self, picked: Any, column: int | None = None) -> Any:
+        return stacked(picked) if self.is_numpy and type(picked) is list and column != INFOS else picked
+
+    def _end(self) -> int:
+        return self._core._end if self._cut_at is None else 0
+
+    @property
+    def is_done(self) -> bool:
+        """Whether the episode ends in this chunk."""
+        return self._end() != 0
+
+    @property
+    def is_terminated(self) -> bool:
+        """Whether it reached a true end."""
+        return self._end() == TERMINATED
+
+    @property
+    def is_truncated(self) -> bool:
+        """Whether it was cut short, as by a time limit."""
+        return self._end() == TRUNCATED
+
+    @property
+    def t(self) -> int:
+        """Steps since the episode began."""
+        return self._core.length if self._cut_at is None else self._cut_at
+
+    def __len__(self) -> int:
+        return self.t - self.t_started
+
+    def __bool__(self) -> bool:
+        return True
+
+    def env_steps(self) -> int:
+        """Return the steps in this chunk."""
+        return len(self)
+
+    def get_duration_s(self) -> float:
+        """Return the seconds since the episode was created."""
+        return time.perf_counter() - self._began
+
+    def add_temporary_timestep_data(self, key: str, data: Any) -> None:
+        """Append to a list that lasts for the whole episode."""
+        self._timestep_data.setdefault(key, []).append(data)
+
+    def get_temporary_timestep_data(self, key: str) -> list[Any]:
+        """Return that list. It is empty if nothing was added."""
+        return self._timestep_data.get(key, [])
+
+    def _cut(self) -> Self:
+        """Return this chunk as it stands, and start the next."""
+        done = self._part(self.t_started, self.t)
+        self._earlier.append(done)
+        self.t_started = self.t
+        return done
+
+    def _part(self, start: int, cut_at: int | None) -> Self:
+        part = object.__new__(type(self))
+        vars(part).update(vars(self), t_started=start, _cut_at=cut_at, _earlier=[], _values={}, _on_step=[])
+        return part
+
+
+class SingleAgentEpisode(Chunk):
+    """n steps hold n actions and rewards, and n + 1 observations and infos. Actions are as the env received them."""
+
+    _agent: Hashable = SOLE_AGENT
+    get_observations, get_actions = _getter(OBS), _getter(ACTIONS)
+    get_rewards, get_infos = _getter(REWARDS), _getter(INFOS)
+    observations = property(lambda self: Column(self.get_observations, self._count(OBS)))
+    actions = property(lambda self: Column(self.get_actions, self._count(ACTIONS)))
+    rewards = property(lambda self: Column(self.get_rewards, self._count(REWARDS), self.set_rewards))
+    infos = property(lambda self: Column(self.get_infos, self._count(INFOS)))
+    observation_space = property(lambda self: self._core._adapter.spaces(self._agent).observation)
+    action_space = property(lambda self: self._core._adapter.spaces(self._agent).action)
+
+    def _history(self, column: int) -> tuple[list[Any], int]:
+        """Return a column from the agent's first step on, and where this chunk stops in it."""
+        slot = self._core._slots.get(self._agent)
+        items = ((slot and slot.past) or _NO_PAST)[column]
+        return items, min(self.t + EXTRA[column], len(items))
+
+    def _count(self, column: int) -> int:
+        return self._history(column)[1] - self.t_started
+
+    def __getitem__(self, steps: slice) -> Self:
+        """Return a run of steps as a chunk of their own."""
+        if not isinstance(steps, slice) or steps.step not in (None, 1):
+            refuse(f"indexing an episode with {steps!r}", "Use episode[start:stop], or a getter such as get_rewards.")
+        start, stop, _ = steps.indices(len(self))
+        keeps_end = self.is_done and stop == len(self)
+        return self._part(self.t_started + start, self._cut_at if keeps_end else self.t_started + max(start, stop))
+
+    def slice(self, slice_: Any, **_: Any) -> Self:
+        """Return `self[slice_]`."""
+        return self[slice_]
+
+    def set_rewards(self, *, new_data: Any, at_indices: Any = None, neg_index_as_lookback: bool = False) -> None:
+        """Replace rewards of this chunk while it is being sampled. They are trained on, and count in the return."""
+        slot, one = self._core._slots[self._agent], isinstance(at_indices, int | np.integer)
+        places = places_of([at_indices] if one else at_indices, self.t_started, self.t, 0, neg_index_as_lookback, False)
+        for place, value in zip(places, map(float, [new_data] if one else new_data), strict=True):
+            if not self.t_started <= place < self.t or not math.isfinite(value):
+                raise IndexError(f"Rewards must be finite, at indices inside this chunk of {len(self)} steps.")
+            if self._cut_at is not None or slot.episode is None or slot.past is None:
+                refuse("setting rewards after their chunk was cut", "Set them in on_episode_step or on_episode_end.")
+            slot.total += value - slot.past[REWARDS][place]
+            slot.earned[place - slot.steps] = slot.past[REWARDS][place] = value
+
+    def get_return(self) -> float:
+        """Return the reward in this chunk."""
+        return float(sum(self.get_rewards(), 0.0))
+
+    def agent_steps(self) -> int:
+        """Return the steps in this chunk."""
+        return len(self)
+
+    def _outputs(self) -> dict[str, np.ndarray]:
+        """Return the network's outputs from this chunk's first step on, or none if its rows are gone."""
+        slot, kept = self._core._slots[self._agent], self._kept_outputs
+        first, columns = (slot.steps, model_outputs(slot, acted_rows(slot))) if kept is None else kept[slot.life]
+        span = np.s_[self.t_started - first : None if self._cut_at is None else self._cut_at - first]
+        return {name: column[span] for name, column in columns.items()} if first <= self.t_started else {}
+
+    @property
+    def extra_model_outputs(self) -> dict[str, Column]:
+        """The network's outputs, by name."""
+        get = self.get_extra_model_outputs
+        return {key: Column(functools.partial(get, key), len(column)) for key, column in self._outputs().items()}
+
+    def get_extra_model_outputs(self, key: str, indices: Any = None, *, fill: Any = None, **_: Any) -> Any:
+        """Return `vf_preds`, `action_dist_inputs` or `action_logp`."""
+        items = list(outputs[key]) if (outputs := self._outputs()) else []
+        return self._as_kept(pick(items, 0, len(items), 0, indices, False, fill))
+
+    def get_data_dict(self) -> dict[str, Any]:
+        """Return one entry for each step, in columns that are named as a `SampleBatch`'s."""
+        steps, before_last = range(self.t_started, self.t), np.s_[: len(self)]
+        columns: dict[str, list[Any]] = {
+            "t": list(steps),
+            "eps_id": [self.id_] * len(self),
+            "terminateds": [bool(self.is_terminated) and step == steps[-1] for step in steps],
+            "truncateds": [bool(self.is_truncated) and step == steps[-1] for step in steps],
+            **{name: list(column[before_last]) for name, column in self._outputs().items()},
+        }
+        return {name: self._as_kept(column) for name, column in columns.items()} | {
+            "obs": self.get_observations(before_last),
+            "infos": self.get_infos(before_last),
+            "actions": self.get_actions(),
+            "rewards": self.get_rewards(),
+        }
+
+    def get_sample_batch(self) -> SampleBatch:
+        """Return `get_data_dict` as a batch."""
+        return SampleBatch(self.get_data_dict())
+
+
+def finalize(chunks: Sequence[Chunk], batch: WorkerBatch, *, to_numpy: bool) -> None:
+    """Give the chunks of a batch that has just been cut the network's outputs, which have left with it."""
+    by_life: dict[int, dict[str, np.ndarray]] = {}
+    for part in batch.policies.values():
+        named = {"action_dist_inputs": part.dist_inputs, "action_logp": part.log_probs, "vf_preds": part.values}
+        for life, first, count in zip(*np.unique(part._batch.life, return_index=True, return_counts=True), strict=True):
+            by_life[life] = {name: each[first : first + count] for name, each in named.items() if each is not None}
+    for chunk in chunks:
+        kept = [(slot, by_life.get(slot.life, {})) for slot in chunk._core._lives]
+        chunk._kept_outputs = {slot.life: (slot.steps - len(own.get("vf_preds", ())), own) for slot, own in kept}
+        chunk.is_numpy = to_numpy

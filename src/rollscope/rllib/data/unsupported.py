@@ -1,0 +1,209 @@
+"""What RLlib has and rollscope lacks. Such a name can be imported, and fails by name when it is used."""
+
+import abc
+import functools
+import re
+import warnings
+from typing import Any, NoReturn
+
+from rollscope.errors import RollscopeError, RollscopeWarning
+
+# The first pattern that matches a dotted name gives the way forward.
+_CURES = {
+    r"(?i:\btf\b|_tf|tf_|keras)|TF": "TensorFlow models do not run here. Port the model to TorchModelV2.",
+    r"(?i)connector": "Do that work in an env wrapper, or in on_postprocess_trajectory.",
+    r"from_module|add_module|add_policy": "List every policy at the start, and fill spare ones with set_weights.",
+    r"(?i)learner": "Edit advantages in on_postprocess_trajectory, or add a loss in a TorchModelV2's custom_loss.",
+    r"(?i)rl_?module|catalog": "Set the default module's model_config, or register a TorchModelV2 as custom_model.",
+    r"(?i)policy": "Policies are PPO's own, or fixed subclasses of Policy that define compute_actions.",
+    r"\.(algorithms|agents)\.(?!ppo)": "PPO is the only algorithm. Use PPOConfig, or run this program on RLlib.",
+    r"atari_wrappers": "Use gymnasium.wrappers.AtariPreprocessing, or give the game's id on the old API stack.",
+    r"\.examples\.": "Copy that example's code into your program.",
+    r"": "Do without it, or run this program on RLlib.",
+}
+
+
+class NotSupportedError(RollscopeError, NotImplementedError):
+    """A part of RLlib that rollscope does not have."""
+
+
+class LackingMemberError(NotSupportedError, AttributeError):
+    """A member that one of RLlib's objects may have, and ours has not. `hasattr` answers False for it."""
+
+
+def _message(what: str, cure: str | None = None) -> str:
+    cure = cure or next(text for pattern, text in _CURES.items() if re.search(pattern, what))
+    return f"rollscope does not support {what}. {cure} docs/rllib.md lists what runs."
+
+
+def refuse(what: str, cure: str | None = None) -> NoReturn:
+    """Raise the error for something that is lacking."""
+    raise NotSupportedError(_message(what, cure))
+
+
+def refuse_replacing(what: str) -> NoReturn:
+    """Raise the error for a patch to a part of RLlib that training here does not go through."""
+    refuse(
+        f"replacing {what}",
+        "Training would not use the replacement. Edit batches in on_postprocess_trajectory, add a loss in a "
+        "TorchModelV2's custom_loss, or run this program on RLlib.",
+    )
+
+
+def is_ours(kind: type) -> bool:
+    """Say whether a class is this package's own, and not a program's."""
+    return kind.__module__.startswith("rollscope.")
+
+
+def lacking_member(owner: object, name: str, cure: str | None = None) -> AttributeError:
+    """Return the error for a member that one of our objects or classes has not."""
+    kind = owner if isinstance(owner, type) else type(owner)
+    found = next((vars(base)[name] for base in kind.__mro__ if name in vars(base)), None)
+    if isinstance(found, property | functools.cached_property):
+        # The property itself raised AttributeError, and Python has dropped that error.
+        found.__get__(owner, kind)
+    base = next(base for base in kind.__mro__ if is_ours(base))
+    message = _message(f"{getattr(base, '_shown_as', base.__name__)}.{name}", cure)
+    if kind is base:
+        return LackingMemberError(message)
+    # This may as well be a slip in the program's own class, so it keeps its traceback.
+    return AttributeError(f"{kind.__name__} has no {name!r}. If it is one of RLlib's members: {message}")
+
+
+class PartialType(abc.ABCMeta):
+    """The metaclass of `Partial`. It does for a class's own members what `Partial` does for an object's."""
+
+    def __getattr__(cls, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        raise lacking_member(cls, name)
+
+    def __setattr__(cls, name: str, value: Any) -> None:
+        is_method = callable(value) or isinstance(value, staticmethod | classmethod)
+        if is_method and is_ours(cls) and cls._sealed and not name.startswith("__"):
+            refuse_replacing(f"{getattr(cls, '_shown_as', cls.__name__)}.{name}")
+        super().__setattr__(name, value)
+
+
+class Partial(metaclass=PartialType):
+    """The base of a class that has only some of the members of RLlib's. Asking for another names it as lacking.
+
+    A subclass may set `_shown_as` to RLlib's name for it.
+    """
+
+    # Whether training goes round this class's methods, so that a patch to one would have no effect.
+    _sealed = False
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        raise lacking_member(self, name)
+
+
+def lacking_method(name: str) -> Any:
+    """Return a method that refuses by name, for classes whose other attributes are the program's own business."""
+
+    def method(*args: Any, **kwargs: Any) -> NoReturn:
+        refuse(name)
+
+    return method
+
+
+def warn(message: str) -> None:
+    """Point out something that has no effect in RLlib either. What RLlib would follow is followed, or refused."""
+    warnings.warn(message, RollscopeWarning, stacklevel=3)
+
+
+def takes_part_in_training(dotted_name: str) -> bool:
+    """Say whether RLlib's PPO may run the code at a dotted name, so that a patch to it could change learning."""
+    other_algorithm = r"\.(algorithms|agents)\.(?!ppo|algorithm|trainer|callbacks)\w+\."
+    other_package = r"^ray\.rllib\.(examples|offline)\."
+    checks_and_messages = r"pre_checks|check_env|deprecation|try_import|\.log(ger|_once)$"
+    return not re.search(f"{other_algorithm}|{other_package}|{checks_and_messages}", dotted_name)
+
+
+class LackingValue:
+    """Stands for a constant whose value is not known. It can be imported, and refuses to be used."""
+
+    def __init__(self, dotted_name: str) -> None:
+        self._dotted_name = dotted_name
+
+    def __repr__(self) -> str:
+        return f"<lacking {self._dotted_name}>"
+
+    def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
+        refuse(self._dotted_name)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        self._refuse()
+
+    __call__ = __getitem__ = __setitem__ = __contains__ = __iter__ = __len__ = __bool__ = _refuse
+    __str__ = __format__ = __hash__ = __eq__ = __lt__ = __gt__ = __le__ = __ge__ = __float__ = __index__ = _refuse
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = __neg__ = _refuse
+
+
+class AbsentFramework:
+    """What `try_import_tf` and its kin give. It is false, as RLlib's None is, and names itself when it is used."""
+
+    def __init__(self, name: str, cure: str) -> None:
+        self._name = name
+        self._cure = cure
+
+    def __bool__(self) -> bool:
+        return False
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        raise LackingMemberError(_message(f"{self._name} (the program uses its {name!r})", self._cure))
+
+
+class LackingType(type):
+    """The metaclass of stand-ins. It refuses their members, and patches to those that training would have run."""
+
+    def __getattr__(cls, name: str) -> Any:
+        if name.startswith("_") or not is_stand_in(cls):
+            raise AttributeError(name)
+        raise LackingMemberError(_message(f"{cls.__rllib_name__}.{name}"))
+
+    def __setattr__(cls, name: str, value: Any) -> None:
+        # Unpickling sets the class's own members.
+        is_own = name.startswith("__") or name == "_is_stand_in"
+        if is_stand_in(cls) and not is_own and takes_part_in_training(cls.__rllib_name__):
+            refuse_replacing(f"{cls.__name__}.{name}")
+        super().__setattr__(name, value)
+
+
+class Lacking(metaclass=LackingType):
+    """Serves as a type hint or a base class, and cannot be instantiated."""
+
+    __rllib_name__ = ""
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+        refuse(describe(cls))
+
+
+def stand_in(dotted_name: str) -> type[Lacking]:
+    """Return the class that stands for one of RLlib's."""
+    members = {"__rllib_name__": dotted_name, "_is_stand_in": True}
+    return LackingType(dotted_name.rpartition(".")[2], (Lacking,), members)  # type: ignore[return-value]
+
+
+def describe(value: Any) -> str:
+    """Name a class for a message, with the lacking class that it derives from."""
+    name = getattr(value, "__name__", type(value).__name__)
+    if not (isinstance(value, type) and issubclass(value, Lacking)):
+        return name
+    return value.__rllib_name__ if is_stand_in(value) else f"{value.__rllib_name__} (the base of {name})"
+
+
+def is_stand_in(value: object) -> bool:
+    """Say whether a value is a class that `stand_in` returned, and not a subclass of one."""
+    return isinstance(value, type) and "_is_stand_in" in vars(value)
+
+
+def stands_for(value: Any, *names: str) -> bool:
+    """Say whether a value is the stand-in, and not a subclass, of one of some RLlib classes."""
+    return is_stand_in(value) and value.__name__ in names

@@ -1,0 +1,1 @@
+"""RLlib's env classes, the old `gym`, and making a config's envs."""

@@ -1,0 +1,313 @@
+"""The env classes that RLlib programs derive from, or wrap their envs in."""
+
+import contextlib
+import copy
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any
+
+import gymnasium
+
+from rollscope.batch import TERMINATED, TRUNCATED
+from rollscope.envs.adapters.aec import PettingZooTurns
+from rollscope.envs.adapters.base import SOLE_AGENT, Adapter, Step
+from rollscope.envs.adapters.groups import Grouped
+from rollscope.envs.adapters.multi_agent import ALL, DictAgents, PettingZooParallel
+from rollscope.envs.adapters.single_agent import SingleAgent
+from rollscope.rllib.data.unsupported import lacking_method
+from rollscope.spaces import MASK_KEY, Spaces, as_gymnasium
+
+GROUP_INFO, GROUP_REWARDS = "_group_info", "_group_rewards"
+
+
+class EnvContext(dict[str, Any]):
+    """The `env_config`, and which copy of the env it is for."""
+
+    def __init__(
+        self,
+        env_config: Mapping[str, Any] | None = None,
+        worker_index: int = 0,
+        vector_index: int = 0,
+        remote: bool = False,
+        num_workers: int | None = None,
+        recreated_worker: bool = False,
+    ) -> None:
+        super().__init__(env_config or {})
+        self.worker_index, self.vector_index, self.remote = worker_index, vector_index, remote
+        self.num_workers, self.recreated_worker = num_workers, recreated_worker
+
+    def copy_with_overrides(self, env_config: Mapping[str, Any] | None = None, **changes: Any) -> "EnvContext":
+        """Return a copy with other settings or indices."""
+        given = {name: value for name, value in changes.items() if value is not None}
+        return EnvContext(copy.deepcopy(dict(self)) if env_config is None else env_config, **vars(self) | given)
+
+    def set_defaults(self, defaults: Mapping[str, Any]) -> None:
+        """Add the settings that are not set yet."""
+        self.update({key: value for key, value in defaults.items() if key not in self})
+
+
+class _LaterMember:
+    """A member that early releases lacked. A wrapper's own `__getattr__` is asked first, as it was then."""
+
+    def __init__(self, default: Callable[[Any], Any]) -> None:
+        self._default = default
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, env: Any, kind: Any) -> Any:
+        if env is None:
+            return self
+        if kind.__getattr__ is not MultiAgentEnv.__getattr__:
+            # A wrapper that has no inner env yet asks itself for one, without end.
+            with contextlib.suppress(AttributeError, RecursionError):
+                return kind.__getattr__(env, self._name)
+        return self._default(env)
+
+
+def _own_agent_list(name: str) -> Callable[[Any], Any]:
+    """Return the default for a list of agents, which an env may go on to change in place."""
+
+    def default(env: Any) -> Any:
+        return vars(env).setdefault(name, sorted(getattr(env, "_agent_ids", None) or (), key=repr))
+
+    return default
+
+
+class MultiAgentEnv(gymnasium.Env):
+    """An env whose observations, actions, rewards and flags are dicts by agent. `__all__` ends the episode."""
+
+    observation_space: Any = None
+    action_space: Any = None
+    observation_spaces: Any = _LaterMember(lambda env: None)
+    action_spaces: Any = _LaterMember(lambda env: None)
+    agents: Any = _LaterMember(_own_agent_list("agents"))
+    possible_agents: Any = _LaterMember(_own_agent_list("possible_agents"))
+
+    def __init__(self) -> None:
+        if not hasattr(self, "_agent_ids"):
+            self._agent_ids: Any = set()
+
+    to_base_env = lacking_method("MultiAgentEnv.to_base_env")
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        """Seed `np_random`. A subclass returns the first observations and infos."""
+        super().reset(seed=seed)
+
+    def render(self, *args: Any, **kwargs: Any) -> Any:
+        """Return a picture, if the env has one."""
+
+    def get_observation_space(self, agent_id: Hashable) -> Any:
+        """Return one agent's observation space."""
+        return _space_of(self.observation_spaces or self.observation_space, agent_id)
+
+    def get_action_space(self, agent_id: Hashable) -> Any:
+        """Return one agent's action space."""
+        return _space_of(self.action_spaces or self.action_space, agent_id)
+
+    def get_agent_ids(self) -> set[Hashable]:
+        """Return the agents that the env announces."""
+        return set(getattr(self, "_agent_ids", None) or self.possible_agents or self.agents)
+
+    def action_space_sample(self, agent_ids: Sequence[Hashable] | None = None) -> dict[Hashable, Any]:
+        """Return a random action for each agent."""
+        return {agent: self.get_action_space(agent).sample() for agent in agent_ids or self.get_agent_ids()}
+
+    def observation_space_sample(self, agent_ids: Sequence[Hashable] | None = None) -> dict[Hashable, Any]:
+        """Return a random observation for each agent."""
+        return {agent: self.get_observation_space(agent).sample() for agent in agent_ids or self.get_agent_ids()}
+
+    def __getattr__(self, name: str) -> Any:
+        # These are not properties, since envs older than them assign attributes of the same names.
+        if name in ("num_agents", "max_num_agents"):
+            return len(self.agents if name == "num_agents" else self.possible_agents or self.agents)
+        if isinstance(getattr(type(self), name, None), _LaterMember):
+            raise AttributeError(name)
+        return object.__getattribute__(self, name)
+
+    def with_agent_groups(
+        self, groups: Mapping[str, Sequence[Hashable]], obs_space: Any = None, act_space: Any = None
+    ) -> "MultiAgentEnv":
+        """Return this env with each group as one agent, which sees and does tuples and earns its members' sum."""
+        return GroupAgentsWrapper(self, groups, obs_space, act_space)
+
+
+class OwnAgents(DictAgents):
+    """Drives a `MultiAgentEnv`. A wrapper's `_agent_ids` win over any agents that it passes on from an inner game."""
+
+    def declared_spaces(self) -> dict[Hashable, Spaces]:
+        own = vars(self.env)
+        passes_on = getattr(type(self.env), "__getattr__", None) not in (None, MultiAgentEnv.__getattr__)
+        if passes_on and own.get("_agent_ids") and "possible_agents" not in own:
+            return {agent: self.spaces(agent) for agent in sorted(own["_agent_ids"], key=repr)}
+        return super().declared_spaces()
+
+
+def _space_of(spaces: Any, agent: Hashable) -> Any:
+    by_agent = getattr(spaces, "spaces", spaces)
+    if isinstance(by_agent, Mapping) and agent in by_agent:
+        return by_agent[agent]
+    return None if type(spaces) is dict else spaces
+
+
+class _Adapted(MultiAgentEnv):
+    """RLlib's interface over one of the core's adapters."""
+
+    def __init__(self, adapter: Adapter) -> None:
+        self._adapter, self.env = adapter, adapter.env
+        declared = adapter.declared_spaces()
+        self._agent_ids, self.agents, self.possible_agents = set(declared), list(declared), list(declared)
+        self.observation_spaces = {agent: spaces.observation for agent, spaces in declared.items()}
+        self.action_spaces = {agent: spaces.action for agent, spaces in declared.items()}
+        self.observation_space = gymnasium.spaces.Dict(self.observation_spaces)
+        self.action_space = gymnasium.spaces.Dict(self.action_spaces)
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        obs, *_, infos = _as_dicts(self._adapter.reset(seed))
+        return obs, infos
+
+    def step(self, action_dict: Any) -> Any:
+        return _as_dicts(self._adapter.step(action_dict))
+
+    def render(self, *args: Any, **kwargs: Any) -> Any:
+        return self._adapter.render()
+
+    def close(self) -> None:
+        self._adapter.close()
+
+
+def _as_dicts(step: Step) -> tuple[dict[Any, Any], ...]:
+    events, over, extra = step
+    infos = {agent: info for agent, _, _, info, _ in events if info is not None}
+    return (
+        {agent: obs for agent, obs, _, _, _ in events if obs is not None},
+        {agent: reward for agent, _, reward, _, _ in events},
+        {event[0]: event[4] == TERMINATED for event in events} | {ALL: over == TERMINATED},
+        {event[0]: event[4] == TRUNCATED for event in events} | {ALL: over == TRUNCATED},
+        infos | {"__common__": extra.info} if extra and extra.info else infos,
+    )
+
+
+class PettingZooEnv(_Adapted):
+    """A turn-based PettingZoo env."""
+
+    def __init__(self, env: Any) -> None:
+        env.reset()
+        super().__init__(PettingZooTurns(env))
+
+    @property
+    def get_sub_environments(self) -> Any:
+        """The game inside its wrappers."""
+        return self.env.unwrapped
+
+
+class ParallelPettingZooEnv(PettingZooEnv):
+    """A PettingZoo env in which all agents act at once."""
+
+    def __init__(self, env: Any) -> None:
+        env.reset()
+        self.par_env = env
+        _Adapted.__init__(self, PettingZooParallel(env))
+
+
+class _Members(DictAgents):
+    """Takes the members' spaces from those given for their group, as such envs often declare none."""
+
+    given: Mapping[Hashable, Any]
+
+    def declared_spaces(self) -> dict[Hashable, Any]:
+        return dict(self.given) or super().declared_spaces()
+
+    def spaces(self, agent: Hashable) -> Any:
+        return self.given.get(agent) or super().spaces(agent)
+
+
+class GroupAgentsWrapper(_Adapted):
+    """A group's info lists its members' infos under `_group_info`, and their rewards under `_group_rewards`."""
+
+    def __init__(
+        self, env: Any, groups: Mapping[str, Sequence[Hashable]], obs_space: Any = None, act_space: Any = None
+    ) -> None:
+        members, self.groups = _Members(env), groups
+        members.given = {}
+        for group, agents in groups.items() if obs_space is not None and act_space is not None else ():
+            seen, done = (as_gymnasium(_space_of(space, group)) for space in (obs_space, act_space))
+            members.given |= {agent: Spaces(seen[i], done[i]) for i, agent in enumerate(agents)}  # type: ignore[index]
+        super().__init__(Grouped(members, groups))
+        self.observation_space = self.observation_space if obs_space is None else obs_space
+        self.action_space = self.action_space if act_space is None else act_space
+
+    def get_observation_space(self, agent_id: Hashable) -> Any:
+        return self._adapter.spaces(agent_id).observation
+
+    def get_action_space(self, agent_id: Hashable) -> Any:
+        return self._adapter.spaces(agent_id).action
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        obs, infos = super().reset(seed=seed)
+        return obs, self._listed(infos)
+
+    def step(self, action_dict: Any) -> Any:
+        *rest, infos = super().step(action_dict)
+        return (*rest, self._listed(infos))
+
+    def _listed(self, infos: dict[Any, Any]) -> dict[Any, Any]:
+        for group in self.groups.keys() & infos.keys():
+            info = infos[group]
+            info.pop(MASK_KEY, None)
+            info[GROUP_INFO], info[GROUP_REWARDS] = (list(info.pop(key).values()) for key in ("infos", "rewards"))
+        return infos
+
+
+def make_multi_agent(env_name_or_creator: str | Callable[[Any], Any]) -> type[MultiAgentEnv]:
+    """Return an env class that runs `num_agents` copies of a single-agent env, as agents 0, 1, ..."""
+
+    class MultiEnv(_Copies):
+        source = staticmethod(env_name_or_creator) if callable(env_name_or_creator) else env_name_or_creator
+
+    return MultiEnv
+
+
+def copied_env(value: Any) -> Any:
+    """Return what `make_multi_agent` was given, for a class that it returned. For any other value, return None."""
+    is_made = isinstance(value, type) and value.__bases__ == (_Copies,)
+    return value.source if is_made else None
+
+
+class _Copies(MultiAgentEnv):
+    source: Any
+
+    def __init__(self, config: Mapping[str, Any] | None = None) -> None:
+        from rollscope.rllib.envs.factory import find_creator
+
+        settings = copy.copy(config) if isinstance(config, EnvContext) else EnvContext(config)
+        count, create = settings.pop("num_agents", 1), find_creator(self.source)
+        self.envs = [create(settings) for _ in range(count)]
+        self._adapters = [SingleAgent(env) for env in self.envs]
+        self._agent_ids, self.agents, self.possible_agents = set(range(count)), list(range(count)), list(range(count))
+        self.observation_spaces = {index: env.observation_space for index, env in enumerate(self.envs)}
+        self.action_spaces = {index: env.action_space for index, env in enumerate(self.envs)}
+        self.observation_space, self.action_space = self.observation_spaces[0], self.action_spaces[0]
+        self._ends: dict[int, int] = {}
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        self._ends = {}
+        steps = [each.reset(None if seed is None else seed + index) for index, each in enumerate(self._adapters)]
+        obs, *_, infos = _as_dicts(([(index, *step[0][0][1:]) for index, step in enumerate(steps)], 0, None))
+        return obs, infos
+
+    def step(self, action_dict: Any) -> Any:
+        events = [(i, *self._adapters[i].step({SOLE_AGENT: action})[0][0][1:]) for i, action in action_dict.items()]
+        self._ends |= {event[0]: event[4] for event in events if event[4]}
+        over = min(self._ends.values()) if len(self._ends) == len(self.envs) else 0
+        return _as_dicts((events, over, None))
+
+    def render(self, *args: Any, **kwargs: Any) -> Any:
+        return self._adapters[0].render()
+
+    def close(self) -> None:
+        for adapter in self._adapters:
+            adapter.close()
+
+
+class TaskSettableEnv(gymnasium.Env):
+    """An env with `get_task` and `set_task`, which `env_task_fn` drives."""

@@ -1,0 +1,279 @@
+"""From RLlib's `env` and `env_config` settings to envs that the core can drive."""
+
+import functools
+import importlib
+import sys
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+
+from rollscope.batch import TRUNCATED
+from rollscope.envs import headless
+from rollscope.envs.adapters.base import ANY_AGENT, Adapter, AdapterWrapper, Context, Step, unwrapped
+from rollscope.envs.adapters.multi_agent import DictAgents
+from rollscope.envs.adapters.reset_step import _takes_seed
+from rollscope.envs.adapters.single_agent import SingleAgent
+from rollscope.envs.factory import EnvFactory
+from rollscope.errors import ConfigError, brief, suggest
+from rollscope.rllib.config.algorithm_config import copied
+from rollscope.rllib.data.unsupported import refuse, warn
+from rollscope.rllib.envs import registry
+from rollscope.rllib.envs.atari import AtariSettings, Preprocessed, emulator_of
+from rollscope.rllib.envs.classes import EnvContext, MultiAgentEnv, OwnAgents
+from rollscope.rllib.envs.monitor import Recorder, capped_cubic_video_schedule
+from rollscope.rllib.envs.old_gym import Wrapper, from_gymnasium
+from rollscope.rllib.envs.unity.adapter import UnityAgents
+from rollscope.rllib.launch.aliases import is_early
+from rollscope.spaces import Spaces
+from rollscope.utils.imports import parameters
+
+Creator = Callable[[Any], Any]
+
+# Retired ids whose newest versions pose the same task.
+_SAME_TASK = (
+    *("Pendulum-v0", "FrozenLake-v0", "FrozenLake8x8-v0", "CliffWalking-v0", "Taxi-v3"),
+    *("LunarLander-v2", "LunarLanderContinuous-v2"),
+)
+
+
+def find_creator(env: Any) -> Creator:
+    """Return a function of the `env_config` that makes the env, and that other processes can run."""
+    if isinstance(env, str):
+        return registry.find(registry.ENVS, env) or _by_id(env)
+    if not callable(env):
+        raise ConfigError(
+            f"env is {brief(env)}. Give its class, or a name from register_env, since several copies are made."
+        )
+    return env if parameters(env) else functools.partial(_without_settings, env)
+
+
+def _without_settings(make: Callable[[], Any], settings: Any) -> Any:
+    return make()
+
+
+def _by_id(name: str) -> Creator:
+    module, _, rest = name.rpartition(":")
+    if module:
+        importlib.import_module(module)
+    gym: Any = sys.modules.get("gym")
+    old_registry = getattr(getattr(gym, "envs", None), "registry", {})
+    if rest not in gymnasium.registry and rest in (specs := getattr(old_registry, "env_specs", old_registry)):
+        return functools.partial(_make_old, specs[rest])
+    if spec := find_spec(rest):
+        return functools.partial(from_gymnasium if is_early() else _make_registered, spec)
+    package, _, attribute = name.rpartition(".")
+    if package and attribute.isidentifier():
+        return find_creator(getattr(importlib.import_module(package), attribute))
+    known = [*registry.names(registry.ENVS), *gymnasium.registry]
+    raise ConfigError(f"No env is registered as {name!r}. {suggest(name, known, limit=8)} See tune.register_env.")
+
+
+def newest_version(name: str) -> Any:
+    """Return Gymnasium's spec for the newest version of an id, or None."""
+    stem = name.rpartition("-v")[0] or name
+    versions = [spec for spec in gymnasium.registry.values() if spec.id.rpartition("-v")[0] == stem]
+    return max(versions, key=lambda spec: spec.version or 0, default=None)
+
+
+def find_spec(name: str) -> Any:
+    """Return Gymnasium's spec for an id, or None. A retired id is refused unless its successor is the same task."""
+    if name in gymnasium.registry:
+        return gymnasium.registry[name]
+    newest = newest_version(name)
+    if newest and not (name in _SAME_TASK or newest.id.startswith(f"{name}-v")):
+        refuse(f"{name}, which the installed Gymnasium lacks", f"Use {newest.id}, whose rules and scores may differ.")
+    return newest
+
+
+def _make_old(spec: Any, settings: Mapping[str, Any]) -> Any:
+    return spec.make(**settings)
+
+
+def _make_registered(spec: Any, settings: Mapping[str, Any]) -> Any:
+    with headless.drivers_if(settings.get("render_mode") == "rgb_array"):
+        return gymnasium.make(spec, **{"disable_env_checker": True, **settings})
+
+
+@dataclass(frozen=True)
+class EnvMaker:
+    """The core's `env` setting for an RLlib program."""
+
+    create: Creator
+    env_config: Mapping[str, Any]
+    workers: int = 0
+    envs_per_worker: int = 1
+    remote: bool = False
+    clip_rewards: bool | float | None = None
+    no_done_at_end: bool = False
+    render: bool = False
+    videos: Path | None = None
+    evaluation: bool = False
+    seed: int | None = None
+    # The old stack seeds an env as soon as it is made, and the new one at its first episode.
+    seeds_when_made: bool = False
+    atari: AtariSettings | None = None
+
+    def seed_for(self, context: Context) -> int | None:
+        """Return the seed of one copy's first reset. With no seed in the config, an env keeps its own."""
+        if self.seed is None:
+            return None
+        own = 1001 * context.worker_index + context.env_index % self.envs_per_worker
+        return self.seed + own + 1_000_000 * self.evaluation + 100_000 * context.restarts
+
+    def settings_for(self, context: Context) -> EnvContext:
+        """Return what one copy's constructor gets."""
+        index, rebuilt = context.env_index % self.envs_per_worker, context.restarts > 0
+        return EnvContext(copied(self.env_config), context.worker_index, index, self.remote, self.workers, rebuilt)
+
+    def __call__(self, context: Context) -> Any:
+        settings = self.settings_for(context)
+        if self.videos and getattr(self.create, "func", None) is _make_registered:
+            settings.setdefault("render_mode", "rgb_array")
+        env = self.create(settings)
+        if isinstance(env, gymnasium.vector.VectorEnv) or not hasattr(env, "step"):
+            return env
+        return _Made(env, self, context)
+
+
+class _Made:
+    """Hands the core an adapter for the user's env, so that hooks still get that env itself."""
+
+    def __init__(self, env: Any, maker: EnvMaker, context: Context) -> None:
+        self._env, self._maker, self._context = env, maker, context
+        self.reset, self.step = env.reset, env.step
+
+    def close(self) -> None:
+        self._env.close()
+
+    def __rollscope_adapter__(self) -> Adapter:
+        env, maker = self._env, self._maker
+        by_agent = isinstance(unwrapped(env), MultiAgentEnv) and not hasattr(type(env), "__rollscope_adapter__")
+        kind = UnityAgents if hasattr(unwrapped(env), "unity_env") else OwnAgents
+        adapter = kind(env) if by_agent else EnvFactory(None).adapt(env)
+        if isinstance(adapter, SingleAgent | DictAgents):
+            adapter._takes_seed &= all(_takes_seed(layer.reset) for layer in _old_layers(env))
+        clip_rewards = maker.clip_rewards
+        if maker.atari and (maker.atari.declared or emulator_of(env)) and clip_rewards is None:
+            clip_rewards = True
+        if maker.atari and maker.atari.preprocesses and emulator_of(env):
+            adapter = _preprocessed(adapter, maker, maker.atari)
+        if maker.seeds_when_made and (seed := maker.seed_for(self._context)) is not None:
+            _seed(adapter, seed)
+        if maker.no_done_at_end:
+            adapter = _NeverTerminates(adapter)
+        if clip_rewards:
+            adapter = _ClippedRewards(adapter, clip_rewards)
+        return _Shown(adapter, maker, self._context) if maker.videos or maker.render else adapter
+
+
+def _preprocessed(adapter: Adapter, maker: EnvMaker, settings: AtariSettings) -> Adapter:
+    if maker.remote:
+        refuse("remote_worker_envs with an Atari game", "Remove it, and raise num_env_runners instead.")
+    name = getattr(getattr(emulator_of(adapter.env), "spec", None), "id", "")
+    shows_every_frame = maker.env_config.get("frameskip") == 1 or "NoFrameskip" in name
+    return Preprocessed(adapter, settings, repeat=4 if shows_every_frame else 1, ends_with_life=not maker.evaluation)
+
+
+def _seed(adapter: Adapter, seed: int) -> None:
+    """Seed an env through a reset, or through the old gym's `seed` if its reset takes none."""
+    try:
+        if getattr(adapter, "_takes_seed", True):
+            adapter.reset(seed)
+        elif callable(getattr(adapter.env, "seed", None)):
+            adapter.env.seed(seed)
+    except Exception as error:
+        warn(f"The env runs without its seed, as it would in RLlib, since seeding it raised {error!r}.")
+
+
+def _old_layers(env: Any) -> Iterator[Any]:
+    """Yield what is inside each of the old gym's wrappers, any of which may have a `reset` that takes no seed."""
+    while isinstance(env, Wrapper):
+        yield (env := env.env)
+
+
+class _NeverTerminates(AdapterWrapper):
+    """`no_done_at_end`: every ending is a truncation, so the value after it still counts."""
+
+    def step(self, actions: Mapping[Hashable, Any]) -> Step:
+        events, over, extra = self.inner.step(actions)
+        return [(*event[:4], event[4] and TRUNCATED) for event in events], over and TRUNCATED, extra
+
+
+class _ClippedRewards(AdapterWrapper):
+    """Trains on clipped rewards. `unclipped` keeps what each agent has really been paid, for the results."""
+
+    def __init__(self, inner: Adapter, limit: bool | float) -> None:
+        super().__init__(inner)
+        self._limit = limit
+        self.unclipped: dict[Hashable, float] = {}
+
+    def reset(self, seed: int | None) -> Step:
+        self.unclipped = {}
+        return super().reset(seed)
+
+    def step(self, actions: Mapping[Hashable, Any]) -> Step:
+        events, over, extra = self.inner.step(actions)
+        for agent, _, reward, _, _ in events:
+            self.unclipped[agent] = self.unclipped.get(agent, 0.0) + float(reward)
+        return [(agent, obs, self._clip(float(pay)), info, end) for agent, obs, pay, info, end in events], over, extra
+
+    def _clip(self, reward: float) -> float:
+        if self._limit is True:
+            return float((reward > 0) - (reward < 0)) if reward == reward else reward
+        return min(max(reward, -self._limit), self._limit)
+
+
+class _Shown(AdapterWrapper):
+    """`render_env` and `record_env`. Evaluation films every episode, and training ever fewer."""
+
+    def __init__(self, inner: Adapter, maker: EnvMaker, context: Context) -> None:
+        super().__init__(inner)
+        self._maker, self._episodes, self._recorder = maker, 0, Recorder()
+        self._stem = f"{'evaluation' if maker.evaluation else 'training'}-env{context.env_index}"
+
+    @property
+    def unclipped(self) -> Any:
+        return getattr(self.inner, "unclipped", None)
+
+    def reset(self, seed: int | None) -> Step:
+        step, folder = super().reset(seed), self._maker.videos
+        self._recorder.finish()
+        if folder and (self._maker.evaluation or capped_cubic_video_schedule(self._episodes)):
+            self._recorder.start(folder / f"{self._stem}-episode{self._episodes:06d}.mp4", self.inner.fps())
+        self._episodes += 1
+        return self._show(step)
+
+    def step(self, actions: Mapping[Hashable, Any]) -> Step:
+        return self._show(self.inner.step(actions))
+
+    def _show(self, step: Step) -> Step:
+        if self._maker.render:
+            self.env.render()
+        self._recorder.capture(self.inner.render)
+        if step[1]:
+            self._recorder.finish()
+        return step
+
+    def close(self) -> None:
+        self._recorder.finish()
+        super().close()
+
+
+class NoEnv(Adapter):
+    """Stands for the env of an algorithm that only computes actions. It explains itself if it is asked to run."""
+
+    def __init__(self, spaces: Spaces | None, reason: str, settings: Any = None) -> None:
+        super().__init__(None)
+        self._spaces, self._reason = spaces, reason
+
+    def __rollscope_adapter__(self) -> Adapter:
+        return self
+
+    def declared_spaces(self) -> dict[Hashable, Spaces]:
+        return {ANY_AGENT: self._spaces} if self._spaces else {}
+
+    def reset(self, seed: int | None) -> Step:
+        raise ConfigError(self._reason)

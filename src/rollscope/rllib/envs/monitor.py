@@ -1,0 +1,157 @@
+"""The old gym's `Monitor`, which films episodes to MP4 files."""
+
+import copy
+import json
+import os
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from rollscope.envs.adapters.base import Adapter
+from rollscope.errors import ConfigError
+from rollscope.rllib.data.unsupported import warn
+from rollscope.rllib.envs.old_gym import Wrapper
+
+_PREFIX = "openaigym"
+
+
+def capped_cubic_video_schedule(episode_id: int) -> bool:
+    """Pick episodes 0, 1, 8, 27, ... and from 1,000 on every thousandth."""
+    return round(episode_id ** (1 / 3)) ** 3 == episode_id if episode_id < 1000 else episode_id % 1000 == 0
+
+
+class Recorder:
+    """Films one episode at a time. An env that cannot be drawn costs the videos, with one warning, and not the run."""
+
+    def __init__(self) -> None:
+        self.path: Path | None = None
+        self._writer: Any = None
+        self._frames, self._failed = 0, False
+
+    def start(self, path: Path, fps: float | None) -> None:
+        """Begin a video. It will get a numbered name if `path` is taken by then."""
+        from rollscope.video.codec import VideoWriter
+
+        if not self._failed:
+            self.path, self._writer, self._frames = path, VideoWriter(fps), 0
+
+    def capture(self, render: Callable[[], Any]) -> None:
+        """Add what `render()` returns, if a video is in progress."""
+        if self._writer is None:
+            return
+        try:
+            self._writer.add(render())
+            self._frames += 1
+        except Exception as error:
+            self._writer.discard()
+            self._writer, self._failed = None, True
+            warn(f"No video was made: {str(error).rstrip('.') or 'the env has no render()'}. The run goes on.")
+
+    def finish(self) -> None:
+        """Write the video in progress, if there is one."""
+        writer, self._writer = self._writer, None
+        if writer is None or self.path is None or not self._frames:
+            return
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        stem, number = self.path.stem, 1
+        while self.path.exists():
+            number += 1
+            self.path = self.path.with_stem(f"{stem}-{number}")
+        self.path.write_bytes(writer.finish())
+
+
+class Monitor(Wrapper):
+    """Films the episodes that `video_callable(episode_id)` picks. A deep copy films its own video from there on."""
+
+    def __init__(
+        self,
+        env: Any,
+        directory: str | os.PathLike[str],
+        video_callable: Callable[[int], bool] | bool | None = None,
+        force: bool = False,
+        resume: bool = False,
+        write_upon_reset: bool = False,
+        uid: str | None = None,
+        mode: str | None = None,
+    ) -> None:
+        super().__init__(env)
+        self.directory = Path(directory).expanduser().resolve()
+        self.directory.mkdir(parents=True, exist_ok=True)
+        earlier = list(self.directory.glob(f"{_PREFIX}.*"))
+        if earlier and not (force or resume):
+            raise ConfigError(f"{directory} holds an earlier Monitor's files. Pass force=True or resume=True.")
+        for path in earlier if force else ():
+            path.unlink(missing_ok=True)
+        self.video_callable = capped_cubic_video_schedule if video_callable is None else video_callable
+        self.episode_id = 0
+        self._name, self._recorder = str(uid or os.getpid()), Recorder()
+        self._filming = False
+        self._returns: list[float] = []
+        self._lengths: list[int] = []
+        self._return, self._length = 0.0, 0
+
+    def reset(self, *args: Any, **kwargs: Any) -> Any:
+        answer = self.env.reset(*args, **kwargs)
+        self._close_video_recorder()
+        self._filming = bool(
+            self.video_callable(self.episode_id) if callable(self.video_callable) else self.video_callable
+        )
+        self.episode_id += 1
+        self._return, self._length = 0.0, 0
+        self._begin()
+        return answer
+
+    def _file_name(self, episode: int) -> str:
+        return f"{_PREFIX}.video.{self._name}.video{episode:06d}.mp4"
+
+    def _begin(self) -> None:
+        if self._filming:
+            self._recorder.start(self.directory / self._file_name(self.episode_id - 1), Adapter(self.env).fps())
+            self._recorder.capture(Adapter(self.env).render)
+
+    def step(self, action: Any) -> Any:
+        answer = self.env.step(action)
+        reward, flags = answer[1], answer[2:-1]
+        self._return += float(sum(reward.values()) if isinstance(reward, Mapping) else reward)
+        self._length += 1
+        self._recorder.capture(Adapter(self.env).render)
+        if any(flag.get("__all__") if isinstance(flag, Mapping) else flag for flag in flags):
+            self._returns.append(self._return)
+            self._lengths.append(self._length)
+            self._close_video_recorder()
+        return answer
+
+    def _close_video_recorder(self) -> None:
+        """Write the video in progress."""
+        self._filming = False
+        self._recorder.finish()
+
+    def get_episode_rewards(self) -> list[float]:
+        """Return the return of each finished episode."""
+        return self._returns
+
+    def get_episode_lengths(self) -> list[int]:
+        """Return the length of each finished episode."""
+        return self._lengths
+
+    def get_total_steps(self) -> int:
+        """Return the steps of all finished episodes."""
+        return sum(self._lengths)
+
+    def close(self) -> None:
+        """Write the last video and the episodes' figures, and close the env."""
+        self._close_video_recorder()
+        figures = {"episode_rewards": self._returns, "episode_lengths": self._lengths}
+        if self.directory.is_dir():
+            (self.directory / f"{_PREFIX}.episode_batch.{self._name}.stats.json").write_text(json.dumps(figures))
+        super().close()
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Monitor":
+        twin = memo[id(self)] = object.__new__(type(self))
+        # A drawing surface cannot be copied, and an env makes a new one when it finds None.
+        drawing = ("pygame", "pyglet")
+        memo |= {id(each): None for each in vars(self.unwrapped).values() if type(each).__module__.startswith(drawing)}
+        state = {name: value for name, value in vars(self).items() if name != "_recorder"}
+        vars(twin).update(copy.deepcopy(state, memo), _recorder=Recorder(), _name=f"{self._name}-copy")
+        twin._begin()
+        return twin

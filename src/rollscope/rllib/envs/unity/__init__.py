@@ -1,0 +1,1 @@
+"""Unity for RLlib programs: `Unity3DEnv`, and the parts of `mlagents_envs` that copies of it import."""

@@ -1,0 +1,129 @@
+"""`mlagents_envs.environment.UnityEnvironment`, over rollscope's own player."""
+
+import os
+import types
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rollscope.errors import suggest
+from rollscope.rllib.envs.unity.exceptions import UnityActionException, UnityEnvironmentException, translated
+from rollscope.rllib.envs.unity.steps import ActionTuple, BaseEnv, BehaviorSpec, DecisionSteps, TerminalSteps, spec_of
+from rollscope.unity import schema
+from rollscope.unity.messages import AgentState
+from rollscope.unity.player import EDITOR_PORT, Launch, Player
+from rollscope.unity.standard_channels import Statistics
+
+# Outside training, nothing reads rollscope's copy of the statistics.
+_MAX_UNREAD = 100_000
+
+
+class UnityEnvironment(BaseEnv):
+    """A player on the loopback port `base_port + worker_id`, connected by the time that the constructor returns."""
+
+    API_VERSION = schema.API_VERSION
+    DEFAULT_EDITOR_PORT, BASE_ENVIRONMENT_PORT = EDITOR_PORT, EDITOR_PORT + 1
+
+    def __init__(
+        self,
+        file_name: str | os.PathLike[str] | None = None,
+        worker_id: int = 0,
+        base_port: int | None = None,
+        seed: int = 0,
+        no_graphics: bool = False,
+        no_graphics_monitor: bool = False,
+        timeout_wait: float = 60,
+        additional_args: Sequence[str] | None = None,
+        side_channels: Sequence[Any] | None = None,
+        log_folder: str | None = None,
+        num_areas: int = 1,
+    ) -> None:
+        if file_name is None and worker_id:
+            raise UnityEnvironmentException(f"The Editor is one player, so worker_id must be 0, not {worker_id}.")
+        if base_port is None:
+            base_port = self.DEFAULT_EDITOR_PORT if file_name is None else self.BASE_ENVIRONMENT_PORT
+        launch = Launch(
+            None if file_name is None else Path(file_name),
+            base_port + worker_id,
+            seed,
+            timeout_wait,
+            bool(no_graphics or (no_graphics_monitor and worker_id)),
+            tuple(additional_args or ()),
+            Path(log_folder, f"Player-{worker_id}.log").absolute() if log_folder else None,
+            num_areas,
+        )
+        # rollscope's own copy of the statistics, which it logs. The program's channel is left to the program.
+        self._recorded = Statistics(_MAX_UNREAD)
+        self._specs: dict[str, BehaviorSpec] = {}
+        self._steps: dict[str, tuple[DecisionSteps, TerminalSteps]] = {}
+        self._actions: dict[str, ActionTuple] = {}
+        self._was_reset = False
+        with translated():
+            self._player = Player(launch, [self._recorded, *(side_channels or ())])
+            self._player.connect()
+
+    @property
+    def behavior_specs(self) -> Mapping[str, BehaviorSpec]:
+        """The behaviours that have had an agent so far. There are none before the first reset."""
+        return types.MappingProxyType(self._specs)
+
+    def reset(self) -> None:
+        """Restart the whole scene."""
+        with translated():
+            self._take(self._player.reset())
+        self._was_reset = True
+
+    def step(self) -> None:
+        """Send the actions that were set, zeros for the rest, and wait for the next agents. The first call resets."""
+        if not self._was_reset:
+            return self.reset()
+        actions = {
+            name: list(zip(each.continuous.tolist(), each.discrete.tolist(), strict=True))
+            for name, each in self._actions.items()
+        }
+        with translated():
+            return self._take(self._player.step(actions))
+
+    def _take(self, states: Mapping[str, list[AgentState]]) -> None:
+        for name, behaviour in self._player.behaviours.items():
+            if name not in self._specs:
+                self._specs[name] = spec_of(behaviour)
+            deciding, ended = ([each for each in states.get(name, ()) if each.done == done] for done in (False, True))
+            self._steps[name] = DecisionSteps(behaviour, deciding), TerminalSteps(behaviour, ended)
+            self._actions[name] = self._specs[name].action_spec.empty_action(len(deciding))
+
+    def get_steps(self, behavior_name: str) -> tuple[DecisionSteps, TerminalSteps]:
+        """Return a behaviour's agents that need actions, and those that have ended. One id can be in both."""
+        if behavior_name not in self._steps:
+            hint = suggest(behavior_name, self._steps) if self._was_reset else "Call reset() first."
+            raise UnityActionException(f"The scene has no behaviour {behavior_name!r}. {hint}")
+        return self._steps[behavior_name]
+
+    def set_actions(self, behavior_name: str, action: ActionTuple) -> None:
+        """Set the next actions of a behaviour's agents, in the order of its DecisionSteps."""
+        self._put(behavior_name, slice(None), action)
+
+    def set_action_for_agent(self, behavior_name: str, agent_id: int, action: ActionTuple) -> None:
+        """Set the next action of one agent, given as one row."""
+        row = self.get_steps(behavior_name)[0].agent_id_to_index.get(agent_id)
+        if row is None:
+            raise IndexError(f"Agent {agent_id} of {behavior_name!r} has not asked for an action in this step.")
+        self._put(behavior_name, slice(row, row + 1), action)
+
+    def _put(self, name: str, rows: slice, action: ActionTuple) -> None:
+        self.get_steps(name)
+        targets = {part: getattr(self._actions[name], part)[rows] for part in ("continuous", "discrete")}
+        for part, target in targets.items():
+            if (shape := np.shape(getattr(action, part, 0))) != target.shape:
+                raise UnityActionException(
+                    f"{name!r} takes an ActionTuple whose {part} part has shape {target.shape}, a row for each "
+                    f"agent, but got {shape if hasattr(action, part) else type(action).__name__}."
+                )
+        for part, target in targets.items():
+            target[:] = getattr(action, part)
+
+    def close(self) -> None:
+        """End the player and free its port."""
+        self._player.close()

@@ -1,0 +1,1 @@
+"""Running an unchanged RLlib program: its import paths, and patches to Ray."""

@@ -1,0 +1,113 @@
+"""An algorithm as a Ray Tune trainable."""
+
+import os
+from collections import Counter
+from typing import Any
+
+from rollscope.errors import import_extra
+from rollscope.rllib.algorithm.algorithm import PPO, Algorithm
+from rollscope.rllib.config.algorithm_config import AlgorithmConfig
+from rollscope.rllib.config.translation import worker_resources
+from rollscope.rllib.data.overrides import refuse_overrides
+from rollscope.rllib.envs import registry
+from rollscope.rllib.launch.tune import ranking
+from rollscope.rllib.launch.tune.functions import lasting_folder
+
+tune: Any = import_extra("ray.tune", "ray", "Tuning")
+
+
+def resources_for(config: AlgorithmConfig) -> Any:
+    """Return what a trial and its workers ask of Ray.
+
+    If they fit one node they ask for one bundle, and the workers are local processes. Otherwise they ask for a bundle
+    each, as in RLlib, so that the cluster can grow. A cluster that this program started cannot, and there the request
+    is cut to what it has.
+    """
+    import ray
+
+    workers = config.num_env_runners + config.evaluation_num_env_runners
+    learner_gpus = config.num_gpus or config.num_gpus_per_learner
+    bundles = [{"CPU": config.num_cpus_for_main_process, "GPU": learner_gpus}, *[worker_resources(config)] * workers]
+    total: Counter[str] = Counter()
+    for bundle in bundles:
+        total.update(bundle)
+    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]] if ray.is_initialized() else [total]
+    cuts = [{name: min(count, node.get(name, 0)) for name, count in total.items()} for node in nodes]
+    if total not in map(Counter, cuts) and _can_grow(ray):
+        return tune.PlacementGroupFactory([bundles[0], *(each for each in bundles[1:] if any(each.values()))])
+    largest = max(cuts, key=lambda cut: (cut["GPU"], sum(cut.values())))
+    return tune.PlacementGroupFactory([largest if any(largest.values()) else {"CPU": 1}])
+
+
+def _can_grow(ray: Any) -> bool:
+    """Say whether the cluster was there before this program, and so may have an autoscaler."""
+    node = ray._private.worker._global_node
+    return node is None or not node.is_head()
+
+
+class _Trial(tune.Trainable):
+    """Runs an algorithm for Tune. Programs get this class from `get_trainable_cls`, and use it as the algorithm's."""
+
+    algorithm_class: type[Algorithm]
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+        return (
+            super().__new__(cls)
+            if kwargs.get("storage") or not (args or kwargs)
+            else cls.algorithm_class(*args, **kwargs)
+        )
+
+    @classmethod
+    def get_default_config(cls) -> AlgorithmConfig:
+        return cls.algorithm_class.get_default_config()
+
+    @classmethod
+    def from_checkpoint(cls, *args: Any, **kwargs: Any) -> Algorithm:
+        return cls.algorithm_class.from_checkpoint(*args, **kwargs)
+
+    @classmethod
+    def default_resource_request(cls, config: dict[str, Any]) -> Any:
+        return cls.algorithm_class.default_resource_request(config)
+
+    @property
+    def logdir(self) -> str:
+        """Where the algorithm writes."""
+        return lasting_folder(self._storage, self._logdir)
+
+    def setup(self, config: dict[str, Any]) -> None:
+        os.makedirs(self.logdir, exist_ok=True)
+        if self._storage and os.getcwd() == os.path.realpath(self._logdir):
+            os.chdir(self.logdir)
+        self.algorithm = self.algorithm_class._build(config, _trial=self)
+
+    def step(self) -> dict[str, Any]:
+        return self.algorithm.train()
+
+    def save_checkpoint(self, checkpoint_dir: str) -> None:
+        self.algorithm.save_checkpoint(checkpoint_dir)
+
+    def load_checkpoint(self, checkpoint_dir: str) -> None:
+        self.algorithm.load_checkpoint(checkpoint_dir)
+
+    def reset_config(self, new_config: dict[str, Any]) -> bool:
+        refuse_overrides(self.algorithm, {"Remove it: a trial is rebuilt from its new config.": "reset reset_config"})
+        self.cleanup()
+        self.setup(new_config)
+        return True
+
+    def cleanup(self) -> None:
+        if hasattr(self, "algorithm"):
+            self.algorithm.stop()
+
+
+def as_trainable(algorithm_class: type[Algorithm] = PPO) -> Any:
+    """Return the class that `Tuner` and `tune.run` take for an algorithm. Under `rollscope rllib` this is automatic."""
+    registry.share_with_tune()
+    ranking.mend()
+    tune.tune._Config.register(AlgorithmConfig)
+    return type(algorithm_class.__name__, (_Trial,), {"algorithm_class": algorithm_class})
+
+
+def _register_all() -> None:
+    """Give Tune the trainable "PPO". It calls this when it meets a name that it does not know."""
+    tune.register_trainable("PPO", as_trainable())

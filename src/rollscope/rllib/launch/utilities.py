@@ -1,0 +1,144 @@
+"""The small helpers that programs import from `ray.rllib.utils`."""
+
+import functools
+import importlib
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from rollscope.errors import brief, import_extra
+from rollscope.rllib.config.algorithm_config import default_dict, merge_dicts
+from rollscope.rllib.data.preprocessing import to_numpy
+from rollscope.rllib.data.unsupported import AbsentFramework, refuse
+from rollscope.rllib.envs.classes import make_multi_agent
+
+DEFAULT_CONFIG = default_dict()
+MultiAgentCartPole, MultiAgentPendulum = make_multi_agent("CartPole-v1"), make_multi_agent("Pendulum-v1")
+
+
+def override(parent_cls: Any) -> Callable[[Any], Any]:
+    """Mark a method as overriding one of a base class."""
+    return mark
+
+
+def mark(obj: Any = None, **options: Any) -> Any:
+    """Stand for the decorators that only label an API, used with or without arguments."""
+    return mark if obj is None else obj
+
+
+def try_import_torch(error: bool = False) -> tuple[Any, Any]:
+    """Return `torch` and `torch.nn`; if torch is missing, None twice, or with `error` how to install it."""
+    try:
+        torch = import_extra("torch", "torch", "This program")
+    except ValueError:
+        if error:
+            raise
+        return None, None
+    return torch, torch.nn
+
+
+def try_import_tf(error: bool = False) -> tuple[Any, Any, None]:
+    """Answer as if TensorFlow were not installed. Both modules are false, and using one names TensorFlow."""
+    cure = "Port the model to TorchModelV2, and put any other use of it behind `if tf:`."
+    if error:
+        refuse("TensorFlow (try_import_tf)", cure)
+    absent = AbsentFramework("TensorFlow", cure)
+    return absent, absent, None
+
+
+def try_import_tfp(error: bool = False) -> Any:
+    """Answer as if TensorFlow Probability were not installed."""
+    return try_import_tf(error)[0]
+
+
+def convert_to_numpy(x: Any, reduce_type: bool = True) -> Any:
+    """Turn every tensor in nested dicts, lists and tuples into an array of its own."""
+    if isinstance(x, Mapping):
+        return {key: convert_to_numpy(each) for key, each in x.items()}
+    if type(x) in (list, tuple):
+        return type(x)(map(convert_to_numpy, x))
+    return to_numpy(x).copy() if hasattr(x, "detach") else x
+
+
+def softmax(x: Any, axis: int = -1, epsilon: float | None = None) -> np.ndarray:
+    """Return probabilities from logits."""
+    weights = np.exp(to_numpy(x) - to_numpy(x).max(axis, keepdims=True))
+    return weights / weights.sum(axis, keepdims=True)
+
+
+def one_hot(x: Any, depth: int = 0, on_value: float = 1.0, off_value: float = 0.0) -> np.ndarray:
+    """Return each index as a vector of `depth` entries."""
+    chosen = to_numpy(x)[..., None] == np.arange(depth or int(np.max(x)) + 1)
+    return np.where(chosen, on_value, off_value).astype(np.float32)
+
+
+def force_list(elements: Any = None) -> list[Any]:
+    """Return a collection as a list, None as an empty one, and anything else as a list of one."""
+    return [] if elements is None else list(elements) if isinstance(elements, list | tuple | set) else [elements]
+
+
+def flatten_space(space: Any) -> list[Any]:
+    """Return the spaces inside a Dict or Tuple, with a Dict's in the order of its keys."""
+    parts = getattr(space, "spaces", None)
+    if parts is None:
+        return [space]
+    ordered = [parts[key] for key in sorted(parts)] if isinstance(parts, Mapping) else parts
+    return [leaf for part in ordered for leaf in flatten_space(part)]
+
+
+def check(x: Any, y: Any, decimals: int = 5, atol: Any = None, rtol: Any = None, false: bool = False) -> None:
+    """Raise AssertionError unless two nested values are nearly equal, or with `false` unless they differ."""
+    bounds = {"atol": 1.5 * 10.0**-decimals if atol is None and rtol is None else atol or 0, "rtol": rtol or 0}
+    if _close(convert_to_numpy(x), convert_to_numpy(y), bounds) == false:
+        raise AssertionError(f"{brief(x)} and {brief(y)} {'are equal' if false else 'differ'}.")
+
+
+def _close(x: Any, y: Any, bounds: Mapping[str, Any]) -> bool:
+    if isinstance(x, Mapping):
+        return isinstance(y, Mapping) and x.keys() == y.keys() and all(_close(x[key], y[key], bounds) for key in x)
+    if isinstance(x, list | tuple):
+        return len(x) == len(y) and all(_close(a, b, bounds) for a, b in zip(x, y, strict=True))
+    if any(np.asarray(each).dtype.kind not in "biuf" for each in (x, y)):
+        return np.array_equal(x, y)
+    return (np.shape(x) == np.shape(y) or not np.shape(y)) and np.allclose(x, y, equal_nan=True, **bounds)
+
+
+def check_env(env: Any, config: Any = None) -> None:
+    """Reset an env and take one random step, and raise if an answer breaks its spaces."""
+    from rollscope.envs.factory import EnvFactory
+    from rollscope.spaces import ObservationCodec
+
+    adapter = EnvFactory(None).adapt(env)
+    first = [event for event in adapter.reset(None)[0] if event[1] is not None]
+    second = adapter.step({event[0]: adapter.spaces(event[0]).action.sample() for event in first})[0]
+    for agent, obs, *_ in (*first, *second):
+        if obs is not None:
+            ObservationCodec(adapter.spaces(agent).observation).encode([obs])
+
+
+def check_learning_achieved(
+    tune_results: Any, min_value: float, evaluation: bool = False, metric: str = "env_runners/episode_return_mean"
+) -> None:
+    """Raise ValueError unless some trial's last result reached a value."""
+    table = tune_results.get_dataframe() if hasattr(tune_results, "get_dataframe") else tune_results.dataframe()
+    best = table[f"evaluation/{metric}" if evaluation else metric].max()
+    if not best >= min_value:
+        raise ValueError(f"The best {metric} is {best}, which is short of {min_value}.")
+
+
+def get_algorithm_class(alg: str, return_config: bool = False) -> Any:
+    """Return the class for an algorithm's name."""
+    if alg != "PPO":
+        refuse(f"the algorithm {alg!r}", "PPO is the only algorithm. Use it, or run this program on RLlib.")
+    kind = importlib.import_module("rollscope.rllib.algorithm.algorithm").PPO
+    return (kind, default_dict()) if return_config else kind
+
+
+# By name: a function that returns the algorithm's class and its default config.
+ALGORITHMS = {"PPO": functools.partial(get_algorithm_class, "PPO", return_config=True)}
+
+
+def with_common_config(extra_config: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the default dict config with some changes."""
+    return merge_dicts(default_dict(), extra_config)

@@ -1,0 +1,1 @@
+"""Policies, RLModules and ModelV2 networks."""

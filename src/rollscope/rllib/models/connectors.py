@@ -1,0 +1,91 @@
+"""The two env-to-module connectors whose work the core does itself."""
+
+import inspect
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+from gymnasium.vector.utils import batch_space
+
+from rollscope.envs.adapters.base import Adapter, Context
+from rollscope.rllib.data.unsupported import Partial, describe, refuse
+from rollscope.rllib.envs.views import MultiAgentView
+from rollscope.utils.imports import parameters
+
+if TYPE_CHECKING:
+    from rollscope.rllib.envs.factory import EnvMaker
+
+
+class FlattenObservations(Partial):
+    """Observations are always flattened for the default module."""
+
+    def __init__(self, *args: Any, multi_agent: bool = False, **kwargs: Any) -> None:
+        self.multi_agent = multi_agent
+
+
+class MeanStdFilter(Partial):
+    """Standardises observations by their running mean and deviation, and clips them to 10."""
+
+    def __init__(self, *, multi_agent: bool = False, **options: Any) -> None:
+        self.multi_agent = multi_agent
+        usual = {"de_mean_to_zero": True, "de_std_to_one": True, "clip_by_value": 10.0, "update_stats": True}
+        for name, value in options.items():
+            if usual.get(name) != value:
+                refuse(f"MeanStdFilter({name}={value!r})", "Leave it at its default, or normalise in an env wrapper.")
+
+
+class SampleEnvs:
+    """The envs that a connector factory gets. Few factories look at them, so they are made only when one does."""
+
+    def __init__(self, maker: "EnvMaker") -> None:
+        self._maker = maker
+        self._adapters: list[Adapter] = []
+        self.vector = MultiAgentView(self._made)
+
+    def _made(self) -> list[Adapter]:
+        maker = self._maker
+        for index in range(len(self._adapters), maker.envs_per_worker):
+            self._adapters.append(Adapter(maker.create(maker.settings_for(Context(0, index)))))
+        return self._adapters
+
+    def close(self) -> None:
+        """Close any envs that were made."""
+        while self._adapters:
+            self._adapters.pop().close()
+
+
+class _SpacesOf(Mapping[str, tuple[Any, Any]]):
+    """A factory's `spaces`: the observation and action spaces of the vector env, and of one env."""
+
+    _KEYS = ("__env__", "__env_single__", "default_policy")
+
+    def __init__(self, vector: MultiAgentView) -> None:
+        self._vector = vector
+
+    def __getitem__(self, key: str) -> tuple[Any, Any]:
+        if key not in self._KEYS:
+            raise KeyError(key)
+        observation, action = self._vector.single_observation_space, self._vector.single_action_space
+        if key != "__env__":
+            return observation, action
+        return batch_space(observation, self._vector.num_envs), batch_space(action, self._vector.num_envs)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._KEYS)
+
+    def __len__(self) -> int:
+        return len(self._KEYS)
+
+
+def connector_kinds(make: Any, envs: SampleEnvs) -> set[type]:
+    """Return the classes that the `env_to_module_connector` setting asks for, and refuse any but the two above."""
+    if make is None:
+        return set()
+    kinds = [each.kind for each in parameters(make).values()]
+    takes_all = inspect.Parameter.VAR_POSITIONAL in kinds
+    count = 3 if takes_all else sum(kind <= inspect.Parameter.POSITIONAL_OR_KEYWORD for kind in kinds)
+    made = make(*(envs.vector, _SpacesOf(envs.vector), None)[:count])
+    pieces = made if isinstance(made, list | tuple) else [made]
+    for piece in pieces:
+        if type(piece) not in (FlattenObservations, MeanStdFilter):
+            refuse(f"the connector {describe(type(piece))}")
+    return {type(piece) for piece in pieces}

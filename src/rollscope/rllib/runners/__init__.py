@@ -1,0 +1,1 @@
+"""Workers as RLlib programs see them, and the hooks that run in them."""

@@ -1,0 +1,53 @@
+"""Callback attributes, from the algorithm's objects to the workers' own.
+
+Each worker constructs its callbacks, as in RLlib, so files and generators made in `__init__` are its own. Only what
+the algorithm's side assigns or changes afterwards is sent.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from rollscope.rllib.runners.callbacks import Functions, MultiCallbacks, RLlibCallback
+from rollscope.workers.callback_sync import CallbackReceiver, CallbackSender, Key
+
+# Each attribute that has changed since construction: the version at which it last did, and its value.
+Updates = Mapping[Key, tuple[int, bytes]]
+
+
+def _stateful(callbacks: Sequence[Any]) -> list[Any]:
+    return [each for each in callbacks if type(each) not in (Functions, MultiCallbacks)]
+
+
+class Sender:
+    """The algorithm's side."""
+
+    def __init__(self, callbacks: Sequence[Any]) -> None:
+        self.mirror = CallbackSender(_stateful(callbacks), base=RLlibCallback)
+        self.mirror.refresh()
+        self._updates: Updates = {}
+
+    def updates(self) -> Updates:
+        """Return every change so far. What cannot be pickled is left out, and workers keep their own."""
+        known = self.mirror.version
+        self.mirror.refresh()
+        changed = self.mirror.since(known).items()
+        fresh = {key: (self.mirror.version, packed) for key, packed in changed if isinstance(packed, bytes)}
+        self._updates = {**self._updates, **fresh}
+        return self._updates
+
+
+class Receiver:
+    """A worker's side."""
+
+    def __init__(self, callbacks: Sequence[Any]) -> None:
+        self._copies = CallbackReceiver(_stateful(callbacks))
+        self._version = 0
+
+    def apply(self, updates: Updates) -> None:
+        """Take the changes that are new to this worker."""
+        self._copies.apply({key: packed for key, (version, packed) in updates.items() if version > self._version})
+        self._version = max((version for version, _ in updates.values()), default=0)
+
+    def changed(self) -> set[Key]:
+        """Return the attributes that this worker's hooks have changed."""
+        return set(self._copies.changed())
