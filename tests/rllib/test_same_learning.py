@@ -16,7 +16,7 @@ from rollscope.rllib import (
     NotSupportedError,
     PolicySpec,
 )
-from rollscope.rllib.launch.aliases import EARLY_VARIABLE
+from rollscope.rllib.data.api_stack import EARLY_VARIABLE
 
 
 def envs_after_training(config, look):

@@ -17,7 +17,9 @@ PACKAGE = "rollscope.rllib"
 _RLLIB_NAMES = {
     "data.columns": "batch=stacked",
     "data.episode_v2": "EpisodeV2 Episode=EpisodeV2",
+    "data.dicts": "merge_dicts",
     "data.metrics_logger": "MetricsLogger",
+    "data.model_keys": "MODEL_DEFAULTS=CATALOG_DEFAULTS",
     "data.multi_agent_episode": "MultiAgentEpisode",
     "data.preprocessing": "Preprocessor get_preprocessor DictFlatteningPreprocessor=Preprocessor unbatch",
     "data.sample_batch": (
@@ -27,6 +29,7 @@ _RLLIB_NAMES = {
     "data.space_utils": (
         "unsquash_action normalize_action clip_action get_base_struct_from_space flatten_to_single_ndarray"
     ),
+    "data.specs": "PolicySpec",
     "data.unsupported": "NotSupportedError",
     "envs.classes": (
         "MultiAgentEnv EnvContext make_multi_agent PettingZooEnv ParallelPettingZooEnv GroupAgentsWrapper "
@@ -44,13 +47,12 @@ _RLLIB_NAMES = {
         "ModelV2 TorchModelV2 RecurrentNetwork FullyConnectedNetwork VisionNetwork ComplexInputNetwork=VisionNetwork "
         "DQNTorchModel restore_original_dimensions"
     ),
-    "models.policy": "Policy PolicySpec RandomPolicy ViewRequirement",
+    "models.policy": "Policy RandomPolicy ViewRequirement",
     "models.rl_module": (
         "RLModule MultiRLModule MultiAgentRLModule=MultiRLModule RLModuleSpec DefaultModelConfig "
         "SingleAgentRLModuleSpec=RLModuleSpec MultiRLModuleSpec MultiAgentRLModuleSpec=MultiRLModuleSpec"
     ),
-    "config.algorithm_config": "AlgorithmConfig TrainerConfig=AlgorithmConfig PPOConfig NotProvided merge_dicts",
-    "config.keys": "MODEL_DEFAULTS=CATALOG_DEFAULTS",
+    "config.algorithm_config": "AlgorithmConfig TrainerConfig=AlgorithmConfig PPOConfig NotProvided",
     "runners.callbacks": (
         "RLlibCallback DefaultCallbacks=RLlibCallback Callbacks=RLlibCallback MultiCallbacks make_multi_callbacks "
         "MemoryTrackingCallbacks"

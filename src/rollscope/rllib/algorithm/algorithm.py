@@ -16,16 +16,18 @@ import numpy as np
 
 from rollscope.errors import CheckpointError, ConfigError, brief, listing
 from rollscope.rllib.algorithm import checkpoints, fixed_weights, loading, log_files
+from rollscope.rllib.algorithm.resources import resources_for
 from rollscope.rllib.algorithm.results import Log
 from rollscope.rllib.algorithm.runtime import Runtime
 from rollscope.rllib.config.algorithm_config import AlgorithmConfig, PPOConfig
-from rollscope.rllib.config.keys import DEFAULT_POLICY_ID
 from rollscope.rllib.data import overrides
+from rollscope.rllib.data.actions import flat_actions
+from rollscope.rllib.data.api_stack import Stack
+from rollscope.rllib.data.constants import DEFAULT_POLICY_ID
 from rollscope.rllib.data.space_utils import clip_action
 from rollscope.rllib.data.unsupported import Partial, is_ours, refuse
-from rollscope.rllib.models.policy import LearnedPolicy, Policy, flat_actions
+from rollscope.rllib.models.policy import LearnedPolicy, Policy
 from rollscope.rllib.models.rl_module import RLModule
-from rollscope.rllib.runners.dispatch import Stack
 from rollscope.rllib.runners.env_runner import Runner
 from rollscope.rllib.runners.group import RunnerGroup, refuse_new_policies
 from rollscope.storage.checkpoints import Checkpoint
@@ -117,8 +119,6 @@ class Algorithm(Partial):
     @classmethod
     def default_resource_request(cls, config: Any) -> Any:
         """Return what one trial asks of Ray."""
-        from rollscope.rllib.launch.tune.trainable import resources_for
-
         return resources_for(as_config(config, cls.get_default_config()))
 
     iteration = training_iteration = property(lambda self: self._iteration, doc="How many iterations have finished.")

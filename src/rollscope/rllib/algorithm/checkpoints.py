@@ -15,8 +15,8 @@ from rollscope.rllib.algorithm.atomic_save import replacing, whole_files
 from rollscope.rllib.config.keys import FIRST_FORMAT
 from rollscope.rllib.config.serialization import describe_settings, remember_code
 from rollscope.rllib.config.translation import TranslatedConfig
+from rollscope.rllib.data.api_stack import Stack
 from rollscope.rllib.data.unsupported import is_ours
-from rollscope.rllib.runners.dispatch import Stack
 from rollscope.training.trainer import Trainer
 from rollscope.utils import serialization
 

@@ -8,9 +8,9 @@ from rollscope.config import PPOConfig
 from rollscope.learners.ppo.learner import PPO, scheduled
 from rollscope.rllib.config.algorithm_config import refuse_change
 from rollscope.rllib.config.translation import vf_clip_setting
+from rollscope.rllib.data.api_stack import Stack
 from rollscope.rllib.data.unsupported import refuse, warn
 from rollscope.rllib.models.policy import LearnedPolicy
-from rollscope.rllib.runners.dispatch import Stack
 
 # The core's name for each attribute of a policy, and for each key of its config that RLlib reads at every update.
 _ATTRIBUTES = {"cur_lr": "lr", "entropy_coeff": "entropy", "kl_coeff": "kl_penalty", "kl_target": "kl_target"}

@@ -11,10 +11,12 @@ from rollscope.rllib.config.algorithm_config import AlgorithmConfig, PPOConfig
 from rollscope.rllib.config.keys import HOOK_SETTINGS, RENAMED
 from rollscope.rllib.config.serialization import recall_settings
 from rollscope.rllib.config.translation import TranslatedConfig, translate
+from rollscope.rllib.data.specs import PolicySpec
 from rollscope.rllib.data.unsupported import NotSupportedError
-from rollscope.rllib.envs.factory import find_creator, newest_version
+from rollscope.rllib.envs.creators import find_creator
+from rollscope.rllib.envs.gymnasium_ids import newest_version
 from rollscope.rllib.models.connectors import FlattenObservations
-from rollscope.rllib.models.policy import LearnedPolicy, PolicySpec
+from rollscope.rllib.models.policy import LearnedPolicy
 from rollscope.spaces import from_json
 from rollscope.storage.checkpoints import Checkpoint
 from rollscope.utils.serialization import CodeFinder, no_code

@@ -14,10 +14,10 @@ from rollscope.metrics.collector import MAX_DEPTH, Histogram
 from rollscope.metrics.results import Result
 from rollscope.rllib.algorithm.log_files import append_row
 from rollscope.rllib.config.translation import TranslatedConfig
+from rollscope.rllib.data.api_stack import is_early
 from rollscope.rllib.data.metrics_logger import MetricsLogger
 from rollscope.rllib.data.unsupported import warn
 from rollscope.rllib.envs.unity.adapter import game_statistics
-from rollscope.rllib.launch.aliases import is_early
 from rollscope.rllib.runners.episode_metrics import (
     RolloutMetrics,
     RunnerMetrics,

@@ -17,13 +17,15 @@ from rollscope.rllib.algorithm.results import Reporter
 from rollscope.rllib.config import unsupported_settings
 from rollscope.rllib.config.algorithm_config import AlgorithmConfig, refuse_change
 from rollscope.rllib.config.keys import DEFAULTS, REFUSED_WHEN_CHANGED
+from rollscope.rllib.config.stack_choice import choose_stack
 from rollscope.rllib.config.translation import TranslatedConfig, translate
+from rollscope.rllib.data.api_stack import Stack
 from rollscope.rllib.data.metrics_logger import MetricsLogger, stats_in
 from rollscope.rllib.data.sample_batch import EditableBatch, concat_samples
 from rollscope.rllib.data.unsupported import warn
 from rollscope.rllib.runners.callback_sync import Sender
 from rollscope.rllib.runners.callbacks import make_callbacks
-from rollscope.rllib.runners.dispatch import Hooks, Stack, check_hooks, choose_stack
+from rollscope.rllib.runners.dispatch import Hooks, check_hooks, hook_hints
 from rollscope.rllib.runners.episode_metrics import merge_into
 from rollscope.rllib.runners.group import RunnerGroup
 from rollscope.rllib.runners.hook_adapter import LABELS, RUNNER_METRICS, HookAdapter
@@ -77,7 +79,7 @@ class Runtime:
         self._cannot_sample = no_env
         self._built_with = {name: config[name] for name in REFUSED_WHEN_CHANGED}
         self.callbacks = make_callbacks(config)
-        stack = stack or choose_stack(config, self.callbacks)
+        stack = stack or choose_stack(config, hook_hints(self.callbacks))
         check_hooks(self.callbacks, stack)
         self.translated = translate(config, stack, logdir, no_env)
         self._translated_evaluation = self._translate_evaluation() if config.evaluation_interval else None

@@ -3,22 +3,16 @@
 import copy
 import difflib
 from collections.abc import Callable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from rollscope.errors import ConfigError, suggest
-from rollscope.rllib.config.keys import (
-    ALL_DEFAULTS,
-    DEFAULT_POLICY_ID,
-    DEFAULTS,
-    FOLLOWED_WHEN_CHANGED,
-    REFUSED_WHEN_CHANGED,
-    RENAMED,
-)
+from rollscope.rllib.config.keys import ALL_DEFAULTS, DEFAULTS, FOLLOWED_WHEN_CHANGED, REFUSED_WHEN_CHANGED, RENAMED
 from rollscope.rllib.config.serialization import remember_code
+from rollscope.rllib.data.constants import DEFAULT_POLICY_ID
+from rollscope.rllib.data.dicts import copied, merge_dicts
+from rollscope.rllib.data.flag import Flag
 from rollscope.rllib.data.unsupported import Partial, lacking_member, refuse, stand_in, warn
-
-if TYPE_CHECKING:
-    from rollscope.rllib.algorithm.algorithm import Algorithm
+from rollscope.rllib.models.rl_module import RLModuleSpec
 
 _MULTI_AGENT = ("policies", "policy_mapping_fn", "policies_to_train", "count_steps_by", "observation_fn")
 # Dicts that an update is merged into, and the keys that `to_dict` spells as RLlib does.
@@ -34,22 +28,6 @@ class _NotProvided:
 
 
 NotProvided = _NotProvided()
-
-
-def copied(value: Any) -> Any:
-    """Copy nested dicts and lists, and share whatever else they hold."""
-    if isinstance(value, dict):
-        return {key: copied(each) for key, each in value.items()}
-    return [copied(each) for each in value] if type(value) is list else value
-
-
-def merge_dicts(base: Mapping[Any, Any], changes: Mapping[Any, Any]) -> dict[Any, Any]:
-    """Return `base` with `changes` merged in at every level."""
-    merged = copied(dict(base))
-    for key, value in changes.items():
-        nested = isinstance(value, dict) and isinstance(merged.get(key), dict) and "grid_search" not in value
-        merged[key] = merge_dicts(merged[key], value) if nested else copied(value)
-    return merged
 
 
 def _is_default(name: str, value: Any) -> bool:
@@ -234,22 +212,19 @@ class AlgorithmConfig(Partial):
 
     def validate(self) -> None:
         """Raise what building would raise about the settings. Building calls an override of it."""
-        from rollscope.rllib.config.translation import translate
-        from rollscope.rllib.runners.dispatch import choose_stack
+        from rollscope.rllib.config.translation import validate
 
-        translate(self, choose_stack(self, []))
+        validate(self)
 
-    def get_default_rl_module_spec(self) -> Any:
+    def get_default_rl_module_spec(self) -> RLModuleSpec:
         """Return the spec that supplies whatever `rl_module_spec` leaves out."""
-        from rollscope.rllib.models.rl_module import RLModuleSpec
-
         return RLModuleSpec()
 
     def get_default_learner_class(self) -> Any:
         """Return the class that stands for PPO's own Learner. An override that returns another is refused."""
         return stand_in("ray.rllib.algorithms.ppo.torch.ppo_torch_learner.PPOTorchLearner")
 
-    def build_algo(self, env: Any = None, logger_creator: Any = None, use_copy: bool = True) -> "Algorithm":
+    def build_algo(self, env: Any = None, logger_creator: Any = None, use_copy: bool = True) -> Any:
         """Return an algorithm with a copy of these settings."""
         given = {"env": env, "logger_creator": logger_creator}
         return self.algo_class(self.copy(copy_frozen=False).update_from_dict({k: v for k, v in given.items() if v}))
@@ -345,13 +320,6 @@ class AlgorithmConfig(Partial):
     def items(self) -> Any:
         """Return the items of `to_dict`."""
         return self.to_dict().items()
-
-
-class Flag(int):
-    """A truth value that RLlib offers as a method in some releases, and as a property in others."""
-
-    def __call__(self) -> bool:
-        return bool(self)
 
 
 class PPOConfig(AlgorithmConfig):

@@ -11,6 +11,7 @@ from rollscope import spaces
 from rollscope.errors import CheckpointError, ConfigError
 from rollscope.rllib.config.keys import RENAMED
 from rollscope.rllib.config.secret_settings import without_secrets
+from rollscope.rllib.data.specs import Described
 from rollscope.rllib.envs.classes import copied_env, make_multi_agent
 from rollscope.rllib.names import PACKAGE, stored_reference
 from rollscope.utils import serialization
@@ -22,10 +23,6 @@ _PLAIN = (type(None), bool, int, float, str, np.generic)
 _SEEN: dict[tuple[str, str], Any] = {}
 # By place: each different secret that those configs have had there.
 _SEEN_SECRETS: dict[str, list[Any]] = {}
-
-
-class Described:
-    """A settings object of this package that is written field by field."""
 
 
 def _label(value: Any, key: Any) -> str:

@@ -16,17 +16,20 @@ from rollscope.config import Config, Learned, Scripted
 from rollscope.errors import ConfigError, brief, listing, suggest
 from rollscope.rllib.config import unsupported_settings
 from rollscope.rllib.config.algorithm_config import AlgorithmConfig
-from rollscope.rllib.config.keys import DEFAULT_POLICY_ID
+from rollscope.rllib.config.stack_choice import HookHints, choose_stack
 from rollscope.rllib.data import overrides
+from rollscope.rllib.data.api_stack import Stack
+from rollscope.rllib.data.constants import DEFAULT_POLICY_ID
+from rollscope.rllib.data.specs import PolicySpec
 from rollscope.rllib.data.unsupported import Lacking, describe, is_ours, refuse, stands_for
 from rollscope.rllib.envs.atari import AtariSettings
-from rollscope.rllib.envs.factory import EnvMaker, NoEnv, find_creator
+from rollscope.rllib.envs.creators import find_creator
+from rollscope.rllib.envs.factory import EnvMaker, NoEnv
 from rollscope.rllib.models.catalog import model_settings
 from rollscope.rllib.models.connectors import FlattenObservations, MeanStdFilter, SampleEnvs, connector_kinds
-from rollscope.rllib.models.policy import Policy, PolicySpec, RandomPolicy
+from rollscope.rllib.models.policy import Policy, RandomPolicy
 from rollscope.rllib.models.rl_module import spec_for
 from rollscope.rllib.names import stored_reference
-from rollscope.rllib.runners.dispatch import Stack
 from rollscope.spaces import Spaces, as_gymnasium
 from rollscope.utils.imports import parameters
 
@@ -129,6 +132,11 @@ def translate(config: AlgorithmConfig, stack: Stack, logdir: Path = Path(), no_e
     translated = TranslatedConfig(config, stack, policy_configs, maker, core, logdir)
     translated.check_fixed_policies()
     return translated
+
+
+def validate(config: AlgorithmConfig) -> None:
+    """Raise what `translate` would, on the stack that the config gets without callbacks."""
+    translate(config, choose_stack(config, HookHints()))
 
 
 def _rllib_name(match: re.Match[str]) -> str:

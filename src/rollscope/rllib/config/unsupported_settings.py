@@ -5,8 +5,8 @@ from typing import Any
 from rollscope.errors import brief
 from rollscope.rllib.config.algorithm_config import AlgorithmConfig
 from rollscope.rllib.config.keys import REFUSED
+from rollscope.rllib.data.api_stack import Stack
 from rollscope.rllib.data.unsupported import refuse, stands_for, warn
-from rollscope.rllib.runners.dispatch import Stack
 
 # The core applies these to all policies alike.
 _ONE_FOR_ALL_POLICIES = ("normalize_actions", "clip_actions", "clip_rewards")

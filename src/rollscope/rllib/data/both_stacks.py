@@ -4,8 +4,8 @@ from collections.abc import Hashable
 from typing import Any
 
 from rollscope.envs.adapters.base import SOLE_AGENT
-from rollscope.rllib.config.algorithm_config import Flag
 from rollscope.rllib.data.episode_v2 import EpisodeV2
+from rollscope.rllib.data.flag import Flag
 from rollscope.rllib.data.multi_agent_episode import MultiAgentEpisode
 from rollscope.rllib.data.single_agent_episode import Chunk, SingleAgentEpisode
 

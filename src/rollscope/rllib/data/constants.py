@@ -6,6 +6,8 @@ import importlib.machinery
 from pathlib import Path
 from typing import Any
 
+DEFAULT_POLICY_ID = "default_policy"
+
 
 def _own_names(names: str) -> dict[str, str]:
     """Return constants whose values are their names in lower case."""
@@ -120,7 +122,7 @@ _OTHERS: dict[str, Any] = _own_names(
     "DEFAULT_AGENT_ID": "default_agent",
     "DEFAULT_LARGE_BATCH_THRESHOLD": 5000,
     "DEFAULT_NUM_CPUS_PER_TASK": 0.5,
-    "DEFAULT_POLICY_ID": "default_policy",
+    "DEFAULT_POLICY_ID": DEFAULT_POLICY_ID,
     "ENTROPY_KEY": "entropy",
     "ENV_STATE": "state",
     "FLOAT_MAX": 3.4e38,

@@ -13,8 +13,8 @@ from rollscope.batch import TERMINATED, TRUNCATED
 from rollscope.envs.adapters.base import SOLE_AGENT
 from rollscope.episode import Episode, Life
 from rollscope.policies.network import NetworkPolicy
+from rollscope.rllib.data.actions import shape_actions
 from rollscope.rllib.data.preprocessing import Preprocessor
-from rollscope.rllib.data.sample_batch import shape_actions
 from rollscope.rllib.data.unsupported import Partial
 
 # Where the core's episode keeps its view. The underscore keeps it in the worker.

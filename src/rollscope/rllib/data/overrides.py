@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from typing import Any
 
+from rollscope.rllib.data.api_stack import is_early
 from rollscope.rllib.data.unsupported import is_ours, refuse
-from rollscope.rllib.launch.aliases import is_early
 
 _IN_CALLBACKS = "Use callbacks, which can edit every batch, or override step."
 _IN_SETTINGS = "Give the setting itself, in the config's __init__ or validate."

@@ -9,7 +9,8 @@ from rollscope.batch import take
 from rollscope.callbacks.transitions import Transitions
 from rollscope.errors import ConfigError
 from rollscope.learners.ppo.advantages import discounted_sums
-from rollscope.rllib.config.keys import DEFAULT_POLICY_ID
+from rollscope.rllib.data.actions import shape_actions
+from rollscope.rllib.data.constants import DEFAULT_POLICY_ID
 from rollscope.rllib.data.preprocessing import Preprocessor, map_leaves
 from rollscope.rllib.data.unsupported import Partial, refuse
 
@@ -207,16 +208,6 @@ class EditableBatch:
 def _require_shape(name: str, after: np.ndarray, before: np.ndarray) -> None:
     if after.shape != before.shape:
         raise ConfigError(f"A hook gave {name!r} the shape {after.shape}. It must keep {before.shape}.")
-
-
-def shape_actions(policy: Any, sampled: np.ndarray) -> np.ndarray:
-    """Return rows of sampled actions in their space's shape, not scaled or clipped. Nested ones stay flat."""
-    field = policy.actions.fields[0]
-    if field.path:
-        return sampled.astype(np.float32)
-    if hasattr(field.space, "low"):
-        return sampled.reshape(len(sampled), *field.space.shape).astype(np.float32)
-    return policy.actions.decode(policy.to_sent(sampled))
 
 
 def discount_cumsum(x: np.ndarray, gamma: float) -> np.ndarray:

@@ -10,7 +10,7 @@ import numpy as np
 
 from rollscope.batch import RUNNING, TERMINATED
 from rollscope.envs.adapters.base import ANY_AGENT, SOLE_AGENT, Adapter, AdapterWrapper, Step, unwrapped
-from rollscope.rllib.config.keys import MODEL_DEFAULTS
+from rollscope.rllib.data.model_keys import MODEL_DEFAULTS
 from rollscope.rllib.envs.images import resize, rgb2gray
 from rollscope.spaces import Spaces
 

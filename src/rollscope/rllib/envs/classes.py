@@ -14,6 +14,7 @@ from rollscope.envs.adapters.groups import Grouped
 from rollscope.envs.adapters.multi_agent import ALL, DictAgents, PettingZooParallel
 from rollscope.envs.adapters.single_agent import SingleAgent
 from rollscope.rllib.data.unsupported import lacking_method
+from rollscope.rllib.envs.creators import find_creator
 from rollscope.spaces import MASK_KEY, Spaces, as_gymnasium
 
 GROUP_INFO, GROUP_REWARDS = "_group_info", "_group_rewards"
@@ -277,8 +278,6 @@ class _Copies(MultiAgentEnv):
     source: Any
 
     def __init__(self, config: Mapping[str, Any] | None = None) -> None:
-        from rollscope.rllib.envs.factory import find_creator
-
         settings = copy.copy(config) if isinstance(config, EnvContext) else EnvContext(config)
         count, create = settings.pop("num_agents", 1), find_creator(self.source)
         self.envs = [create(settings) for _ in range(count)]

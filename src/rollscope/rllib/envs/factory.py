@@ -1,9 +1,6 @@
 """From RLlib's `env` and `env_config` settings to envs that the core can drive."""
 
-import functools
-import importlib
-import sys
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,90 +8,21 @@ from typing import Any
 import gymnasium
 
 from rollscope.batch import TRUNCATED
-from rollscope.envs import headless
 from rollscope.envs.adapters.base import ANY_AGENT, Adapter, AdapterWrapper, Context, Step, unwrapped
 from rollscope.envs.adapters.multi_agent import DictAgents
 from rollscope.envs.adapters.reset_step import _takes_seed
 from rollscope.envs.adapters.single_agent import SingleAgent
 from rollscope.envs.factory import EnvFactory
-from rollscope.errors import ConfigError, brief, suggest
-from rollscope.rllib.config.algorithm_config import copied
+from rollscope.errors import ConfigError
+from rollscope.rllib.data.dicts import copied
 from rollscope.rllib.data.unsupported import refuse, warn
-from rollscope.rllib.envs import registry
 from rollscope.rllib.envs.atari import AtariSettings, Preprocessed, emulator_of
 from rollscope.rllib.envs.classes import EnvContext, MultiAgentEnv, OwnAgents
+from rollscope.rllib.envs.creators import Creator, make_registered
 from rollscope.rllib.envs.monitor import Recorder, capped_cubic_video_schedule
-from rollscope.rllib.envs.old_gym import Wrapper, from_gymnasium
+from rollscope.rllib.envs.old_gym import Wrapper
 from rollscope.rllib.envs.unity.adapter import UnityAgents
-from rollscope.rllib.launch.aliases import is_early
 from rollscope.spaces import Spaces
-from rollscope.utils.imports import parameters
-
-Creator = Callable[[Any], Any]
-
-# Retired ids whose newest versions pose the same task.
-_SAME_TASK = (
-    *("Pendulum-v0", "FrozenLake-v0", "FrozenLake8x8-v0", "CliffWalking-v0", "Taxi-v3"),
-    *("LunarLander-v2", "LunarLanderContinuous-v2"),
-)
-
-
-def find_creator(env: Any) -> Creator:
-    """Return a function of the `env_config` that makes the env, and that other processes can run."""
-    if isinstance(env, str):
-        return registry.find(registry.ENVS, env) or _by_id(env)
-    if not callable(env):
-        raise ConfigError(
-            f"env is {brief(env)}. Give its class, or a name from register_env, since several copies are made."
-        )
-    return env if parameters(env) else functools.partial(_without_settings, env)
-
-
-def _without_settings(make: Callable[[], Any], settings: Any) -> Any:
-    return make()
-
-
-def _by_id(name: str) -> Creator:
-    module, _, rest = name.rpartition(":")
-    if module:
-        importlib.import_module(module)
-    gym: Any = sys.modules.get("gym")
-    old_registry = getattr(getattr(gym, "envs", None), "registry", {})
-    if rest not in gymnasium.registry and rest in (specs := getattr(old_registry, "env_specs", old_registry)):
-        return functools.partial(_make_old, specs[rest])
-    if spec := find_spec(rest):
-        return functools.partial(from_gymnasium if is_early() else _make_registered, spec)
-    package, _, attribute = name.rpartition(".")
-    if package and attribute.isidentifier():
-        return find_creator(getattr(importlib.import_module(package), attribute))
-    known = [*registry.names(registry.ENVS), *gymnasium.registry]
-    raise ConfigError(f"No env is registered as {name!r}. {suggest(name, known, limit=8)} See tune.register_env.")
-
-
-def newest_version(name: str) -> Any:
-    """Return Gymnasium's spec for the newest version of an id, or None."""
-    stem = name.rpartition("-v")[0] or name
-    versions = [spec for spec in gymnasium.registry.values() if spec.id.rpartition("-v")[0] == stem]
-    return max(versions, key=lambda spec: spec.version or 0, default=None)
-
-
-def find_spec(name: str) -> Any:
-    """Return Gymnasium's spec for an id, or None. A retired id is refused unless its successor is the same task."""
-    if name in gymnasium.registry:
-        return gymnasium.registry[name]
-    newest = newest_version(name)
-    if newest and not (name in _SAME_TASK or newest.id.startswith(f"{name}-v")):
-        refuse(f"{name}, which the installed Gymnasium lacks", f"Use {newest.id}, whose rules and scores may differ.")
-    return newest
-
-
-def _make_old(spec: Any, settings: Mapping[str, Any]) -> Any:
-    return spec.make(**settings)
-
-
-def _make_registered(spec: Any, settings: Mapping[str, Any]) -> Any:
-    with headless.drivers_if(settings.get("render_mode") == "rgb_array"):
-        return gymnasium.make(spec, **{"disable_env_checker": True, **settings})
 
 
 @dataclass(frozen=True)
@@ -130,7 +58,7 @@ class EnvMaker:
 
     def __call__(self, context: Context) -> Any:
         settings = self.settings_for(context)
-        if self.videos and getattr(self.create, "func", None) is _make_registered:
+        if self.videos and getattr(self.create, "func", None) is make_registered:
             settings.setdefault("render_mode", "rgb_array")
         env = self.create(settings)
         if isinstance(env, gymnasium.vector.VectorEnv) or not hasattr(env, "step"):

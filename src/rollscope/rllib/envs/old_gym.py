@@ -12,6 +12,7 @@ import numpy as np
 from rollscope.envs.headless import drivers_if, prepare_to_render
 from rollscope.envs.numpy_compat import reduce_generator
 from rollscope.errors import ConfigError, suggest
+from rollscope.rllib.envs.gymnasium_ids import find_spec
 
 # The last release with this interface and a Monitor.
 VERSION = "0.21.0"
@@ -191,8 +192,6 @@ def register(id: str, entry_point: Any, max_episode_steps: int | None = None, kw
 
 def spec(id: str) -> Any:
     """Return what an id stands for."""
-    from rollscope.rllib.envs.factory import find_spec
-
     module, _, id = id.rpartition(":")
     if module:
         importlib.import_module(module)

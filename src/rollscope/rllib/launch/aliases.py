@@ -5,9 +5,7 @@ RLlib has moved its classes from module to module over the years, so here every 
 
 import contextlib
 import importlib
-import os
 import re
-import sys
 import typing
 from types import ModuleType
 from typing import Any
@@ -21,8 +19,6 @@ _PACKAGES = (
     *("agents", "algorithms", "callbacks", "connectors", "contrib", "core", "env", "evaluation", "examples"),
     *("execution", "models", "offline", "policy", "utils"),
 )
-# Tells Ray's workers what `is_early` found in the program's own process.
-EARLY_VARIABLE = "ROLLSCOPE_EARLY_RLLIB"
 _UNITY = ".envs.unity.unity3d_env"
 # Modules in which a name means something else than it does in the rest, by how the module's name begins.
 _LOCAL_NAMES = {
@@ -89,11 +85,6 @@ class AliasModule(TableModule):
 
     def __call__(self, *args: Any, **kwargs: Any) -> None:
         refuse(self.__name__)
-
-
-def is_early() -> bool:
-    """Say whether the program imports `ray.rllib.agents`, and so was written for an RLlib from before Gymnasium."""
-    return "ray.rllib.agents" in sys.modules or EARLY_VARIABLE in os.environ
 
 
 def claim(name: str) -> type[ModuleType] | None:

@@ -9,9 +9,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from rollscope.rllib.data.api_stack import EARLY_VARIABLE, is_early
 from rollscope.rllib.data.unsupported import warn
-from rollscope.rllib.launch import aliases
 from rollscope.rllib.launch.lazy_modules import FINDER, when_imported
+from rollscope.rllib.launch.tune.functions import storage_folder
 from rollscope.rllib.names import load
 
 _SETUP_HOOK = "rollscope.rllib.install"
@@ -53,10 +54,16 @@ def supply_ray() -> None:
     FINDER.tables |= {f"ray.tune{inner}": tune for inner in ("", ".registry", ".logger", ".utils", ".result")}
 
 
-def _chained(own_hook: Any) -> Callable[[], None]:
+def _chained(own_hook: str | Callable[[], None]) -> Callable[[], None]:
+    """Return a set-up hook for Ray's workers that runs ours, and then the program's own."""
+
     def set_up_worker() -> None:
-        load(".launch.install:install")()
-        (own_hook if callable(own_hook) else load(":".join(own_hook.rsplit(".", 1))))()
+        for hook in (_SETUP_HOOK, own_hook):
+            if callable(hook):
+                hook()
+            else:
+                module, _, name = hook.rpartition(".")
+                load(f"{module}:{name}")()
 
     return set_up_worker
 
@@ -74,8 +81,8 @@ def _patch_ray(ray: Any) -> None:
         # Ray connects by itself at its first use in a worker, and would not read this variable.
         options.setdefault("namespace", os.environ.get("RAY_NAMESPACE"))
         environment = dict(options.get("runtime_env") or {})
-        if aliases.is_early():
-            environment["env_vars"] = {**environment.get("env_vars", {}), aliases.EARLY_VARIABLE: "1"}
+        if is_early():
+            environment["env_vars"] = {**environment.get("env_vars", {}), EARLY_VARIABLE: "1"}
         own_hook = environment.get("worker_process_setup_hook")
         environment["worker_process_setup_hook"] = _chained(own_hook) if own_hook else _SETUP_HOOK
         return init(*args, **options | {"runtime_env": environment})
@@ -103,11 +110,6 @@ def _offer_packages(ray: Any) -> None:
     ray.__getattr__ = find
 
 
-def storage_folder(path: Any) -> Any:
-    """Return a folder as Tune now needs it: absolute, unless it is a URI."""
-    return path if path is None or "://" in str(path) else str(Path(path).expanduser().resolve())
-
-
 def _patch_run_config(config: Any) -> None:
     finish = config.RunConfig.__post_init__
 
@@ -121,22 +123,27 @@ def _patch_run_config(config: Any) -> None:
 
 def _patch_wandb(integration: Any) -> None:
     """Give Tune's W&B logger its old name, have it take images as RLlib lays them out, and encode without moviepy."""
-    integration.WandbLogger = load(".launch.tune.loggers:WandbLogger")
+    from rollscope.rllib.envs.monitor import Recorder
+    from rollscope.rllib.launch.tune.loggers import WandbLogger
+    from rollscope.video.frames import channels_last
+
+    integration.WandbLogger = WandbLogger
     video, image = (getattr(integration, name, None) for name in ("Video", "Image"))
     if not (isinstance(video, type) and isinstance(image, type)):
         return
     folder = tempfile.TemporaryDirectory(prefix="rollscope-wandb-")
 
     def encoded(kind: type, frames: Any, fps: float = 20, **options: Any) -> Any:
-        recorder = load(".envs.monitor:Recorder")()
-        recorder.start(Path(folder.name, f"{uuid.uuid4().hex}.mp4"), fps)
+        recorder = Recorder()
+        path = Path(folder.name, f"{uuid.uuid4().hex}.mp4")
+        recorder.start(path, fps)
         for frame in frames:
             recorder.capture(frame.copy)
         recorder.finish()
-        return video(str(recorder.path), **options | {"format": "mp4"}) if recorder.path.exists() else None
+        return video(str(path), **options | {"format": "mp4"}) if path.exists() else None
 
     def turned(kind: type, picture: Any, **options: Any) -> Any:
-        return image(load("rollscope.video.frames:channels_last")(picture), **options)
+        return image(channels_last(picture), **options)
 
     integration.Image = type("Image", (), {"__new__": turned})
     integration.Video = type("Video", (), {"__new__": encoded})
@@ -151,13 +158,19 @@ def _replace_everywhere(original: Any, replacement: Any) -> None:
 
 
 def _patch_tune(tune: Any) -> None:
-    register, validate = tune.register_trainable, tune.registry.validate_trainable
+    from rollscope.rllib.envs import registry
+    from rollscope.rllib.launch.tune import translation
+
+    register = tune.register_trainable
+    validate = tune.registry.validate_trainable
 
     @functools.wraps(register)
     def register_algorithms_too(name: str, trainable: Any, *args: Any, **kwargs: Any) -> None:
         algorithm = getattr(sys.modules.get("rollscope.rllib.algorithm.algorithm"), "Algorithm", ())
         if isinstance(trainable, type) and issubclass(trainable, algorithm):
-            trainable = load(".launch.tune.trainable:as_trainable")(trainable)
+            from rollscope.rllib.launch.tune.trainable import as_trainable
+
+            trainable = as_trainable(trainable)
         register(name, trainable, *args, **kwargs)
 
     @functools.wraps(validate)
@@ -166,11 +179,14 @@ def _patch_tune(tune: Any) -> None:
             validate(trainable_name)
         except tune.TuneError:
             if trainable_name.replace("_", "").isupper():
-                load(".launch.utilities:get_algorithm_class")(trainable_name)
+                from rollscope.rllib.launch.utilities import get_algorithm_class
+
+                get_algorithm_class(trainable_name)
             raise
 
     _replace_everywhere(register, register_algorithms_too)
     _replace_everywhere(validate, name_the_missing_algorithm)
-    tune.register_env = tune.registry.register_env = load(".envs.registry:register_env")
-    load(".envs.registry:share_with_tune")()
-    load(".launch.tune.translation:apply")(tune)
+    tune.register_env = registry.register_env
+    tune.registry.register_env = registry.register_env
+    registry.share_with_tune()
+    translation.apply(tune)

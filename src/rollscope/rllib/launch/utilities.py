@@ -1,14 +1,14 @@
 """The small helpers that programs import from `ray.rllib.utils`."""
 
 import functools
-import importlib
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
 from rollscope.errors import brief, import_extra
-from rollscope.rllib.config.algorithm_config import default_dict, merge_dicts
+from rollscope.rllib.config.algorithm_config import default_dict
+from rollscope.rllib.data.dicts import merge_dicts
 from rollscope.rllib.data.preprocessing import to_numpy
 from rollscope.rllib.data.unsupported import AbsentFramework, refuse
 from rollscope.rllib.envs.classes import make_multi_agent
@@ -131,8 +131,10 @@ def get_algorithm_class(alg: str, return_config: bool = False) -> Any:
     """Return the class for an algorithm's name."""
     if alg != "PPO":
         refuse(f"the algorithm {alg!r}", "PPO is the only algorithm. Use it, or run this program on RLlib.")
-    kind = importlib.import_module("rollscope.rllib.algorithm.algorithm").PPO
-    return (kind, default_dict()) if return_config else kind
+    # Imported here, as a program that wants only these helpers need not load the trainer.
+    from rollscope.rllib.algorithm.algorithm import PPO
+
+    return (PPO, default_dict()) if return_config else PPO
 
 
 # By name: a function that returns the algorithm's class and its default config.

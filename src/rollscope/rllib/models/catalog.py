@@ -5,12 +5,12 @@ from typing import Any
 
 from rollscope.errors import ConfigError, import_extra, suggest
 from rollscope.networks.distributions import LOG_STD_LIMIT
-from rollscope.rllib.config.keys import MODEL_DEFAULTS, MODEL_INERT, MODEL_REFUSED, MODEL_RENAMED, lstm_inputs
+from rollscope.rllib.data.api_stack import Stack
+from rollscope.rllib.data.model_keys import MODEL_DEFAULTS, MODEL_INERT, MODEL_REFUSED, MODEL_RENAMED, lstm_inputs
 from rollscope.rllib.data.preprocessing import Preprocessor
 from rollscope.rllib.data.unsupported import Lacking, Partial, describe, refuse
 from rollscope.rllib.envs import registry
 from rollscope.rllib.models.initializers import read_initializers
-from rollscope.rllib.runners.dispatch import Stack
 
 
 class ModelCatalog(Partial):

@@ -2,17 +2,15 @@
 
 import inspect
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from gymnasium.vector.utils import batch_space
 
 from rollscope.envs.adapters.base import Adapter, Context
 from rollscope.rllib.data.unsupported import Partial, describe, refuse
+from rollscope.rllib.envs.factory import EnvMaker
 from rollscope.rllib.envs.views import MultiAgentView
 from rollscope.utils.imports import parameters
-
-if TYPE_CHECKING:
-    from rollscope.rllib.envs.factory import EnvMaker
 
 
 class FlattenObservations(Partial):
@@ -36,7 +34,7 @@ class MeanStdFilter(Partial):
 class SampleEnvs:
     """The envs that a connector factory gets. Few factories look at them, so they are made only when one does."""
 
-    def __init__(self, maker: "EnvMaker") -> None:
+    def __init__(self, maker: EnvMaker) -> None:
         self._maker = maker
         self._adapters: list[Adapter] = []
         self.vector = MultiAgentView(self._made)

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from rollscope.errors import ConfigError, brief, listing
-from rollscope.rllib.config.keys import MODEL_DEFAULTS, lstm_inputs
+from rollscope.rllib.data.model_keys import MODEL_DEFAULTS, lstm_inputs
 from rollscope.rllib.data.preprocessing import Preprocessor
 from rollscope.rllib.data.unsupported import lacking_method, refuse
 from rollscope.rllib.models.layers import SlimConv2d, SlimFC, add_time_dimension, normc_initializer, same_padding

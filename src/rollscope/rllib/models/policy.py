@@ -8,29 +8,15 @@ import numpy as np
 
 from rollscope.errors import ConfigError
 from rollscope.policies.network import NetworkPolicy
-from rollscope.rllib.config.keys import lstm_inputs
-from rollscope.rllib.config.serialization import Described
+from rollscope.rllib.data.actions import flat_actions, nested_actions
+from rollscope.rllib.data.model_keys import lstm_inputs
 from rollscope.rllib.data.overrides import POLICY_MEMBERS
 from rollscope.rllib.data.preprocessing import Preprocessor, map_leaves, to_numpy, unbatch
-from rollscope.rllib.data.sample_batch import shape_actions
 from rollscope.rllib.data.space_utils import normalize_action
 from rollscope.rllib.data.unsupported import Partial, refuse, refuse_replacing
 from rollscope.rllib.names import exists, load
-from rollscope.spaces import VECTOR, Columns, nest
+from rollscope.spaces import VECTOR, Columns
 from rollscope.utils.imports import parameters
-
-
-class PolicySpec(Described, Partial):
-    """One entry of `policies`. What is None comes from the env or from the algorithm's config."""
-
-    def __init__(
-        self, policy_class: Any = None, observation_space: Any = None, action_space: Any = None, config: Any = None
-    ) -> None:
-        self.policy_class, self.config = policy_class, config
-        self.observation_space, self.action_space = observation_space, action_space
-
-    def __getitem__(self, index: int) -> Any:
-        return (self.policy_class, self.observation_space, self.action_space, self.config)[index]
 
 
 class ViewRequirement(Partial):
@@ -284,28 +270,3 @@ class LearnedPolicy(Policy):
     def export_model(self, export_dir: str, onnx: int | None = None) -> None:
         """Refuse: there is no TorchScript or ONNX export."""
         refuse("Policy.export_model", "Save a checkpoint, and load it with rollscope.load_policy.")
-
-
-def nested_actions(core: Any, sampled: np.ndarray) -> Any:
-    """Return rows of sampled actions nested as their space is. Box fields are not scaled or clipped."""
-    if not core.actions.fields[0].path:
-        return shape_actions(core, sampled)
-    sent = core.to_sent(sampled)
-    parts = (
-        (sampled if hasattr(field.space, "low") else sent)[:, field.span]
-        .reshape(len(sampled), *field.space.shape)
-        .astype(np.float32 if hasattr(field.space, "low") else field.space.dtype)
-        for field in core.actions.fields
-    )
-    return nest(core.spaces.action, parts)
-
-
-def flat_actions(core: Any, actions: Sequence[Any]) -> np.ndarray:
-    """Undo `nested_actions`, given one action for each row."""
-    rows = [
-        np.concatenate(
-            [field.pick(each).ravel() - np.ravel(getattr(field.space, "start", 0)) for field in core.actions.fields]
-        )
-        for each in actions
-    ]
-    return np.array(rows, np.float32)

@@ -6,9 +6,9 @@ from typing import Any
 
 from rollscope.errors import ConfigError, brief
 from rollscope.policies.network import NetworkPolicy
-from rollscope.rllib.config.keys import MODEL_DEFAULTS, MODEL_RENAMED
-from rollscope.rllib.config.serialization import Described
+from rollscope.rllib.data.model_keys import MODEL_DEFAULTS, MODEL_RENAMED
 from rollscope.rllib.data.preprocessing import map_leaves, to_numpy
+from rollscope.rllib.data.specs import Described
 from rollscope.rllib.data.unsupported import Partial, describe, lacking_member, refuse, stands_for
 
 _DEFAULT_MODULES = ("DefaultPPOTorchRLModule", "PPOTorchRLModule", "ActionMaskingTorchRLModule", "RandomRLModule")

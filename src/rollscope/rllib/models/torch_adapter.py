@@ -1,7 +1,7 @@
 """A ModelV2 as the core's torch module, and the core's networks as a ModelV2."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import gymnasium
 import numpy as np
@@ -10,6 +10,8 @@ from torch import Tensor, nn
 
 from rollscope.errors import ConfigError
 from rollscope.policies.base import OBS_LIMIT
+from rollscope.policies.network import NetworkPolicy
+from rollscope.rllib.data.actions import flat_actions, nested_actions
 from rollscope.rllib.data.preprocessing import Preprocessor, map_leaves, to_numpy, unbatch
 from rollscope.rllib.data.unsupported import refuse
 from rollscope.rllib.models.initializers import initialize
@@ -23,7 +25,6 @@ from rollscope.rllib.models.model_v2 import (
     VisionNetwork,
     leaves_of,
 )
-from rollscope.rllib.models.policy import LearnedPolicy, flat_actions, nested_actions
 from rollscope.spaces import choices, is_image, is_one_hot, leaves, nest
 from rollscope.utils.imports import parameters
 
@@ -155,6 +156,21 @@ def _undo_one_hot(part: Tensor, space: Any) -> Tensor:
     return torch.stack(picked, dim=1).reshape(-1, *(space.shape or ()))
 
 
+class PolicyView(Protocol):
+    """What `BuiltInModel` needs of the policy whose `model` it is."""
+
+    core: NetworkPolicy
+    config: Any
+    observation_space: Any
+    action_space: Any
+
+    def get_initial_state(self) -> list[Any]: ...
+
+    def is_recurrent(self) -> bool: ...
+
+    def forward(self, obs_batch: Any, states: Any) -> tuple[np.ndarray, np.ndarray, list[np.ndarray]]: ...
+
+
 class BuiltInModel(RecurrentNetwork, nn.Module):
     """One of the core's own networks. Its parameters share their memory and their names with the policy's weights.
 
@@ -163,7 +179,7 @@ class BuiltInModel(RecurrentNetwork, nn.Module):
 
     _values: Any
 
-    def __init__(self, policy: LearnedPolicy) -> None:
+    def __init__(self, policy: PolicyView) -> None:
         nn.Module.__init__(self)
         outputs, network = policy.core.distribution.input_size, policy.core.network
         super().__init__(
@@ -225,7 +241,7 @@ class BuiltInModel(RecurrentNetwork, nn.Module):
         return torch.as_tensor(self._values).reshape(-1)
 
 
-def model_of(policy: LearnedPolicy) -> TorchModelV2:
+def model_of(policy: PolicyView) -> TorchModelV2:
     """Return a policy's `model`."""
     module = getattr(policy.core.network, "module", None)
     return module.model if isinstance(module, ModelModule) else BuiltInModel(policy)

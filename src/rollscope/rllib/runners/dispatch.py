@@ -1,14 +1,14 @@
-"""Which API stack a program gets, and calling its hooks with the arguments of that stack."""
+"""Calling a program's hooks with the arguments of its API stack."""
 
 import functools
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
 from typing import Any
 
 from rollscope.errors import ConfigError, listing, suggest
+from rollscope.rllib.config.stack_choice import HookHints
+from rollscope.rllib.data.api_stack import Stack
 from rollscope.rllib.data.unsupported import warn
-from rollscope.rllib.launch.aliases import is_early
 from rollscope.rllib.runners.callbacks import RLlibCallback
 from rollscope.utils.imports import parameters
 
@@ -40,19 +40,8 @@ _ARGUMENTS: dict[str, tuple[str | None, str | None]] = {
     "on_learn_on_batch": ("policy train_batch result", None),
 }
 _OLD_ONLY = {hook for hook, (_, new) in _ARGUMENTS.items() if new is None}
-_OLD_NAMES, _NEW_NAMES = {"worker", "base_env", "policies", "postprocessed_batch"}, {"env_runner", "rl_module", "env"}
 # What a hook gets only if it names it.
 _ON_REQUEST = {"trainer", "env_index"}
-
-
-@dataclass(frozen=True)
-class Stack:
-    """A program's API stack. Unless the program `pinned` it, episodes and results have both stacks' members."""
-
-    new: bool
-    pinned: bool
-    # Whether the program was written for RLlib 1, where some settings meant something else.
-    early: bool = False
 
 
 def _overridden(callbacks: Sequence[Any]) -> Iterator[tuple[Any, str, Callable[..., Any]]]:
@@ -68,27 +57,14 @@ def _required(hook: Callable[..., Any]) -> set[str]:
     return {name for name, each in parameters(hook).items() if each.default is each.empty and each.kind not in loose}
 
 
-def choose_stack(config: Any, callbacks: Sequence[Any]) -> Stack:
-    """Tell the stack from `api_stack`, then from the hooks' parameters, then from how the config was written."""
-    stack = _stack_of(config, callbacks)
-    return replace(stack, early=is_early() and not (stack.new or stack.pinned))
-
-
-def _stack_of(config: Any, callbacks: Sequence[Any]) -> Stack:
-    for given in (config.enable_env_runner_and_connector_v2, config.enable_rl_module_and_learner):
-        if given is not None:
-            return Stack(new=bool(given), pinned=True)
-    hooks, style = list(_overridden(callbacks)), config._style.split()
-    required = {name for _, _, hook in hooks for name in _required(hook)}
-    if required & (_OLD_NAMES | _NEW_NAMES):
-        return Stack(new=not required & _OLD_NAMES, pinned=False)
-    # `rl_module(_enable_rl_module_api=False)` is how one era asked for the old stack.
-    asks_for_modules = "rl_module" in style if config._enable_rl_module_api is None else config._enable_rl_module_api
-    if asks_for_modules or config.train_batch_size_per_learner is not None:
-        return Stack(new=True, pinned=False)
-    old_style = "dict" in style or "rollouts" in style or config._enable_rl_module_api is False
-    old = old_style or config.model.get("custom_model") or any(name in _OLD_ONLY for _, name, _ in hooks)
-    return Stack(new=not old, pinned=False)
+def hook_hints(callbacks: Sequence[Any]) -> HookHints:
+    """Return what the callbacks' hooks say about the stack that they were written for."""
+    required: set[str] = set()
+    has_old_stack_hook = False
+    for _, event, hook in _overridden(callbacks):
+        required |= _required(hook)
+        has_old_stack_hook |= event in _OLD_ONLY
+    return HookHints(frozenset(required), has_old_stack_hook)
 
 
 def check_hooks(callbacks: Sequence[Any], stack: Stack) -> None:

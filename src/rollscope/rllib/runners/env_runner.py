@@ -12,8 +12,8 @@ from rollscope.callbacks.base import EnvHooks
 from rollscope.envs.adapters.base import Adapter, Context
 from rollscope.episode import Episode
 from rollscope.errors import ConfigError, listing, suggest
-from rollscope.rllib.config.keys import DEFAULT_POLICY_ID
 from rollscope.rllib.config.translation import TranslatedConfig
+from rollscope.rllib.data.constants import DEFAULT_POLICY_ID
 from rollscope.rllib.data.metrics_logger import MetricsLogger
 from rollscope.rllib.data.overrides import is_overridden
 from rollscope.rllib.data.preprocessing import Preprocessor

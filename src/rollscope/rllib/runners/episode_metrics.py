@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from rollscope.metrics.collector import MAX_DEPTH
+from rollscope.rllib.data.api_stack import Stack
 from rollscope.rllib.data.metrics_logger import MetricsLogger
 from rollscope.rllib.data.preprocessing import to_numpy
-from rollscope.rllib.runners.dispatch import Stack
 from rollscope.utils.copying import SCALARS
 
 

@@ -14,9 +14,9 @@ from rollscope.envs.adapters.base import Context
 from rollscope.episode import Episode
 from rollscope.ipc import pickling
 from rollscope.metrics.collector import MetricCollector
-from rollscope.rllib.config.keys import DEFAULT_POLICY_ID
 from rollscope.rllib.config.translation import TranslatedConfig
 from rollscope.rllib.data.both_stacks import AnyMultiAgentEpisode, AnySingleAgentEpisode
+from rollscope.rllib.data.constants import DEFAULT_POLICY_ID
 from rollscope.rllib.data.episode_v2 import VIEW, EpisodeV2, agent_rewards
 from rollscope.rllib.data.multi_agent_episode import MultiAgentEpisode
 from rollscope.rllib.data.sample_batch import EditableBatch, MultiAgentBatch, SampleBatch, concat_samples

@@ -14,11 +14,11 @@ from rollscope.errors import ConfigError, EnvError, brief, listing, suggest
 from rollscope.policies.base import Policy, PolicyOutput
 from rollscope.policies.mapping import RunPolicies
 from rollscope.policies.network import PolicySnapshot
-from rollscope.rllib.config.keys import DEFAULT_POLICY_ID
+from rollscope.rllib.data.actions import flat_actions
+from rollscope.rllib.data.constants import DEFAULT_POLICY_ID
 from rollscope.rllib.data.episode_v2 import VIEW
 from rollscope.rllib.data.preprocessing import Preprocessor, to_numpy, unbatch
 from rollscope.rllib.data.unsupported import refuse
-from rollscope.rllib.models.policy import flat_actions
 from rollscope.spaces import ActionCodec, Columns, Spaces, as_gymnasium
 from rollscope.utils.imports import parameters
 

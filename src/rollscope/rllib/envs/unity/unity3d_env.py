@@ -14,10 +14,10 @@ from gymnasium import spaces as gym
 from rollscope.envs.adapters.base import Adapter
 from rollscope.envs.adapters.multi_agent import ALL
 from rollscope.errors import EnvError, listing
+from rollscope.rllib.data.specs import PolicySpec
 from rollscope.rllib.envs.classes import MultiAgentEnv
 from rollscope.rllib.envs.unity import example_games, mlagents_finder
 from rollscope.rllib.envs.unity.adapter import UnityAgents
-from rollscope.rllib.models.policy import PolicySpec
 from rollscope.unity.behavior_spaces import action_space, one_or_tuple, split_action
 from rollscope.unity.player import EDITOR_PORT
 

@@ -1,4 +1,4 @@
-"""What Tune once offered a trainable that is a function."""
+"""What Tune once offered a trainable that is a function, and the folders of its trials."""
 
 import contextlib
 import functools
@@ -6,6 +6,7 @@ import os
 import tempfile
 import types
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from rollscope.rllib.names import load
@@ -73,3 +74,8 @@ def get_trial_id() -> Any:
 def get_trial_name() -> Any:
     """Return the running trial's name."""
     return load("ray.tune:get_context")().get_trial_name()
+
+
+def storage_folder(path: Any) -> Any:
+    """Return a folder as Tune now needs it: absolute, unless it is a URI."""
+    return path if path is None or "://" in str(path) else str(Path(path).expanduser().resolve())

@@ -1,48 +1,17 @@
 """An algorithm as a Ray Tune trainable."""
 
 import os
-from collections import Counter
 from typing import Any
 
 from rollscope.errors import import_extra
 from rollscope.rllib.algorithm.algorithm import PPO, Algorithm
 from rollscope.rllib.config.algorithm_config import AlgorithmConfig
-from rollscope.rllib.config.translation import worker_resources
 from rollscope.rllib.data.overrides import refuse_overrides
 from rollscope.rllib.envs import registry
 from rollscope.rllib.launch.tune import ranking
 from rollscope.rllib.launch.tune.functions import lasting_folder
 
 tune: Any = import_extra("ray.tune", "ray", "Tuning")
-
-
-def resources_for(config: AlgorithmConfig) -> Any:
-    """Return what a trial and its workers ask of Ray.
-
-    If they fit one node they ask for one bundle, and the workers are local processes. Otherwise they ask for a bundle
-    each, as in RLlib, so that the cluster can grow. A cluster that this program started cannot, and there the request
-    is cut to what it has.
-    """
-    import ray
-
-    workers = config.num_env_runners + config.evaluation_num_env_runners
-    learner_gpus = config.num_gpus or config.num_gpus_per_learner
-    bundles = [{"CPU": config.num_cpus_for_main_process, "GPU": learner_gpus}, *[worker_resources(config)] * workers]
-    total: Counter[str] = Counter()
-    for bundle in bundles:
-        total.update(bundle)
-    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]] if ray.is_initialized() else [total]
-    cuts = [{name: min(count, node.get(name, 0)) for name, count in total.items()} for node in nodes]
-    if total not in map(Counter, cuts) and _can_grow(ray):
-        return tune.PlacementGroupFactory([bundles[0], *(each for each in bundles[1:] if any(each.values()))])
-    largest = max(cuts, key=lambda cut: (cut["GPU"], sum(cut.values())))
-    return tune.PlacementGroupFactory([largest if any(largest.values()) else {"CPU": 1}])
-
-
-def _can_grow(ray: Any) -> bool:
-    """Say whether the cluster was there before this program, and so may have an autoscaler."""
-    node = ray._private.worker._global_node
-    return node is None or not node.is_head()
 
 
 class _Trial(tune.Trainable):

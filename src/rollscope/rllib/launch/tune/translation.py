@@ -10,8 +10,8 @@ from typing import Any
 from rollscope.errors import ConfigError
 from rollscope.rllib.config.algorithm_config import AlgorithmConfig
 from rollscope.rllib.config.serialization import remember_code
-from rollscope.rllib.launch.ray_patches import storage_folder
 from rollscope.rllib.launch.tune import functions, ranking
+from rollscope.rllib.launch.tune.functions import storage_folder
 from rollscope.rllib.names import load
 
 # These steered machinery that Tune no longer has.
@@ -25,10 +25,14 @@ _IN_TRIALS = ("checkpoint_dir", "get_trial_dir", "get_trial_id", "get_trial_name
 def _dropped_logger(name: str) -> Any:
     """Load a logger class when it is asked for. Its module imports Tune, and may be why Tune is being patched."""
     if name == "LegacyLoggerCallback":
-        return load(f".launch.tune.loggers:{name}")
+        from rollscope.rllib.launch.tune.loggers import LegacyLoggerCallback
+
+        return LegacyLoggerCallback
     # Tune writes these logs anyway.
     if name in ("Logger", "UnifiedLogger", "NoopLogger", "JsonLogger", "CSVLogger", "TBXLogger"):
-        return load(".launch.tune.loggers:Logger")
+        from rollscope.rllib.launch.tune.loggers import Logger
+
+        return Logger
     raise AttributeError(f"module 'ray.tune.logger' has no attribute {name!r}")
 
 
@@ -74,7 +78,9 @@ def _translated_run(run: Any) -> Any:
             _checkpoint_folder(options.get("restore")),
         )
         if loggers := options.pop("loggers", None):
-            own = load(".launch.tune.loggers:as_callbacks")(loggers, options["config"] or {})
+            from rollscope.rllib.launch.tune.loggers import as_callbacks
+
+            own = as_callbacks(loggers, options["config"] or {})
             options["callbacks"] = [*(options.get("callbacks") or ()), *own]
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "(keep_checkpoints_num|checkpoint_|using min-)", DeprecationWarning)
