@@ -221,7 +221,7 @@ def test_several_learners_and_tensorflow_learn_what_one_torch_learner_does():
 
 
 def test_an_evaluation_episode_is_never_cut_short_unasked(monkeypatch):
-    monkeypatch.setattr("rollscope.rllib.runners.env_runner._LONGEST_EPISODE", 5)
+    monkeypatch.setattr("rollscope.rllib.runners.play._LONGEST_EPISODE", 5)
     config = small(length=8).evaluation(evaluation_interval=1, evaluation_duration=1)
 
     with pytest.raises(rs.ConfigError, match=r"not ended after 5 steps.*set horizon"):

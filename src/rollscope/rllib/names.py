@@ -58,10 +58,10 @@ _RLLIB_NAMES = {
         "MemoryTrackingCallbacks"
     ),
     "runners.env_runner": (
-        "EnvRunner=Runner RolloutWorker=Runner SingleAgentEnvRunner=Runner MultiAgentEnvRunner=Runner"
+        "EnvRunner RolloutWorker=EnvRunner SingleAgentEnvRunner=EnvRunner MultiAgentEnvRunner=EnvRunner"
     ),
     "runners.episode_metrics": "RolloutMetrics summarize_episodes",
-    "runners.group": "EnvRunnerGroup=RunnerGroup WorkerSet=RunnerGroup collect_metrics collect_episodes",
+    "runners.env_runner_group": "EnvRunnerGroup WorkerSet=EnvRunnerGroup collect_metrics collect_episodes",
     "algorithm.algorithm": "Algorithm Trainer=Algorithm PPO PPOTrainer=PPO",
     "launch.example_scripts": "add_rllib_example_script_args run_rllib_example_script_experiment",
     "launch.install": "install",

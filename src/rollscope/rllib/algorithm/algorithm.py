@@ -10,7 +10,7 @@ import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
@@ -19,7 +19,8 @@ from rollscope.rllib.algorithm import checkpoints, fixed_weights, loading, log_f
 from rollscope.rllib.algorithm.resources import resources_for
 from rollscope.rllib.algorithm.results import Log
 from rollscope.rllib.algorithm.runtime import Runtime
-from rollscope.rllib.config.algorithm_config import AlgorithmConfig, PPOConfig
+from rollscope.rllib.config.algorithm_config import AlgorithmConfig, PPOConfig, take_dict_config
+from rollscope.rllib.config.keys import FIRST_FORMAT
 from rollscope.rllib.data import overrides
 from rollscope.rllib.data.actions import flat_actions
 from rollscope.rllib.data.api_stack import Stack
@@ -28,10 +29,14 @@ from rollscope.rllib.data.space_utils import clip_action
 from rollscope.rllib.data.unsupported import Partial, is_ours, refuse
 from rollscope.rllib.models.policy import LearnedPolicy, Policy
 from rollscope.rllib.models.rl_module import RLModule
-from rollscope.rllib.runners.env_runner import Runner
-from rollscope.rllib.runners.group import RunnerGroup, refuse_new_policies
+from rollscope.rllib.runners.env_runner import EnvRunner
+from rollscope.rllib.runners.env_runner_group import EnvRunnerGroup, refuse_new_policies
+from rollscope.rllib.runners.fixed_policy import FixedPolicy
+from rollscope.rllib.runners.runner import Runner
 from rollscope.storage.checkpoints import Checkpoint
 from rollscope.storage.files import safe_name
+
+_AlgorithmT = TypeVar("_AlgorithmT", bound="Algorithm")
 
 
 def as_config(config: Any, default: AlgorithmConfig) -> AlgorithmConfig:
@@ -45,8 +50,7 @@ def as_config(config: Any, default: AlgorithmConfig) -> AlgorithmConfig:
     if not isinstance(config, Mapping | None):
         raise ConfigError(f"config should be a PPOConfig or a dict, but is {brief(config)}.")
     own = default.copy(copy_frozen=False) if isinstance(default, AlgorithmConfig) else PPOConfig.from_dict(default)
-    own._style = "" if "_style" in (config or {}) else "dict"
-    return own.update_from_dict(config or {})
+    return take_dict_config(own, config or {})
 
 
 class Algorithm(Partial):
@@ -76,14 +80,6 @@ class Algorithm(Partial):
         self._counters: defaultdict[str, Any] = defaultdict(int)
         self.setup(self.config)
 
-    @classmethod
-    def _build(cls, config: Any, **attributes: Any) -> Self:
-        """Construct with some private attributes in place, whatever the signature of a subclass's `__init__`."""
-        algorithm = cls.__new__(cls)
-        vars(algorithm).update(attributes)
-        cls.__init__(algorithm, config)
-        return algorithm
-
     def _own_logdir(self) -> str:
         if given := getattr(self._logger, "logdir", None) or (self.config.logger_config or {}).get("logdir"):
             return given
@@ -104,7 +100,7 @@ class Algorithm(Partial):
                 log_files.write_params(self._folder, self._settings)
             else:
                 # Tune saves a trial when it ends, which would be a late time to refuse these.
-                fixed_weights.encode(self.env_runner._fixed_states(), {})
+                fixed_weights.encode(self._runtime.local_runner.fixed_states(), {})
             runtime.fire("on_algorithm_init")
             runtime.fire("on_trainer_init")
         except BaseException:
@@ -129,17 +125,18 @@ class Algorithm(Partial):
     trial_name = property(lambda self: self._trial.trial_name if self._trial else "default")
 
     @property
-    def env_runner_group(self) -> RunnerGroup:
+    def env_runner_group(self) -> EnvRunnerGroup:
         """The workers that sample for training."""
-        return self._runtime.workers
+        return self._runtime.training.view
 
     @property
-    def eval_env_runner_group(self) -> RunnerGroup | None:
+    def eval_env_runner_group(self) -> EnvRunnerGroup | None:
         """The workers that evaluate, or None if there are none yet."""
-        return self._runtime.evaluation_workers(start=False)
+        workers = self._runtime.evaluation
+        return None if workers is None else workers.view
 
     @property
-    def env_runner(self) -> Runner:
+    def env_runner(self) -> EnvRunner:
         """The training worker in this process."""
         return self.env_runner_group.local_worker()
 
@@ -181,7 +178,7 @@ class Algorithm(Partial):
             result["evaluation"] = self.evaluation_metrics = self._scheduled_evaluation()
         elif self.config.always_attach_evaluation_results and self.evaluation_metrics:
             result["evaluation"] = self.evaluation_metrics
-        self._runtime.logged(result)
+        self._runtime.add_logged_metrics(result)
         if self.config.env_task_fn:
             self._set_tasks(result)
         return result
@@ -267,10 +264,10 @@ class Algorithm(Partial):
             state = (parts or None) if state is None else state
             others = {f"prev_{name}": given.get(f"prev_{name}s") for name in ("action", "reward")} | others
         if not isinstance(policy, LearnedPolicy):
-            observation = self.env_runner._preprocessor(policy_id).transform(observation)
+            observation = self._runtime.local_runner.preprocessor(policy_id).transform(observation)
         action, after, extra = policy.compute_single_action(observation, state, explore=explore, **others)
-        core = self.env_runner._cores[policy_id]
-        scales = isinstance(policy, LearnedPolicy) or core._scales
+        core = self._runtime.local_runner.core_policies[policy_id]
+        scales = not isinstance(core, FixedPolicy) or core.scales_actions
         clips = self._runtime.translated.clips_actions
         if scales and clips and unsquash_action is not False and not np.isscalar(action):
             action = core.actions.split(core.actions.to_sent(flat_actions(core, [action])))[0]
@@ -294,7 +291,7 @@ class Algorithm(Partial):
         folder = Path(path).expanduser().resolve() if path else self._folder / f"checkpoint_{self._iteration:06d}"
         state = {"iteration": self._iteration, "time_total_s": self._time_total, "metrics": self.metrics.get_state()}
         state["counters"] = dict(self._counters)
-        extras = checkpoints.Extras(type(self), state, self.env_runner._fixed_states())
+        extras = checkpoints.Extras(type(self), state, self._runtime.local_runner.fixed_states())
         checkpoints.write(self._runtime.trainer, folder, self._runtime.translated, extras)
         return str(folder)
 
@@ -333,18 +330,18 @@ class Algorithm(Partial):
         self.metrics.set_state(state["metrics"])
         self._counters.update(state["counters"])
         if fixed:
-            self.workers.foreach_env_runner(functools.partial(Runner._set_fixed_states, states=fixed))
+            self._runtime.training.group.call_everywhere(functools.partial(Runner.set_fixed_states, states=fixed))
         self._runtime.share_timestep()
         self._runtime.fire("on_checkpoint_loaded")
 
     def _match_format(self, found: checkpoints.Found) -> None:
         """Start again if a checkpoint's format makes other networks of these settings than this algorithm has."""
         translated = self._runtime.translated
-        if found.is_first_format == translated.config._first_format:
+        if found.is_first_format == translated.config[FIRST_FORMAT]:
             return
         config = self.config.copy(copy_frozen=False)
-        config._first_format = found.is_first_format
-        if loading.builds_other_networks(config, translated, self.env_runner._cores, found):
+        config[FIRST_FORMAT] = found.is_first_format
+        if loading.builds_other_networks(config, translated, self._runtime.local_runner.core_policies, found):
             self._runtime.close()
             self._log.close()
             self.config, self._stack = config, translated.stack
@@ -364,7 +361,7 @@ class Algorithm(Partial):
             saved = Checkpoint(found.files)
             for name in [target] if target in policies else saved.policy_ids:
                 source = saved.pick((found.policy or name) if name == target else name)
-                core = self.env_runner._cores[name]
+                core: Any = self._runtime.local_runner.core_policies[name]
                 snapshot = saved.snapshot(source, model=core.config)
                 core.take_over(snapshot)
                 policies[name].set_weights(snapshot.weights)
@@ -380,7 +377,7 @@ class Algorithm(Partial):
             given = {name: value for name, value in changes.items() if value is not None}
             recalled = loading.recall(found, given, None if is_ours(cls) else cls)
             kind: Any = recalled.algorithm_class or PPO
-            algorithm = kind._build(recalled.config, _stack=found.stack, _no_env=recalled.cannot_sample)
+            algorithm = build_algorithm(kind, recalled.config, stack=found.stack, no_env=recalled.cannot_sample)
             try:
                 algorithm.load_checkpoint(str(found.folder))
             except BaseException:
@@ -407,6 +404,24 @@ class Algorithm(Partial):
     def stop(self) -> None:
         """End the algorithm. It is safe to call twice, and its policies can still compute actions."""
         self.cleanup()
+
+
+def build_algorithm(
+    kind: type[_AlgorithmT], config: Any, *, trial: Any = None, stack: Stack | None = None, no_env: str = ""
+) -> _AlgorithmT:
+    """Construct an algorithm for Tune or from a checkpoint, whatever the signature of a subclass's `__init__`.
+
+    Args:
+        kind: The algorithm's class.
+        config: Its config, which is all that `__init__` is given.
+        trial: Tune's trainable, if it runs as a trial.
+        stack: The API stack that its checkpoint names.
+        no_env: Why it cannot sample, if code that its checkpoint names is missing.
+    """
+    algorithm = kind.__new__(kind)
+    vars(algorithm).update(_trial=trial, _stack=stack, _no_env=no_env)
+    kind.__init__(algorithm, config)
+    return algorithm
 
 
 class _LearnerGroup:

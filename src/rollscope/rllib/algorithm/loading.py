@@ -8,7 +8,7 @@ from rollscope.errors import CheckpointError
 from rollscope.policies.network import NetworkPolicy
 from rollscope.rllib.algorithm.checkpoints import Found, opened
 from rollscope.rllib.config.algorithm_config import AlgorithmConfig, PPOConfig
-from rollscope.rllib.config.keys import HOOK_SETTINGS, RENAMED
+from rollscope.rllib.config.keys import FIRST_FORMAT, HOOK_SETTINGS, RENAMED
 from rollscope.rllib.config.serialization import recall_settings
 from rollscope.rllib.config.translation import TranslatedConfig, translate
 from rollscope.rllib.data.specs import PolicySpec
@@ -64,7 +64,7 @@ def recall(
     settings, lost = recall_settings(found.described["config"], finder_for)
     config = classes.get("config", PPOConfig).from_dict(settings).update_from_dict(changes)
     if found.is_first_format:
-        config._first_format = True
+        config[FIRST_FORMAT] = True
     replaced = {"logger_creator", *(RENAMED.get(name, name) for name in changes)}
     lost = {name: label for name, label in (lost | lost_classes).items() if name not in replaced}
     for name in lost.keys() & {"model", "model_config", "rl_module_spec"}:
@@ -80,7 +80,7 @@ def _finds_env(config: AlgorithmConfig) -> bool:
     try:
         find_creator(config.env)
     except NotSupportedError:
-        if not config._first_format:
+        if not config[FIRST_FORMAT]:
             return False
         # Such a run was trained on the newest version of a retired id.
         config.env = newest_version(config.env.rpartition(":")[2]).id

@@ -15,7 +15,7 @@ from rollscope.metrics.results import Result
 from rollscope.rllib.algorithm.log_files import append_row
 from rollscope.rllib.config.translation import TranslatedConfig
 from rollscope.rllib.data.api_stack import is_early
-from rollscope.rllib.data.metrics_logger import MetricsLogger
+from rollscope.rllib.data.metrics_logger import MetricsLogger, MetricStore
 from rollscope.rllib.data.unsupported import warn
 from rollscope.rllib.envs.unity.adapter import game_statistics
 from rollscope.rllib.runners.episode_metrics import (
@@ -25,113 +25,153 @@ from rollscope.rllib.runners.episode_metrics import (
     merge_into,
     sampling_section,
 )
-from rollscope.rllib.runners.hook_adapter import RUNNER_METRICS
+from rollscope.rllib.runners.worker_adapter import RUNNER_METRICS
 from rollscope.utils.readable_json import json_line
 from rollscope.video.media import Metrics
 
-_VIDEO_FPS, _MAX_AGENTS = 20, 32
-_VERBS = ("sampled", "trained")
+_VIDEO_FPS = 20
+# Envs whose agents' ids never repeat would otherwise add keys without end.
+_MAX_AGENTS = 32
 
 
 class Reporter:
-    """Keeps the window of recent episodes."""
+    """Turns the core's results and the runners' metrics into RLlib's results. It keeps the recent episodes."""
 
-    def __init__(self, translated: TranslatedConfig, metrics: MetricsLogger) -> None:
-        self._translated, self._metrics = translated, metrics
+    def __init__(self, translated: TranslatedConfig, store: MetricStore) -> None:
+        """`store` stands behind the algorithm's `metrics_logger`."""
+        self._translated = translated
+        self._store = store
+        self._metrics = MetricsLogger(store=store)
         self._recent: deque[RolloutMetrics] = deque(maxlen=translated.config.metrics_num_episodes_for_smoothing)
-        self._left_out: set[str] = set()
-        self._evaluated = Counter[str]()
+        self._warned_of: set[str] = set()
+        self._evaluation_totals = Counter[str]()
 
-    def take(self, harvests: Sequence[RunnerMetrics], key: tuple[str, ...]) -> list[RolloutMetrics]:
-        """Merge the workers' logged values under `key`, and return their episodes."""
-        self._metrics.aggregate([harvest.stats for harvest in harvests], key=key)
-        if names := {name for harvest in harvests for name in harvest.left_out} - self._left_out:
-            self._left_out |= names
-            warn(f"custom_metrics holds values that are not numbers, which are left out: {', '.join(sorted(names))}.")
-        return [episode for harvest in harvests for episode in harvest.episodes]
+    def _merge(self, shares: Sequence[RunnerMetrics], key: tuple[str, ...]) -> list[RolloutMetrics]:
+        """Merge what the runners have logged under `key`, and return their episodes."""
+        self._metrics.aggregate([share.stats for share in shares], key=key)
+        left_out = {name for share in shares for name in share.left_out} - self._warned_of
+        if left_out:
+            self._warned_of |= left_out
+            names = ", ".join(sorted(left_out))
+            warn(f"custom_metrics holds values that are not numbers, which are left out: {names}.")
+        return [episode for share in shares for episode in share.episodes]
+
+    def _window(self, new_episodes: list[RolloutMetrics]) -> list[RolloutMetrics]:
+        """Return the episodes to average over: the new ones, topped up with earlier ones if they are too few."""
+        for episode in new_episodes:
+            self._recent.append(dataclasses.replace(episode, media={}) if episode.media else episode)
+        return new_episodes if len(new_episodes) >= len(self._recent) else list(self._recent)
 
     def training(self, updates: Sequence[Result], custom: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
-        """Return the result of some updates. `custom` holds what hooks and models add for each policy."""
-        harvests = [harvest for update in updates for harvest in update.attachments.get(RUNNER_METRICS, ())]
-        new, stack, last = self.take(harvests, ("env_runners",)), self._translated.stack, updates[-1]
-        self._recent.extend(dataclasses.replace(each, media={}) if each.media else each for each in new[-self._size :])
-        window = new if len(new) >= len(self._recent) else list(self._recent)
-        result = sampling_section(window, new, stack, self._translated.config)
-        steps = sum(harvest.env_steps for harvest in harvests)
+        """Return the result of an iteration's updates. `custom` holds what hooks and models add for each policy."""
+        stack = self._translated.stack
+        config = self._translated.config
+        last = updates[-1]
+        shares = [share for update in updates for share in update.attachments.get(RUNNER_METRICS, ())]
+        episodes = self._merge(shares, ("env_runners",))
+        steps = sum(share.env_steps for share in shares)
+
+        result = sampling_section(self._window(episodes), episodes, stack, config)
         lifetime = {"num_env_steps_sampled_lifetime": last["env_steps"], "num_episodes_lifetime": last["episodes"]}
         result["env_runners"] |= lifetime | {"num_env_steps_sampled": steps}
         if stack.new:
-            self._count_steps(harvests)
-        result |= lifetime | {"num_env_steps_trained_lifetime": last["env_steps"]}
-        result |= {"num_agent_steps_sampled_lifetime": last["agent_steps"]}
+            for share in shares:
+                self._log_steps("num_agent_steps_sampled", share.agent_steps or {"default_agent": share.env_steps})
+                self._log_steps("num_module_steps_sampled", share.module_steps)
+        result |= lifetime
+        result["num_env_steps_trained_lifetime"] = last["env_steps"]
+        result["num_agent_steps_sampled_lifetime"] = last["agent_steps"]
         result["timers"] = _timers(updates)
+        result["timers"]["learn_throughput"] = steps / result["timers"]["learner_update_timer"]
         result["fault_tolerance"] = {
-            "num_healthy_workers": self._translated.config.num_env_runners,
+            "num_healthy_workers": config.num_env_runners,
             "num_remote_worker_restarts": last.get("restarts", 0),
         }
-        if recorded := game_statistics(updates):
-            result.setdefault("custom_metrics", {}).update(recorded)
-        result["timers"]["learn_throughput"] = steps / result["timers"]["learner_update_timer"]
-        result |= self._learning(last, custom)
-        if "learners" in result:
-            result["learners"]["__all_modules__"]["num_env_steps_trained"] = steps
+        if unity_statistics := game_statistics(updates):
+            result.setdefault("custom_metrics", {}).update(unity_statistics)
+        result |= self._learner_sections(last, steps, custom)
         if not (stack.new and stack.pinned):
-            counts = {f"num_{unit}_steps_{verb}": last[f"{unit}_steps"] for unit in ("env", "agent") for verb in _VERBS}
-            result["info"] |= counts | {f"num_steps_{verb}": last["env_steps"] for verb in _VERBS}
-            result |= counts | {f"num_env_steps_{verb}_this_iter": steps for verb in _VERBS}
-            result |= {"timesteps_total": last["env_steps"], "agent_timesteps_total": last["agent_steps"]}
-            result |= {"episodes_total": last["episodes"], "counters": counts}
-            result["num_healthy_workers"] = self._translated.config.num_env_runners
-            if not stack.pinned:
-                result["timesteps_this_iter"] = steps
-            if not stack.pinned and is_early():
-                # There, what on_learn_on_batch wrote stood among the episodes' metrics.
-                learnt = {name: each["custom_metrics"] for name, each in custom.items() if each.get("custom_metrics")}
-                result.setdefault("custom_metrics", {}).update(learnt)
+            self._add_old_stack_keys(result, last, steps, custom)
         return result
 
-    def _count_steps(self, harvests: Sequence[RunnerMetrics]) -> None:
-        for harvest in harvests:
-            by_agent = harvest.agent_steps or {"default_agent": harvest.env_steps}
-            for key, counts in (
-                ("num_agent_steps_sampled", by_agent),
-                ("num_module_steps_sampled", harvest.module_steps),
-            ):
-                # Envs whose agents' ids never repeat would otherwise add keys without end.
-                known = self._metrics._logged(("env_runners", key), {})
-                kept = {name: count for name, count in counts.items() if name in known or len(known) < _MAX_AGENTS}
-                self._metrics.log_dict(kept, key=("env_runners", key), reduce="sum")
-                self._metrics.log_dict(kept, key=("env_runners", f"{key}_lifetime"), reduce="lifetime_sum")
+    def _add_old_stack_keys(
+        self, result: dict[str, Any], last: Result, steps: int, custom: Mapping[str, Mapping[str, Any]]
+    ) -> None:
+        counts = {
+            "num_env_steps_sampled": last["env_steps"],
+            "num_env_steps_trained": last["env_steps"],
+            "num_agent_steps_sampled": last["agent_steps"],
+            "num_agent_steps_trained": last["agent_steps"],
+        }
+        result["info"] |= counts | {"num_steps_sampled": last["env_steps"], "num_steps_trained": last["env_steps"]}
+        result |= {
+            **counts,
+            "num_env_steps_sampled_this_iter": steps,
+            "num_env_steps_trained_this_iter": steps,
+            "timesteps_total": last["env_steps"],
+            "agent_timesteps_total": last["agent_steps"],
+            "episodes_total": last["episodes"],
+            "counters": counts,
+            "num_healthy_workers": self._translated.config.num_env_runners,
+        }
+        if self._translated.stack.pinned:
+            return
+        result["timesteps_this_iter"] = steps
+        if is_early():
+            # There, what on_learn_on_batch wrote stood among the episodes' metrics.
+            episode_metrics = result.setdefault("custom_metrics", {})
+            for policy_id, extras in custom.items():
+                if extras.get("custom_metrics"):
+                    episode_metrics[policy_id] = extras["custom_metrics"]
 
-    @property
-    def _size(self) -> int:
-        return self._recent.maxlen or 1
+    def _log_steps(self, key: str, counts: Mapping[str, int]) -> None:
+        """Log one runner's steps by agent or by module, for this iteration and for the whole run."""
+        known = self._store.logged(("env_runners", key), {})
+        kept = {name: count for name, count in counts.items() if name in known or len(known) < _MAX_AGENTS}
+        self._metrics.log_dict(kept, key=("env_runners", key), reduce="sum")
+        self._metrics.log_dict(kept, key=("env_runners", f"{key}_lifetime"), reduce="lifetime_sum")
 
-    def _learning(self, last: Result, custom: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
-        old, new, stack = {}, {}, self._translated.stack
-        for name, policy_config in self._translated.policy_configs.items():
-            if (rows := last.get(f"learn/{name}/rows")) is not None:
-                stats, figures = learner_stats(last, name, policy_config.config.vf_loss_coeff)
-                old[name] = {"learner_stats": stats, "num_agent_steps_trained": rows, "custom_metrics": {}, "model": {}}
-                old[name] |= custom.get(name, {})
-                new[name] = figures | {"num_module_steps_trained": rows}
-        new["__all_modules__"] = {"num_env_steps_trained_lifetime": last["env_steps"]}
-        sections = {"info": {"learner": old}, "learners": new}
-        return {key: each for key, each in sections.items() if not stack.pinned or (key == "learners") == stack.new}
+    def _learner_sections(self, last: Result, steps: int, custom: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
+        """Return the old stack's `info`, the new stack's `learners`, or both if the program named no stack."""
+        old: dict[str, Any] = {}
+        new: dict[str, Any] = {}
+        for policy_id, policy_config in self._translated.policy_configs.items():
+            rows = last.get(f"learn/{policy_id}/rows")
+            if rows is None:
+                continue
+            old_stats, new_stats = learner_stats(last, policy_id, policy_config.config.vf_loss_coeff)
+            old[policy_id] = {
+                "learner_stats": old_stats,
+                "num_agent_steps_trained": rows,
+                "custom_metrics": {},
+                "model": {},
+                **custom.get(policy_id, {}),
+            }
+            new[policy_id] = new_stats | {"num_module_steps_trained": rows}
+        new["__all_modules__"] = {"num_env_steps_trained_lifetime": last["env_steps"], "num_env_steps_trained": steps}
 
-    def evaluation(self, harvests: Sequence[RunnerMetrics], own: Mapping[str, Any] | None) -> dict[str, Any]:
-        """Return one round's result. `own` is what a custom function returned."""
-        episodes = self.take(harvests, ("evaluation", "env_runners"))
-        logged = self._metrics._logged("evaluation", {})
+        stack = self._translated.stack
+        if not stack.pinned:
+            return {"info": {"learner": old}, "learners": new}
+        return {"learners": new} if stack.new else {"info": {"learner": old}}
+
+    def evaluation(self, shares: Sequence[RunnerMetrics], custom_result: Mapping[str, Any] | None) -> dict[str, Any]:
+        """Return one round's result. `custom_result` is what a custom evaluation function returned."""
+        episodes = self._merge(shares, ("evaluation", "env_runners"))
+        logged = self._store.logged("evaluation", {})
         self._metrics.delete("evaluation", key_error=False)
         result: dict[str, Any] = {}
-        if own is None or (episodes and "episode_return_mean" not in logged.get("env_runners", own)):
-            steps = sum(harvest.env_steps for harvest in harvests)
+        # A custom function that has played episodes and reported no return gets the usual summary too.
+        if custom_result is None or (
+            episodes and "episode_return_mean" not in logged.get("env_runners", custom_result)
+        ):
+            steps = sum(share.env_steps for share in shares)
             result = sampling_section(episodes, episodes, self._translated.stack, self._translated.config)
-            self._evaluated.update(num_env_steps_sampled_lifetime=steps, num_episodes_lifetime=len(episodes))
-            result["env_runners"] |= {"num_env_steps_sampled": steps, **self._evaluated}
+            self._evaluation_totals.update(num_env_steps_sampled_lifetime=steps, num_episodes_lifetime=len(episodes))
+            result["env_runners"] |= {"num_env_steps_sampled": steps, **self._evaluation_totals}
             result |= {"num_env_steps_sampled_this_iter": steps, "timesteps_this_iter": steps}
-        return merge_into(merge_into(result, logged), own or {})
+        merge_into(result, logged)
+        return merge_into(result, custom_result or {})
 
 
 def _timers(updates: Sequence[Result]) -> dict[str, float]:

@@ -1,37 +1,47 @@
 """The running parts behind an `Algorithm`: the core's trainer, the groups of workers, and the user's callbacks."""
 
 import contextlib
-import itertools
+import functools
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from rollscope.callbacks.base import Callback
+from rollscope.callbacks.transitions import Transitions
 from rollscope.errors import ConfigError, brief
 from rollscope.metrics.results import Result
 from rollscope.policy_store import PolicyStore
-from rollscope.rllib.algorithm.live_settings import LiveSettings
+from rollscope.rllib.algorithm.live_settings import LiveSettings, refuse_frozen_layers
 from rollscope.rllib.algorithm.results import Reporter
 from rollscope.rllib.config import unsupported_settings
 from rollscope.rllib.config.algorithm_config import AlgorithmConfig, refuse_change
-from rollscope.rllib.config.keys import DEFAULTS, REFUSED_WHEN_CHANGED
+from rollscope.rllib.config.keys import DEFAULTS, FIRST_FORMAT, REFUSED_WHEN_CHANGED
 from rollscope.rllib.config.stack_choice import choose_stack
 from rollscope.rllib.config.translation import TranslatedConfig, translate
 from rollscope.rllib.data.api_stack import Stack
-from rollscope.rllib.data.metrics_logger import MetricsLogger, stats_in
-from rollscope.rllib.data.sample_batch import EditableBatch, concat_samples
+from rollscope.rllib.data.metrics_logger import MetricsLogger, MetricStore, stats_in
+from rollscope.rllib.data.sample_batch import EditableBatch, SampleBatch, concat_samples
 from rollscope.rllib.data.unsupported import warn
 from rollscope.rllib.runners.callback_sync import Sender
 from rollscope.rllib.runners.callbacks import make_callbacks
 from rollscope.rllib.runners.dispatch import Hooks, check_hooks, hook_hints
+from rollscope.rllib.runners.env_runner_group import EnvRunnerGroup
 from rollscope.rllib.runners.episode_metrics import merge_into
 from rollscope.rllib.runners.group import RunnerGroup
-from rollscope.rllib.runners.hook_adapter import LABELS, RUNNER_METRICS, HookAdapter
+from rollscope.rllib.runners.runner import Runner
+from rollscope.rllib.runners.worker_adapter import LABELS, RUNNER_METRICS, WorkerAdapter
 from rollscope.training.trainer import Trainer
 from rollscope.utils.imports import parameters
 from rollscope.workers.group import WorkerGroup
+
+
+class Workers(NamedTuple):
+    """A group of runners, and the object through which programs see it."""
+
+    group: RunnerGroup
+    view: EnvRunnerGroup
 
 
 class _TrainerSide(Callback):
@@ -43,19 +53,15 @@ class _TrainerSide(Callback):
     def __init__(self, runtime: "Runtime") -> None:
         self._runtime = runtime
 
-    def on_learn_start(self, policy: str, batch: Any, metrics: Any) -> None:
-        runtime = self._runtime
-        if runtime.hooks.any("on_learn_on_batch"):
-            labels = concat_samples([each[policy] for each in metrics._attachments.get(LABELS, ()) if policy in each])
-            editable = EditableBatch(batch, labels, with_action_prob=not runtime.translated.stack.pinned)
-            own = runtime.learner_extras[policy] = {"custom_metrics": {}}
-            values = {"policy": runtime._view(policy), "train_batch": editable.batch}
-            runtime.hooks.fire("on_learn_on_batch", values | {"result": own["custom_metrics"]})
-            editable.commit()
-        runtime.apply_live_settings(policy)
+    def on_learn_start(self, policy: str, batch: Transitions, metrics: Any) -> None:
+        if self._runtime.hooks.any("on_learn_on_batch"):
+            fragments = metrics._attachments.get(LABELS, ())
+            labels = concat_samples([fragment[policy] for fragment in fragments if policy in fragment])
+            self._runtime.show_train_batch(policy, batch, labels)
+        self._runtime.apply_live_settings(policy)
 
     def on_worker_restarted(self, worker_index: int, error: str) -> None:
-        self._runtime.announce_restart(self._runtime.workers, worker_index, error)
+        self._runtime.announce_restart(self._runtime.training, worker_index, error)
 
 
 class _EvaluationMetrics(dict[str, Any]):
@@ -73,9 +79,18 @@ class Runtime:
     def __init__(
         self, algorithm: Any, config: AlgorithmConfig, logdir: Path, stack: Stack | None = None, no_env: str = ""
     ) -> None:
+        """Start the trainer and the workers.
+
+        Args:
+            algorithm: What hooks get as `algorithm`.
+            config: Its frozen config.
+            logdir: Its log folder.
+            stack: The API stack that a checkpoint names, or None to tell it from the program.
+            no_env: Why the algorithm cannot sample, if it came from a checkpoint whose code is missing.
+        """
         os.environ.update({name: str(value) for name, value in config.extra_python_environs_for_driver.items()})
-        self._algorithm, self._logdir = algorithm, logdir
-        # Why this algorithm cannot sample, if it came from a checkpoint whose code is missing.
+        self._algorithm = algorithm
+        self._logdir = logdir
         self._cannot_sample = no_env
         self._built_with = {name: config[name] for name in REFUSED_WHEN_CHANGED}
         self.callbacks = make_callbacks(config)
@@ -83,180 +98,241 @@ class Runtime:
         check_hooks(self.callbacks, stack)
         self.translated = translate(config, stack, logdir, no_env)
         self._translated_evaluation = self._translate_evaluation() if config.evaluation_interval else None
-        self.metrics = MetricsLogger()
-        self._reporter = Reporter(self.translated, self.metrics)
-        self.learner_extras: dict[str, dict[str, Any]] = {}
+
+        self._metric_store = MetricStore()
+        self.metrics = MetricsLogger(store=self._metric_store)
+        self._reporter = Reporter(self.translated, self._metric_store)
+        # By policy: what `on_learn_on_batch` has added to this iteration's result.
+        self._learner_extras: dict[str, dict[str, Any]] = {}
         self._live_settings: dict[str, LiveSettings] = {}
-        self._evaluation: RunnerGroup | None = None
+        self._sender: Sender | None = None
+        self.evaluation: Workers | None = None
+        """The workers that evaluate. Their envs are made once, and kept between rounds."""
+
         with contextlib.ExitStack() as cleanup:
-            self._sender = None
             if config.num_env_runners or config.evaluation_num_env_runners:
                 self._sender = Sender(self.callbacks)
-                cleanup.callback(self._sender.mirror.release)
+                cleanup.callback(self._sender.release)
             self.hooks = Hooks(self.callbacks, stack)
             self._start_training(cleanup)
-            cleanup.callback(lambda: self._evaluation.stop() if self._evaluation else None)
+            cleanup.callback(self._stop_evaluation)
             if config.evaluation_interval or config.evaluation_num_env_runners:
-                self.evaluation_workers(start=True)
+                self.evaluation = self._start_evaluation()
             self._cleanup = cleanup.pop_all()
 
+    @property
+    def local_runner(self) -> Runner:
+        """The training runner in this process."""
+        return self.training.group.local
+
+    def _policy_store(self) -> PolicyStore:
+        return self.trainer._engine.team
+
     def _start_training(self, cleanup: contextlib.ExitStack) -> None:
-        translated = self.translated
-        bridge = HookAdapter.for_workers(translated, self.hooks, self._team, self.callbacks)
-        names = (f"rollscope-{number}" if number > 1 else "rollscope" for number in itertools.count(1))
-        run_dir = next(self._logdir / name for name in names if not (self._logdir / name).exists())
-        # The worker in this process asks for the team while the trainer is still starting.
+        adapter = WorkerAdapter(self.translated, self.hooks, self._policy_store, self.callbacks)
+        core_callbacks = [adapter, _TrainerSide(self)]
+        core_config = self.translated.core.replace(run_dir=_unused_run_dir(self._logdir), callbacks=core_callbacks)
+        # The worker in this process asks for the policy store while the trainer is still starting.
         self.trainer = Trainer.__new__(Trainer)
         self.trainer._has_own_generators = False
-        Trainer.__init__(self.trainer, translated.core.replace(run_dir=run_dir, callbacks=[bridge, _TrainerSide(self)]))
+        Trainer.__init__(self.trainer, core_config)
         cleanup.callback(self.trainer.close)
-        self.workers = RunnerGroup(
-            translated, bridge, self.trainer._engine.group, self._team(), self.callbacks, self._sender
-        )
-        cleanup.callback(self.workers.local_worker().stop)
 
-    def _team(self) -> PolicyStore:
-        return self.trainer._engine.team
+        core_workers = self.trainer._engine.group
+        group = RunnerGroup(self.translated, adapter, core_workers, self._policy_store(), self.callbacks, self._sender)
+        self.training = Workers(group, EnvRunnerGroup(group))
+        cleanup.callback(group.local.close_spare_env)
 
     def _translate_evaluation(self) -> TranslatedConfig:
         config = self.translated.config.get_evaluation_config_object()
-        if config.evaluation_duration != "auto" and not isinstance(config.evaluation_duration, int | float):
-            raise ConfigError(
-                f"evaluation_duration should be a number or 'auto'; it is {config.evaluation_duration!r}."
-            )
-        if not config._first_format:
+        duration = config.evaluation_duration
+        if duration != "auto" and not isinstance(duration, int | float):
+            raise ConfigError(f"evaluation_duration should be a number or 'auto'; it is {duration!r}.")
+        if not config[FIRST_FORMAT]:
             unsupported_settings.check_evaluation(config, self.translated.config)
         config.freeze()
-        return translate(
-            config, self.translated.stack, self._logdir, "" if config.env else "There is no env to evaluate in."
-        )
+        no_env = "" if config.env else "There is no env to evaluate in."
+        return translate(config, self.translated.stack, self._logdir, no_env)
 
-    def evaluation_workers(self, *, start: bool) -> RunnerGroup | None:
-        """Return the evaluation group. Its envs are made once, and kept between rounds."""
-        if self._evaluation is None and start:
-            translated = self._translated_evaluation or self._translate_evaluation()
-            same = translated.config.callbacks_class == self.translated.config.callbacks_class
-            callbacks = self.callbacks if same else make_callbacks(translated.config)
-            # With remote workers, episode hooks must not run on the objects whose changes are sent to them.
-            shared = callbacks if not (same and self.translated.config.num_env_runners) else None
-            bridge = HookAdapter.for_workers(translated, Hooks(callbacks, translated.stack), self._team, shared)
-            core = WorkerGroup(translated.core, [bridge], self._team())
-            try:
-                core.start()
-                self._evaluation = RunnerGroup(
-                    translated, bridge, core, self._team(), callbacks, self._sender if same else None
-                )
-            except BaseException:
-                core.close()
-                raise
-        return self._evaluation
+    def _start_evaluation(self) -> Workers:
+        translated = self._translated_evaluation or self._translate_evaluation()
+        shares_callbacks = translated.config.callbacks_class == self.translated.config.callbacks_class
+        callbacks = self.callbacks if shares_callbacks else make_callbacks(translated.config)
+        sender = self._sender if shares_callbacks else None
+        # With remote workers, episode hooks must not run on the objects whose changes are sent to them.
+        needs_own_callbacks = shares_callbacks and self.translated.config.num_env_runners
+        hooks = Hooks(callbacks, translated.stack)
+        adapter = WorkerAdapter(translated, hooks, self._policy_store, None if needs_own_callbacks else callbacks)
+        core_workers = WorkerGroup(translated.core, [adapter], self._policy_store())
+        try:
+            core_workers.start()
+            group = RunnerGroup(translated, adapter, core_workers, self._policy_store(), callbacks, sender)
+        except BaseException:
+            core_workers.close()
+            raise
+        return Workers(group, EnvRunnerGroup(group))
 
-    def fire(self, event: str, **values: Any) -> None:
+    def _stop_evaluation(self) -> None:
+        if self.evaluation is not None:
+            self.evaluation.group.stop()
+
+    def fire(self, event: str, **arguments: Any) -> None:
         """Run one of the algorithm's own hooks."""
         shared = {"algorithm": self._algorithm, "trainer": self._algorithm, "metrics_logger": self.metrics}
-        self.hooks.fire(event, shared | values)
+        self.hooks.fire(event, shared | arguments)
 
-    def announce_restart(self, group: RunnerGroup, index: int, error: str) -> None:
+    def announce_restart(self, workers: Workers, index: int, error: str) -> None:
         """Tell the user, and the callbacks of both eras, that a worker or one of its envs was rebuilt."""
         warn(f"Worker {index} failed, and goes on with new envs: {error}")
-        evaluation = group is not self.workers
-        self.fire("on_workers_recreated", worker_set=group, worker_ids=[index], is_evaluation=evaluation)
+        is_evaluation = workers is not self.training
+        self.fire("on_workers_recreated", worker_set=workers.view, worker_ids=[index], is_evaluation=is_evaluation)
         self.fire(
-            "on_env_runners_recreated", env_runner_group=group, env_runner_indices=[index], is_evaluation=evaluation
+            "on_env_runners_recreated",
+            env_runner_group=workers.view,
+            env_runner_indices=[index],
+            is_evaluation=is_evaluation,
         )
 
-    def _view(self, name: str) -> Any:
-        return self.workers.local_worker().policy_map[name]
+    def show_train_batch(self, policy_id: str, batch: Transitions, labels: SampleBatch) -> None:
+        """Run `on_learn_on_batch`, and write its edits into the batch."""
+        editable = EditableBatch(batch, labels, with_action_prob=not self.translated.stack.pinned)
+        custom_metrics: dict[str, Any] = {}
+        self._learner_extras[policy_id] = {"custom_metrics": custom_metrics}
+        policy = self.local_runner.view.policy_map[policy_id]
+        arguments = {"policy": policy, "train_batch": editable.batch, "result": custom_metrics}
+        self.hooks.fire("on_learn_on_batch", arguments)
+        editable.commit()
 
-    def apply_live_settings(self, name: str) -> None:
+    def apply_live_settings(self, policy_id: str) -> None:
         """Set a policy's rates for the update that is about to run."""
-        self._view(name)._refuse_frozen_layers()
-        if name not in self._live_settings:
-            learner: Any = self._team().learners[name]
-            settings = self.translated.policy_configs[name].config.to_dict()
-            self._live_settings[name] = LiveSettings(self._view(name), learner, settings, self.translated.stack)
+        policy = self.local_runner.shown_policy(policy_id)
+        stack = self.translated.stack
+        refuse_frozen_layers(policy.view)
+        if policy_id not in self._live_settings:
+            learner: Any = self._policy_store().learners[policy_id]
+            settings = self.translated.policy_configs[policy_id].config.to_dict()
+            self._live_settings[policy_id] = LiveSettings(policy, learner, settings, stack)
         # The old stack reads its schedules at the agent steps before the batch, and the new one as the core does.
-        self._live_settings[name].before_update(
-            None if self.translated.stack.new else self.trainer._engine.counters.agent_steps
-        )
+        agent_steps = None if stack.new else self.trainer._engine.counters.agent_steps
+        self._live_settings[policy_id].before_update(agent_steps)
 
     def _require_code(self) -> None:
         if self._cannot_sample:
             raise ConfigError(self._cannot_sample)
 
     def train(self) -> dict[str, Any]:
-        """Update until the iteration's minimum time and steps are met, and return the result so far."""
+        """Run one iteration's updates, and return its result so far."""
         self._require_code()
         self.translated.check_fixed_policies()
         for name, value in self._built_with.items():
             if self.translated.config[name] != value:
                 refuse_change(name)
-        config, started, first = self.translated.config, time.perf_counter(), self.trainer.env_steps
-        least = max(config.min_sample_timesteps_per_iteration or 0, config.min_train_timesteps_per_iteration or 0, 1)
-        updates: list[Result] = []
-        while self.trainer.env_steps - first < least or time.perf_counter() - started < (
-            config.min_time_s_per_iteration or 0
-        ):
-            self._team().paused = {name for name in self.translated.policy_configs if not self.translated.trains(name)}
-            self.workers._share_state()
+
+        updates = self._run_updates()
+        if self._sender:
+            for update in updates:
+                for runner_metrics in update.attachments[RUNNER_METRICS]:
+                    self._sender.note_changed_by_workers(runner_metrics.changed_attributes)
+        for policy_id, live_settings in self._live_settings.items():
+            live_settings.after_update(updates[-1], policy_id)
+        return self._reporter.training(updates, self._take_learner_extras())
+
+    def _run_updates(self) -> list[Result]:
+        """Sample and learn until the iteration's minimum time and steps are met. Returns each update's result."""
+        translated = self.translated
+        config = translated.config
+        min_steps = max(
+            config.min_sample_timesteps_per_iteration or 0, config.min_train_timesteps_per_iteration or 0, 1
+        )
+        last_step = self.trainer.env_steps + min_steps
+        deadline = time.perf_counter() + (config.min_time_s_per_iteration or 0)
+        updates = []
+        while self.trainer.env_steps < last_step or time.perf_counter() < deadline:
+            self._policy_store().paused = {name for name in translated.policy_configs if not translated.trains(name)}
+            self.training.group.share_callback_state()
             updates.append(self.trainer.train())
             self.share_timestep()
-        for harvest in (each for update in updates for each in update.attachments[RUNNER_METRICS] if self._sender):
-            self._sender.mirror.changed_by_workers |= harvest.changed_attributes  # type: ignore[union-attr]
-        for name, live_settings in self._live_settings.items():
-            live_settings.after_update(updates[-1], name)
-        extras, self.learner_extras = self.learner_extras, {}
-        for name, policy in self._team().policies.items():
-            if model := getattr(getattr(policy.network, "module", None), "model", None):
-                extras.setdefault(name, {})["model"] = model.metrics()
-        return self._reporter.training(updates, extras)
+        return updates
+
+    def _take_learner_extras(self) -> dict[str, dict[str, Any]]:
+        """Return what hooks and custom models add to each policy's learner results."""
+        extras = self._learner_extras
+        self._learner_extras = {}
+        for policy_id, policy in self._policy_store().policies.items():
+            module = getattr(policy.network, "module", None)
+            model = getattr(module, "model", None)
+            if model:
+                extras.setdefault(policy_id, {})["model"] = model.metrics()
+        return extras
 
     def share_timestep(self) -> None:
         """Tell the workers and the algorithm's policies how many env steps have been trained on."""
-        local = self.workers.local_worker()
-        self.workers._bridge.timestep = local.global_vars["timestep"] = self.trainer.env_steps
-        for policy in local.policy_map.values():
-            policy.global_timestep = self.trainer.env_steps
+        env_steps = self.trainer.env_steps
+        self.training.group.adapter.trained_env_steps = env_steps
+        env_runner = self.local_runner.view
+        env_runner.global_vars["timestep"] = env_steps
+        for policy in env_runner.policy_map.values():
+            policy.global_timestep = env_steps
 
-    def logged(self, result: dict[str, Any]) -> dict[str, Any]:
+    def add_logged_metrics(self, result: dict[str, Any]) -> None:
         """Add what was logged through `metrics_logger` to a result, and end the iteration for those keys."""
-        self.metrics._built_in = result
-        return merge_into(result, self.metrics.compile())
+        self._metric_store.built_in = result
+        merge_into(result, self.metrics.compile())
 
     def evaluate(self) -> dict[str, Any]:
-        """Run one round, with its hooks."""
+        """Run one round of evaluation, with its hooks."""
         self._require_code()
-        group, config = self.evaluation_workers(start=True), self.translated.config
-        assert group is not None
-        group._set_everywhere(self.workers.local_worker()._fixed_weights())
+        if self.evaluation is None:
+            self.evaluation = self._start_evaluation()
+        workers = self.evaluation
+        group = workers.group
+        fixed_weights = self.local_runner.fixed_weights()
+        if fixed_weights:
+            group.call_everywhere(functools.partial(Runner.set_known_weights, weights=fixed_weights))
         self.fire("on_evaluate_start")
-        own = None
-        if config.custom_evaluation_function:
-            own = self._call_function(config.custom_evaluation_function, group)
-        elif config.evaluation_duration == "auto":
-            group._play(DEFAULTS["evaluation_duration"], "episodes")
-        else:
-            group._play(int(config.evaluation_duration), config.evaluation_duration_unit)
-        result = self._reporter.evaluation(group._harvest(), own)
-        while group._core.faults:
-            fault = group._core.faults.pop(0)
-            self.announce_restart(group, fault.worker_index, fault.error)
-        self.fire("on_evaluate_end", evaluation_metrics=(shown := _EvaluationMetrics(result)))
-        return dict(shown)
 
-    def _call_function(self, function: Any, group: RunnerGroup) -> Mapping[str, Any]:
+        config = self.translated.config
+        custom_result = None
+        if config.custom_evaluation_function:
+            custom_result = self._call_custom_function(config.custom_evaluation_function, workers.view)
+        elif config.evaluation_duration == "auto":
+            group.play(DEFAULTS["evaluation_duration"], "episodes")
+        else:
+            group.play(int(config.evaluation_duration), config.evaluation_duration_unit)
+        result = _EvaluationMetrics(self._reporter.evaluation(group.take_metrics(), custom_result))
+
+        while group.workers.faults:
+            fault = group.workers.faults.pop(0)
+            self.announce_restart(workers, fault.worker_index, fault.error)
+        self.fire("on_evaluate_end", evaluation_metrics=result)
+        return dict(result)
+
+    def _call_custom_function(self, function: Callable[..., Any], workers: EnvRunnerGroup) -> Mapping[str, Any]:
+        """Call a program's evaluation function with as many arguments as it takes, and return its metrics."""
+        arguments = [self._algorithm, workers]
         named = parameters(function).values()
-        count = 2 if any(each.kind is each.VAR_POSITIONAL for each in named) else len(named)
-        with self.metrics._keeping("evaluation"):
-            answer = function(*(self._algorithm, group)[:count])
-        own = answer[0] if isinstance(answer, tuple) and len(answer) == 3 else answer
-        if not isinstance(own, Mapping | None):
+        if not any(parameter.kind is parameter.VAR_POSITIONAL for parameter in named):
+            arguments = arguments[: len(named)]
+        with self._metric_store.keeping("evaluation"):
+            answer = function(*arguments)
+        metrics = answer[0] if isinstance(answer, tuple) and len(answer) == 3 else answer
+        if not isinstance(metrics, Mapping | None):
             raise ConfigError(
                 f"The custom evaluation function returned {brief(answer)}. "
                 "It should return a dict, or (dict, env_steps, agent_steps)."
             )
-        return stats_in(own or {})
+        return stats_in(metrics or {})
 
     def close(self) -> None:
         """Close the envs and end the workers. It is safe to call twice."""
         self._cleanup.close()
+
+
+def _unused_run_dir(logdir: Path) -> Path:
+    """Return a place for the core's run folder. Several algorithms may share a log folder."""
+    run_dir = logdir / "rollscope"
+    number = 1
+    while run_dir.exists():
+        number += 1
+        run_dir = logdir / f"rollscope-{number}"
+    return run_dir

@@ -6,7 +6,14 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Self
 
 from rollscope.errors import ConfigError, suggest
-from rollscope.rllib.config.keys import ALL_DEFAULTS, DEFAULTS, FOLLOWED_WHEN_CHANGED, REFUSED_WHEN_CHANGED, RENAMED
+from rollscope.rllib.config.keys import (
+    ALL_DEFAULTS,
+    DEFAULTS,
+    FOLLOWED_WHEN_CHANGED,
+    REFUSED_WHEN_CHANGED,
+    RENAMED,
+    STYLE,
+)
 from rollscope.rllib.config.serialization import remember_code
 from rollscope.rllib.data.constants import DEFAULT_POLICY_ID
 from rollscope.rllib.data.dicts import copied, merge_dicts
@@ -33,6 +40,17 @@ NotProvided = _NotProvided()
 def _is_default(name: str, value: Any) -> bool:
     default = ALL_DEFAULTS.get(name, NotProvided)
     return type(value) is type(default) and value == default
+
+
+def _settings_of(config: "AlgorithmConfig") -> Iterator[tuple[str, Any]]:
+    return ((name, value) for name, value in vars(config).items() if name not in _NO_SETTINGS)
+
+
+def take_dict_config(config: "AlgorithmConfig", settings: Mapping[str, Any]) -> Any:
+    """Update a config from a dict that is the program's whole config, and note that it was written as one."""
+    # A dict that came from `to_dict` says itself how it was written.
+    setattr(config, STYLE, "" if STYLE in settings else "dict")
+    return config.update_from_dict(settings)
 
 
 def refuse_change(name: str) -> None:
@@ -123,27 +141,35 @@ class AlgorithmConfig(Partial):
     api_stack = _builder("api_stack", "enable_rl_module_and_learner", "enable_env_runner_and_connector_v2")
     rollouts = _builder("rollouts", style="rollouts")
     rl_module = _builder("rl_module", style="rl_module")
-    env_runners, learners, training = _builder("env_runners"), _builder("learners"), _builder("training")
-    multi_agent, evaluation, reporting = _builder("multi_agent"), _builder("evaluation"), _builder("reporting")
-    resources, debugging, exploration = _builder("resources"), _builder("debugging"), _builder("exploration")
-    fault_tolerance, checkpointing = _builder("fault_tolerance"), _builder("checkpointing")
-    experimental, offline_data = _builder("experimental"), _builder("offline_data")
+    env_runners = _builder("env_runners")
+    learners = _builder("learners")
+    training = _builder("training")
+    multi_agent = _builder("multi_agent")
+    evaluation = _builder("evaluation")
+    reporting = _builder("reporting")
+    resources = _builder("resources")
+    debugging = _builder("debugging")
+    exploration = _builder("exploration")
+    fault_tolerance = _builder("fault_tolerance")
+    checkpointing = _builder("checkpointing")
+    experimental = _builder("experimental")
+    offline_data = _builder("offline_data")
     python_environment = _builder("python_environment")
 
     def _add_style(self, style: str) -> None:
-        vars(self)["_style"] = " ".join(sorted({*self._style.split(), *style.split()}))
+        vars(self)[STYLE] = " ".join(sorted({*self._style.split(), *style.split()}))
 
     def _update(self, key: str, value: Any) -> None:
         name = RENAMED.get(key, key)
         if value is NotProvided:
             return
         if isinstance(value, AlgorithmConfig):
-            value = {each: setting for each, setting in value._settings() if not _is_default(each, setting)}
+            value = {each: setting for each, setting in _settings_of(value) if not _is_default(each, setting)}
         if name == "multiagent":
             self._update_all(value)
         elif name == "vf_share_layers":
             self._update("model", {name: value})
-        elif name == "_style":
+        elif name == STYLE:
             self._add_style(value)
         elif name in _MERGED and isinstance(value, Mapping | None) and "grid_search" not in (value or {}):
             setattr(self, name, merge_dicts(getattr(self, name), value or {}))
@@ -177,22 +203,19 @@ class AlgorithmConfig(Partial):
     @classmethod
     def from_dict(cls, config_dict: Mapping[str, Any]) -> Self:
         """Return the defaults, with the settings in a dict."""
-        config = cls()
-        config._style = "" if "_style" in config_dict else "dict"
-        return config.update_from_dict(config_dict)
+        return take_dict_config(cls(), config_dict)
 
     @classmethod
     def overrides(cls, **settings: Any) -> dict[str, Any]:
         """Return some settings as `evaluation_config` and a policy's `config` take them."""
         return {key: value for key, value in settings.items() if cls().training(**{key: value})}
 
-    def _settings(self) -> Iterator[tuple[str, Any]]:
-        return ((name, value) for name, value in vars(self).items() if name not in _NO_SETTINGS)
-
     def to_dict(self) -> SettingsDict:
         """Return a copy as a dict, which Tune can search and `from_dict` can read."""
         # Tune prints and logs every key, so those that mean nothing here appear only if the program set them.
-        shown = ((name, value) for name, value in self._settings() if name in DEFAULTS or not _is_default(name, value))
+        shown = (
+            (name, value) for name, value in _settings_of(self) if name in DEFAULTS or not _is_default(name, value)
+        )
         settings = SettingsDict({self._spellings.get(name, name): copied(value) for name, value in shown})
         remember_code(settings)
         return settings
@@ -289,7 +312,10 @@ class AlgorithmConfig(Partial):
     def __getitem__(self, key: str) -> Any:
         if key == "multiagent":
             return self.multiagent
-        return dict(self._settings())[RENAMED.get(key, key)]
+        name = RENAMED.get(key, key)
+        if name in _NO_SETTINGS:
+            raise KeyError(name)
+        return vars(self)[name]
 
     def __setitem__(self, key: str, value: Any) -> None:
         if not self._is_frozen:
@@ -329,6 +355,6 @@ class PPOConfig(AlgorithmConfig):
 def default_dict() -> SettingsDict:
     """Return `DEFAULT_CONFIG`: the defaults as the dict era knew them."""
     settings = PPOConfig().to_dict()
-    settings["_style"] = "dict"
+    settings[STYLE] = "dict"
     settings["multiagent"] = {name: settings.pop(name, None) for name in _MULTI_AGENT}
     return settings

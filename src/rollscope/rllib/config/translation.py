@@ -16,6 +16,7 @@ from rollscope.config import Config, Learned, Scripted
 from rollscope.errors import ConfigError, brief, listing, suggest
 from rollscope.rllib.config import unsupported_settings
 from rollscope.rllib.config.algorithm_config import AlgorithmConfig
+from rollscope.rllib.config.keys import FIRST_FORMAT
 from rollscope.rllib.config.stack_choice import HookHints, choose_stack
 from rollscope.rllib.data import overrides
 from rollscope.rllib.data.api_stack import Stack
@@ -104,13 +105,13 @@ class TranslatedConfig:
     def check_fixed_policies(self) -> None:
         """Refuse a hand-written policy that RLlib would train, or show its batches."""
         for name, policy_config in self.policy_configs.items():
-            if policy_config.fixed and not self.config._first_format:
+            if policy_config.fixed and not self.config[FIRST_FORMAT]:
                 overrides.check_fixed_policy(policy_config.fixed, name, is_trained=self._is_chosen(name))
 
     @property
     def clips_actions(self) -> bool:
         """Whether a Box action is held within its bounds."""
-        return bool(self.config.normalize_actions or self.config.clip_actions or self.config._first_format)
+        return bool(self.config.normalize_actions or self.config.clip_actions or self.config[FIRST_FORMAT])
 
 
 def translate(config: AlgorithmConfig, stack: Stack, logdir: Path = Path(), no_env: str = "") -> TranslatedConfig:
@@ -119,7 +120,7 @@ def translate(config: AlgorithmConfig, stack: Stack, logdir: Path = Path(), no_e
     maker = _maker(config, stack, logdir, no_env)
     with contextlib.closing(SampleEnvs(maker)) as envs:
         policy_configs = _policy_configs(config, stack, envs)
-    if not (config.in_evaluation or config._first_format):
+    if not (config.in_evaluation or config[FIRST_FORMAT]):
         for name, policy_config in policy_configs.items():
             unsupported_settings.check_policy(name, policy_config.config, config, is_filtered=policy_config.filters)
         unsupported_settings.check_run(config, stack)
@@ -242,7 +243,7 @@ def _maker(config: AlgorithmConfig, stack: Stack, logdir: Path, no_env: str) -> 
         evaluation=config.in_evaluation,
         seed=None if config.seed is None else int(config.seed),
         seeds_when_made=not stack.new,
-        atari=None if stack.new or config._first_format else AtariSettings.of(config),
+        atari=None if stack.new or config[FIRST_FORMAT] else AtariSettings.of(config),
     )
 
 
@@ -267,27 +268,29 @@ def _policy_config(config: AlgorithmConfig, stack: Stack, envs: SampleEnvs, name
         spec = PolicySpec(*(spec or ()))
     own = config.copy(copy_frozen=False)
     for changes in (spec.config, config.algorithm_config_overrides_per_module.get(name)):
-        own._update("multiagent", changes.to_dict() if isinstance(changes, AlgorithmConfig) else changes or {})
+        settings = changes.to_dict() if isinstance(changes, AlgorithmConfig) else changes
+        # A program's override of this method has seen its own settings already.
+        AlgorithmConfig.update_from_dict(own, settings or {})
     module = spec_for(config.rl_module_spec, name)
     if stack.new:
         source = f"{type(config).__name__}.get_default_rl_module_spec"
         module = module.completed_by(spec_for(config.get_default_rl_module_spec(), name), source)
     vars(own)["model_config"] = {**(own.model_config or {}), **module.settings()}
-    spaces = [
-        next((each for each in (getattr(source, kind) for source in (spec, module, config)) if each is not None), None)
-        for kind in ("observation_space", "action_space")
-    ]
     fixed = RandomPolicy if stands_for(module.module_class, "RandomRLModule") else _fixed_class(spec.policy_class)
     connectors = connector_kinds(own.env_to_module_connector, envs)
     return PolicyConfig(
         own,
-        spaces[0],
-        spaces[1],
+        _first_given(spec.observation_space, module.observation_space, config.observation_space),
+        _first_given(spec.action_space, module.action_space, config.action_space),
         fixed,
         masks=stands_for(module.module_class, "ActionMaskingTorchRLModule"),
         filters=MeanStdFilter in connectors or own.observation_filter not in ("NoFilter", None),
         flattens=FlattenObservations in connectors,
     )
+
+
+def _first_given(*values: Any) -> Any:
+    return next((value for value in values if value is not None), None)
 
 
 def _fixed_class(kind: Any) -> Any:
@@ -309,7 +312,8 @@ def _policy(policy_config: PolicyConfig, stack: Stack) -> Learned | Scripted:
         is_own_class = is_ours(policy_config.fixed)
         return Scripted(stored_reference(policy_config.fixed) if is_own_class else policy_config.fixed)
     config = policy_config.config
-    model = model_settings(config, stack) | {
+    model = model_settings(config, stack, is_first_format=config[FIRST_FORMAT])
+    model |= {
         "action_masks": policy_config.masks,
         "normalize_obs": policy_config.filters,
     }

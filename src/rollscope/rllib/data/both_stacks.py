@@ -25,7 +25,7 @@ class _EndFlag(Flag):
 def _either_way(name: str) -> property:
     def read(self: Any) -> Any:
         value = getattr(Chunk, name).fget(self)
-        if self._runner is None or self._runner._stack.new:
+        if self._runner is None or self._runner.stack.new:
             return value
         flag = _EndFlag(value)
         flag.ask = getattr(EpisodeV2, name).__get__(self)

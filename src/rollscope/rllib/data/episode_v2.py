@@ -1,9 +1,8 @@
 """The old API stack's episode, as a view of the core's. Nothing is written to it per step."""
 
 import copy
-import time
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from types import SimpleNamespace
 from typing import Any
 
@@ -14,11 +13,8 @@ from rollscope.envs.adapters.base import SOLE_AGENT
 from rollscope.episode import Episode, Life
 from rollscope.policies.network import NetworkPolicy
 from rollscope.rllib.data.actions import shape_actions
-from rollscope.rllib.data.preprocessing import Preprocessor
+from rollscope.rllib.data.episode_state import EpisodeRunner, EpisodeState
 from rollscope.rllib.data.unsupported import Partial
-
-# Where the core's episode keeps its view. The underscore keeps it in the worker.
-VIEW = "_rllib"
 
 
 class EpisodeView(Partial):
@@ -26,29 +22,10 @@ class EpisodeView(Partial):
 
     _shown_as = "Episode"
 
-    def __init__(self, core: Episode, runner: Any, number: int) -> None:
-        self._core, self._runner, self._number = core, runner, number
-        self._started, self._began = False, time.perf_counter()
-        # The hooks' arguments, and the calls to make after each step.
-        self._values: dict[str, Any] = {}
-        self._on_step: list[Callable[[], Any]] = []
-        # By life, in a multi-agent env: the env step of each observation.
-        self._times: dict[int, list[int]] = {}
-        # By life: how many of its actions have been counted for the results.
-        self._counted: dict[int, int] = {}
-
-    def _note_times(self) -> None:
-        core = self._core
-        for agent, obs, *_ in core._events:
-            if obs is not None and agent in core._slots:
-                self._times.setdefault(core._slots[agent].life, []).append(core.length)
-
-    def _count_actions(self, counts: dict[str, int]) -> None:
-        """Add each agent's actions since the last call."""
-        for slot in self._core._lives:
-            taken = slot.steps + len(slot.earned) + slot.acted
-            counts[str(slot.agent)] += taken - self._counted.get(slot.life, 0)
-            self._counted[slot.life] = taken
+    def __init__(self, core: Episode, runner: EpisodeRunner, state: EpisodeState) -> None:
+        self._core = core
+        self._runner = runner
+        self._state = state
 
     def __getstate__(self) -> dict[str, Any]:
         """Leave out the env and the worker, so that an episode can be copied, or sent to the algorithm."""
@@ -57,7 +34,7 @@ class EpisodeView(Partial):
         for slot in core._slots.values():
             slot.episode = slot.block = slot.noise = None
         vars(core).update(_lives=list(core._slots.values()), _adapter=None, _choose_policy=None, _events=(), data={})
-        return vars(self) | {"_core": core, "_runner": None, "_values": {}, "_on_step": []}
+        return vars(self) | {"_core": core, "_runner": None}
 
 
 def acted_rows(slot: Life) -> list[int]:
@@ -79,9 +56,9 @@ def model_outputs(slot: Life, rows: Sequence[int]) -> dict[str, np.ndarray]:
 class EpisodeV2(EpisodeView):
     """One whole episode, across batches. The agent defaults to that of a single-agent env."""
 
-    def __init__(self, core: Episode, runner: Any, number: int) -> None:
-        super().__init__(core, runner, number)
-        self.episode_id = number
+    def __init__(self, core: Episode, runner: EpisodeRunner, state: EpisodeState) -> None:
+        super().__init__(core, runner, state)
+        self.episode_id = state.episode_id
         self.user_data: dict[Any, Any] = {}
         self.custom_metrics: dict[Any, Any] = {}
         self.hist_data: dict[Any, Any] = {}
@@ -90,12 +67,12 @@ class EpisodeV2(EpisodeView):
     @property
     def length(self) -> int:
         """Env steps so far: -1 before the reset, and 0 in `on_episode_start`."""
-        return self._core.length if self._started else -1
+        return self._core.length if self._state.has_started else -1
 
     @property
     def started(self) -> bool:
         """Whether the first observation has arrived."""
-        return self._started
+        return self._state.has_started
 
     @property
     def total_reward(self) -> float:
@@ -121,17 +98,17 @@ class EpisodeV2(EpisodeView):
     @property
     def env_id(self) -> int:
         """The env's index in its worker."""
-        return self._runner._index_of(self._core)
+        return self._runner.env_index_of(self._core)
 
     @property
     def worker(self) -> Any:
         """The worker that plays this episode."""
-        return self._runner
+        return self._runner.view
 
     @property
     def policy_map(self) -> Any:
         """The policies by id."""
-        return self._runner.policy_map
+        return self._runner.view.policy_map
 
     _policies = policy_map
 
@@ -157,10 +134,10 @@ class EpisodeV2(EpisodeView):
     def last_observation_for(self, agent_id: Hashable = SOLE_AGENT) -> Any:
         """Return the latest observation as the policy gets it, or None before the first step."""
         slot = self._core._slots.get(agent_id)
-        if slot is None or slot.block is None or not self._core.length:
+        if slot is None or slot.block is None or slot.policy is None or not self._core.length:
             return None
         policy = slot.block.policy
-        preprocessor: Preprocessor = self._runner._preprocessor(slot.policy)
+        preprocessor = self._runner.preprocessor(slot.policy)
         if not policy.config.normalize_obs or not isinstance(policy, NetworkPolicy):
             return preprocessor.transform(slot.obs)
         return preprocessor.from_columns(policy.prepare(policy.observations.encode([slot.obs])))[0]
@@ -170,7 +147,7 @@ class EpisodeV2(EpisodeView):
         slot = self._core._slots.get(agent_id)
         if slot is not None and type(slot.action) is np.int64:
             return slot.action
-        policy = self._runner._cores[self.policy_for(agent_id)]
+        policy = self._runner.core_policies[self.policy_for(agent_id)]
         if slot is None or slot.action is None:
             return np.zeros_like(shape_actions(policy, np.zeros((1, policy.actions.size))))[0]
         if rows := acted_rows(slot):

@@ -126,15 +126,59 @@ def _new_stat(value: Any, reduce: Any, window: Any, ema_coeff: Any, percentiles:
     return Stat(reduce, window, 0.01 if ema_coeff is None else ema_coeff, chosen, not clear and reduce not in _ITEMS)
 
 
+class MetricStore:
+    """What stands behind a `MetricsLogger`, for the runner or algorithm that owns it."""
+
+    def __init__(self) -> None:
+        self.stats: dict[tuple[Any, ...], Stat] = {}
+        self.built_in: Mapping[Any, Any] = {}
+        """Values that RLlib logs itself, which `peek` finds too."""
+        # Inside `keeping`: the values that the latest `settle` took from each key.
+        self._taken: dict[tuple[Any, ...], list[Any]] | None = None
+
+    def below(self, path: tuple[Any, ...]) -> dict[tuple[Any, ...], Stat]:
+        """Return the stats at and below a path, each by the rest of its own path."""
+        return {own[len(path) :]: stat for own, stat in self.stats.items() if own[: len(path)] == path}
+
+    def logged(self, key: Key | None, default: Any) -> Any:
+        """Return a key's reduced value, or a dict of those below it. Built-in values do not count."""
+        path = _path(key)
+        if path in self.stats:
+            return self.stats[path].peek()
+        below = self.below(path)
+        if path and not below:
+            return default
+        return _nested({rest: stat.peek() for rest, stat in below.items()})
+
+    def settle(self, path: tuple[Any, ...]) -> dict[tuple[Any, ...], Stat]:
+        """End the iteration for the stats at and below a path, and return that iteration's values."""
+        taken = {rest: stat.settle() for rest, stat in self.below(path).items()}
+        if self._taken is not None:
+            self._taken |= {path + rest: list(stat.fresh) for rest, stat in taken.items()}
+        return taken
+
+    @contextlib.contextmanager
+    def keeping(self, section: str) -> Iterator[None]:
+        """After a `with` block, put back what its last `reduce` took from each key of a section."""
+        taken: dict[tuple[Any, ...], list[Any]] = {}
+        self._taken = taken
+        try:
+            yield
+        finally:
+            self._taken = None
+        for path, values in taken.items():
+            stat = self.stats.get(path)
+            if path[0] == section and stat and not stat.fresh and stat.reduce not in ("ema", "lifetime_sum"):
+                stat.fresh = values
+                stat.earlier = []
+
+
 class MetricsLogger(Partial):
     """Values by key, each reduced once an iteration. A tuple key nests, and a key's first call fixes its options."""
 
-    def __init__(self, root: bool = False) -> None:
-        self._stats: dict[tuple[Any, ...], Stat] = {}
-        # Figures that RLlib logs itself, which `peek` finds too.
-        self._built_in: Mapping[Any, Any] = {}
-        # While a custom evaluation runs: the values that its latest `reduce` took from each key.
-        self._taken: dict[tuple[Any, ...], list[Any]] | None = None
+    def __init__(self, root: bool = False, *, store: MetricStore | None = None) -> None:
+        self._store = store or MetricStore()
+        self._stats = self._store.stats
 
     def log_value(
         self,
@@ -198,49 +242,24 @@ class MetricsLogger(Partial):
 
     merge_and_log_n_dicts = aggregate
 
-    def _below(self, path: tuple[Any, ...]) -> dict[tuple[Any, ...], Stat]:
-        return {each[len(path) :]: stat for each, stat in self._stats.items() if each[: len(path)] == path}
-
     def __contains__(self, key: Key) -> bool:
         return self.peek(key, _ABSENT) is not _ABSENT
 
     def peek(self, key: Key | None = None, default: Any = _UNSET, **options: Any) -> Any:
         """Return a key's figure, or a dict of those below it, and clear nothing."""
-        found = self._logged(key, _ABSENT)
+        found = self._store.logged(key, _ABSENT)
         if found is _ABSENT:
-            found = self._built_in
+            found = self._store.built_in
             for part in _path(key):
                 found = found.get(part, _ABSENT) if isinstance(found, Mapping) else _ABSENT
         if found is _ABSENT and default is _UNSET:
             raise KeyError(key)
         return default if found is _ABSENT else found
 
-    def _logged(self, key: Key | None, default: Any) -> Any:
-        path = _path(key)
-        if path in self._stats:
-            return self._stats[path].peek()
-        below = self._below(path)
-        return _nested({each: stat.peek() for each, stat in below.items()}) if below or not path else default
-
-    @contextlib.contextmanager
-    def _keeping(self, section: str) -> Iterator[None]:
-        """Afterwards, put back what the block's last `reduce` took from each key of a section."""
-        taken = self._taken = {}
-        try:
-            yield
-        finally:
-            self._taken = None
-        for path, values in taken.items():
-            stat = self._stats.get(path)
-            if path[0] == section and stat and not stat.fresh and stat.reduce not in ("ema", "lifetime_sum"):
-                stat.fresh, stat.earlier = values, []
-
     def reduce(self, key: Key | None = None, *, return_stats_obj: bool = True, compile: bool = False) -> Any:
         """End the iteration for the keys below `key`. Returns what `aggregate` takes, or with `compile` the figures."""
-        figures = self._logged(key, {}) if compile or not return_stats_obj else None
-        taken = {each: stat.settle() for each, stat in self._below(_path(key)).items()}
-        if self._taken is not None:
-            self._taken |= {_path(key) + each: list(stat.fresh) for each, stat in taken.items()}
+        figures = self._store.logged(key, {}) if compile or not return_stats_obj else None
+        taken = self._store.settle(_path(key))
         return figures if figures is not None else taken.get(()) or _nested(taken)
 
     def compile(self) -> dict[Any, Any]:
@@ -250,9 +269,9 @@ class MetricsLogger(Partial):
     def delete(self, *key: Any, key_error: bool = True) -> None:
         """Forget a key and all below it."""
         path = _path(key)
-        if key_error and not self._below(path):
+        if key_error and not self._store.below(path):
             raise KeyError(path)
-        for rest in self._below(path):
+        for rest in self._store.below(path):
             del self._stats[path + rest]
 
     def reset(self) -> None:
@@ -265,5 +284,6 @@ class MetricsLogger(Partial):
         return [(path, vars(stat)) for path, stat in kept]
 
     def set_state(self, state: Sequence[Any]) -> None:
-        """Undo `get_state`."""
-        self._stats = {tuple(path): Stat(**fields) for path, fields in state}
+        """Replace everything with what `get_state` returned."""
+        self._stats.clear()
+        self._stats.update({tuple(path): Stat(**fields) for path, fields in state})

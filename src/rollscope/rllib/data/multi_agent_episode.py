@@ -1,12 +1,13 @@
 """The new API stack's multi-agent episodes."""
 
 from collections.abc import Hashable
-from typing import Any, NoReturn, Self
+from typing import Any, NoReturn
 
 import numpy as np
 
 from rollscope.episode import Episode, Life
 from rollscope.rllib.data.columns import ACTIONS, EXTRA, INFOS, OBS, REWARDS, pick
+from rollscope.rllib.data.episode_state import LEFT_EARLIER, EpisodeRunner, EpisodeState
 from rollscope.rllib.data.preprocessing import map_leaves
 from rollscope.rllib.data.sample_batch import MultiAgentBatch
 from rollscope.rllib.data.single_agent_episode import Chunk, SingleAgentEpisode
@@ -16,18 +17,29 @@ from rollscope.rllib.data.unsupported import refuse
 class _AgentChunk(SingleAgentEpisode):
     """One agent's own steps in a multi-agent chunk. A step counts once its next observation has arrived."""
 
-    # Whether the getters also see an action that still waits for its next observation, and its reward so far.
-    _with_open_step = False
-
-    def __init__(self, whole: "MultiAgentEpisode", slot: Life) -> None:
-        vars(self).update(vars(whole), _agent=slot.agent, _slot=slot, t_started=whole._starts.get(slot.life, 0))
-        self._cut_at = None if whole._stops is None else whole._stops[slot.life]
-        self.agent_id, self.module_id, self.multi_agent_episode_id = slot.agent, slot.policy, whole.id_
-        self.custom_data = whole._agent_data.setdefault(slot.agent, {})
+    def __init__(
+        self,
+        whole: "MultiAgentEpisode",
+        state: EpisodeState,
+        slot: Life,
+        custom_data: dict[Any, Any],
+        *,
+        with_open_step: bool,
+    ) -> None:
+        """With `with_open_step`, the getters also see an action that awaits its next observation, and its reward."""
+        vars(self).update(vars(whole))
+        self._agent = slot.agent
         self._slot = slot
+        self._with_open_step = with_open_step
+        self._cut_at = None if state.stops is None else state.stops[slot.life]
+        self.t_started = state.starts.get(slot.life, 0)
+        self.agent_id = slot.agent
+        self.module_id = slot.policy
+        self.multi_agent_episode_id = whole.id_
+        self.custom_data = custom_data
 
     def _end(self) -> int:
-        return self._slot.end if self.t == _steps(self._slot) else 0
+        return self._slot.end if self.t == finished_steps(self._slot) else 0
 
     def _history(self, column: int) -> tuple[list[Any], int]:
         items, stop = super()._history(column)
@@ -35,10 +47,11 @@ class _AgentChunk(SingleAgentEpisode):
 
     @property
     def t(self) -> int:
-        return _steps(self._slot) if self._cut_at is None else self._cut_at
+        return finished_steps(self._slot) if self._cut_at is None else self._cut_at
 
 
-def _steps(slot: Life) -> int:
+def finished_steps(slot: Life) -> int:
+    """Return how many of a life's steps have had their next observation."""
     return len(slot.past[OBS]) - 1 if slot.past else slot.steps + len(slot.earned)
 
 
@@ -57,8 +70,10 @@ def _by_agent_getter(column: int) -> Any:
         agents = agents if isinstance(agents, list | set | frozenset) else [agents]
         if not env_steps:
             return self._by_own_steps(column, agents, indices, neg_index_as_lookback, fill)
-        log, one = self._log[column], isinstance(indices, int | np.integer)
-        stop, first = min(self.t + EXTRA[column], len(log)), max(self.t_started - self._lookback, 0)
+        log = self._state.step_log[column]
+        one = isinstance(indices, int | np.integer)
+        stop = min(self.t + EXTRA[column], len(log))
+        first = max(self.t_started - self._lookback, 0)
         if one and fill is None and indices >= stop - self.t_started:
             raise IndexError(f"Index {indices} is outside this chunk of {len(self)} steps. Pass fill= to pad it.")
         steps = pick(log, self.t_started, stop, first, [indices] if one else indices, neg_index_as_lookback, {})
@@ -76,13 +91,8 @@ def _by_agent_getter(column: int) -> Any:
 class MultiAgentEpisode(Chunk):
     """Getters return `{agent: ...}` by env step, and leave out agents with nothing at that step."""
 
-    def __init__(self, core: Episode, runner: Any, number: int) -> None:
-        super().__init__(core, runner, number)
-        # For each column, one dict by agent for each env step.
-        self._log: tuple[list[dict[Hashable, Any]], ...] = ([], [], [], [])
-        # By life: the agent's own step at which this chunk starts, and at which it was cut.
-        self._starts: dict[int, int] = {}
-        self._stops: dict[int, int] | None = None
+    def __init__(self, core: Episode, runner: EpisodeRunner, state: EpisodeState) -> None:
+        super().__init__(core, runner, state)
         self._agent_data: dict[Hashable, dict[Any, Any]] = {}
 
     get_observations, get_actions = _by_agent_getter(OBS), _by_agent_getter(ACTIONS)
@@ -90,22 +100,11 @@ class MultiAgentEpisode(Chunk):
     env_t = property(lambda self: self.t)
     env_t_started = property(lambda self: self.t_started)
 
-    def _note_step(self) -> None:
-        """Record who saw, did and earned what in the step that has just been linked."""
-        core, slots = self._core, self._core._slots
-        events = [event for event in core._events if event[0] in slots]
-        self._log[OBS].append({agent: slots[agent].obs for agent, obs, *_ in events if obs is not None})
-        told = [(agent, info) for agent, obs, _, info, _ in events if obs is not None or info is not None]
-        self._log[INFOS].append({agent: {} if info is None else slots[agent].info for agent, info in told})
-        if core.length:
-            self._log[ACTIONS].append({agent: slots[agent].action for agent in core._actions})
-            paid = {agent: slots[agent].reward for agent, *_ in events if slots[agent].reward}
-            self._log[REWARDS].append(dict.fromkeys(core._actions, 0.0) | paid)
-
     def _by_own_steps(self, column: int, agents: Any, indices: Any, lookback: bool, fill: Any) -> dict[Hashable, Any]:
-        name, picked = ("get_observations", "get_actions", "get_rewards", "get_infos")[column], {}
-        for agent, chunk in self.agent_episodes.items():
-            chunk._with_open_step, chunk.is_numpy = indices is not None, False
+        name = ("get_observations", "get_actions", "get_rewards", "get_infos")[column]
+        picked = {}
+        for agent, chunk in self._agent_chunks(with_open_step=indices is not None).items():
+            chunk.is_numpy = False
             try:
                 items = getattr(chunk, name)(indices, neg_index_as_lookback=lookback, fill=fill)
             except IndexError:
@@ -119,14 +118,21 @@ class MultiAgentEpisode(Chunk):
         like = None if slot is None or column > ACTIONS else (slot.obs, slot.action)[column]
         return map_leaves(lambda leaf: np.full_like(leaf, fill) if isinstance(leaf, np.ndarray) else fill, like)
 
+    def _agent_chunks(self, *, with_open_step: bool) -> dict[Hashable, _AgentChunk]:
+        state = self._state
+        chunks = {}
+        for agent, slot in self._core._slots.items():
+            joined_later = state.stops is not None and slot.life not in state.stops
+            if joined_later or state.starts.get(slot.life) == LEFT_EARLIER:
+                continue
+            custom_data = self._agent_data.setdefault(agent, {})
+            chunks[agent] = _AgentChunk(self, state, slot, custom_data, with_open_step=with_open_step)
+        return chunks
+
     @property
     def agent_episodes(self) -> dict[Hashable, _AgentChunk]:
         """Each agent's own steps in this chunk. An agent that left in an earlier chunk has none."""
-        return {
-            agent: _AgentChunk(self, slot)
-            for agent, slot in self._core._slots.items()
-            if (self._stops is None or slot.life in self._stops) and self._starts.get(slot.life) != -1
-        }
+        return self._agent_chunks(with_open_step=False)
 
     @property
     def agent_ids(self) -> set[Hashable]:
@@ -174,9 +180,3 @@ class MultiAgentEpisode(Chunk):
     def get_truncateds(self) -> dict[Hashable, bool]:
         """Return who was cut short, and `__all__`."""
         return {agent: c.is_truncated for agent, c in self.agent_episodes.items()} | {"__all__": self.is_truncated}
-
-    def _cut(self) -> Self:
-        done, slots = super()._cut(), self._core._slots.values()
-        done._stops = {slot.life: _steps(slot) for slot in slots}
-        self._starts = {slot.life: -1 if slot.end else _steps(slot) for slot in slots}
-        return done

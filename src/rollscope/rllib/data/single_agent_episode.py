@@ -3,13 +3,12 @@
 import functools
 import math
 import time
-from collections.abc import Hashable, Mapping, Sequence
-from typing import Any, Self
+from collections.abc import Hashable
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
 from rollscope.batch import TERMINATED, TRUNCATED
-from rollscope.callbacks.transitions import WorkerBatch
 from rollscope.envs.adapters.base import SOLE_AGENT
 from rollscope.episode import Episode
 from rollscope.rllib.data.columns import (
@@ -24,13 +23,13 @@ from rollscope.rllib.data.columns import (
     refuse_edit,
     stacked,
 )
+from rollscope.rllib.data.episode_state import EpisodeRunner, EpisodeState, ModelOutputs
 from rollscope.rllib.data.episode_v2 import EpisodeView, acted_rows, model_outputs
 from rollscope.rllib.data.sample_batch import SampleBatch
 from rollscope.rllib.data.unsupported import refuse
 
 _NO_PAST: tuple[list[Any], ...] = ([], [], [], [])
-# The network's outputs for some steps of one life, by name, after the step at which they begin.
-_Outputs = tuple[int, dict[str, np.ndarray]]
+_ChunkT = TypeVar("_ChunkT", bound="Chunk")
 
 
 def _getter(column: int) -> Any:
@@ -50,17 +49,14 @@ def _getter(column: int) -> Any:
 class Chunk(EpisodeView):
     """After a cut, `len`, `get_return` and index 0 start again, and `custom_data` carries over."""
 
-    def __init__(self, core: Episode, runner: Any, number: int) -> None:
-        super().__init__(core, runner, number)
+    def __init__(self, core: Episode, runner: EpisodeRunner, state: EpisodeState) -> None:
+        super().__init__(core, runner, state)
         self.custom_data: dict[Any, Any] = {}
         self._timestep_data: dict[str, list[Any]] = {}
-        self._lookback = runner.config.episode_lookback_horizon
-        self._earlier: list[Any] = []
+        self._lookback = runner.view.config.episode_lookback_horizon
         self.t_started = 0
         # The step at which a chunk was cut; None while it can still grow.
         self._cut_at: int | None = None
-        # By life, once the chunk's rows have left with their batch.
-        self._kept_outputs: Mapping[int, _Outputs] | None = None
         self.is_numpy = False
 
     set_observations = set_actions = set_rewards = refuse_edit
@@ -68,12 +64,12 @@ class Chunk(EpisodeView):
     @property
     def id_(self) -> str:
         """The same for all chunks of an episode."""
-        return f"{self._number:014x}"
+        return f"{self._state.episode_id:014x}"
 
     @property
     def is_reset(self) -> bool:
         """Whether the first observation has arrived."""
-        return self._started
+        return self._state.has_started
 
     def to_numpy(self) -> Self:
         """Have the getters return arrays in place of lists, but for infos."""
@@ -118,7 +114,7 @@ class Chunk(EpisodeView):
 
     def get_duration_s(self) -> float:
         """Return the seconds since the episode was created."""
-        return time.perf_counter() - self._began
+        return time.perf_counter() - self._state.created_at
 
     def add_temporary_timestep_data(self, key: str, data: Any) -> None:
         """Append to a list that lasts for the whole episode."""
@@ -128,17 +124,19 @@ class Chunk(EpisodeView):
         """Return that list. It is empty if nothing was added."""
         return self._timestep_data.get(key, [])
 
-    def _cut(self) -> Self:
-        """Return this chunk as it stands, and start the next."""
-        done = self._part(self.t_started, self.t)
-        self._earlier.append(done)
-        self.t_started = self.t
-        return done
 
-    def _part(self, start: int, cut_at: int | None) -> Self:
-        part = object.__new__(type(self))
-        vars(part).update(vars(self), t_started=start, _cut_at=cut_at, _earlier=[], _values={}, _on_step=[])
-        return part
+def copy_chunk(chunk: _ChunkT, state: EpisodeState, start: int, cut_at: int | None) -> _ChunkT:
+    """Return a chunk of the same episode, with whatever attributes the program has set on `chunk`.
+
+    Args:
+        chunk: The chunk to copy.
+        state: The state behind the copy.
+        start: The episode's step at which the copy starts.
+        cut_at: The step at which it stops, or None if it runs to the episode's end.
+    """
+    part = object.__new__(type(chunk))
+    vars(part).update(vars(chunk), _state=state, t_started=start, _cut_at=cut_at)
+    return part
 
 
 class SingleAgentEpisode(Chunk):
@@ -169,7 +167,8 @@ class SingleAgentEpisode(Chunk):
             refuse(f"indexing an episode with {steps!r}", "Use episode[start:stop], or a getter such as get_rewards.")
         start, stop, _ = steps.indices(len(self))
         keeps_end = self.is_done and stop == len(self)
-        return self._part(self.t_started + start, self._cut_at if keeps_end else self.t_started + max(start, stop))
+        cut_at = self._cut_at if keeps_end else self.t_started + max(start, stop)
+        return copy_chunk(self, self._state, self.t_started + start, cut_at)
 
     def slice(self, slice_: Any, **_: Any) -> Self:
         """Return `self[slice_]`."""
@@ -197,10 +196,16 @@ class SingleAgentEpisode(Chunk):
 
     def _outputs(self) -> dict[str, np.ndarray]:
         """Return the network's outputs from this chunk's first step on, or none if its rows are gone."""
-        slot, kept = self._core._slots[self._agent], self._kept_outputs
-        first, columns = (slot.steps, model_outputs(slot, acted_rows(slot))) if kept is None else kept[slot.life]
-        span = np.s_[self.t_started - first : None if self._cut_at is None else self._cut_at - first]
-        return {name: column[span] for name, column in columns.items()} if first <= self.t_started else {}
+        slot = self._core._slots[self._agent]
+        if self._state.kept_outputs is None:
+            outputs = ModelOutputs(slot.steps, model_outputs(slot, acted_rows(slot)))
+        else:
+            outputs = self._state.kept_outputs[slot.life]
+        if outputs.first_step > self.t_started:
+            return {}
+        start = self.t_started - outputs.first_step
+        stop = None if self._cut_at is None else self._cut_at - outputs.first_step
+        return {name: column[start:stop] for name, column in outputs.columns.items()}
 
     @property
     def extra_model_outputs(self) -> dict[str, Column]:
@@ -233,16 +238,3 @@ class SingleAgentEpisode(Chunk):
     def get_sample_batch(self) -> SampleBatch:
         """Return `get_data_dict` as a batch."""
         return SampleBatch(self.get_data_dict())
-
-
-def finalize(chunks: Sequence[Chunk], batch: WorkerBatch, *, to_numpy: bool) -> None:
-    """Give the chunks of a batch that has just been cut the network's outputs, which have left with it."""
-    by_life: dict[int, dict[str, np.ndarray]] = {}
-    for part in batch.policies.values():
-        named = {"action_dist_inputs": part.dist_inputs, "action_logp": part.log_probs, "vf_preds": part.values}
-        for life, first, count in zip(*np.unique(part._batch.life, return_index=True, return_counts=True), strict=True):
-            by_life[life] = {name: each[first : first + count] for name, each in named.items() if each is not None}
-    for chunk in chunks:
-        kept = [(slot, by_life.get(slot.life, {})) for slot in chunk._core._lives]
-        chunk._kept_outputs = {slot.life: (slot.steps - len(own.get("vf_preds", ())), own) for slot, own in kept}
-        chunk.is_numpy = to_numpy

@@ -89,7 +89,7 @@ def _patch_ray(ray: Any) -> None:
 
     @functools.wraps(get)
     def get_with_workers(object_refs: Any, **options: Any) -> Any:
-        done = getattr(sys.modules.get("rollscope.rllib.runners.group"), "Done", ())
+        done = getattr(sys.modules.get("rollscope.rllib.runners.env_runner_group"), "Done", ())
         if isinstance(object_refs, done):
             return object_refs.value
         if isinstance(object_refs, list) and any(isinstance(each, done) for each in object_refs):

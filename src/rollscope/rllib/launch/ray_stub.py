@@ -24,7 +24,7 @@ def is_initialized() -> bool:
 
 def put(value: Any) -> Any:
     """Return a value as the handle that `get` takes."""
-    from rollscope.rllib.runners.group import Done
+    from rollscope.rllib.runners.env_runner_group import Done
 
     return Done(value)
 

@@ -104,13 +104,13 @@ def _stock_model_options(model: dict[str, Any], stack: Stack) -> dict[str, Any]:
     return options
 
 
-def model_settings(config: Any, stack: Stack) -> dict[str, Any]:
+def model_settings(config: Any, stack: Stack, *, is_first_format: bool) -> dict[str, Any]:
     """Return the core's `model` section. Only what its own networks cannot be goes through a torch ModelV2."""
     model = _checked({**config.model, **config.model_config})
     # The stock models make discrete fields one-hot either way.
-    raw = model["_disable_preprocessor_api"] or config._disable_preprocessor_api or config.preprocessor_pref is None
+    raw = model["_disable_preprocessor_api"] or config["_disable_preprocessor_api"] or config.preprocessor_pref is None
     model["_disable_preprocessor_api"] = bool(raw and model["custom_model"])
-    options = {} if model["custom_model"] or config._first_format else _stock_model_options(model, stack)
+    options = {} if model["custom_model"] or is_first_format else _stock_model_options(model, stack)
     common = {"sequence_length": model["max_seq_len"]}
     special = ("custom_model", "conv_filters", "post_fcnet_hiddens", "no_final_linear")
     # Nothing says beforehand whether a custom model reads prev_actions or prev_rewards.

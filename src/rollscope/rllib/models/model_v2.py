@@ -32,10 +32,11 @@ class InputDict(dict[str, Any]):
 
 
 def _preprocessor(space: Any) -> Preprocessor:
-    # Kept on the space, since a model asks at every step.
-    if "_preprocessor" not in vars(space):
-        space._preprocessor = Preprocessor(space)
-    return space._preprocessor
+    # Cached on the space, which cannot be a dict's key, since a model asks at every step.
+    attributes = vars(space)
+    if "_preprocessor" not in attributes:
+        attributes["_preprocessor"] = Preprocessor(space)
+    return attributes["_preprocessor"]
 
 
 def restore_original_dimensions(obs: Any, obs_space: Any, tensorlib: Any = None) -> Any:

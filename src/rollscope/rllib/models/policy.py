@@ -121,27 +121,38 @@ class Policy(Partial):
 class RandomPolicy(Policy):
     """Samples its action space."""
 
-    # Its actions are in the env's units already.
-    _normalizes_actions = False
-
     def compute_actions(self, obs_batch: Any, state_batches: Any = None, **kwargs: Any) -> tuple[Any, Any, Any]:
         return [self.action_space.sample() for _ in obs_batch], [], {}
+
+
+def initial_rates(config: Mapping[str, Any]) -> dict[str, Any]:
+    """Return what a policy shows as `cur_lr`, `entropy_coeff`, `kl_coeff` and `kl_target` before its first update."""
+    rates: dict[str, Any] = {
+        "cur_lr": config.get("lr_schedule") or config.get("lr"),
+        "entropy_coeff": config.get("entropy_coeff_schedule") or config.get("entropy_coeff"),
+        "kl_coeff": config.get("kl_coeff"),
+        "kl_target": config.get("kl_target"),
+    }
+    for name, rate in rates.items():
+        if isinstance(rate, list | tuple):
+            # A schedule is a list of (step, value).
+            rates[name] = rate[0][1]
+    return rates
 
 
 class LearnedPolicy(Policy):
     """One of the core's networks. Its actions are as sampled: the algorithm maps them onto a Box's bounds."""
 
-    def __init__(self, core: NetworkPolicy, config: Any) -> None:
-        self.core, self.preprocessor = core, Preprocessor(core.spaces.observation)
+    def __init__(self, core: NetworkPolicy, config: Any, rates: Mapping[str, Any] | None = None) -> None:
+        """`rates` is what `initial_rates` returned. Whoever trains the policy keeps it up to date."""
+        self.core = core
+        self.preprocessor = Preprocessor(core.spaces.observation)
         super().__init__(self.preprocessor.observation_space, core.spaces.action, config)
         self._state_shapes = getattr(core.network, "_state_shapes", [])
         self._rng = np.random.default_rng(config.get("seed"))
         self.device = getattr(core.network, "device", "cpu")
         # The rates of the latest update. One that a program assigns hides these until the next update takes it.
-        lr, entropy = (config.get(f"{name}_schedule") or config.get(name) for name in ("lr", "entropy_coeff"))
-        self._rates = {"cur_lr": lr, "entropy_coeff": entropy, "kl_coeff": config.get("kl_coeff")}
-        self._rates["kl_target"] = config.get("kl_target")
-        self._rates |= {name: each[0][1] for name, each in self._rates.items() if isinstance(each, list | tuple)}
+        self._rates = initial_rates(config) if rates is None else rates
 
     def __getattr__(self, name: str) -> Any:
         if name in vars(self).get("_rates", ()):
@@ -160,15 +171,6 @@ class LearnedPolicy(Policy):
         from rollscope.rllib.models.torch_adapter import model_of
 
         return model_of(self)
-
-    def _refuse_frozen_layers(self) -> None:
-        """The built-in MLP is updated as one vector, so it cannot follow `requires_grad`."""
-        model = None if hasattr(self.core.network, "module") else vars(self).get("model")
-        if model is not None and not all(each.requires_grad for each in model.parameters()):
-            refuse(
-                "freezing layers of the built-in network",
-                "Set custom_model to FullyConnectedNetwork, from ray.rllib.models.torch.fcnet, whose layers can be.",
-            )
 
     @property
     def dist_class(self) -> Any:

@@ -29,6 +29,11 @@ class DefaultModelConfig(dict[str, Any]):
     __setattr__ = dict.__setitem__
 
 
+def _refuse_own_class(module_class: Any, origin: str = "") -> None:
+    if module_class is not None and not stands_for(module_class, *_DEFAULT_MODULES):
+        refuse(f"the RLModule class {describe(module_class)}{origin}")
+
+
 class RLModuleSpec(Described, Partial):
     """One module's spaces and settings. Its class must be PPO's default one."""
 
@@ -58,16 +63,12 @@ class RLModuleSpec(Described, Partial):
             if getattr(spec, name, None) is None:
                 setattr(spec, name, value)
         if self.module_class is None:
-            spec._refuse_own_classes(f" (from {source})")
+            _refuse_own_class(spec.module_class, f" (from {source})")
         return spec
-
-    def _refuse_own_classes(self, origin: str = "") -> None:
-        if self.module_class is not None and not stands_for(self.module_class, *_DEFAULT_MODULES):
-            refuse(f"the RLModule class {describe(self.module_class)}{origin}")
 
     def settings(self) -> dict[str, Any]:
         """Return the model settings, and refuse what the default module cannot do."""
-        self._refuse_own_classes()
+        _refuse_own_class(self.module_class)
         if self.catalog_class is not None and not stands_for(self.catalog_class, "PPOCatalog"):
             refuse(f"the catalog class {describe(self.catalog_class)}")
         if self.load_state_path:

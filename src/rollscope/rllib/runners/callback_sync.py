@@ -22,32 +22,40 @@ class Sender:
     """The algorithm's side."""
 
     def __init__(self, callbacks: Sequence[Any]) -> None:
-        self.mirror = CallbackSender(_stateful(callbacks), base=RLlibCallback)
-        self.mirror.refresh()
+        self._sender = CallbackSender(_stateful(callbacks), base=RLlibCallback)
+        self._sender.refresh()
         self._updates: Updates = {}
 
     def updates(self) -> Updates:
         """Return every change so far. What cannot be pickled is left out, and workers keep their own."""
-        known = self.mirror.version
-        self.mirror.refresh()
-        changed = self.mirror.since(known).items()
-        fresh = {key: (self.mirror.version, packed) for key, packed in changed if isinstance(packed, bytes)}
+        known = self._sender.version
+        self._sender.refresh()
+        changed = self._sender.since(known).items()
+        fresh = {key: (self._sender.version, packed) for key, packed in changed if isinstance(packed, bytes)}
         self._updates = {**self._updates, **fresh}
         return self._updates
+
+    def note_changed_by_workers(self, keys: set[Key]) -> None:
+        """Remember attributes that workers' hooks change, so that reading one here gets a warning."""
+        self._sender.changed_by_workers |= keys
+
+    def release(self) -> None:
+        """Stop watching the program's callback objects."""
+        self._sender.release()
 
 
 class Receiver:
     """A worker's side."""
 
     def __init__(self, callbacks: Sequence[Any]) -> None:
-        self._copies = CallbackReceiver(_stateful(callbacks))
+        self._receiver = CallbackReceiver(_stateful(callbacks))
         self._version = 0
 
     def apply(self, updates: Updates) -> None:
         """Take the changes that are new to this worker."""
-        self._copies.apply({key: packed for key, (version, packed) in updates.items() if version > self._version})
+        self._receiver.apply({key: packed for key, (version, packed) in updates.items() if version > self._version})
         self._version = max((version for version, _ in updates.values()), default=0)
 
     def changed(self) -> set[Key]:
         """Return the attributes that this worker's hooks have changed."""
-        return set(self._copies.changed())
+        return set(self._receiver.changed())

@@ -10,21 +10,22 @@ from rollscope.errors import ConfigError, brief
 from rollscope.rllib.config.keys import HOOK_SETTINGS
 
 
+def do_nothing(self: object, *args: Any, **kwargs: Any) -> None:
+    """Stand for a hook that is not overridden."""
+
+
 class RLlibCallback:
     """Override the hooks that you need. Each gets its arguments by keyword, and only those that it can take."""
 
     def __init__(self, legacy_callbacks_dict: Mapping[str, Any] | None = None) -> None:
         self.legacy_callbacks = dict(legacy_callbacks_dict or {})
 
-    def _do_nothing(self, *args: Any, **kwargs: Any) -> None:
-        """A hook that is not overridden."""
-
-    on_algorithm_init = on_trainer_init = on_train_result = on_checkpoint_loaded = _do_nothing
-    on_evaluate_start = on_evaluate_end = on_workers_recreated = on_env_runners_recreated = _do_nothing
-    on_environment_created = on_sub_environment_created = on_create_policy = _do_nothing
-    on_episode_created = on_episode_start = on_episode_step = on_episode_end = _do_nothing
-    on_postprocess_trajectory = on_sample_end = on_learn_on_batch = _do_nothing
-    on_evaluate_offline_start = on_evaluate_offline_end = on_offline_eval_runners_recreated = _do_nothing
+    on_algorithm_init = on_trainer_init = on_train_result = on_checkpoint_loaded = do_nothing
+    on_evaluate_start = on_evaluate_end = on_workers_recreated = on_env_runners_recreated = do_nothing
+    on_environment_created = on_sub_environment_created = on_create_policy = do_nothing
+    on_episode_created = on_episode_start = on_episode_step = on_episode_end = do_nothing
+    on_postprocess_trajectory = on_sample_end = on_learn_on_batch = do_nothing
+    on_evaluate_offline_start = on_evaluate_offline_end = on_offline_eval_runners_recreated = do_nothing
 
 
 class MultiCallbacks(RLlibCallback):
@@ -95,7 +96,7 @@ def _instantiate(source: Any) -> list[Any]:
     if isinstance(source, Mapping):
         return _from_dict(source)
     if isinstance(source, MultiCallbacks):
-        return [source, *_instantiate(source._callback_class_list)]
+        return [source, *_instantiate(source._callback_class_list)]  # noqa: SLF001, RUF100 (RLlib's own name)
     if isinstance(source, list | tuple):
         return [callback for each in source for callback in _instantiate(each)]
     if isinstance(source, RLlibCallback):

@@ -9,7 +9,7 @@ from rollscope.errors import ConfigError, listing, suggest
 from rollscope.rllib.config.stack_choice import HookHints
 from rollscope.rllib.data.api_stack import Stack
 from rollscope.rllib.data.unsupported import warn
-from rollscope.rllib.runners.callbacks import RLlibCallback
+from rollscope.rllib.runners.callbacks import RLlibCallback, do_nothing
 from rollscope.utils.imports import parameters
 
 _OLD_EPISODE, _NEW_EPISODE = "worker base_env policies episode env_index", "env_runner metrics_logger env rl_module"
@@ -48,7 +48,7 @@ def _overridden(callbacks: Sequence[Any]) -> Iterator[tuple[Any, str, Callable[.
     for callback in callbacks:
         for name in _ARGUMENTS:
             hook = getattr(callback, name, None)
-            if hook is not None and getattr(hook, "__func__", None) is not RLlibCallback._do_nothing:
+            if hook is not None and getattr(hook, "__func__", None) is not do_nothing:
                 yield callback, name, hook
 
 

@@ -1,251 +1,126 @@
-"""A group of workers as RLlib programs see it: `WorkerSet`, later named `EnvRunnerGroup`."""
+"""A group of runners: those that sample for training, or those that evaluate."""
 
 import functools
 from collections import ChainMap
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from types import GeneratorType
+from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any
 
 from rollscope.policy_store import PolicyStore
 from rollscope.rllib.config.translation import TranslatedConfig
-from rollscope.rllib.data.unsupported import Partial, refuse
 from rollscope.rllib.runners.callback_sync import Sender
-from rollscope.rllib.runners.env_runner import Runner
-from rollscope.rllib.runners.episode_metrics import RunnerMetrics, summarize_episodes
-from rollscope.rllib.runners.hook_adapter import HookAdapter
-from rollscope.rllib.runners.policy_mapping import FixedPlayer
+from rollscope.rllib.runners.env_runner import make_runner
+from rollscope.rllib.runners.episode_metrics import RunnerMetrics
+from rollscope.rllib.runners.fixed_policy import FixedPolicy
+from rollscope.rllib.runners.play import play
+from rollscope.rllib.runners.runner import Runner
+from rollscope.rllib.runners.worker_adapter import WorkerAdapter
+from rollscope.spaces import Spaces
 from rollscope.workers.group import WorkerGroup
 
 Task = Callable[[Runner], Any]
 
 
-@dataclass(frozen=True)
-class Done:
-    """What `.remote()` returns here: the call has run already, and `ray.get` gives its value."""
+class RunnerGroup:
+    """Runs tasks on a group's runners. Each call first brings them the current weights and callback attributes.
 
-    value: Any
-
-
-def _run(task: Task | None, worker: Any) -> Any:
-    return None if task is None else _finished(task(worker.roster.runner))
-
-
-def _finished(value: Any) -> Any:
-    """Run a generator, which could not leave its worker. RLlib's own examples return one where they mean a list."""
-    return list(value) if isinstance(value, GeneratorType) else value
-
-
-def _invoke(method: str, args: Sequence[Any], kwargs: Mapping[str, Any], runner: Runner) -> Any:
-    return getattr(runner, method)(*args, **kwargs)
-
-
-def _fixed_spaces(runner: Runner) -> dict[str, Any]:
-    return {name: core.spaces for name, core in runner._cores.items() if isinstance(core, FixedPlayer)}
-
-
-def _set_known(weights: Mapping[str, Any], runner: Runner) -> None:
-    runner.set_weights({name: each for name, each in weights.items() if name in runner.policy_map})
-
-
-def _synced(policies: Any, fixed: Mapping[str, Any], runner: Any) -> None:
-    runner._worker.roster.reload(policies)
-    _set_known(fixed, runner)
-
-
-class _RemoteMethod:
-    def __init__(self, group: "RunnerGroup", index: int, name: str) -> None:
-        self._group, self._index, self._name = group, index, name
-
-    def remote(self, *args: Any, **kwargs: Any) -> Done:
-        args = tuple(each.value if isinstance(each, Done) else each for each in args)
-        return Done(self._group._call({self._index: functools.partial(_invoke, self._name, args, kwargs)})[0])
-
-
-class RemoteRunner:
-    """A handle on one worker, in the manner of a Ray actor's: `worker.sample.remote()`."""
-
-    def __init__(self, group: "RunnerGroup", index: int) -> None:
-        self._group, self._index = group, index
-
-    def __getattr__(self, name: str) -> _RemoteMethod:
-        if name.startswith("_"):
-            raise AttributeError(name)
-        return _RemoteMethod(self._group, self._index, name)
-
-
-class RunnerGroup(Partial):
-    """Every call first brings the workers the current weights and callback attributes."""
-
-    _shown_as = "EnvRunnerGroup"
-    _sealed = True
+    A runner's index is 0 in the algorithm's process, and counts from 1 in remote workers.
+    """
 
     def __init__(
         self,
         translated: TranslatedConfig,
-        bridge: HookAdapter,
-        core: WorkerGroup,
-        team: PolicyStore,
+        adapter: WorkerAdapter,
+        workers: WorkerGroup,
+        store: PolicyStore,
         callbacks: Sequence[Any],
         sender: Sender | None,
     ) -> None:
-        self._translated, self._bridge, self._core, self._team, self._sender = translated, bridge, core, team, sender
-        self._remote = range(1, translated.config.num_env_runners + 1)
-        self._local: Runner | None = None
-        if self._remote:
-            spaces = (
-                self._call({1: _fixed_spaces})[0]
-                if any(policy_config.fixed for policy_config in translated.policy_configs.values())
-                else {}
-            )
-            fixed = {
-                name: FixedPlayer(each, translated.core.model, translated.policy_configs[name])
-                for name, each in spaces.items()
-            }
-            self._local = Runner(translated, callbacks, None)
-            self._local._cores = ChainMap[str, Any](team.policies, fixed)
-            self._local._announce_policies()
+        """Wrap the core's `workers`, which have been started with `adapter` as their callback."""
+        self.adapter = adapter
+        self.workers = workers
+        self.remote_indices = range(1, translated.config.num_env_runners + 1)
+        self._sampling_indices = self.remote_indices or range(1)
+        self._sender = sender
+        # With remote workers, the algorithm's process still has a runner, which holds policies and does not sample.
+        self._idle_runner: Runner | None = None
+        if self.remote_indices:
+            fixed_policies = self._make_fixed_policies(translated)
+            self._idle_runner = make_runner(translated, callbacks, None)
+            self._idle_runner.core_policies = ChainMap[str, Any](store.policies, fixed_policies)
+            self._idle_runner.announce_policies()
 
-    def _share_state(self) -> None:
+    def _make_fixed_policies(self, translated: TranslatedConfig) -> dict[str, FixedPolicy]:
+        """Return this process's own copy of each hand-written policy. Only a worker knows their spaces."""
+        policy_configs = translated.policy_configs
+        if not any(policy_config.fixed for policy_config in policy_configs.values()):
+            return {}
+        (spaces_by_id,) = self.call({1: _fixed_policy_spaces})
+        return {
+            policy_id: FixedPolicy(spaces, translated.core.model, policy_configs[policy_id])
+            for policy_id, spaces in spaces_by_id.items()
+        }
+
+    @property
+    def local(self) -> Runner:
+        """The runner in the algorithm's process. It has envs only if there are no remote workers."""
+        return self._idle_runner or self.adapter.runner
+
+    def share_callback_state(self) -> None:
+        """Have the next task take the callbacks' changed attributes along."""
         if self._sender:
-            self._bridge.updates = self._sender.updates()
+            self.adapter.callback_updates = self._sender.updates()
 
-    def _call(self, tasks: Mapping[int, Task]) -> list[Any]:
-        """Run tasks on the workers that sample, by index: 0 in this process, or from 1."""
-        self._share_state()
-        indices = self._remote or [0]
-        values = self._core.call([("apply", functools.partial(_run, tasks.get(i))) for i in indices], harmless=True)
-        return [value for index, value in zip(indices, values, strict=True) if index in tasks]
+    def call(self, tasks: Mapping[int, Task]) -> list[Any]:
+        """Run tasks, given by index, on the runners that sample. Returns their results in the order of the indices."""
+        self.share_callback_state()
+        calls = [("apply", functools.partial(_run, tasks.get(index))) for index in self._sampling_indices]
+        results = self.workers.call(calls, harmless=True)
+        return [result for index, result in zip(self._sampling_indices, results, strict=True) if index in tasks]
 
-    def _harvest(self) -> list[RunnerMetrics]:
-        return self._call(dict.fromkeys(self._remote or [0], Runner._take_harvest))
+    def call_everywhere(self, task: Task) -> None:
+        """Run a task on every runner, whether it samples or not."""
+        if self._idle_runner:
+            task(self._idle_runner)
+        self.call(dict.fromkeys(self._sampling_indices, task))
 
-    def _play(self, amount: int, unit: str) -> None:
-        """Share some episodes or timesteps among the workers."""
-        indices, tasks = self._remote or [0], {}
-        for place, index in enumerate(indices):
-            share = len(range(place, amount, len(indices)))
-            asked = (share, None, None) if unit == "timesteps" else (None, share, None)
-            tasks[index] = functools.partial(_invoke, "_play", asked, {"keep": False})
-        self._call(tasks)
+    def take_metrics(self) -> list[RunnerMetrics]:
+        """Return what each runner has sampled and logged since it was last asked."""
+        return self.call(dict.fromkeys(self._sampling_indices, Runner.take_metrics))
 
-    def local_worker(self) -> Runner:
-        """Return the worker in the algorithm's process. It has envs only if there are no remote workers."""
-        return self._local or self._bridge.runner
+    def play(self, amount: int, unit: str) -> None:
+        """Share some "episodes" or "timesteps" among the runners, and play them."""
+        tasks: dict[int, Task] = {}
+        for position, index in enumerate(self._sampling_indices):
+            share = len(range(position, amount, len(self._sampling_indices)))
+            if unit == "timesteps":
+                tasks[index] = functools.partial(play, steps=share)
+            else:
+                tasks[index] = functools.partial(play, episodes=share)
+        self.call(tasks)
 
-    local_env_runner = property(local_worker)
-
-    def remote_workers(self) -> list[RemoteRunner]:
-        """Return a handle on each remote worker."""
-        return [RemoteRunner(self, index) for index in self._remote]
-
-    def healthy_worker_ids(self) -> list[int]:
-        """Return the remote workers' indices. One that fails is rebuilt or ends the run, so all are healthy."""
-        return list(self._remote)
-
-    def num_remote_workers(self) -> int:
-        """Return how many remote workers there are."""
-        return len(self._remote)
-
-    healthy_env_runner_ids = healthy_worker_ids
-    num_healthy_remote_workers = num_remote_env_runners = num_healthy_remote_env_runners = num_remote_workers
-
-    def foreach_env_runner(
-        self,
-        func: Task | Sequence[Task] | str,
-        *,
-        local_env_runner: bool = True,
-        local_worker: bool = True,
-        remote_worker_ids: Sequence[int] | None = None,
-        kwargs: Mapping[str, Any] | None = None,
-        **options: Any,
-    ) -> list[Any]:
-        """Call a function on the local worker and then on each remote one, and return the results."""
-        task = functools.partial(_invoke, func, (), kwargs or {}) if isinstance(func, str) else func
-        indices = self._remote if remote_worker_ids is None else [i for i in remote_worker_ids if i in self._remote]
-        if not callable(task):
-            return self._call(dict(zip(indices, task, strict=False)))
-        if not self._remote:
-            return self._call({0: task}) if local_env_runner and local_worker else []
-        local = [_finished(task(self.local_worker()))] if local_env_runner and local_worker else []
-        return local + self._call(dict.fromkeys(indices, task))
-
-    foreach_worker = foreach_env_runner
-
-    def foreach_worker_with_index(self, func: Callable[[Runner, int], Any]) -> list[Any]:
-        """Call a function on each worker and its index."""
-        return self.foreach_worker(lambda runner: func(runner, runner.worker_index))
-
-    def foreach_worker_with_id(self, func: Callable[[int, Runner], Any], **options: Any) -> list[Any]:
-        """Call a function on each index and its worker."""
-        return self.foreach_worker(lambda runner: func(runner.worker_index, runner), **options)
-
-    foreach_env_runner_with_id = foreach_worker_with_id
-
-    def foreach_env(self, func: Callable[[Any], Any]) -> list[list[Any]]:
-        """Call a function on each env, and return a list of results for each worker."""
-        return self.foreach_worker(lambda runner: runner.foreach_env(func))
-
-    def foreach_env_with_context(self, func: Callable[[Any, Any], Any]) -> list[list[Any]]:
-        """Call a function on each env and its `EnvContext`."""
-        return self.foreach_worker(lambda runner: runner.foreach_env_with_context(func))
-
-    def foreach_policy(self, func: Callable[[Any, str], Any]) -> list[Any]:
-        """Call a function on each worker's copy of each policy, and its id."""
-        return [value for share in self.foreach_worker(lambda runner: runner.foreach_policy(func)) for value in share]
-
-    def foreach_policy_to_train(self, func: Callable[[Any, str], Any]) -> list[Any]:
-        """The same, for the policies that are trained."""
-        shares = self.foreach_worker(lambda runner: runner.foreach_policy_to_train(func))
-        return [value for share in shares for value in share]
-
-    foreach_trainable_policy = foreach_policy_to_train
-
-    def sync_weights(self, policies: Any = None, **options: Any) -> None:
-        """Give every worker the algorithm's weights, of some or all policies, fixed ones included."""
-        fixed = self.local_worker()._fixed_weights() if self._remote else {}
-        chosen = {name: each for name, each in fixed.items() if policies is None or name in policies}
-        self._call(dict.fromkeys(self._remote, functools.partial(_synced, policies, chosen)))
-
-    def sync_env_runner_states(self, **options: Any) -> None:
-        """Send what has changed now. Workers get it before they sample in any case."""
-        self._call({})
-
-    def _set_everywhere(self, weights: Mapping[str, Any]) -> None:
-        if weights:
-            self.foreach_env_runner(functools.partial(_set_known, weights))
-
-    def add_policy(self, *args: Any, **kwargs: Any) -> None:
-        """Refuse."""
-        refuse_new_policies()
+    def sync_weights(self, policy_ids: Container[str] | None) -> None:
+        """Give the remote runners the algorithm's weights of some or all policies, hand-written ones included."""
+        fixed_weights = self.local.fixed_weights() if self.remote_indices else {}
+        if policy_ids is not None:
+            fixed_weights = {name: weights for name, weights in fixed_weights.items() if name in policy_ids}
+        self.call(dict.fromkeys(self.remote_indices, functools.partial(_reload_weights, policy_ids, fixed_weights)))
 
     def stop(self) -> None:
         """Close the envs and end the workers."""
-        if self._local:
-            self._local.stop()
-        self._core.close()
+        if self._idle_runner:
+            self._idle_runner.close_spare_env()
+        self.workers.close()
 
 
-def refuse_new_policies(*args: Any, **kwargs: Any) -> None:
-    """Raise the error for adding or removing a policy mid-run."""
-    refuse(
-        "adding or removing policies mid-run (add_policy, add_module)",
-        "List them all in `policies` at the start, leave the spare ones out of policies_to_train, "
-        "and fill one with set_weights when it should join.",
-    )
+def _run(task: Task | None, worker: Any) -> Any:
+    return None if task is None else task(worker.roster.runner)
 
 
-def collect_episodes(local_worker: Any = None, remote_workers: Any = None, *args: Any, **kwargs: Any) -> Any:
-    """Return the episodes that have finished since the last call, from a group or from its workers."""
-    source = kwargs.get("workers", local_worker)
-    if isinstance(source, RunnerGroup):
-        return [episode for harvest in source._harvest() for episode in harvest.episodes]
-    harvests = [source._take_harvest()] if source else []
-    harvests += [each._group._call({each._index: Runner._take_harvest})[0] for each in remote_workers or ()]
-    return [episode for harvest in harvests for episode in harvest.episodes], []
+def _fixed_policy_spaces(runner: Runner) -> dict[str, Spaces]:
+    return {name: policy.spaces for name, policy in runner.core_policies.items() if isinstance(policy, FixedPolicy)}
 
 
-def collect_metrics(*args: Any, keep_custom_metrics: bool = False, **kwargs: Any) -> dict[str, Any]:
-    """Return the result keys of those episodes."""
-    found = collect_episodes(*args, **kwargs)
-    return summarize_episodes(found[0] if isinstance(found, tuple) else found, None, keep_custom_metrics)
+def _reload_weights(policy_ids: Container[str] | None, fixed_weights: Mapping[str, Any], runner: Runner) -> None:
+    worker: Any = runner.worker
+    worker.roster.reload(policy_ids)
+    runner.set_known_weights(fixed_weights)

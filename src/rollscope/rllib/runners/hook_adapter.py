@@ -1,269 +1,287 @@
-"""The core's callback that runs an RLlib program's env-side hooks."""
+"""The core's callback that runs an RLlib program's episode and batch hooks."""
 
-import os
-import pickle
+import functools
 import time
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Hashable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from rollscope.callbacks.base import Callback
 from rollscope.callbacks.transitions import Trajectory, WorkerBatch
-from rollscope.envs.adapters.base import Context
 from rollscope.episode import Episode
-from rollscope.ipc import pickling
 from rollscope.metrics.collector import MetricCollector
-from rollscope.rllib.config.translation import TranslatedConfig
-from rollscope.rllib.data.both_stacks import AnyMultiAgentEpisode, AnySingleAgentEpisode
+from rollscope.rllib.data.api_stack import Stack
 from rollscope.rllib.data.constants import DEFAULT_POLICY_ID
-from rollscope.rllib.data.episode_v2 import VIEW, EpisodeV2, agent_rewards
+from rollscope.rllib.data.episode_v2 import EpisodeV2, agent_rewards
 from rollscope.rllib.data.multi_agent_episode import MultiAgentEpisode
 from rollscope.rllib.data.sample_batch import EditableBatch, MultiAgentBatch, SampleBatch, concat_samples
-from rollscope.rllib.data.single_agent_episode import Chunk, SingleAgentEpisode, finalize
+from rollscope.rllib.data.single_agent_episode import Chunk
 from rollscope.rllib.envs.atari import preprocessing_in
-from rollscope.rllib.runners.callback_sync import Receiver, Updates
-from rollscope.rllib.runners.callbacks import make_callbacks
 from rollscope.rllib.runners.dispatch import Hooks
-from rollscope.rllib.runners.env_runner import Runner
 from rollscope.rllib.runners.episode_metrics import RolloutMetrics
-from rollscope.rllib.runners.policy_mapping import RLlibPolicies
-from rollscope.workers.backends.base import unsendable
+from rollscope.rllib.runners.runner import Runner
+from rollscope.rllib.runners.running_episode import RUNNING, FinishedChunk, RunningEpisode, keep_model_outputs
 
-if TYPE_CHECKING:
-    from rollscope.policy_store import PolicyStore
-    from rollscope.workers.worker import Worker
-
-# The names under which a worker sends the algorithm its episodes and metrics, and the labels of its batches.
-RUNNER_METRICS, LABELS = "rllib/runner_metrics", "rllib/labels"
 _EPISODE_HOOKS = ("on_episode_created", "on_episode_start", "on_episode_step", "on_episode_end")
 _BATCH_HOOKS = ("on_postprocess_trajectory", "on_sample_end", "on_learn_on_batch")
 
 
+class _LifeLabels(NamedTuple):
+    """The labels of one life's rows. Labels are the columns that RLlib's batches have and the core's lack."""
+
+    life: int
+    labels: SampleBatch
+
+
 class HookAdapter(Callback):
-    """Makes a `Runner` in each worker. Hooks that no callback needs are switched off, and cost nothing."""
+    """Turns the core's events into calls of a runner's hooks. Events that no hook needs are switched off."""
 
     _reads_raw_history = True
 
     runner: Runner
-    # In a remote worker the translated arrives pickled, so that the core's mirror has only bytes to compare.
-    _translated: TranslatedConfig | bytes
-    # Set only where the worker runs in the algorithm's process.
-    _team: "Callable[[], PolicyStore] | None" = None
-    _callbacks: Sequence[Any] | None = None
-    updates: Updates = {}  # noqa: RUF012
-    # The env steps that have been trained on.
-    timestep = 0
-    # Outside training, the samples are kept for the caller, and the metrics stay with the runner.
-    kept: Any = None
-    _keeps = False
 
-    @classmethod
-    def for_workers(
-        cls, translated: TranslatedConfig, hooks: Hooks, team: "Callable[[], PolicyStore]", callbacks: Any
-    ) -> "HookAdapter":
-        """Return the bridge of a group. A worker makes its own callbacks unless it is given the algorithm's."""
-        bridge = cls(translated, hooks, keep=False)
-        if not translated.config.num_env_runners:
-            bridge._translated, bridge._team, bridge._callbacks = translated, team, callbacks
-            return bridge
-        try:
-            bridge._translated = pickling.dumps(translated)
-        except (TypeError, AttributeError, pickle.PicklingError) as error:
-            raise unsendable(error) from error
-        return bridge
-
-    @classmethod
-    def for_play(cls, runner: Runner, keep: bool) -> "HookAdapter":
-        """Return the bridge of one call to a runner's `sample`."""
-        bridge = cls(runner._translated, runner._hooks, keep)
-        vars(bridge).update(on_env_created=None, kept=[], _keeps=keep)
-        bridge._attach(runner)
-        return bridge
-
-    def __init__(self, translated: TranslatedConfig, hooks: Hooks, keep: bool) -> None:
-        # The core stores no path for a callback whose constructor takes arguments.
-        self.keep_history = keep or hooks.any(*_EPISODE_HOOKS, *_BATCH_HOOKS)
+    def __init__(self, stack: Stack, hooks: Hooks, *, keeps_samples: bool) -> None:
+        """With `keeps_samples`, what `on_sample_end` would get is gathered in `kept_samples`."""
+        # A run stores no module path for a callback whose constructor takes arguments, so keep at least one.
+        self._keeps_samples = keeps_samples
+        self.keep_history = keeps_samples or hooks.any(*_EPISODE_HOOKS, *_BATCH_HOOKS)
+        # The core skips an event whose hook is None.
         if not self.keep_history:
             vars(self)["on_episode_step"] = None
-        if translated.stack.new or not (keep or hooks.any(*_BATCH_HOOKS)):
+        if stack.new or not (keeps_samples or hooks.any(*_BATCH_HOOKS)):
             vars(self)["on_trajectory"] = None
 
-    def _attach(self, runner: Runner) -> None:
+    def attach(self, runner: Runner) -> None:
+        """Start to serve a runner. Call it in the runner's own process, before any event."""
         self.runner = runner
-        self._shared: dict[str, Any] = {}
-        self._running: dict[int, Any] = {}
-        self._chunks: list[Any] = []
-        self._labels: dict[str, list[tuple[int, SampleBatch]]] = {}
-        self._postprocessed: tuple[Any, dict[Any, EditableBatch]] = None, {}
-        self._unrolls = 0
+        self.kept_samples: list[Any] = []
+        # By env index.
+        self._running: dict[int, RunningEpisode] = {}
+        # Since the last batch: the last chunks of the episodes that have ended, and each policy's labels.
+        self._ended_chunks: list[FinishedChunk] = []
+        self._labels: dict[str, list[_LifeLabels]] = {}
+        # The trajectories that are being postprocessed together, and the batch of each, by agent.
+        self._trajectories: Mapping[Hashable, Trajectory] | None = None
+        self._batches: dict[Hashable, EditableBatch] = {}
+        self._unroll_id = 0
 
-    def _join(self, worker: "Worker") -> None:
-        if not isinstance(worker.roster, RLlibPolicies):
-            translated = pickle.loads(self._translated) if isinstance(self._translated, bytes) else self._translated
-            if worker.setup.worker_index:
-                os.environ.update({k: str(v) for k, v in translated.config.extra_python_environs_for_worker.items()})
-            callbacks = make_callbacks(translated.config) if self._callbacks is None else self._callbacks
-            self._attach(Runner(translated, callbacks, worker))
-            self._receiver = Receiver(callbacks) if self._callbacks is None else None
-            worker.roster = RLlibPolicies(worker.roster, self.runner, self._team() if self._team else None)
-            self.runner._cores = worker.roster.policies
-        self.runner._sampling, self.runner.global_vars["timestep"] = False, self.timestep
-        self.runner.metrics._built_in = {"num_env_steps_sampled_lifetime": self.timestep}
-        if self._receiver:
-            self._receiver.apply(self.updates)
-
-    def on_env_created(self, env: Any, context: Context) -> None:
-        runner = self.runner
-        settings = runner._translated.maker.settings_for(context)
-        values = {"worker": runner, "sub_environment": env, "env_context": settings, "env_index": settings.vector_index}
-        runner._hooks.fire("on_sub_environment_created", values)
-        if not settings.vector_index or context.restarts:
-            values |= {"env_runner": runner, "metrics_logger": runner.metrics, "env": runner._vector}
-            runner._hooks.fire("on_environment_created", values)
+    @functools.cached_property
+    def _shared_arguments(self) -> dict[str, Any]:
+        """The arguments of episode hooks that are the same for every episode."""
+        view = self.runner.view
+        return {
+            "worker": view,
+            "base_env": view.async_env,
+            "policies": view.policy_map,
+            "env_runner": view,
+            "metrics_logger": view.metrics,
+            "env": self.runner.vector_env,
+            "rl_module": view.module,
+        }
 
     def on_episode_created(self, episode: Episode) -> None:
-        runner, multi = self.runner, episode._adapter.multi_agent
-        if runner._stack.pinned and not runner._stack.new:
-            kind: Any = EpisodeV2
-        elif runner._stack.pinned:
-            kind = MultiAgentEpisode if multi else SingleAgentEpisode
-        else:
-            kind = AnyMultiAgentEpisode if multi else AnySingleAgentEpisode
-        view = episode.data[VIEW] = self._running[episode.env_index] = kind(
-            episode, runner, runner._random.getrandbits(53)
-        )
-        runner._sampling = True
-        if episode.seed is not None and runner._worker and runner._worker.pool:
-            maker, context = runner._translated.maker, runner._worker.pool.orders[runner._index_of(episode)].context
-            episode.seed = None if maker.seeds_when_made else maker.seed_for(context)
+        runner = self.runner
+        running = RunningEpisode(episode, runner, runner.new_episode_id())
+        episode.data[RUNNING] = running
+        self._running[episode.env_index] = running
+        runner.is_sampling = True
+        self._seed_as_rllib_does(episode)
         if not self.keep_history:
             return
-        if not self._shared:
-            self._shared = {"worker": runner, "base_env": runner.async_env, "policies": runner.policy_map}
-            self._shared |= {"env_runner": runner, "metrics_logger": runner.metrics, "env": runner._vector}
-            self._shared["rl_module"] = runner.module
-        view._values = {**self._shared, "episode": view, "env_index": runner._index_of(episode)}
-        view._on_step = runner._hooks.prepare("on_episode_step", view._values)
-        if isinstance(view, MultiAgentEpisode):
-            view._on_step.insert(0, view._note_step)
-        if multi and self.on_trajectory is not None:
-            view._on_step.insert(0, view._note_times)
-        runner._hooks.fire("on_episode_created", view._values)
+
+        env_index = runner.env_index_of(episode)
+        running.hook_arguments = {**self._shared_arguments, "episode": running.view, "env_index": env_index}
+        if episode._adapter.multi_agent and self.on_trajectory is not None:
+            running.step_calls.append(running.note_observation_steps)
+        if isinstance(running.view, MultiAgentEpisode):
+            running.step_calls.append(running.log_step)
+        running.step_calls += runner.hooks.prepare("on_episode_step", running.hook_arguments)
+        runner.hooks.fire("on_episode_created", running.hook_arguments)
+
+    def _seed_as_rllib_does(self, episode: Episode) -> None:
+        """Replace the seed that the core has chosen for an env's first episode."""
+        runner = self.runner
+        if episode.seed is None or not (runner.worker and runner.worker.pool):
+            return
+        maker = runner.translated.maker
+        context = runner.worker.pool.orders[runner.env_index_of(episode)].context
+        episode.seed = None if maker.seeds_when_made else maker.seed_for(context)
 
     def on_episode_start(self, episode: Episode) -> None:
-        view = episode.data[VIEW]
-        view._started = True
-        if self.keep_history and isinstance(view, MultiAgentEpisode):
-            view._note_step()
+        running: RunningEpisode = episode.data[RUNNING]
+        running.state.has_started = True
+        if self.keep_history and isinstance(running.view, MultiAgentEpisode):
+            running.log_step()
         if episode._adapter.multi_agent and self.on_trajectory is not None:
-            view._note_times()
-        self.runner._hooks.fire("on_episode_start", view._values)
+            running.note_observation_steps()
+        self.runner.hooks.fire("on_episode_start", running.hook_arguments)
 
     def on_episode_step(self, episode: Episode, env: Any, metrics: MetricCollector) -> None:
-        for call in episode.data[VIEW]._on_step:
+        for call in episode.data[RUNNING].step_calls:
             call()
 
-    def _label(self, episode: Episode, trajectory: Trajectory) -> SampleBatch:
-        """Return the columns that the core's batches lack."""
-        count, infos = len(trajectory), np.empty(len(trajectory), object)
-        infos[:] = (trajectory.infos or [])[:count]
-        self._unrolls += 1
-        constants = {"eps_id": episode.data[VIEW]._number, "unroll_id": self._unrolls}
-        constants |= {"agent_index": episode.agents.index(trajectory.agent), "env_id": self.runner._index_of(episode)}
-        labels = SampleBatch({name: np.full(count, value) for name, value in constants.items()})
-        life, stop = int(trajectory._batch.life[0]), trajectory.start + count
-        labels.update(
-            infos=infos, t=np.array(episode.data[VIEW]._times.get(life, range(stop))[trajectory.start : stop])
-        )
-        if self._keeps or self.runner._hooks.any("on_sample_end", "on_learn_on_batch"):
-            self._labels.setdefault(trajectory.policy, []).append((life, labels))
-        return labels
-
     def on_trajectory(self, episode: Episode, trajectory: Trajectory) -> None:
-        runner, everyone = self.runner, trajectory._all
-        if not runner._hooks.any("on_postprocess_trajectory"):
+        runner = self.runner
+        if not runner.hooks.any("on_postprocess_trajectory"):
             self._label(episode, trajectory)
             return
-        if self._postprocessed[0] is not everyone:
-            self._postprocessed = everyone, {agent: self._editable(episode, each) for agent, each in everyone.items()}
-        batches, agent = self._postprocessed[1], trajectory.agent
-        # An agent that left and came back has an earlier life too, which `everyone` does not list.
-        own = batches[agent] if everyone[agent] is trajectory else self._editable(episode, trajectory)
-        original = {a: (t.policy, runner.policy_map[t.policy], batches[a].batch) for a, t in everyone.items()}
-        values = {"agent_id": agent, "policy_id": trajectory.policy, "original_batches": original}
-        runner._hooks.fire(
-            "on_postprocess_trajectory", episode.data[VIEW]._values | values | {"postprocessed_batch": own.batch}
-        )
-        for each in batches.values() if trajectory is next(reversed(everyone.values())) else [own]:  # type: ignore[call-overload]
-            each.commit()
+
+        trajectories = trajectory._all
+        if self._trajectories is not trajectories:
+            self._trajectories = trajectories
+            self._batches = {agent: self._editable(episode, other) for agent, other in trajectories.items()}
+        if trajectories[trajectory.agent] is trajectory:
+            own_batch = self._batches[trajectory.agent]
+        else:
+            # An agent that left and came back has an earlier life too, which `trajectories` does not list.
+            own_batch = self._editable(episode, trajectory)
+
+        original_batches = {
+            agent: (other.policy, runner.view.policy_map[other.policy], self._batches[agent].batch)
+            for agent, other in trajectories.items()
+        }
+        arguments = {
+            **episode.data[RUNNING].hook_arguments,
+            "agent_id": trajectory.agent,
+            "policy_id": trajectory.policy,
+            "original_batches": original_batches,
+            "postprocessed_batch": own_batch.batch,
+        }
+        runner.hooks.fire("on_postprocess_trajectory", arguments)
+
+        if trajectory is list(trajectories.values())[-1]:
+            # A hook may have edited other agents' batches too.
+            for batch in self._batches.values():
+                batch.commit()
+        else:
+            own_batch.commit()
 
     def _editable(self, episode: Episode, trajectory: Trajectory) -> EditableBatch:
         labels = self._label(episode, trajectory)
-        return EditableBatch(trajectory, labels, with_action_prob=not self.runner._stack.pinned)
+        return EditableBatch(trajectory, labels, with_action_prob=not self.runner.stack.pinned)
+
+    def _label(self, episode: Episode, trajectory: Trajectory) -> SampleBatch:
+        """Return a trajectory's labels, and keep them if a later hook needs them."""
+        running: RunningEpisode = episode.data[RUNNING]
+        count = len(trajectory)
+        life = int(trajectory._batch.life[0])
+        stop = trajectory.start + count
+        env_steps = running.observation_steps.get(life, range(stop))
+        infos = np.empty(count, object)
+        infos[:] = (trajectory.infos or [])[:count]
+        self._unroll_id += 1
+        labels = SampleBatch(
+            eps_id=np.full(count, running.state.episode_id),
+            unroll_id=np.full(count, self._unroll_id),
+            agent_index=np.full(count, episode.agents.index(trajectory.agent)),
+            env_id=np.full(count, self.runner.env_index_of(episode)),
+        )
+        labels.update(infos=infos, t=np.array(env_steps[trajectory.start : stop]))
+        if self._keeps_samples or self.runner.hooks.any("on_sample_end", "on_learn_on_batch"):
+            self._labels.setdefault(trajectory.policy, []).append(_LifeLabels(life, labels))
+        return labels
 
     def on_episode_end(self, episode: Episode) -> None:
-        runner, view = self.runner, self._running.pop(episode.env_index)
-        if runner._hooks.any("on_episode_end"):
-            earlier = getattr(view, "_earlier", [])
-            runner._hooks.fire("on_episode_end", {**view._values, "prev_episode_chunks": earlier})
-        if runner._stack.new and self.keep_history:
-            self._chunks.append(view)
+        runner = self.runner
+        running = self._running.pop(episode.env_index)
+        if runner.hooks.any("on_episode_end"):
+            arguments = {**running.hook_arguments, "prev_episode_chunks": running.earlier_chunks}
+            runner.hooks.fire("on_episode_end", arguments)
+        if runner.stack.new and self.keep_history:
+            assert isinstance(running.view, Chunk)
+            self._ended_chunks.append(FinishedChunk(running.view, episode, running.state))
+        self._report(running)
+        running.release()
+
+    def _report(self, running: RunningEpisode) -> None:
+        """Add an episode that has ended to the runner's metrics."""
+        episode = running.core
+        metrics = self.runner.unsent_metrics
         unclipped = getattr(episode._adapter, "unclipped", None)
-        total = episode.total_reward if unclipped is None else sum(unclipped.values())
-        summary = RolloutMetrics(episode.length, total, agent_rewards(episode), time.perf_counter() - view._began)
+        total_reward = episode.total_reward if unclipped is None else sum(unclipped.values())
+        seconds = time.perf_counter() - running.state.created_at
+        summary = RolloutMetrics(episode.length, total_reward, agent_rewards(episode), seconds)
         if episode._adapter.multi_agent:
-            view._count_actions(runner._harvest.agent_steps)
+            running.count_actions(metrics.agent_steps)
             summary.agent_steps = {agent: slot.steps + len(slot.earned) for agent, slot in episode._slots.items()}
-        if isinstance(view, EpisodeV2):
-            runner._harvest.left_out |= summary.take_from(view)
-        # A game is reported whole, though each of its lives is an episode.
-        if atari := preprocessing_in(episode._adapter):
+        if isinstance(running.view, EpisodeV2):
+            metrics.left_out |= summary.take_from(running.view)
+
+        # An Atari game is reported whole, though each of its lives is an episode.
+        atari = preprocessing_in(episode._adapter)
+        if atari:
+            if atari.game_goes_on:
+                return
             summary.episode_reward, summary.episode_length = atari.game
             summary.agent_rewards = dict.fromkeys(summary.agent_rewards, atari.game.score)
-        if not (atari and atari.game_goes_on):
-            runner._harvest.episodes.append(summary)
-        # Without these cycles, an episode's frames and history are freed as soon as it is.
-        view._values, view._on_step = {}, []
-        del episode.data[VIEW]
+        metrics.episodes.append(summary)
 
     def on_sample_end(self, batch: WorkerBatch, metrics: MetricCollector) -> None:
-        runner = self.runner
-        labels = {
-            name: concat_samples([b for _, b in sorted(each, key=lambda p: p[0])])
-            for name, each in self._labels.items()
-        }
-        running = [view for view in self._running.values() if isinstance(view, Chunk) and len(view)]
-        episodes, self._chunks, self._labels = self._chunks + [view._cut() for view in running], [], {}
-        if self._keeps or runner._hooks.any("on_sample_end"):
-            self._show_samples(batch, labels, episodes)
-        runner._sampling = False
-        for view in self._running.values() if runner._adapters()[0].multi_agent else ():
-            view._count_actions(runner._harvest.agent_steps)
-        runner._harvest.env_steps += batch.env_steps
-        runner._harvest.module_steps.update({name: len(batch[name]) for name in batch})
-        if self.kept is None:
-            harvest = runner._take_harvest()
-            harvest.changed_attributes = self._receiver.changed() if self._receiver else set()
-            metrics.attach(RUNNER_METRICS, harvest)
-            if runner._hooks.any("on_learn_on_batch"):
-                metrics.attach(LABELS, labels)
+        self._finish_batch(batch)
 
-    def _show_samples(self, batch: WorkerBatch, labels: dict[str, SampleBatch], episodes: list[Any]) -> None:
-        runner, with_prob = self.runner, not self.runner._stack.pinned
-        names = () if runner._stack.new else batch
+    def _finish_batch(self, batch: WorkerBatch) -> dict[str, SampleBatch]:
+        """Cut the running episodes, run `on_sample_end` and count the steps. Returns each policy's labels."""
+        runner = self.runner
+        labels = self._take_labels()
+        chunks = self._take_chunks()
+        if self._keeps_samples or runner.hooks.any("on_sample_end"):
+            if runner.stack.new:
+                self._show_chunks(batch, chunks)
+            else:
+                self._show_batch(batch, labels)
+        runner.is_sampling = False
+
+        metrics = runner.unsent_metrics
+        if runner.adapters()[0].multi_agent:
+            for running in self._running.values():
+                running.count_actions(metrics.agent_steps)
+        metrics.env_steps += batch.env_steps
+        metrics.module_steps.update({policy_id: len(batch[policy_id]) for policy_id in batch})
+        return labels
+
+    def _take_labels(self) -> dict[str, SampleBatch]:
+        """Return each policy's labels in the order of its batch's rows, which is by life."""
+        joined = {}
+        for policy_id, parts in self._labels.items():
+            parts.sort(key=lambda part: part.life)
+            joined[policy_id] = concat_samples([part.labels for part in parts])
+        self._labels = {}
+        return joined
+
+    def _take_chunks(self) -> list[FinishedChunk]:
+        """Return the batch's chunks: those of the episodes that have ended, and then those that go on."""
+        chunks = self._ended_chunks
+        self._ended_chunks = []
+        for running in self._running.values():
+            chunk = running.cut()
+            if chunk is not None:
+                chunks.append(chunk)
+        return chunks
+
+    def _show_chunks(self, batch: WorkerBatch, chunks: list[FinishedChunk]) -> None:
+        keep_model_outputs(chunks, batch)
+        for chunk in chunks:
+            chunk.view.is_numpy = self.runner.view.config.episodes_to_numpy
+        self._show([chunk.view for chunk in chunks])
+
+    def _show_batch(self, batch: WorkerBatch, labels: Mapping[str, SampleBatch]) -> None:
+        with_action_prob = not self.runner.stack.pinned
         editable = {
-            name: EditableBatch(batch[name], labels.get(name, {}), with_action_prob=with_prob) for name in names
+            policy_id: EditableBatch(batch[policy_id], labels.get(policy_id, {}), with_action_prob=with_action_prob)
+            for policy_id in batch
         }
-        samples: Any = MultiAgentBatch({name: each.batch for name, each in editable.items()}, batch.env_steps)
-        if runner._stack.new:
-            samples = episodes
-            finalize(episodes, batch, to_numpy=runner.config.episodes_to_numpy)
-        elif list(runner._translated.policy_configs) == list(editable) == [DEFAULT_POLICY_ID]:
-            samples = samples[DEFAULT_POLICY_ID]
-        values = {"worker": runner, "env_runner": runner, "metrics_logger": runner.metrics, "samples": samples}
-        runner._hooks.fire("on_sample_end", values)
-        for each in editable.values():
-            each.commit()
-        if self._keeps:
-            self.kept.append(samples)
+        if list(self.runner.translated.policy_configs) == list(editable) == [DEFAULT_POLICY_ID]:
+            self._show(editable[DEFAULT_POLICY_ID].batch)
+        else:
+            batches = {policy_id: part.batch for policy_id, part in editable.items()}
+            self._show(MultiAgentBatch(batches, batch.env_steps))
+        for part in editable.values():
+            part.commit()
+
+    def _show(self, samples: Any) -> None:
+        view = self.runner.view
+        arguments = {"worker": view, "env_runner": view, "metrics_logger": view.metrics, "samples": samples}
+        self.runner.hooks.fire("on_sample_end", arguments)
+        if self._keeps_samples:
+            self.kept_samples.append(samples)

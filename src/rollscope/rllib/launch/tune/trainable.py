@@ -4,7 +4,7 @@ import os
 from typing import Any
 
 from rollscope.errors import import_extra
-from rollscope.rllib.algorithm.algorithm import PPO, Algorithm
+from rollscope.rllib.algorithm.algorithm import PPO, Algorithm, build_algorithm
 from rollscope.rllib.config.algorithm_config import AlgorithmConfig
 from rollscope.rllib.data.overrides import refuse_overrides
 from rollscope.rllib.envs import registry
@@ -47,7 +47,7 @@ class _Trial(tune.Trainable):
         os.makedirs(self.logdir, exist_ok=True)
         if self._storage and os.getcwd() == os.path.realpath(self._logdir):
             os.chdir(self.logdir)
-        self.algorithm = self.algorithm_class._build(config, _trial=self)
+        self.algorithm = build_algorithm(self.algorithm_class, config, trial=self)
 
     def step(self) -> dict[str, Any]:
         return self.algorithm.train()
@@ -73,7 +73,7 @@ def as_trainable(algorithm_class: type[Algorithm] = PPO) -> Any:
     """Return the class that `Tuner` and `tune.run` take for an algorithm. Under `rollscope rllib` this is automatic."""
     registry.share_with_tune()
     ranking.mend()
-    tune.tune._Config.register(AlgorithmConfig)
+    tune.tune._Config.register(AlgorithmConfig)  # noqa: SLF001, RUF100 (how Tune knows a config object)
     return type(algorithm_class.__name__, (_Trial,), {"algorithm_class": algorithm_class})
 
 

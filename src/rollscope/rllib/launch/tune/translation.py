@@ -131,7 +131,8 @@ def _with_folders(dataframes: property) -> property:
 
 
 def _checkpoint_paths(analysis: Any, trial: Any, metric: str | None = None) -> list[tuple[str, Any]]:
-    pairs = analysis._get_trial_checkpoints_with_metric(_trial(analysis, trial), metric or "training_iteration")
+    with_metric = analysis._get_trial_checkpoints_with_metric  # noqa: SLF001, RUF100 (Tune has no public form)
+    pairs = with_metric(_trial(analysis, trial), metric or "training_iteration")
     return [(_as_text(checkpoint.path), value) for checkpoint, value in pairs]
 
 
@@ -181,7 +182,7 @@ def _best_logdir(analysis: Any, metric: str | None = None, mode: str | None = No
 
 def apply(tune: Any) -> None:
     """Patch the imported `ray.tune`."""
-    tune.tune._Config.register(AlgorithmConfig)
+    tune.tune._Config.register(AlgorithmConfig)  # noqa: SLF001, RUF100 (how Tune knows a config object)
     tune.run, tune.report = _translated_run(tune.run), functions.with_keywords(tune.report)
     tune.run_experiments = _translated_experiments(tune.run_experiments)
     tune.ExperimentAnalysis.get_best_checkpoint = _with_return_path(tune.ExperimentAnalysis.get_best_checkpoint)

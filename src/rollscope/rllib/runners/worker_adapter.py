@@ -1,0 +1,109 @@
+"""The core's callback that makes each worker of a group an RLlib runner."""
+
+import os
+import pickle
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from rollscope.callbacks.transitions import WorkerBatch
+from rollscope.envs.adapters.base import Context
+from rollscope.ipc import pickling
+from rollscope.metrics.collector import MetricCollector
+from rollscope.policy_store import PolicyStore
+from rollscope.rllib.config.translation import TranslatedConfig
+from rollscope.rllib.runners.callback_sync import Receiver, Updates
+from rollscope.rllib.runners.callbacks import make_callbacks
+from rollscope.rllib.runners.dispatch import Hooks
+from rollscope.rllib.runners.env_runner import make_runner
+from rollscope.rllib.runners.hook_adapter import HookAdapter
+from rollscope.rllib.runners.policy_mapping import RLlibPolicies
+from rollscope.workers.backends.base import unsendable
+from rollscope.workers.worker import Worker
+
+# The names under which a worker attaches to a sample its `RunnerMetrics`, and each policy's labels.
+RUNNER_METRICS = "rllib/runner_metrics"
+LABELS = "rllib/labels"
+
+
+class WorkerAdapter(HookAdapter):
+    """Makes a runner in each worker, keeps it up to date, and sends its metrics to the algorithm."""
+
+    # The algorithm assigns these two, and the core sends them to each worker's copy of this object.
+    callback_updates: Updates = {}  # noqa: RUF012
+    trained_env_steps = 0
+
+    def __init__(
+        self,
+        translated: TranslatedConfig,
+        hooks: Hooks,
+        get_store: Callable[[], PolicyStore],
+        callbacks: Sequence[Any] | None,
+    ) -> None:
+        """Make the adapter of one group of workers.
+
+        Args:
+            translated: The group's config.
+            hooks: The program's hooks, which tell what events are needed.
+            get_store: Returns the trainer's policies, for a worker in the algorithm's process.
+            callbacks: The objects for such a worker to use, or None if it should make its own, as remote ones do.
+        """
+        super().__init__(translated.stack, hooks, keeps_samples=False)
+        is_remote = bool(translated.config.num_env_runners)
+        # Pickled once, so that the core has only bytes to compare when it looks for changed attributes.
+        self._translated = _pickled(translated) if is_remote else translated
+        self._get_store = None if is_remote else get_store
+        self._callbacks = None if is_remote else callbacks
+
+    def _join(self, worker: Worker) -> None:
+        """The core calls this before each of a worker's tasks."""
+        if not isinstance(worker.roster, RLlibPolicies):
+            self._start_runner(worker)
+        runner = self.runner
+        runner.is_sampling = False
+        runner.view.global_vars["timestep"] = self.trained_env_steps
+        runner.metric_store.built_in = {"num_env_steps_sampled_lifetime": self.trained_env_steps}
+        if self._receiver:
+            self._receiver.apply(self.callback_updates)
+
+    def _start_runner(self, worker: Worker) -> None:
+        translated = pickle.loads(self._translated) if isinstance(self._translated, bytes) else self._translated
+        if worker.setup.worker_index:
+            variables = translated.config.extra_python_environs_for_worker
+            os.environ.update({name: str(value) for name, value in variables.items()})
+        callbacks = make_callbacks(translated.config) if self._callbacks is None else self._callbacks
+        self.attach(make_runner(translated, callbacks, worker))
+        self._receiver = Receiver(callbacks) if self._callbacks is None else None
+        store = self._get_store() if self._get_store else None
+        worker.roster = RLlibPolicies(worker.roster, self.runner, store)
+        self.runner.core_policies = worker.roster.policies
+
+    def on_env_created(self, env: Any, context: Context) -> None:
+        runner = self.runner
+        settings = runner.translated.maker.settings_for(context)
+        arguments = {
+            "worker": runner.view,
+            "sub_environment": env,
+            "env_context": settings,
+            "env_index": settings.vector_index,
+        }
+        runner.hooks.fire("on_sub_environment_created", arguments)
+        # The new stack announces the whole vector of envs: once, and again when one of them is rebuilt.
+        if settings.vector_index == 0 or context.restarts:
+            arguments |= {"env_runner": runner.view, "metrics_logger": runner.view.metrics, "env": runner.vector_env}
+            runner.hooks.fire("on_environment_created", arguments)
+
+    def on_sample_end(self, batch: WorkerBatch, metrics: MetricCollector) -> None:
+        labels = self._finish_batch(batch)
+        runner_metrics = self.runner.take_metrics()
+        if self._receiver:
+            runner_metrics.changed_attributes = self._receiver.changed()
+        metrics.attach(RUNNER_METRICS, runner_metrics)
+        if self.runner.hooks.any("on_learn_on_batch"):
+            metrics.attach(LABELS, labels)
+
+
+def _pickled(translated: TranslatedConfig) -> bytes:
+    try:
+        return pickling.dumps(translated)
+    except (TypeError, AttributeError, pickle.PicklingError) as error:
+        raise unsendable(error) from error
