@@ -128,7 +128,7 @@ def test_the_programs_stats_channel_keeps_everything_until_the_program_resets_it
 
     with launch(script=[{"stats": [["A", 1, AVERAGE]]}, {"stats": [["A", 3, SUM]]}], side_channels=[stats]) as env:
         env.reset()
-        ours = env._recorded.drain()
+        ours = env.rollscope_statistics.drain()
         env.step()
         gathered = stats.get_and_reset_stats()
         env.step()

@@ -1,10 +1,7 @@
 """Copying and merging the nested dicts that settings are made of."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    pass
+from typing import Any
 
 
 def copied(value: Any) -> Any:

@@ -1,10 +1,5 @@
 """A truth value that can also be called."""
 
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    pass
-
 
 class Flag(int):
     """A truth value that RLlib offers as a method in some releases, and as a property in others."""

@@ -22,21 +22,31 @@ class UnityAgents(DictAgents):
         return self._with_statistics(super().step(actions))
 
     def _with_statistics(self, step: Step) -> Step:
+        unity_env = getattr(unwrapped(self.env), "unity_env", None)
         # The real mlagents_envs, where it works, keeps no such copy.
-        recorded = getattr(getattr(unwrapped(self.env), "unity_env", None), "_recorded", None)
-        if not (unread := recorded.drain() if recorded else ()):
+        recorded = getattr(unity_env, "rollscope_statistics", None)
+        unread = recorded.drain() if recorded else ()
+        if not unread:
             return step
         # The name carries the reduction, which `game_statistics` needs and a result does not keep.
         statistics = [(f"{PREFIX}{how}/{name.removeprefix(PREFIX)}", value, how) for name, value, how in unread]
-        return step[0], step[1], Extra(step[2].info if step[2] else None, statistics)
+        events, ending, extra = step
+        return events, ending, Extra(extra.info if extra else None, statistics)
 
 
 def game_statistics(updates: Sequence[Mapping[str, Any]]) -> dict[str, float]:
     """Return `unity/<key>` for each statistic in the core's results of one RLlib iteration."""
-    stem, figures = f"train/{PREFIX}", {}
-    for key in sorted({key for each in updates for key in each if key.startswith(stem) and f"{key}/count" in each}):
-        how, _, name = key.removeprefix(stem).partition("/")
-        having = [update for update in updates if key in update]
-        total, count = (sum(update[f"{key}/{part}"] for update in having) for part in ("sum", "count"))
-        figures[PREFIX + name] = having[-1][key] if how == "last" else total if how == "sum" else total / count
-    return figures
+    stem = f"train/{PREFIX}"
+    keys = {key for update in updates for key in update if key.startswith(stem) and f"{key}/count" in update}
+    statistics = {}
+    for key in sorted(keys):
+        reduction, _, name = key.removeprefix(stem).partition("/")
+        reporting = [update for update in updates if key in update]
+        total = sum(update[f"{key}/sum"] for update in reporting)
+        if reduction == "last":
+            statistics[PREFIX + name] = reporting[-1][key]
+        elif reduction == "sum":
+            statistics[PREFIX + name] = total
+        else:
+            statistics[PREFIX + name] = total / sum(update[f"{key}/count"] for update in reporting)
+    return statistics

@@ -55,13 +55,13 @@ class UnityEnvironment(BaseEnv):
             num_areas,
         )
         # rollscope's own copy of the statistics, which it logs. The program's channel is left to the program.
-        self._recorded = Statistics(_MAX_UNREAD)
+        self.rollscope_statistics = Statistics(_MAX_UNREAD)
         self._specs: dict[str, BehaviorSpec] = {}
         self._steps: dict[str, tuple[DecisionSteps, TerminalSteps]] = {}
         self._actions: dict[str, ActionTuple] = {}
         self._was_reset = False
         with translated():
-            self._player = Player(launch, [self._recorded, *(side_channels or ())])
+            self._player = Player(launch, [self.rollscope_statistics, *(side_channels or ())])
             self._player.connect()
 
     @property
