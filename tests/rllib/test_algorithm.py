@@ -18,7 +18,7 @@ def same(one, other):
     return one.keys() == other.keys() and all(np.array_equal(one[name], other[name]) for name in one)
 
 
-@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize("workers", [0, pytest.param(2, marks=pytest.mark.slow)])
 def test_evaluation_plays_exactly_its_episodes_in_its_own_envs(workers):
     config = small().env_runners(num_envs_per_env_runner=2)
     changes = {"env_config": {"pay": 2.0}, "explore": False}
@@ -64,6 +64,7 @@ def test_early_programs_find_evaluation_figures_and_settings_where_they_were():
     assert result_of(config)["evaluation"]["scaled"] == 24
 
 
+@pytest.mark.slow
 def test_custom_evaluation_drives_remote_workers():
     def evaluate(trainer, workers):
         for worker, pay in zip(workers.remote_workers(), (1.0, 3.0), strict=True):
@@ -80,6 +81,7 @@ def test_custom_evaluation_drives_remote_workers():
     assert (evaluation["episode_reward_mean"], evaluation["last"]) == (12.0, [3, 6, 9])
 
 
+@pytest.mark.slow
 def test_episodes_come_back_from_remote_runners():
     def evaluate(algorithm, runners):
         played = runners.foreach_env_runner(
@@ -105,6 +107,7 @@ def test_record_env_films_evaluation_episodes(tmp_path):
     assert films == [pytest.approx([0, 40, 80, 120], abs=4)] * 2
 
 
+@pytest.mark.slow
 def test_worker_group_members_in_a_hook():
     class Look(DefaultCallbacks):
         def on_train_result(self, *, algorithm, result, **_):

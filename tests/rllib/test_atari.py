@@ -14,6 +14,7 @@ def game(name="Breakout", *, new=False, batch=200, **settings):
     return config.training(model={"dim": 42, "conv_filters": [[2, 8, 8]]})
 
 
+@pytest.mark.slow
 def test_frames_are_small_grey_and_stacked_and_rewards_are_clipped():
     (samples,) = seen("on_sample_end", lambda samples, **_: samples, game("SpaceInvaders"))
 
@@ -23,6 +24,7 @@ def test_frames_are_small_grey_and_stacked_and_rewards_are_clipped():
     assert set(samples["rewards"]) == {0, 1}
 
 
+@pytest.mark.slow
 def test_each_life_is_an_episode_and_results_are_of_whole_games():
     lives = []
     config = game(batch=400).evaluation(evaluation_interval=1, evaluation_duration=1)
@@ -42,6 +44,7 @@ def test_resizing_weighs_each_pixel_by_the_part_that_is_covered():
     assert resize(picture, 1, 2).tolist() == [[10, 70]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("new", "preference"), [(True, "deepmind"), (False, None)])
 def test_the_screen_is_left_as_it_is_on_the_new_stack_or_on_request(new, preference):
     algorithm = train(game(new=new).env_runners(preprocessor_pref=preference), 0)[0]

@@ -126,6 +126,7 @@ def test_parameter_that_can_get_no_value_is_refused_at_start():
         PPOConfig().environment(Steps).callbacks(on_episode_end=lambda agent: None).build()
 
 
+@pytest.mark.slow
 def test_workers_build_their_own_callbacks_and_get_what_the_algorithm_assigns(tmp_path):
     class Levels(DefaultCallbacks):
         def __init__(self):
@@ -146,6 +147,7 @@ def test_workers_build_their_own_callbacks_and_get_what_the_algorithm_assigns(tm
     assert results[1]["evaluation"]["custom_metrics"]["level_mean"] == 1
 
 
+@pytest.mark.slow
 def test_rebuilt_worker_is_announced_and_gets_the_callbacks_state():
     class Crash(DefaultCallbacks):
         armed, rebuilt = False, ()
@@ -170,11 +172,13 @@ def test_rebuilt_worker_is_announced_and_gets_the_callbacks_state():
     assert algorithm.callbacks.rebuilt == (1, 1, 1, False) and results[1]["custom_metrics"]["armed_max"] == 1
 
 
+@pytest.mark.slow
 def test_error_in_a_workers_hook_ends_the_run_as_itself():
     with pytest.raises(ZeroDivisionError):
         train(small(workers=1).callbacks(on_episode_step=lambda **_: 1 / 0))
 
 
+@pytest.mark.slow
 def test_memory_tracking_reports_the_workers_memory():
     import tracemalloc
 

@@ -6,6 +6,8 @@ import re
 import pytest
 from rllib.kit import HERE, output_of
 
+pytestmark = [pytest.mark.slow, pytest.mark.ray]
+
 # RLlib's faults show at these places, so its answer there is not the right one.
 FAULTS = re.compile(r"^/quirks|^/window3.*/(episode_media|top_level)$|^/results/[12]/episode_return_(mean|min|max)$")
 OPENING = ("on_episode_created", "env.reset", "on_episode_start")

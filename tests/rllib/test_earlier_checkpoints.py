@@ -10,13 +10,15 @@ from rollscope.rllib import Algorithm
 
 FIXTURES = HERE / "fixtures" / "format_1"
 EXPECTED = json.loads((FIXTURES / "outputs.json").read_text())
+# The programs whose settings are all still accepted. The convolved one imports torch.
+FOLLOWED = ["modules", "policies", pytest.param("convolved", marks=pytest.mark.slow)]
 
 
 def assert_acts_as_it_did(algorithm, name):
     assert outputs(algorithm) == {policy: pytest.approx(each, abs=1e-6) for policy, each in EXPECTED[name].items()}
 
 
-@pytest.mark.parametrize("name", CONFIGS)
+@pytest.mark.parametrize("name", [*FOLLOWED, "not_followed"])
 def test_checkpoint_opens_acts_alike_and_resumes(name):
     algorithm = Algorithm.from_checkpoint(FIXTURES / name)
     assert_acts_as_it_did(algorithm, name)
@@ -30,7 +32,7 @@ def test_checkpoint_opens_acts_alike_and_resumes(name):
     again.stop()
 
 
-@pytest.mark.parametrize("name", ["modules", "policies", "convolved"])
+@pytest.mark.parametrize("name", FOLLOWED)
 def test_program_that_wrote_a_checkpoint_restores_it(name):
     algorithm = CONFIGS[name]().build()
 

@@ -93,7 +93,7 @@ class Alternate(Policy):
         return list(state_batches[0]), [1 - state_batches[0]], {}
 
 
-@pytest.mark.parametrize("workers", [0, 1])
+@pytest.mark.parametrize("workers", [0, pytest.param(1, marks=pytest.mark.slow)])
 def test_fixed_policy_plays_with_its_state_and_is_not_trained(workers):
     policies = {"a": PolicySpec(Alternate), "b": PolicySpec()}
     algorithm = (
@@ -205,6 +205,7 @@ class Gated(RecurrentNetwork, nn.Module):
         return self.out[..., 2].reshape(-1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "model",
     [{"custom_model": Gated}, {"use_lstm": True}, {"use_lstm": True, "custom_model": FullyConnectedNetwork}],
@@ -222,6 +223,7 @@ def test_recurrent_model_learns_to_remember(model):
         assert algorithm.compute_single_action(np.zeros(1), state, explore=False)[0] == sign
 
 
+@pytest.mark.slow
 def test_custom_loss_is_trained_and_metrics_are_reported():
     class Anchored(FullyConnectedNetwork):
         def __init__(self, *arguments):

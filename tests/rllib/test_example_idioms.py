@@ -9,6 +9,7 @@ from rllib.kit import result_of, small, train
 from rollscope.rllib import NotSupportedError, TorchModelV2, ViewRequirement, check, convert_to_numpy, flatten_space
 
 
+@pytest.mark.slow
 def test_an_evaluation_function_may_set_its_envs_in_a_generator():
     def evaluate(algorithm, group):
         group.foreach_env_runner(lambda runner: (setattr(env, "length", 7) for env in runner.env.envs))

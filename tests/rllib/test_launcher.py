@@ -9,6 +9,9 @@ import pytest
 from rllib.kit import HERE, launch, output_of
 from toys import frames
 
+# Every test starts a process.
+pytestmark = pytest.mark.slow
+
 IMPORTS = {
     "": "MultiAgentEnv BaseEnv Policy SampleBatch RolloutWorker",
     ".algorithms.callbacks": "DefaultCallbacks MultiCallbacks make_multi_callbacks MemoryTrackingCallbacks",
@@ -115,7 +118,8 @@ def test_training_needs_neither_ray_nor_torch(start):
     assert run.stdout == "20 False False\n", run.stderr
 
 
-def test_old_gym_program_films_both_players_under_tune():
+@pytest.mark.ray
+def test_old_gym_program_records_both_players_under_tune():
     output = output_of(HERE / "programs" / "old_gym_story.py")
 
     films = sorted(Path(output.pop("films")).glob("*.mp4"))
@@ -129,6 +133,7 @@ def test_old_gym_program_films_both_players_under_tune():
     assert films[0].is_relative_to(Path("results").resolve())
 
 
+@pytest.mark.ray
 def test_grid_search_from_checkpoint_and_function_trainable():
     output = output_of(HERE / "programs" / "tune_search.py")
 
@@ -142,12 +147,14 @@ def test_grid_search_from_checkpoint_and_function_trainable():
     }
 
 
+@pytest.mark.ray
 def test_a_program_with_changed_imports_keeps_the_best_checkpoints_by_a_nested_metric():
     run = subprocess.run([sys.executable, HERE / "programs" / "changed_imports.py"], capture_output=True, text=True)
 
     assert json.dumps({"kept": [2, 4, 5], "best": 2}) in run.stdout, run.stdout + run.stderr[-4000:]
 
 
+@pytest.mark.ray
 def test_old_tune_forms_run_and_envs_on_workers_reach_the_programs_ray():
     output = output_of(HERE / "programs" / "old_tune_and_actors.py")
 
@@ -166,7 +173,7 @@ def test_old_tune_forms_run_and_envs_on_workers_reach_the_programs_ray():
 @pytest.mark.parametrize(
     ("flags", "expected"),
     [
-        (
+        pytest.param(
             "--num-cpus 2 --verbose 0 --stop-iters 2 --num-env-runners 1 --checkpoint-at-end",
             {
                 "iterations": 2,
@@ -177,6 +184,7 @@ def test_old_tune_forms_run_and_envs_on_workers_reach_the_programs_ray():
                 "saved": True,
                 "ray": True,
             },
+            marks=pytest.mark.ray,
         ),
         (
             "--no-tune --stop-timesteps 24 --length 2 --num-env-runners 0 --evaluation-interval 3",
@@ -189,6 +197,7 @@ def test_a_script_that_began_as_an_example_follows_its_flags(flags, expected):
     assert output_of(HERE / "programs" / "from_an_example.py", *flags.split()) == expected
 
 
+@pytest.mark.ray
 def test_trials_ask_a_cluster_that_can_grow_for_all_they_need_and_checkpoints_are_text():
     assert output_of(HERE / "programs" / "early_tune.py") == {
         "own cluster": {"CPU": 2},
@@ -198,6 +207,7 @@ def test_trials_ask_a_cluster_that_can_grow_for_all_they_need_and_checkpoints_ar
     }
 
 
+@pytest.mark.ray
 def test_examples_run():
     examples = HERE.parents[1] / "examples"
 

@@ -14,6 +14,7 @@ from rollscope.rllib.data import constants
 from rollscope.rllib.launch.aliases import AliasModule
 
 
+@pytest.mark.slow
 def test_every_constant_has_the_installed_rllibs_value():
     theirs = {(module, name): value for module, name, value in installed.constants()}
 
@@ -132,6 +133,7 @@ def test_tensorflow_is_false_and_names_itself_when_it_is_used():
         tf.random.set_seed(0)
 
 
+@pytest.mark.slow
 def test_a_bare_import_of_ray_gives_tune_in_a_workers_hook(tmp_path):
     (tmp_path / "program.py").write_text("""
 import json

@@ -67,7 +67,7 @@ def test_env_and_runner_members():
     assert seen("on_episode_end", look, config) == [(0, (3, 3), 120, 2), (1, (3, 3), 120, 2)]
 
 
-@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize("workers", [0, pytest.param(2, marks=pytest.mark.slow)])
 def test_make_env_moves_workers_to_a_new_task(workers):
     def harder(runner):
         runner.config.env_config["pay"] = 10.0
@@ -98,7 +98,7 @@ def test_rewards_can_be_edited_across_cuts_and_nothing_else_can():
         at("on_episode_step", lambda episode: episode.set_actions(new_data=0, at_indices=-1))
 
 
-@pytest.mark.parametrize("workers", [0, 1])
+@pytest.mark.parametrize("workers", [0, pytest.param(1, marks=pytest.mark.slow)])
 def test_a_runner_remakes_its_envs_from_its_own_changed_config(workers):
     def shorten(runner):
         runner.config.environment(env_config={"length": 2})
@@ -218,6 +218,7 @@ def test_log_dict_log_time_and_peek():
     assert "later" not in first and second["later"] == 1
 
 
+@pytest.mark.slow
 def test_mean_over_workers_weighs_every_value_alike():
     def log(env_runner, metrics_logger, **_):
         for value in {1: [1, 1, 1, 1], 2: [4]}[env_runner.worker_index]:

@@ -117,6 +117,7 @@ def test_a_made_envs_state_can_be_read_and_set_inside_its_time_limit():
     assert (obs[0], env.state[0], done, info) == (1, 1, True, {"TimeLimit.truncated": True})
 
 
+@pytest.mark.slow
 def test_a_program_can_use_the_names_that_numpy_has_dropped():
     Path("old.py").write_text(
         "import json, numpy as np\n"

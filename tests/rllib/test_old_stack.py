@@ -159,6 +159,7 @@ def test_original_batches_hold_every_agent():
     assert seen("on_postprocess_trajectory", look, small(Pair, batch=4)) == [("a", everyone), ("b", everyone)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("column", ["rewards", "advantages"])
 def test_edits_reverse_what_is_learnt(column):
     class Reverse(DefaultCallbacks):
@@ -181,7 +182,7 @@ def test_edited_value_targets_are_what_the_value_learns():
     assert algorithm.compute_single_action(np.ones(1), full_fetch=True)[2]["vf_preds"] == pytest.approx(-2, abs=0.1)
 
 
-@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize("workers", [0, pytest.param(2, marks=pytest.mark.slow)])
 def test_train_batch_has_labels_that_line_up_with_its_rows(workers):
     config = small(Steps, batch=16, new=False, workers=workers, length=5)
     config.env_runners(num_envs_per_env_runner=2, rollout_fragment_length=2)

@@ -29,6 +29,7 @@ def listed(*tables):
     return {name for table in tables for names in table.values() for name in names.split()}
 
 
+@pytest.mark.slow
 def test_each_method_of_the_installed_rllib_is_offered_or_its_override_is_refused():
     algorithm = {*installed.methods("algorithms/algorithm.py", "Algorithm")}
     algorithm |= {*installed.methods("algorithms/ppo/ppo.py", "PPO")}

@@ -32,6 +32,7 @@ def test_no_file_holds_a_secret():
     assert pickle.loads(Path(algorithm.logdir, "params.pkl").read_bytes())["env_config"]["db"]["pool"] == 4
 
 
+@pytest.mark.slow
 def test_the_same_process_goes_on_and_another_asks_for_the_secret(monkeypatch):
     path = train(small(Service, **SETTINGS))[0].save_to_path("saved")
     same = Algorithm.from_checkpoint(path)

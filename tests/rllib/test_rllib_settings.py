@@ -13,6 +13,7 @@ def stats(result, policy="default_policy"):
     return result["info"]["learner"][policy]["learner_stats"]
 
 
+@pytest.mark.slow
 def test_default_config_learns_cartpole():
     algorithm = PPOConfig().environment("CartPole-v1").debugging(seed=0).build()
     try:
@@ -141,6 +142,7 @@ def test_only_policies_to_train_change_and_each_has_its_own_settings(chosen):
     assert stats(result, "a")["cur_lr"] == 0.25
 
 
+@pytest.mark.slow
 def test_remote_envs_learn():
     config = small(Choice, batch=32).env_runners(remote_worker_envs=True, num_envs_per_env_runner=2)
 

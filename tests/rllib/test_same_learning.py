@@ -28,7 +28,7 @@ def envs_after_training(config, look):
         algorithm.stop()
 
 
-@pytest.mark.parametrize("workers", [0, 1])
+@pytest.mark.parametrize("workers", [0, pytest.param(1, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("clip_actions", [False, True])
 def test_actions_that_are_not_normalised_are_clipped_only_on_request(clip_actions, workers):
     config = small(batch=30, workers=workers, actions=gymnasium.spaces.Box(-0.1, 0.1, (1,)))

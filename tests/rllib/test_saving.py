@@ -23,6 +23,7 @@ def head(algorithm):
     return algorithm.get_weights()["default_policy"]["value_head.bias"].tolist()
 
 
+@pytest.mark.slow
 def test_a_kill_at_any_point_of_a_save_leaves_one_whole_checkpoint(monkeypatch):
     algorithm = small(new=True).build()
     algorithm.train()
@@ -126,6 +127,7 @@ def test_a_hand_written_policys_large_weights_and_own_state_are_saved():
     assert np.array_equal(policy.choice[0], np.arange(50_000)) and torch.equal(policy.choice[1], torch.ones(2))
 
 
+@pytest.mark.slow
 def test_weights_that_cannot_be_saved_are_refused():
     algorithm = train(against(Stubborn), 0)[0]
     algorithm.set_weights({"b": {"choice": object()}})
@@ -159,6 +161,7 @@ def test_a_policy_keeps_its_filter_where_the_connector_factory_is_missing(monkey
     assert before == after
 
 
+@pytest.mark.slow
 def test_an_env_from_make_multi_agent_trains_on_in_another_process():
     train(small(make_multi_agent("CartPole-v1"), num_agents=2))[0].save_to_path("saved")
     Path("program.py").write_text("""

@@ -88,6 +88,7 @@ def against(opponent):
     return config.multi_agent(policies=policies, policy_mapping_fn=lambda agent, *_: agent, policies_to_train=["b"])
 
 
+@pytest.mark.slow
 def test_a_fixed_policys_weights_reach_workers_evaluation_and_checkpoints():
     algorithm, restored = against(PolicySpec(Dial)).build(), against(PolicySpec(Dial)).build()
     algorithm.set_weights({"a": {"action": 1}})
@@ -100,6 +101,7 @@ def test_a_fixed_policys_weights_reach_workers_evaluation_and_checkpoints():
         each.stop()
 
 
+@pytest.mark.slow
 def test_weights_set_on_a_worker_alone_last_until_they_are_synced():
     algorithm = against(PolicySpec()).build()
     algorithm.set_weights({"a": {"policy_head.bias": np.array([30.0, 0.0])}})

@@ -108,6 +108,7 @@ def test_only_the_first_reset_is_seeded_and_only_by_the_configs_seed(seed):
     algorithm.stop()
 
 
+@pytest.mark.slow
 def test_an_env_that_is_restarted_says_why():
     class Fragile(Steps):
         def step(self, action):

@@ -35,6 +35,7 @@ def write_package(environment):
     Path("mlagents_envs/environment.py").write_text(environment)
 
 
+@pytest.mark.slow
 def test_install_loads_nothing_until_the_usual_paths_are_imported():
     printed = python("""
 import sys
@@ -57,6 +58,7 @@ except ModuleNotFoundError as error:
     assert printed == ["False", "UnityWorkerInUseException", "True", "False", "mlagents_envs.registry"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("source", "owner"),
     [("class UnityEnvironment: ...", "mlagents_envs"), ("raise TypeError('Descriptors cannot be')", "rollscope")],
@@ -138,6 +140,7 @@ def test_the_programs_stats_channel_keeps_everything_until_the_program_resets_it
     assert stats.stats == {"A": [(1, method.AVERAGE)]}
 
 
+@pytest.mark.slow
 def test_channels_that_a_script_makes_once_reach_every_player_in_any_process():
     parameters, engine = channels.EnvironmentParametersChannel(), channels.EngineConfigurationChannel()
     parameters.set_float_parameter("prize", 2)

@@ -32,6 +32,7 @@ def test_agents_never_end_and_the_step_after_the_horizon_ends_the_episode():
     assert traced("goodbye") == [True]
 
 
+@pytest.mark.slow
 def test_a_build_moves_on_from_a_busy_port(monkeypatch):
     monkeypatch.setattr(Unity3DEnv, "_WORKER_ID", 0)
     base = free_ports(3)
@@ -171,7 +172,12 @@ class GameEnv(MultiAgentEnv):
 """
 
 
-@pytest.mark.parametrize(("env_source", "ending"), [(SUBCLASS, TUNER), (OWN_CLASS, OWN_LOOP)], ids=["tuner", "loop"])
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("env_source", "ending"),
+    [pytest.param(SUBCLASS, TUNER, marks=pytest.mark.ray), (OWN_CLASS, OWN_LOOP)],
+    ids=["tuner", "loop"],
+)
 def test_a_script_with_its_own_channels_logs_the_games_values(env_source, ending):
     ticks = [{"stats": [["Speed", speed, AVERAGE], ["Coins", 2, SUM]]} for speed in (1, 2, 3, 6)]
     Path("train.py").write_text(SET_UP + ending)
@@ -188,6 +194,7 @@ def test_a_script_with_its_own_channels_logs_the_games_values(env_source, ending
     assert not still_running()
 
 
+@pytest.mark.slow
 def test_the_plain_class_trains_several_behaviours_with_hybrid_actions_and_no_declared_spaces():
     Path("train.py").write_text(f"""
 from ray import tune
