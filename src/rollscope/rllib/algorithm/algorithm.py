@@ -1,7 +1,6 @@
 """`Algorithm` and `PPO`: RLlib's interface to training, evaluating, acting and saving."""
 
 import functools
-import itertools
 import os
 import platform
 import sys
@@ -17,7 +16,7 @@ import numpy as np
 from rollscope.errors import CheckpointError, ConfigError, brief, listing
 from rollscope.rllib.algorithm import checkpoints, fixed_weights, loading, log_files
 from rollscope.rllib.algorithm.resources import resources_for
-from rollscope.rllib.algorithm.results import Log
+from rollscope.rllib.algorithm.result_log import ResultLog
 from rollscope.rllib.algorithm.runtime import Runtime
 from rollscope.rllib.config.algorithm_config import AlgorithmConfig, PPOConfig, take_dict_config
 from rollscope.rllib.config.keys import FIRST_FORMAT
@@ -27,7 +26,7 @@ from rollscope.rllib.data.api_stack import Stack
 from rollscope.rllib.data.constants import DEFAULT_POLICY_ID
 from rollscope.rllib.data.space_utils import clip_action
 from rollscope.rllib.data.unsupported import Partial, is_ours, refuse
-from rollscope.rllib.models.policy import LearnedPolicy, Policy
+from rollscope.rllib.models.policy import LearnedPolicy
 from rollscope.rllib.models.rl_module import RLModule
 from rollscope.rllib.runners.env_runner import EnvRunner
 from rollscope.rllib.runners.env_runner_group import EnvRunnerGroup, refuse_new_policies
@@ -36,21 +35,30 @@ from rollscope.rllib.runners.runner import Runner
 from rollscope.storage.checkpoints import Checkpoint
 from rollscope.storage.files import safe_name
 
+_DATE_FORMAT = "%Y-%m-%d_%H-%M-%S"
 _AlgorithmT = TypeVar("_AlgorithmT", bound="Algorithm")
 
 
 def as_config(config: Any, default: AlgorithmConfig) -> AlgorithmConfig:
-    """Return a config of one's own, from a builder or a dict."""
+    """Return an algorithm's own copy of a config object or a dict. `default` is its `get_default_config()`."""
     if isinstance(config, AlgorithmConfig):
-        # An algorithm whose default config is of the program's own class gets that class, with its overrides.
-        kind = type(default)
-        if is_ours(kind) or isinstance(config, kind) or not isinstance(default, AlgorithmConfig):
+        has_own_class = isinstance(default, AlgorithmConfig) and not is_ours(type(default))
+        if not has_own_class or isinstance(config, type(default)):
             return config.copy(copy_frozen=False)
+        # An algorithm whose default config is of the program's own class gets that class, with its overrides.
         config = config.to_dict()
     if not isinstance(config, Mapping | None):
         raise ConfigError(f"config should be a PPOConfig or a dict, but is {brief(config)}.")
-    own = default.copy(copy_frozen=False) if isinstance(default, AlgorithmConfig) else PPOConfig.from_dict(default)
-    return take_dict_config(own, config or {})
+    base = default.copy(copy_frozen=False) if isinstance(default, AlgorithmConfig) else PPOConfig.from_dict(default)
+    return take_dict_config(base, config or {})
+
+
+def _new_logdir(env: Any) -> str:
+    """Make a log folder where RLlib would, and return it."""
+    root = Path("~/ray_results").expanduser()
+    root.mkdir(parents=True, exist_ok=True)
+    env_name = safe_name(getattr(env, "__name__", env))
+    return tempfile.mkdtemp(prefix=f"PPO_{env_name}_{time.strftime(_DATE_FORMAT)}", dir=root)
 
 
 class Algorithm(Partial):
@@ -63,38 +71,53 @@ class Algorithm(Partial):
     _no_env = ""
 
     def __init__(self, config: Any = None, env: Any = None, logger_creator: Any = None) -> None:
+        """Build the algorithm, with its envs, policies and workers.
+
+        Args:
+            config: A `PPOConfig`, or a dict of settings.
+            env: Replaces the config's `env`.
+            logger_creator: A function of the config's dict that returns a logger. Its `logdir` is the log folder.
+        """
         overrides.check_algorithm(self, under_tune=self._trial is not None)
         self.config = as_config(config, self.get_default_config())
-        self.config.env = self.config.env if env is None else env
+        if env is not None:
+            self.config.env = env
         if overrides.is_overridden(self.config, "validate") and not self._no_env:
             self.config.validate()
-        creator = logger_creator or self.config.logger_creator
-        self._logger = creator(self.config.to_dict()) if creator and not self._trial else None
-        self._folder = Path(self._trial.logdir if self._trial else self._own_logdir()).expanduser().resolve()
-        if not (self._logger or self._trial) and callable(kind := (self.config.logger_config or {}).get("type")):
-            self._folder.mkdir(parents=True, exist_ok=True)
-            self._logger = kind(self.config.to_dict(), str(self._folder))
-        self._iteration, self._time_total = self._restored_at = 0, 0.0
+        self._logger: Any = None
+        if self._trial:
+            self._folder = Path(self._trial.logdir).expanduser().resolve()
+        else:
+            self._make_folder_and_logger(logger_creator or self.config.logger_creator)
+        self._iteration = 0
+        self._time_total = 0.0
+        self._iteration_at_restore = 0
+        self._time_at_restore = 0.0
         self._last_result: dict[str, Any] = {}
         self.evaluation_metrics: dict[str, Any] = {}
         self._counters: defaultdict[str, Any] = defaultdict(int)
         self.setup(self.config)
 
-    def _own_logdir(self) -> str:
-        if given := getattr(self._logger, "logdir", None) or (self.config.logger_config or {}).get("logdir"):
-            return given
-        root, env = Path("~/ray_results").expanduser(), self.config.env
-        root.mkdir(parents=True, exist_ok=True)
-        stem = f"PPO_{safe_name(getattr(env, '__name__', env))}_{time.strftime('%Y-%m-%d_%H-%M-%S')}"
-        return tempfile.mkdtemp(prefix=stem, dir=root)
+    def _make_folder_and_logger(self, logger_creator: Any) -> None:
+        """Choose the log folder of an algorithm that is no trial, and make the program's logger if it has one."""
+        if logger_creator:
+            self._logger = logger_creator(self.config.to_dict())
+        logger_config = self.config.logger_config or {}
+        logdir = getattr(self._logger, "logdir", None) or logger_config.get("logdir") or _new_logdir(self.config.env)
+        self._folder = Path(logdir).expanduser().resolve()
+        logger_class = logger_config.get("type")
+        if not self._logger and callable(logger_class):
+            self._folder.mkdir(parents=True, exist_ok=True)
+            self._logger = logger_class(self.config.to_dict(), str(self._folder))
 
     def setup(self, config: AlgorithmConfig) -> None:
         """Make the envs, the policies and the workers."""
         self.config.freeze()
         self._settings = self.config.to_dict()
-        runtime = self._runtime = Runtime(self, self.config, self._folder, self._stack, self._no_env)
+        runtime = Runtime(self, self.config, self._folder, self._stack, self._no_env)
+        self._runtime = runtime
         self.metrics = runtime.metrics
-        self._log = Log(self._folder, runtime.trainer._journal, figures=self._trial is None)
+        self._log = ResultLog(self._folder, runtime.trainer._journal, writes_numbers=self._trial is None)
         try:
             if self._trial is None:
                 log_files.write_params(self._folder, self._settings)
@@ -140,7 +163,8 @@ class Algorithm(Partial):
         """The training worker in this process."""
         return self.env_runner_group.local_worker()
 
-    workers, evaluation_workers = env_runner_group, eval_env_runner_group
+    workers = env_runner_group
+    evaluation_workers = eval_env_runner_group
     eval_env_runner = property(lambda self: self.evaluation_workers and self.evaluation_workers.local_worker())
     callbacks = property(lambda self: self.env_runner.callbacks, doc="The callback object, or a list of several.")
     env_creator = property(lambda self: self._runtime.translated.maker.create, doc="Makes an env from an `env_config`.")
@@ -155,13 +179,22 @@ class Algorithm(Partial):
         """Run one iteration, and return its result once `on_train_result` has seen it."""
         started = time.time()
         result = self.step()
+        seconds = time.time() - started
         self._iteration += 1
-        self._time_total += (seconds := time.time() - started)
-        result |= {"training_iteration": self._iteration, "time_this_iter_s": seconds, "time_total_s": self._time_total}
-        result |= {"trial_id": self.trial_id, "date": time.strftime("%Y-%m-%d_%H-%M-%S"), "timestamp": int(time.time())}
-        result |= {"pid": os.getpid(), "hostname": platform.node(), "config": self._settings}
-        result["iterations_since_restore"] = self._iteration - self._restored_at[0]
-        result["time_since_restore"] = self._time_total - self._restored_at[1]
+        self._time_total += seconds
+        result |= {
+            "training_iteration": self._iteration,
+            "time_this_iter_s": seconds,
+            "time_total_s": self._time_total,
+            "trial_id": self.trial_id,
+            "date": time.strftime(_DATE_FORMAT),
+            "timestamp": int(time.time()),
+            "pid": os.getpid(),
+            "hostname": platform.node(),
+            "config": self._settings,
+            "iterations_since_restore": self._iteration - self._iteration_at_restore,
+            "time_since_restore": self._time_total - self._time_at_restore,
+        }
         result.setdefault("done", False)
         self.log_result(result)
         self._last_result = result
@@ -170,12 +203,18 @@ class Algorithm(Partial):
     def step(self) -> dict[str, Any]:
         """Sample, learn, and evaluate if that is due."""
         overrides.check_algorithm(self, under_tune=self._trial is not None)
-        result, interval = self._runtime.train(), self.config.evaluation_interval
+        result = self._runtime.train()
         counters = self._runtime.trainer._engine.counters
-        for unit, verb in itertools.product(("env", "agent"), ("sampled", "trained")):
-            self._counters[f"num_{unit}_steps_{verb}"] = getattr(counters, f"{unit}_steps")
+        self._counters.update(
+            num_env_steps_sampled=counters.env_steps,
+            num_env_steps_trained=counters.env_steps,
+            num_agent_steps_sampled=counters.agent_steps,
+            num_agent_steps_trained=counters.agent_steps,
+        )
+        interval = self.config.evaluation_interval
         if interval and (self._iteration + 1) % interval == 0:
-            result["evaluation"] = self.evaluation_metrics = self._scheduled_evaluation()
+            self.evaluation_metrics = self._scheduled_evaluation()
+            result["evaluation"] = self.evaluation_metrics
         elif self.config.always_attach_evaluation_results and self.evaluation_metrics:
             result["evaluation"] = self.evaluation_metrics
         self._runtime.add_logged_metrics(result)
@@ -185,7 +224,8 @@ class Algorithm(Partial):
 
     def _scheduled_evaluation(self) -> dict[str, Any]:
         """Call `evaluate`, which a subclass may override, and return its result without the second level."""
-        outer, stack = dict(self.evaluate()), self._runtime.translated.stack
+        outer = dict(self.evaluate())
+        stack = self._runtime.translated.stack
         inner = {} if stack.pinned else outer.pop("evaluation", {})
         # An override edits the level that its own release had.
         return inner | outer if stack.new else outer | inner
@@ -194,7 +234,8 @@ class Algorithm(Partial):
         choose = self.config.env_task_fn
 
         def advance(env: Any, context: Any) -> None:
-            if (task := choose(result, env, context)) != env.get_task():
+            task = choose(result, env, context)
+            if task != env.get_task():
                 env.set_task(task)
 
         self.workers.foreach_env_with_context(advance)
@@ -210,7 +251,8 @@ class Algorithm(Partial):
         """Evaluate now. Unless the program chose its API stack, the result also stands under "evaluation"."""
         if callable(duration_fn or kwargs.get("episodes_left_fn")):
             refuse("a function that tells evaluate when to stop", "Set evaluation_duration.")
-        result = self.evaluation_metrics = self._runtime.evaluate()
+        result = self._runtime.evaluate()
+        self.evaluation_metrics = result
         return result if self._runtime.translated.stack.pinned else result | {"evaluation": result}
 
     _evaluate = evaluate
@@ -253,38 +295,64 @@ class Algorithm(Partial):
         unsquash_action: bool | None = None,
         **others: Any,
     ) -> Any:
-        """Return an action for `env.step`; with `state` or `full_fetch`, also the next state and extra outputs."""
-        policies = self.env_runner.policy_map
+        """Return an action for `env.step`.
+
+        Args:
+            observation: One observation, as the env gives it. If it is None, `input_dict` must be given.
+            state: A recurrent policy's state, which starts as `policy.get_initial_state()`.
+            policy_id: Which policy to ask.
+            full_fetch: Whether to return the next state and the extra outputs too.
+            explore: Whether to sample. None leaves that to the config.
+            unsquash_action: False to get a Box action in the network's units, and not within the env's bounds.
+            **others: `prev_action`, `prev_reward`, `info`, `clip_action` or `input_dict`.
+
+        Returns:
+            The action. With `state` or `full_fetch`: the action, the next state and the extra outputs.
+
+        Raises:
+            ConfigError: If there is no such policy.
+        """
+        runner = self._runtime.local_runner
+        policies = runner.view.policy_map
         if policy_id not in policies:
             raise ConfigError(f"There is no policy {policy_id!r}. Pass policy_id, one of: {listing(policies)}.")
-        policy: Policy = policies[policy_id]
+        policy = policies[policy_id]
         if observation is None:
             given = others.pop("input_dict")
-            observation, parts = given["obs"], [given[key] for key in given if str(key).startswith("state_in_")]
-            state = (parts or None) if state is None else state
-            others = {f"prev_{name}": given.get(f"prev_{name}s") for name in ("action", "reward")} | others
+            observation = given["obs"]
+            if state is None:
+                state = [given[key] for key in given if str(key).startswith("state_in_")] or None
+            others.setdefault("prev_action", given.get("prev_actions"))
+            others.setdefault("prev_reward", given.get("prev_rewards"))
         if not isinstance(policy, LearnedPolicy):
-            observation = self._runtime.local_runner.preprocessor(policy_id).transform(observation)
-        action, after, extra = policy.compute_single_action(observation, state, explore=explore, **others)
-        core = self._runtime.local_runner.core_policies[policy_id]
-        scales = not isinstance(core, FixedPolicy) or core.scales_actions
-        clips = self._runtime.translated.clips_actions
-        if scales and clips and unsquash_action is not False and not np.isscalar(action):
+            observation = runner.preprocessor(policy_id).transform(observation)
+        action, next_state, extra = policy.compute_single_action(observation, state, explore=explore, **others)
+
+        core = runner.core_policies[policy_id]
+        is_in_env_units = isinstance(core, FixedPolicy) and not core.scales_actions
+        is_unsquashed = self._runtime.translated.clips_actions and unsquash_action is not False
+        if is_unsquashed and not is_in_env_units and not np.isscalar(action):
             action = core.actions.split(core.actions.to_sent(flat_actions(core, [action])))[0]
         elif others.get("clip_action"):
             action = clip_action(action, policy.action_space)
-        return (action, after, extra) if full_fetch or (state is not None and len(state)) else action
+
+        if full_fetch or (state is not None and len(state)):
+            return action, next_state, extra
+        return action
 
     compute_action = compute_single_action
 
     def compute_actions(self, observations: Mapping[Any, Any], state: Any = None, **options: Any) -> Any:
         """Return an action for each agent's observation; with `state` or `full_fetch`, states and extras too."""
+        states = state or {}
         answers = {
-            a: self.compute_single_action(obs, (state or {}).get(a), **options) for a, obs in observations.items()
+            agent: self.compute_single_action(observation, states.get(agent), **options)
+            for agent, observation in observations.items()
         }
-        if not (state or options.get("full_fetch")):
+        if not (states or options.get("full_fetch")):
             return answers
-        return tuple({agent: answer[place] for agent, answer in answers.items()} for place in range(3))
+        # From a triple for each agent to a triple of dicts by agent.
+        return tuple({agent: answer[position] for agent, answer in answers.items()} for position in range(3))
 
     def save_to_path(self, path: str | os.PathLike[str] | None = None, **_: Any) -> str:
         """Write a checkpoint into a folder, replacing any that it holds, and return the folder."""
@@ -315,18 +383,22 @@ class Algorithm(Partial):
         if checkpoint_dir and not (is_recent or stack.early):
             checkpoints.copy(folder, given)
             folder = given
-        kind = getattr(sys.modules.get("ray.tune"), "Checkpoint", checkpoints.Checkpoint)
-        saved.checkpoint, saved.metrics = kind.from_directory(str(folder)), self._last_result
+        checkpoint_class = getattr(sys.modules.get("ray.tune"), "Checkpoint", checkpoints.Checkpoint)
+        saved.checkpoint = checkpoint_class.from_directory(str(folder))
+        saved.metrics = self._last_result
         return saved
 
     def load_checkpoint(self, checkpoint_dir: Any) -> None:
         """Take over a checkpoint's weights, optimisers and counters."""
-        with checkpoints.opened(checkpoint_dir) as found:
-            self._match_format(found)
-            self._runtime.trainer.load(found.files)
-            fixed = found.fixed_states()
-        state = found.state
-        self._iteration, self._time_total = self._restored_at = state["iteration"], state["time_total_s"]
+        with checkpoints.opened(checkpoint_dir) as stored:
+            self._match_format(stored)
+            self._runtime.trainer.load(stored.files)
+            fixed = stored.fixed_states()
+        state = stored.state
+        self._iteration = state["iteration"]
+        self._time_total = state["time_total_s"]
+        self._iteration_at_restore = self._iteration
+        self._time_at_restore = self._time_total
         self.metrics.set_state(state["metrics"])
         self._counters.update(state["counters"])
         if fixed:
@@ -334,52 +406,69 @@ class Algorithm(Partial):
         self._runtime.share_timestep()
         self._runtime.fire("on_checkpoint_loaded")
 
-    def _match_format(self, found: checkpoints.Found) -> None:
+    def _match_format(self, stored: checkpoints.StoredCheckpoint) -> None:
         """Start again if a checkpoint's format makes other networks of these settings than this algorithm has."""
         translated = self._runtime.translated
-        if found.is_first_format == translated.config[FIRST_FORMAT]:
+        if stored.is_first_format == translated.config[FIRST_FORMAT]:
             return
         config = self.config.copy(copy_frozen=False)
-        config[FIRST_FORMAT] = found.is_first_format
-        if loading.builds_other_networks(config, translated, self._runtime.local_runner.core_policies, found):
+        config[FIRST_FORMAT] = stored.is_first_format
+        if loading.builds_other_networks(config, translated, self._runtime.local_runner.core_policies, stored):
             self._runtime.close()
             self._log.close()
-            self.config, self._stack = config, translated.stack
+            self.config = config
+            self._stack = translated.stack
             Algorithm.setup(self, config)
 
     def restore(self, checkpoint_path: Any) -> None:
         """Go on from a checkpoint, given as a path or as what `save` or Tune returned."""
-        with checkpoints.opened(checkpoint_path) as found:
-            self.load_checkpoint(str(found.folder))
+        with checkpoints.opened(checkpoint_path) as stored:
+            self.load_checkpoint(str(stored.folder))
 
     def restore_from_path(self, path: Any, *, component: str | None = None, **_: Any) -> None:
         """Go on from a checkpoint. With a `component` that ends in a module's id, load only that module's weights."""
         if component is None:
-            return self.restore(path)
-        target, policies = component.rpartition("/")[2], self.env_runner.policy_map
-        with checkpoints.opened(path) as found:
-            saved = Checkpoint(found.files)
-            for name in [target] if target in policies else saved.policy_ids:
-                source = saved.pick((found.policy or name) if name == target else name)
-                core: Any = self._runtime.local_runner.core_policies[name]
-                snapshot = saved.snapshot(source, model=core.config)
-                core.take_over(snapshot)
-                policies[name].set_weights(snapshot.weights)
+            self.restore(path)
+            return
+        module_id = component.rpartition("/")[2]
+        with checkpoints.opened(path) as stored:
+            saved = Checkpoint(stored.files)
+            if module_id in self.env_runner.policy_map:
+                self._load_module(module_id, saved, saved.pick(stored.policy or module_id))
+            else:
+                for policy_id in saved.policy_ids:
+                    self._load_module(policy_id, saved, policy_id)
+
+    def _load_module(self, module_id: str, saved: Checkpoint, saved_id: str) -> None:
+        """Give one policy the weights that a checkpoint holds under `saved_id`."""
+        core: Any = self._runtime.local_runner.core_policies[module_id]
+        snapshot = saved.snapshot(saved_id, model=core.config)
+        core.take_over(snapshot)
+        self.env_runner.policy_map[module_id].set_weights(snapshot.weights)
 
     @classmethod
     def from_checkpoint(cls, path: Any = None, *, checkpoint: Any = None, **changes: Any) -> Self:
-        """Build an algorithm from a checkpoint. Keywords, such as `policy_mapping_fn`, replace saved settings."""
+        """Build an algorithm from a checkpoint.
+
+        Args:
+            path: A checkpoint's path, or what `save` or Tune returned.
+            checkpoint: Another name for `path`.
+            **changes: Settings that replace the saved ones, such as `policy_mapping_fn`.
+
+        Raises:
+            CheckpointError: If there is no checkpoint, or its networks need code that this program lacks.
+        """
         if changes.pop("policy_ids", None) is not None:
             refuse("from_checkpoint(policy_ids=...)", "Load them all, or use Policy.from_checkpoint.")
         if path is None and checkpoint is None:
             raise CheckpointError("from_checkpoint was given None. Has the run saved a checkpoint?")
-        with checkpoints.opened(checkpoint if path is None else path) as found:
+        with checkpoints.opened(checkpoint if path is None else path) as stored:
             given = {name: value for name, value in changes.items() if value is not None}
-            recalled = loading.recall(found, given, None if is_ours(cls) else cls)
+            recalled = loading.recall(stored, given, None if is_ours(cls) else cls)
             kind: Any = recalled.algorithm_class or PPO
-            algorithm = build_algorithm(kind, recalled.config, stack=found.stack, no_env=recalled.cannot_sample)
+            algorithm = build_algorithm(kind, recalled.config, stack=stored.stack, no_env=recalled.cannot_sample)
             try:
-                algorithm.load_checkpoint(str(found.folder))
+                algorithm.load_checkpoint(str(stored.folder))
             except BaseException:
                 algorithm.stop()
                 raise
@@ -397,7 +486,8 @@ class Algorithm(Partial):
         """Close the envs and the logs, and end the workers."""
         self._runtime.close()
         self._log.close()
-        close, self._logger = getattr(self._logger, "close", None), None
+        close = getattr(self._logger, "close", None)
+        self._logger = None
         if close:
             close()
 
@@ -425,8 +515,11 @@ def build_algorithm(
 
 
 class _LearnerGroup:
+    """The new stack's `learner_group`, which here offers only the weights."""
+
     def __init__(self, algorithm: Algorithm) -> None:
-        self.get_weights, self.set_weights = algorithm.get_weights, algorithm.set_weights
+        self.get_weights = algorithm.get_weights
+        self.set_weights = algorithm.set_weights
 
     def get_state(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
         return {"learner": {"rl_module": self.get_weights()}}

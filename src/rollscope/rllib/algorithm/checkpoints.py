@@ -84,14 +84,14 @@ def write(trainer: Trainer, folder: Path, translated: TranslatedConfig, extras: 
         "state": serialization.encode(extras.state),
         "fixed": fixed_weights.encode(extras.fixed, arrays),
     }
-    with replacing(folder) as gathered:
-        trainer.save(gathered)
-        (gathered / SETTINGS).write_text(json.dumps(described, allow_nan=False))
+    with replacing(folder) as staging:
+        trainer.save(staging)
+        (staging / SETTINGS).write_text(json.dumps(described, allow_nan=False))
         if extras.fixed:
-            fixed_weights.write_arrays(gathered, arrays)
+            fixed_weights.write_arrays(staging, arrays)
         for path in _placeholders(translated, extras.state["iteration"]):
-            (gathered / path).parent.mkdir(parents=True, exist_ok=True)
-            (gathered / path).write_text(_PLACEHOLDER)
+            (staging / path).parent.mkdir(parents=True, exist_ok=True)
+            (staging / path).write_text(_PLACEHOLDER)
 
 
 def _placeholders(translated: TranslatedConfig, iteration: int) -> list[str]:
@@ -110,12 +110,12 @@ def _placeholders(translated: TranslatedConfig, iteration: int) -> list[str]:
 
 def copy(source: Path, folder: Path) -> None:
     """Copy a checkpoint into a folder, replacing any that it holds, whole or not at all."""
-    with replacing(folder) as gathered:
-        shutil.copytree(source, gathered)
+    with replacing(folder) as staging:
+        shutil.copytree(source, staging)
 
 
 @dataclass(frozen=True)
-class Found:
+class StoredCheckpoint:
     """A checkpoint's folder, its JSON, and the policy that the path went on to name."""
 
     folder: Path
@@ -150,7 +150,7 @@ class Found:
 
 
 @contextlib.contextmanager
-def opened(checkpoint: Any) -> Iterator[Found]:
+def opened(checkpoint: Any) -> Iterator[StoredCheckpoint]:
     """Find a checkpoint from a path of any era's form, or from one of Tune's objects."""
     checkpoint = getattr(checkpoint, "checkpoint", checkpoint)
     if hasattr(checkpoint, "as_directory"):
@@ -162,7 +162,7 @@ def opened(checkpoint: Any) -> Iterator[Found]:
         raise CheckpointError(f"{checkpoint!r} is no checkpoint. Pass a path, or what save() or Tune returned.")
 
 
-def _find(path: Path) -> Found:
+def _find(path: Path) -> StoredCheckpoint:
     for folder in (path, *sorted(path.glob("checkpoint_*"), reverse=True), *path.parents):
         rest = path.relative_to(folder).parts if path.is_relative_to(folder) else ()
         inside = not rest or rest[0] in _INNER or rest[0].startswith("checkpoint-")
@@ -176,7 +176,7 @@ def _find(path: Path) -> Found:
                 raise CheckpointError(f"{folder} was saved by a newer release of rollscope. Upgrade to load it.")
             migrations.upgrade(described)
             named = len(rest) > 1 and rest[-2] in ("policies", "rl_module")
-            return Found(folder, described, rest[-1] if named else None)
+            return StoredCheckpoint(folder, described, rest[-1] if named else None)
     beside = path if path.is_dir() else path.parent
     if any(beside.glob("*.pkl")) or any(beside.glob("*.tune_metadata")) or (beside / "rllib_checkpoint.json").exists():
         raise CheckpointError(f"{path} was saved by RLlib itself, whose pickles rollscope does not read. Train anew.")

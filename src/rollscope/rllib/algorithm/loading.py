@@ -6,7 +6,7 @@ from typing import Any
 
 from rollscope.errors import CheckpointError
 from rollscope.policies.network import NetworkPolicy
-from rollscope.rllib.algorithm.checkpoints import Found, opened
+from rollscope.rllib.algorithm.checkpoints import StoredCheckpoint, opened
 from rollscope.rllib.config.algorithm_config import AlgorithmConfig, PPOConfig
 from rollscope.rllib.config.keys import FIRST_FORMAT, HOOK_SETTINGS, RENAMED
 from rollscope.rllib.config.serialization import recall_settings
@@ -46,24 +46,24 @@ class Recalled:
 
 
 def recall(
-    found: Found, changes: Mapping[str, Any], algorithm_class: Any = None, *, networks_only: bool = False
+    stored: StoredCheckpoint, changes: Mapping[str, Any], algorithm_class: Any = None, *, networks_only: bool = False
 ) -> Recalled:
     """Rebuild a checkpoint's config. `changes` and `algorithm_class` replace what was saved.
 
     The checkpoint may be a stranger's, so only code of the user's project and of installed packages is imported.
     """
-    users_own = Checkpoint(found.files).code_finder(trust_code=False)
+    users_own = Checkpoint(stored.files).code_finder(trust_code=False)
 
     def finder_for(setting: str) -> CodeFinder:
         return no_code if networks_only and setting not in _OF_NETWORKS else users_own
 
-    saved_classes = found.described.get("classes", {})
+    saved_classes = stored.described.get("classes", {})
     if algorithm_class:
         saved_classes = {name: each for name, each in saved_classes.items() if name != "algorithm"}
     classes, lost_classes = recall_settings(saved_classes, finder_for)
-    settings, lost = recall_settings(found.described["config"], finder_for)
+    settings, lost = recall_settings(stored.described["config"], finder_for)
     config = classes.get("config", PPOConfig).from_dict(settings).update_from_dict(changes)
-    if found.is_first_format:
+    if stored.is_first_format:
         config[FIRST_FORMAT] = True
     replaced = {"logger_creator", *(RENAMED.get(name, name) for name in changes)}
     lost = {name: label for name, label in (lost | lost_classes).items() if name not in replaced}
@@ -72,7 +72,7 @@ def recall(
     if isinstance(config.env, str) and not _finds_env(config):
         lost["env"] = f"the name {config.env!r}"
     if lost.keys() - _BESIDE_THE_ENV:
-        _drop_env(config, Checkpoint(found.files))
+        _drop_env(config, Checkpoint(stored.files))
     return Recalled(config, algorithm_class or classes.get("algorithm"), _reason(lost))
 
 
@@ -90,6 +90,7 @@ def _finds_env(config: AlgorithmConfig) -> bool:
 
 
 def _reason(lost: Mapping[str, str]) -> str:
+    """Return why an algorithm cannot sample, given what each lost setting lacks. It is empty if none is lost."""
     if not lost:
         return ""
     name, label = next(iter(lost.items()))
@@ -107,7 +108,9 @@ def _drop_env(config: AlgorithmConfig, saved: Checkpoint) -> None:
     config.policies = {}
     for name in saved.policy_ids:
         described = saved.describe(name)
-        given = (listed[name][3] if listed.get(name) else None) or {}
+        # A PolicySpec can be indexed like the tuple that it replaced, whose last item is the policy's own config.
+        spec = listed.get(name)
+        given = (spec[3] or {}) if spec else {}
         # A connector factory may need the env, or be missing, so the saved policy says what it did.
         connectors = {
             "env_to_module_connector": FlattenObservations,
@@ -116,15 +119,17 @@ def _drop_env(config: AlgorithmConfig, saved: Checkpoint) -> None:
         spaces = from_json(described["observation_space"]), from_json(described["action_space"])
         config.policies[name] = PolicySpec(None, *spaces, {**given, **connectors})
     config.update_from_dict({"env": None, "num_env_runners": 0, "evaluation_num_env_runners": 0})
-    config.evaluation_interval = config.policies_to_train = config.env_to_module_connector = None
+    config.evaluation_interval = None
+    config.policies_to_train = None
+    config.env_to_module_connector = None
 
 
 def builds_other_networks(
-    config: AlgorithmConfig, translated: TranslatedConfig, policies: Mapping[str, Any], found: Found
+    config: AlgorithmConfig, translated: TranslatedConfig, policies: Mapping[str, Any], stored: StoredCheckpoint
 ) -> bool:
     """Say whether a running algorithm's policies are unlike those of `config`, which differs in its format alone."""
     other = translate(config, translated.stack)
-    saved = Checkpoint(found.files)
+    saved = Checkpoint(stored.files)
     for name in policies.keys() & set(saved.policy_ids):
         # The first format did not preprocess Atari games.
         seen = from_json(saved.describe(name)["observation_space"])
@@ -137,15 +142,15 @@ def builds_other_networks(
 
 def load_policies(checkpoint: Any) -> tuple[dict[str, LearnedPolicy], str | None]:
     """Return a checkpoint's learned policies, with no env and no workers, and the id that the path names."""
-    with opened(checkpoint) as found:
-        config = recall(found, {"env": None}, algorithm_class=object, networks_only=True).config
-        saved = Checkpoint(found.files)
+    with opened(checkpoint) as stored:
+        config = recall(stored, {"env": None}, algorithm_class=object, networks_only=True).config
+        saved = Checkpoint(stored.files)
         _drop_env(config, saved)
-        translated = translate(config, found.stack)
-        names = [saved.pick(found.policy)] if found.policy else saved.policy_ids
+        translated = translate(config, stored.stack)
+        names = [saved.pick(stored.policy)] if stored.policy else saved.policy_ids
         cores = {
             name: NetworkPolicy.restore(saved.snapshot(name, model=translated.core.model_for(name))) for name in names
         }
     return {
         name: LearnedPolicy(core, translated.policy_configs[name].config.to_dict()) for name, core in cores.items()
-    }, found.policy
+    }, stored.policy

@@ -53,13 +53,13 @@ def write_params(folder: Path, settings: Mapping[str, Any]) -> None:
     (folder / "params.pkl").write_bytes(pickled.getvalue())
 
 
-def append_row(folder: Path, figures: Mapping[str, Any]) -> None:
+def append_row(folder: Path, values: Mapping[str, Any]) -> None:
     """Add a result to `progress.csv`. As in RLlib, the first result decides the columns."""
     with (folder / "progress.csv").open("a+", newline="", encoding="utf-8") as file:
         file.seek(0)
         header = next(csv.reader(file), None)
         file.seek(0, 2)
-        writer = csv.DictWriter(file, header or list(figures), extrasaction="ignore")
+        writer = csv.DictWriter(file, header or list(values), extrasaction="ignore")
         if header is None:
             writer.writeheader()
-        writer.writerow(figures)
+        writer.writerow(values)

@@ -1,18 +1,11 @@
-"""One iteration's result, as RLlib programs read it, and its copy in the log folder."""
+"""One iteration's result, as RLlib programs read it."""
 
 import dataclasses
 from collections import Counter, deque
-from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
-from rollscope.config import VideoConfig
-from rollscope.loggers.tensorboard import TensorBoard
-from rollscope.metrics.collector import MAX_DEPTH, Histogram
 from rollscope.metrics.results import Result
-from rollscope.rllib.algorithm.log_files import append_row
 from rollscope.rllib.config.translation import TranslatedConfig
 from rollscope.rllib.data.api_stack import is_early
 from rollscope.rllib.data.metrics_logger import MetricsLogger, MetricStore
@@ -26,10 +19,7 @@ from rollscope.rllib.runners.episode_metrics import (
     sampling_section,
 )
 from rollscope.rllib.runners.worker_adapter import RUNNER_METRICS
-from rollscope.utils.readable_json import json_line
-from rollscope.video.media import Metrics
 
-_VIDEO_FPS = 20
 # Envs whose agents' ids never repeat would otherwise add keys without end.
 _MAX_AGENTS = 32
 
@@ -175,7 +165,8 @@ class Reporter:
 
 
 def _timers(updates: Sequence[Result]) -> dict[str, float]:
-    sample, learn = (sum(update[f"time/{phase}_s"] for update in updates) for phase in ("sample", "learn"))
+    sample = sum(update["time/sample_s"] for update in updates)
+    learn = sum(update["time/learn_s"] for update in updates)
     return {
         "env_runner_sampling_timer": sample,
         "learner_update_timer": learn,
@@ -185,75 +176,3 @@ def _timers(updates: Sequence[Result]) -> dict[str, float]:
         "sample_time_ms": 1000 * sample,
         "learn_time_ms": 1000 * learn,
     }
-
-
-def _leaves(tree: Mapping[Any, Any], prefix: str = "", depth: int = 0) -> Iterator[tuple[str, Any]]:
-    for key, value in tree.items():
-        if isinstance(value, Mapping) and depth < MAX_DEPTH:
-            yield from _leaves(value, f"{prefix}{key}/", depth + 1)
-        else:
-            yield f"{prefix}{key}", value
-
-
-def _is_picture(value: Any) -> bool:
-    return isinstance(value, np.ndarray) and 3 <= value.ndim <= 5 and value.dtype.kind in "biuf"
-
-
-def _without_pictures(value: Any) -> Any:
-    if isinstance(value, Mapping):
-        return {str(key): _without_pictures(each) for key, each in value.items()}
-    if isinstance(value, list) and value and _is_picture(value[0]):
-        return [_without_pictures(each) for each in value]
-    return f"<array of shape {value.shape}>" if _is_picture(value) else value
-
-
-class Log:
-    """Saves a result's images and videos as files, and shows them in TensorBoard under `ray/tune/`.
-
-    With `figures` it also writes the numbers there, to `result.json` and to `progress.csv`. Under Tune, its own
-    loggers do that.
-    """
-
-    def __init__(self, folder: Path, journal: Any, *, figures: bool) -> None:
-        self._folder, self._journal, self._figures = folder, journal, figures
-        self._board = TensorBoard(folder)
-
-    def write(self, result: Mapping[str, Any], iteration: int, env_steps: int) -> None:
-        """Log one result."""
-        shown = {key: value for key, value in result.items() if key not in ("config", "sampler_results")}
-        record, pool, seen = Result(env_steps=env_steps), Metrics(VideoConfig()), set()
-        for name, value in _leaves(shown):
-            items = value if isinstance(value, list) else [value]
-            if items and _is_picture(items[0]):
-                # One array may stand at the top level and under env_runners too.
-                for picture in (each for each in items if _is_picture(each) and id(each) not in seen):
-                    seen.add(id(picture))
-                    _add_picture(pool, name, picture)
-            elif self._figures:
-                _add_figure(record, f"ray/tune/{name}", value)
-        files = self._journal.deliver(pool, "train", iteration, env_steps)
-        record.media = [dataclasses.replace(file, key=f"ray/tune/{file.key.partition('/')[2]}") for file in files]
-        if self._figures or files:
-            self._board.log(record)
-        if self._figures:
-            with (self._folder / "result.json").open("a") as file:
-                file.write(json_line(_without_pictures(shown)))
-            append_row(self._folder, dict(_leaves(_without_pictures(shown))))
-
-    def close(self) -> None:
-        """Close the event file."""
-        self._board.close()
-
-
-def _add_picture(pool: Metrics, name: str, array: np.ndarray) -> None:
-    for each in [array] if array.ndim == 3 else array:
-        pool.video(name, each, _VIDEO_FPS) if array.ndim == 5 else pool.image(name, each)
-
-
-def _add_figure(record: Result, tag: str, value: Any) -> None:
-    if isinstance(value, int | float | np.number):
-        record[tag] = float(value)
-    elif isinstance(value, list):
-        numbers = [float(each) for each in value if isinstance(each, int | float | np.number)]
-        if finite := [number for number in numbers if abs(number) < 1e150]:
-            record.histograms[tag] = Histogram.of(finite)

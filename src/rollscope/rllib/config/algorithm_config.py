@@ -292,7 +292,8 @@ class AlgorithmConfig(Partial):
         config = self.copy(copy_frozen=False)
         config.record_env = False
         config.update_from_dict(self.evaluation_config or {})
-        config.in_evaluation, config.num_env_runners = True, self.evaluation_num_env_runners
+        config.in_evaluation = True
+        config.num_env_runners = self.evaluation_num_env_runners
         return config
 
     def __getattr__(self, name: str) -> Any:

@@ -107,7 +107,8 @@ def recall_settings(
 
     `finder_for` gives, for a setting, what imports the code that this process has not seen.
     """
-    settings, lost = {}, {}
+    settings = {}
+    lost = {}
     for key, value in described.items():
         setting = RENAMED.get(key, key)
         missing: list[str] = []

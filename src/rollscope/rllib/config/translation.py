@@ -99,7 +99,8 @@ class TranslatedConfig:
     def _is_chosen(self, policy: str) -> bool:
         chosen = self.config.policies_to_train
         if callable(chosen):
-            return bool(chosen(*(policy, None)[: max(len(parameters(chosen)), 1)]))
+            # RLlib may pass a batch as well.
+            return bool(chosen(policy, None) if len(parameters(chosen)) > 1 else chosen(policy))
         return chosen is None or policy in chosen
 
     def check_fixed_policies(self) -> None:
@@ -166,17 +167,20 @@ def _check(config: AlgorithmConfig) -> None:
             )
     unsupported_settings.check_lacking_parts(config)
     for name, choices in _CHOICES.items():
-        if (value := getattr(config, name)) not in choices:
+        value = getattr(config, name)
+        if value not in choices:
             raise ConfigError(f"{name} cannot be {brief(value)}. {suggest(value, filter(None, choices))}")
     for name in ("num_env_runners", "num_envs_per_env_runner", "total_train_batch_size", "evaluation_num_env_runners"):
-        value, least = getattr(config, name), int("num_env_runners" not in name)
+        value = getattr(config, name)
+        least = 0 if name.endswith("num_env_runners") else 1
         if isinstance(value, bool) or not isinstance(value, int | float | np.integer) or value < least or value % 1:
             raise ConfigError(f"{name.removeprefix('total_')} should be a whole number from {least}; it is {value!r}.")
 
 
 def _rollout(config: AlgorithmConfig) -> dict[str, Any]:
     envs = max(config.num_env_runners, 1) * config.num_envs_per_env_runner
-    steps, fragment = config.total_train_batch_size, config.rollout_fragment_length
+    steps = config.total_train_batch_size
+    fragment = config.rollout_fragment_length
     whole = config.batch_mode == "complete_episodes"
     if fragment == "auto" or whole:
         fragment = None

@@ -3,41 +3,44 @@
 from collections.abc import Sequence
 from typing import Any
 
+import gymnasium
 import numpy as np
 
+from rollscope.policies.base import Policy
 from rollscope.spaces import nest
 
 
-def shape_actions(policy: Any, sampled: np.ndarray) -> np.ndarray:
+def shape_actions(policy: Policy, sampled: np.ndarray) -> np.ndarray:
     """Return rows of sampled actions in their space's shape, not scaled or clipped. Nested ones stay flat."""
     field = policy.actions.fields[0]
     if field.path:
         return sampled.astype(np.float32)
-    if hasattr(field.space, "low"):
+    if isinstance(field.space, gymnasium.spaces.Box):
         return sampled.reshape(len(sampled), *field.space.shape).astype(np.float32)
     return policy.actions.decode(policy.to_sent(sampled))
 
 
-def nested_actions(core: Any, sampled: np.ndarray) -> Any:
+def nested_actions(policy: Policy, sampled: np.ndarray) -> Any:
     """Return rows of sampled actions nested as their space is. Box fields are not scaled or clipped."""
-    if not core.actions.fields[0].path:
-        return shape_actions(core, sampled)
-    sent = core.to_sent(sampled)
-    parts = (
-        (sampled if hasattr(field.space, "low") else sent)[:, field.span]
-        .reshape(len(sampled), *field.space.shape)
-        .astype(np.float32 if hasattr(field.space, "low") else field.space.dtype)
-        for field in core.actions.fields
-    )
-    return nest(core.spaces.action, parts)
+    if not policy.actions.fields[0].path:
+        return shape_actions(policy, sampled)
+    sent = policy.to_sent(sampled)
+    parts = []
+    for field in policy.actions.fields:
+        if isinstance(field.space, gymnasium.spaces.Box):
+            columns = sampled[:, field.span].astype(np.float32)
+        else:
+            columns = sent[:, field.span].astype(field.space.dtype)
+        parts.append(columns.reshape(len(sampled), *field.space.shape))
+    return nest(policy.spaces.action, iter(parts))
 
 
-def flat_actions(core: Any, actions: Sequence[Any]) -> np.ndarray:
-    """Undo `nested_actions`, given one action for each row."""
-    rows = [
-        np.concatenate(
-            [field.pick(each).ravel() - np.ravel(getattr(field.space, "start", 0)) for field in core.actions.fields]
-        )
-        for each in actions
-    ]
+def flat_actions(policy: Policy, actions: Sequence[Any]) -> np.ndarray:
+    """Return actions that are nested as their space is, one for each row, as the rows that the core samples."""
+    fields = policy.actions.fields
+    rows = []
+    for action in actions:
+        # The core counts a discrete field's choices from 0, whatever the space's `start`.
+        parts = [field.pick(action).ravel() - np.ravel(getattr(field.space, "start", 0)) for field in fields]
+        rows.append(np.concatenate(parts))
     return np.array(rows, np.float32)

@@ -7,7 +7,7 @@ import numpy as np
 
 from rollscope.rllib.data.unsupported import refuse
 
-# The columns of a slot's history. Observations and infos have one entry more than the others.
+# The columns of a life's history. Observations and infos have one entry more than the others.
 OBS, ACTIONS, REWARDS, INFOS = range(4)
 EXTRA = (1, 0, 0, 1)
 
@@ -47,7 +47,9 @@ class Column(Sequence[Any]):
     """One column of a chunk, read as a list."""
 
     def __init__(self, get: Any, length: int, put: Any = None) -> None:
-        self.get, self._length, self._put = get, length, put or refuse_edit
+        self.get = get
+        self._length = length
+        self._put = put or refuse_edit
 
     def __getitem__(self, index: Any) -> Any:
         return self.get(index)

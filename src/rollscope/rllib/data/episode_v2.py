@@ -153,7 +153,8 @@ class EpisodeV2(EpisodeView):
         if rows := acted_rows(slot):
             return shape_actions(policy, slot.block.action[rows[-1:]])[0]
         # The sampled action left with an earlier batch, so it is worked back from the one that was sent.
-        sent, codec = policy.actions.flatten(slot.action), policy.actions
+        sent = policy.actions.flatten(slot.action)
+        codec = policy.actions
         sampled = (sent - codec._offset) / codec._gain if isinstance(policy, NetworkPolicy) else sent
         return shape_actions(policy, sampled[None])[0]
 
@@ -197,7 +198,8 @@ class EpisodeV2(EpisodeView):
         """Say whether the agent was cut short."""
         return getattr(self._core._slots.get(agent_id), "end", None) == TRUNCATED
 
-    is_terminated, is_truncated = last_terminated_for, last_truncated_for
+    is_terminated = last_terminated_for
+    is_truncated = last_truncated_for
 
     @property
     def _agent_to_last_info(self) -> dict[Hashable, Any]:

@@ -37,25 +37,36 @@ class Stat:
     carried: float = math.nan
 
     def peek(self) -> Any:
-        """Return the figure as it stands."""
-        values = (self.earlier + self.fresh)[-(self.window or 0) :] if self.fresh else []
-        if self.reduce in _ITEMS:
-            return values if self.reduce == "item_series" else values[-1] if values else None
-        numbers = [value for value in values if value == value]
+        """Return the reduced value as it stands."""
+        values = self.earlier + self.fresh if self.fresh else []
+        if self.window:
+            values = values[-self.window :]
+        if self.reduce == "item_series":
+            return values
+        if self.reduce == "item":
+            return values[-1] if values else None
+        # NaN is not equal to itself.
+        return self._reduced([value for value in values if value == value])
+
+    def _reduced(self, numbers: list[float]) -> Any:
         if self.reduce == "lifetime_sum":
             return _whole(math.fsum(numbers) + (0.0 if math.isnan(self.carried) else self.carried))
         if self.reduce == "ema":
-            figure = self.carried
-            for value in numbers:
-                figure = value if math.isnan(figure) else figure + self.coefficient * (value - figure)
-            return figure
+            average = self.carried
+            for number in numbers:
+                average = number if math.isnan(average) else average + self.coefficient * (number - average)
+            return average
         if self.reduce == "percentiles":
-            return {p: float(np.percentile(numbers, p)) if numbers else None for p in self.percentiles}
+            return {level: float(np.percentile(numbers, level)) if numbers else None for level in self.percentiles}
         if not numbers:
             return math.nan
-        if self.reduce in ("min", "max"):
-            return min(numbers) if self.reduce == "min" else max(numbers)
-        return _whole(sum(numbers)) if self.reduce == "sum" else sum(numbers) / len(numbers)
+        if self.reduce == "min":
+            return min(numbers)
+        if self.reduce == "max":
+            return max(numbers)
+        if self.reduce == "sum":
+            return _whole(sum(numbers))
+        return sum(numbers) / len(numbers)
 
     def __float__(self) -> float:
         return float(self.peek())
@@ -86,7 +97,10 @@ def _path(key: Any) -> tuple[Any, ...]:
 
 def _leaves(tree: Mapping[Any, Any], path: tuple[Any, ...]) -> Iterator[tuple[tuple[Any, ...], Any]]:
     for key, value in tree.items():
-        yield from _leaves(value, path + _path(key)) if isinstance(value, Mapping) else [(path + _path(key), value)]
+        if isinstance(value, Mapping):
+            yield from _leaves(value, path + _path(key))
+        else:
+            yield path + _path(key), value
 
 
 def _nested(flat: Mapping[tuple[Any, ...], Any]) -> dict[Any, Any]:
@@ -100,11 +114,16 @@ def _nested(flat: Mapping[tuple[Any, ...], Any]) -> dict[Any, Any]:
 
 
 def stats_in(tree: Mapping[Any, Any]) -> dict[Any, Any]:
-    """Return nested dicts with what `reduce` returned turned into its figures."""
-    return {
-        key: each.peek() if isinstance(each, Stat) else stats_in(each) if isinstance(each, dict) else each
-        for key, each in tree.items()
-    }
+    """Return nested dicts with each `Stat` that `reduce` returned replaced by its value."""
+    values = {}
+    for key, item in tree.items():
+        if isinstance(item, Stat):
+            values[key] = item.peek()
+        elif isinstance(item, dict):
+            values[key] = stats_in(item)
+        else:
+            values[key] = item
+    return values
 
 
 def _new_stat(value: Any, reduce: Any, window: Any, ema_coeff: Any, percentiles: Any, clear: bool | None) -> Stat:
@@ -246,7 +265,7 @@ class MetricsLogger(Partial):
         return self.peek(key, _ABSENT) is not _ABSENT
 
     def peek(self, key: Key | None = None, default: Any = _UNSET, **options: Any) -> Any:
-        """Return a key's figure, or a dict of those below it, and clear nothing."""
+        """Return a key's value, or a dict of those below it, and clear nothing."""
         found = self._store.logged(key, _ABSENT)
         if found is _ABSENT:
             found = self._store.built_in
@@ -257,13 +276,13 @@ class MetricsLogger(Partial):
         return default if found is _ABSENT else found
 
     def reduce(self, key: Key | None = None, *, return_stats_obj: bool = True, compile: bool = False) -> Any:
-        """End the iteration for the keys below `key`. Returns what `aggregate` takes, or with `compile` the figures."""
-        figures = self._store.logged(key, {}) if compile or not return_stats_obj else None
+        """End the iteration for the keys below `key`. Returns what `aggregate` takes, or with `compile` the values."""
+        values = self._store.logged(key, {}) if compile or not return_stats_obj else None
         taken = self._store.settle(_path(key))
-        return figures if figures is not None else taken.get(()) or _nested(taken)
+        return values if values is not None else taken.get(()) or _nested(taken)
 
     def compile(self) -> dict[Any, Any]:
-        """End the iteration, and return every figure."""
+        """End the iteration, and return every value."""
         return self.reduce(compile=True)
 
     def delete(self, *key: Any, key_error: bool = True) -> None:

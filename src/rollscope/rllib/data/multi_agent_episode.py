@@ -95,8 +95,10 @@ class MultiAgentEpisode(Chunk):
         super().__init__(core, runner, state)
         self._agent_data: dict[Hashable, dict[Any, Any]] = {}
 
-    get_observations, get_actions = _by_agent_getter(OBS), _by_agent_getter(ACTIONS)
-    get_rewards, get_infos = _by_agent_getter(REWARDS), _by_agent_getter(INFOS)
+    get_observations = _by_agent_getter(OBS)
+    get_actions = _by_agent_getter(ACTIONS)
+    get_rewards = _by_agent_getter(REWARDS)
+    get_infos = _by_agent_getter(INFOS)
     env_t = property(lambda self: self.t)
     env_t_started = property(lambda self: self.t_started)
 

@@ -23,13 +23,31 @@ class Columns(Partial):
     """The names of a batch's columns."""
 
     OBS = CUR_OBS = "obs"
-    NEXT_OBS, INFOS, ACTIONS, REWARDS = "new_obs", "infos", "actions", "rewards"
-    PREV_ACTIONS, PREV_REWARDS, ACTIONS_FOR_ENV = "prev_actions", "prev_rewards", "actions_for_env"
-    TERMINATEDS, TRUNCATEDS, DONES = "terminateds", "truncateds", "dones"
-    EPS_ID, AGENT_INDEX, UNROLL_ID, ENV_ID, T = "eps_id", "agent_index", "unroll_id", "env_id", "t"
-    ACTION_DIST_INPUTS, ACTION_LOGP, ACTION_PROB = "action_dist_inputs", "action_logp", "action_prob"
-    VF_PREDS, ADVANTAGES, VALUE_TARGETS = "vf_preds", "advantages", "value_targets"
-    STATE_IN, STATE_OUT, SEQ_LENS, EMBEDDINGS = "state_in", "state_out", "seq_lens", "embeddings"
+    NEXT_OBS = "new_obs"
+    INFOS = "infos"
+    ACTIONS = "actions"
+    REWARDS = "rewards"
+    PREV_ACTIONS = "prev_actions"
+    PREV_REWARDS = "prev_rewards"
+    ACTIONS_FOR_ENV = "actions_for_env"
+    TERMINATEDS = "terminateds"
+    TRUNCATEDS = "truncateds"
+    DONES = "dones"
+    EPS_ID = "eps_id"
+    AGENT_INDEX = "agent_index"
+    UNROLL_ID = "unroll_id"
+    ENV_ID = "env_id"
+    T = "t"
+    ACTION_DIST_INPUTS = "action_dist_inputs"
+    ACTION_LOGP = "action_logp"
+    ACTION_PROB = "action_prob"
+    VF_PREDS = "vf_preds"
+    ADVANTAGES = "advantages"
+    VALUE_TARGETS = "value_targets"
+    STATE_IN = "state_in"
+    STATE_OUT = "state_out"
+    SEQ_LENS = "seq_lens"
+    EMBEDDINGS = "embeddings"
     ACTION_DIST = "action_dist"
     AGENT_ID = "agent_id"
     ATTENTION_MASKS = "attention_masks"
@@ -147,7 +165,8 @@ class MultiAgentBatch(Partial):
     """A batch for each policy."""
 
     def __init__(self, policy_batches: Mapping[str, SampleBatch], env_steps: int) -> None:
-        self.policy_batches, self.count = policy_batches, env_steps
+        self.policy_batches = policy_batches
+        self.count = env_steps
 
     def __len__(self) -> int:
         return self.count
@@ -168,7 +187,8 @@ class EditableBatch:
     """Transitions as a `SampleBatch` of copies, and the way back for what a hook writes into it."""
 
     def __init__(self, source: Transitions, labels: Mapping[str, np.ndarray], *, with_action_prob: bool) -> None:
-        stored, policy = source._batch, source._policy
+        stored = source._batch
+        policy = source._policy
         preprocessor = self._preprocessor = Preprocessor(policy.spaces.observation)
         batch = self.batch = SampleBatch(
             obs=preprocessor.from_columns(take(stored.obs, stored.rows)),
@@ -184,7 +204,8 @@ class EditableBatch:
             batch.update({name: source[name].astype(np.float32) for name in _EDITABLE[1:]})
             if with_action_prob:
                 batch["action_prob"] = batch["action_prob"]
-        self._source, self._before = source, {name: batch[name].copy() for name in _EDITABLE if name in batch}
+        self._source = source
+        self._before = {name: batch[name].copy() for name in _EDITABLE if name in batch}
         self._watched = {name: batch[name].copy() for name in ("obs", *_READ_ONLY) if name in batch}
 
     def commit(self) -> None:

@@ -143,8 +143,10 @@ class SingleAgentEpisode(Chunk):
     """n steps hold n actions and rewards, and n + 1 observations and infos. Actions are as the env received them."""
 
     _agent: Hashable = SOLE_AGENT
-    get_observations, get_actions = _getter(OBS), _getter(ACTIONS)
-    get_rewards, get_infos = _getter(REWARDS), _getter(INFOS)
+    get_observations = _getter(OBS)
+    get_actions = _getter(ACTIONS)
+    get_rewards = _getter(REWARDS)
+    get_infos = _getter(INFOS)
     observations = property(lambda self: Column(self.get_observations, self._count(OBS)))
     actions = property(lambda self: Column(self.get_actions, self._count(ACTIONS)))
     rewards = property(lambda self: Column(self.get_rewards, self._count(REWARDS), self.set_rewards))
@@ -176,7 +178,8 @@ class SingleAgentEpisode(Chunk):
 
     def set_rewards(self, *, new_data: Any, at_indices: Any = None, neg_index_as_lookback: bool = False) -> None:
         """Replace rewards of this chunk while it is being sampled. They are trained on, and count in the return."""
-        slot, one = self._core._slots[self._agent], isinstance(at_indices, int | np.integer)
+        slot = self._core._slots[self._agent]
+        one = isinstance(at_indices, int | np.integer)
         places = places_of([at_indices] if one else at_indices, self.t_started, self.t, 0, neg_index_as_lookback, False)
         for place, value in zip(places, map(float, [new_data] if one else new_data), strict=True):
             if not self.t_started <= place < self.t or not math.isfinite(value):
@@ -220,7 +223,8 @@ class SingleAgentEpisode(Chunk):
 
     def get_data_dict(self) -> dict[str, Any]:
         """Return one entry for each step, in columns that are named as a `SampleBatch`'s."""
-        steps, before_last = range(self.t_started, self.t), np.s_[: len(self)]
+        steps = range(self.t_started, self.t)
+        before_last = np.s_[: len(self)]
         columns: dict[str, list[Any]] = {
             "t": list(steps),
             "eps_id": [self.id_] * len(self),

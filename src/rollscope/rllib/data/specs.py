@@ -15,8 +15,10 @@ class PolicySpec(Described, Partial):
     def __init__(
         self, policy_class: Any = None, observation_space: Any = None, action_space: Any = None, config: Any = None
     ) -> None:
-        self.policy_class, self.config = policy_class, config
-        self.observation_space, self.action_space = observation_space, action_space
+        self.policy_class = policy_class
+        self.config = config
+        self.observation_space = observation_space
+        self.action_space = action_space
 
     def __getitem__(self, index: int) -> Any:
         return (self.policy_class, self.observation_space, self.action_space, self.config)[index]

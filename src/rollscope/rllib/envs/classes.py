@@ -17,7 +17,8 @@ from rollscope.rllib.data.unsupported import lacking_method
 from rollscope.rllib.envs.creators import find_creator
 from rollscope.spaces import MASK_KEY, Spaces, as_gymnasium
 
-GROUP_INFO, GROUP_REWARDS = "_group_info", "_group_rewards"
+GROUP_INFO = "_group_info"
+GROUP_REWARDS = "_group_rewards"
 
 
 class EnvContext(dict[str, Any]):
@@ -33,8 +34,11 @@ class EnvContext(dict[str, Any]):
         recreated_worker: bool = False,
     ) -> None:
         super().__init__(env_config or {})
-        self.worker_index, self.vector_index, self.remote = worker_index, vector_index, remote
-        self.num_workers, self.recreated_worker = num_workers, recreated_worker
+        self.worker_index = worker_index
+        self.vector_index = vector_index
+        self.remote = remote
+        self.num_workers = num_workers
+        self.recreated_worker = recreated_worker
 
     def copy_with_overrides(self, env_config: Mapping[str, Any] | None = None, **changes: Any) -> "EnvContext":
         """Return a copy with other settings or indices."""
@@ -154,9 +158,12 @@ class _Adapted(MultiAgentEnv):
     """RLlib's interface over one of the core's adapters."""
 
     def __init__(self, adapter: Adapter) -> None:
-        self._adapter, self.env = adapter, adapter.env
+        self._adapter = adapter
+        self.env = adapter.env
         declared = adapter.declared_spaces()
-        self._agent_ids, self.agents, self.possible_agents = set(declared), list(declared), list(declared)
+        self._agent_ids = set(declared)
+        self.agents = list(declared)
+        self.possible_agents = list(declared)
         self.observation_spaces = {agent: spaces.observation for agent, spaces in declared.items()}
         self.action_spaces = {agent: spaces.action for agent, spaces in declared.items()}
         self.observation_space = gymnasium.spaces.Dict(self.observation_spaces)
@@ -228,7 +235,8 @@ class GroupAgentsWrapper(_Adapted):
     def __init__(
         self, env: Any, groups: Mapping[str, Sequence[Hashable]], obs_space: Any = None, act_space: Any = None
     ) -> None:
-        members, self.groups = _Members(env), groups
+        members = _Members(env)
+        self.groups = groups
         members.given = {}
         for group, agents in groups.items() if obs_space is not None and act_space is not None else ():
             seen, done = (as_gymnasium(_space_of(space, group)) for space in (obs_space, act_space))
@@ -279,13 +287,17 @@ class _Copies(MultiAgentEnv):
 
     def __init__(self, config: Mapping[str, Any] | None = None) -> None:
         settings = copy.copy(config) if isinstance(config, EnvContext) else EnvContext(config)
-        count, create = settings.pop("num_agents", 1), find_creator(self.source)
+        count = settings.pop("num_agents", 1)
+        create = find_creator(self.source)
         self.envs = [create(settings) for _ in range(count)]
         self._adapters = [SingleAgent(env) for env in self.envs]
-        self._agent_ids, self.agents, self.possible_agents = set(range(count)), list(range(count)), list(range(count))
+        self._agent_ids = set(range(count))
+        self.agents = list(range(count))
+        self.possible_agents = list(range(count))
         self.observation_spaces = {index: env.observation_space for index, env in enumerate(self.envs)}
         self.action_spaces = {index: env.action_space for index, env in enumerate(self.envs)}
-        self.observation_space, self.action_space = self.observation_spaces[0], self.action_spaces[0]
+        self.observation_space = self.observation_spaces[0]
+        self.action_space = self.action_spaces[0]
         self._ends: dict[int, int] = {}
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:

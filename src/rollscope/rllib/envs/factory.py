@@ -53,7 +53,8 @@ class EnvMaker:
 
     def settings_for(self, context: Context) -> EnvContext:
         """Return what one copy's constructor gets."""
-        index, rebuilt = context.env_index % self.envs_per_worker, context.restarts > 0
+        index = context.env_index % self.envs_per_worker
+        rebuilt = context.restarts > 0
         return EnvContext(copied(self.env_config), context.worker_index, index, self.remote, self.workers, rebuilt)
 
     def __call__(self, context: Context) -> Any:
@@ -70,14 +71,18 @@ class _Made:
     """Hands the core an adapter for the user's env, so that hooks still get that env itself."""
 
     def __init__(self, env: Any, maker: EnvMaker, context: Context) -> None:
-        self._env, self._maker, self._context = env, maker, context
-        self.reset, self.step = env.reset, env.step
+        self._env = env
+        self._maker = maker
+        self._context = context
+        self.reset = env.reset
+        self.step = env.step
 
     def close(self) -> None:
         self._env.close()
 
     def __rollscope_adapter__(self) -> Adapter:
-        env, maker = self._env, self._maker
+        env = self._env
+        maker = self._maker
         by_agent = isinstance(unwrapped(env), MultiAgentEnv) and not hasattr(type(env), "__rollscope_adapter__")
         kind = UnityAgents if hasattr(unwrapped(env), "unity_env") else OwnAgents
         adapter = kind(env) if by_agent else EnvFactory(None).adapt(env)
@@ -119,7 +124,8 @@ def _seed(adapter: Adapter, seed: int) -> None:
 def _old_layers(env: Any) -> Iterator[Any]:
     """Yield what is inside each of the old gym's wrappers, any of which may have a `reset` that takes no seed."""
     while isinstance(env, Wrapper):
-        yield (env := env.env)
+        env = env.env
+        yield env
 
 
 class _NeverTerminates(AdapterWrapper):
@@ -155,11 +161,13 @@ class _ClippedRewards(AdapterWrapper):
 
 
 class _Shown(AdapterWrapper):
-    """`render_env` and `record_env`. Evaluation films every episode, and training ever fewer."""
+    """`render_env` and `record_env`. Evaluation records every episode, and training ever fewer."""
 
     def __init__(self, inner: Adapter, maker: EnvMaker, context: Context) -> None:
         super().__init__(inner)
-        self._maker, self._episodes, self._recorder = maker, 0, Recorder()
+        self._maker = maker
+        self._episodes = 0
+        self._recorder = Recorder()
         self._stem = f"{'evaluation' if maker.evaluation else 'training'}-env{context.env_index}"
 
     @property
@@ -167,7 +175,8 @@ class _Shown(AdapterWrapper):
         return getattr(self.inner, "unclipped", None)
 
     def reset(self, seed: int | None) -> Step:
-        step, folder = super().reset(seed), self._maker.videos
+        step = super().reset(seed)
+        folder = self._maker.videos
         self._recorder.finish()
         if folder and (self._maker.evaluation or capped_cubic_video_schedule(self._episodes)):
             self._recorder.start(folder / f"{self._stem}-episode{self._episodes:06d}.mp4", self.inner.fps())
@@ -195,7 +204,8 @@ class NoEnv(Adapter):
 
     def __init__(self, spaces: Spaces | None, reason: str, settings: Any = None) -> None:
         super().__init__(None)
-        self._spaces, self._reason = spaces, reason
+        self._spaces = spaces
+        self._reason = reason
 
     def __rollscope_adapter__(self) -> Adapter:
         return self

@@ -1,4 +1,4 @@
-"""The old gym's `Monitor`, which films episodes to MP4 files."""
+"""The old gym's `Monitor`, which records episodes to MP4 files."""
 
 import copy
 import json
@@ -21,19 +21,22 @@ def capped_cubic_video_schedule(episode_id: int) -> bool:
 
 
 class Recorder:
-    """Films one episode at a time. An env that cannot be drawn costs the videos, with one warning, and not the run."""
+    """Records one episode at a time. If the env cannot be drawn, it warns once and the run goes on."""
 
     def __init__(self) -> None:
         self.path: Path | None = None
         self._writer: Any = None
-        self._frames, self._failed = 0, False
+        self._frames = 0
+        self._failed = False
 
     def start(self, path: Path, fps: float | None) -> None:
         """Begin a video. It will get a numbered name if `path` is taken by then."""
         from rollscope.video.codec import VideoWriter
 
         if not self._failed:
-            self.path, self._writer, self._frames = path, VideoWriter(fps), 0
+            self.path = path
+            self._writer = VideoWriter(fps)
+            self._frames = 0
 
     def capture(self, render: Callable[[], Any]) -> None:
         """Add what `render()` returns, if a video is in progress."""
@@ -44,16 +47,19 @@ class Recorder:
             self._frames += 1
         except Exception as error:
             self._writer.discard()
-            self._writer, self._failed = None, True
+            self._writer = None
+            self._failed = True
             warn(f"No video was made: {str(error).rstrip('.') or 'the env has no render()'}. The run goes on.")
 
     def finish(self) -> None:
         """Write the video in progress, if there is one."""
-        writer, self._writer = self._writer, None
+        writer = self._writer
+        self._writer = None
         if writer is None or self.path is None or not self._frames:
             return
         self.path.parent.mkdir(parents=True, exist_ok=True)
-        stem, number = self.path.stem, 1
+        stem = self.path.stem
+        number = 1
         while self.path.exists():
             number += 1
             self.path = self.path.with_stem(f"{stem}-{number}")
@@ -61,7 +67,7 @@ class Recorder:
 
 
 class Monitor(Wrapper):
-    """Films the episodes that `video_callable(episode_id)` picks. A deep copy films its own video from there on."""
+    """Records the episodes that `video_callable(episode_id)` picks. A deep copy records its own video from there on."""
 
     def __init__(
         self,
@@ -84,11 +90,13 @@ class Monitor(Wrapper):
             path.unlink(missing_ok=True)
         self.video_callable = capped_cubic_video_schedule if video_callable is None else video_callable
         self.episode_id = 0
-        self._name, self._recorder = str(uid or os.getpid()), Recorder()
+        self._name = str(uid or os.getpid())
+        self._recorder = Recorder()
         self._filming = False
         self._returns: list[float] = []
         self._lengths: list[int] = []
-        self._return, self._length = 0.0, 0
+        self._return = 0.0
+        self._length = 0
 
     def reset(self, *args: Any, **kwargs: Any) -> Any:
         answer = self.env.reset(*args, **kwargs)
@@ -97,7 +105,8 @@ class Monitor(Wrapper):
             self.video_callable(self.episode_id) if callable(self.video_callable) else self.video_callable
         )
         self.episode_id += 1
-        self._return, self._length = 0.0, 0
+        self._return = 0.0
+        self._length = 0
         self._begin()
         return answer
 
@@ -111,7 +120,8 @@ class Monitor(Wrapper):
 
     def step(self, action: Any) -> Any:
         answer = self.env.step(action)
-        reward, flags = answer[1], answer[2:-1]
+        reward = answer[1]
+        flags = answer[2:-1]
         self._return += float(sum(reward.values()) if isinstance(reward, Mapping) else reward)
         self._length += 1
         self._recorder.capture(Adapter(self.env).render)
@@ -139,11 +149,11 @@ class Monitor(Wrapper):
         return sum(self._lengths)
 
     def close(self) -> None:
-        """Write the last video and the episodes' figures, and close the env."""
+        """Write the last video and the episodes' stats, and close the env."""
         self._close_video_recorder()
-        figures = {"episode_rewards": self._returns, "episode_lengths": self._lengths}
+        stats = {"episode_rewards": self._returns, "episode_lengths": self._lengths}
         if self.directory.is_dir():
-            (self.directory / f"{_PREFIX}.episode_batch.{self._name}.stats.json").write_text(json.dumps(figures))
+            (self.directory / f"{_PREFIX}.episode_batch.{self._name}.stats.json").write_text(json.dumps(stats))
         super().close()
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Monitor":

@@ -106,7 +106,8 @@ class TimeLimit(Wrapper):
 
     def __init__(self, env: Any, max_episode_steps: int) -> None:
         super().__init__(env)
-        self._max_episode_steps, self._elapsed_steps = max_episode_steps, 0
+        self._max_episode_steps = max_episode_steps
+        self._elapsed_steps = 0
 
     def reset(self, *args: Any, **kwargs: Any) -> Any:
         self._elapsed_steps = 0
@@ -133,7 +134,8 @@ class OldInterface(Env):
         return super().seed(seed)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
-        seed, self._next_seed = self._next_seed if seed is None else seed, None
+        seed = self._next_seed if seed is None else seed
+        self._next_seed = None
         return super().reset(seed=seed, options=options)[0]
 
     def step(self, action: Any) -> Any:
@@ -215,7 +217,8 @@ def from_gymnasium(found: Any, settings: Mapping[str, Any]) -> Any:
     bare = replace(found, max_episode_steps=None, order_enforce=False)
     env: Any = gymnasium.make(bare, **{"disable_env_checker": True, **kwargs})
     # Programs step `env.env` and `env.unwrapped` too, so the env itself changes its interface.
-    env.__class__, env.unwrapped.spec = _old_class(env.__class__), replace(found, max_episode_steps=limit)
+    env.__class__ = _old_class(env.__class__)
+    env.unwrapped.spec = replace(found, max_episode_steps=limit)
     return TimeLimit(env, limit) if limit else env
 
 

@@ -32,7 +32,8 @@ class FrameStack(ObservationWrapper):
     def __init__(self, env: Any, num_stack: int, lz4_compress: bool = False) -> None:
         super().__init__(env)
         self.frames: deque[Any] = deque(maxlen=num_stack)
-        self.num_stack, space = num_stack, env.observation_space
+        self.num_stack = num_stack
+        space = env.observation_space
         low, high = (np.stack([bound] * num_stack) for bound in (space.low, space.high))
         self.observation_space = gymnasium.spaces.Box(low, high, dtype=space.dtype)
 
@@ -46,7 +47,7 @@ class FrameStack(ObservationWrapper):
 
 
 class RecordVideo(Monitor):
-    """Films the episodes that `episode_trigger` picks."""
+    """Records the episodes that `episode_trigger` picks."""
 
     def __init__(
         self,
@@ -63,12 +64,14 @@ class RecordVideo(Monitor):
 
 
 class VideoRecorder:
-    """Films one frame of an env at each `capture_frame`, and writes the file at `close`."""
+    """Records one frame of an env at each `capture_frame`, and writes the file at `close`."""
 
     def __init__(
         self, env: Any, path: Any = None, metadata: Any = None, enabled: bool = True, base_path: Any = None
     ) -> None:
-        self.env, self.enabled, self._recorder = env, enabled, Recorder()
+        self.env = env
+        self.enabled = enabled
+        self._recorder = Recorder()
         self.path = str(path or f"{base_path or 'video'}.mp4")
         if enabled:
             self._recorder.start(Path(self.path), Adapter(env).fps())

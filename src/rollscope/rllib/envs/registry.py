@@ -8,7 +8,8 @@ from typing import Any
 from rollscope.errors import ConfigError, brief
 
 # Tune's own names for these categories.
-ENVS, MODELS = "env_creator", "rllib_model"
+ENVS = "env_creator"
+MODELS = "rllib_model"
 _REGISTERED: dict[tuple[str, str], Any] = {}
 
 

@@ -65,7 +65,8 @@ class SubEnv:
         env = vars(self)["env"]
         env.set_wrapper_attr(name, value) if isinstance(env, gymnasium.Wrapper) else setattr(env, name, value)
 
-    __getattr__, __setattr__ = get_wrapper_attr, set_wrapper_attr
+    __getattr__ = get_wrapper_attr
+    __setattr__ = set_wrapper_attr
 
 
 class VectorView(gymnasium.vector.VectorEnv):
@@ -80,7 +81,8 @@ class VectorView(gymnasium.vector.VectorEnv):
     def envs(self) -> list[SubEnv]:
         """The envs, by `env_index`."""
         if self._known != (adapters := self._adapters()):
-            self._known, self._envs = list(adapters), [SubEnv(adapter) for adapter in adapters]
+            self._known = list(adapters)
+            self._envs = [SubEnv(adapter) for adapter in adapters]
         return self._envs
 
     num_envs: Any = property(lambda self: len(self._adapters()))

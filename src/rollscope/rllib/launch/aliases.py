@@ -89,5 +89,6 @@ class AliasModule(TableModule):
 
 def claim(name: str) -> type[ModuleType] | None:
     """Return the class of a module under `ray.rllib`."""
-    root, package = name.split(".")[:2], name.split(".")[2:3]
+    root = name.split(".")[:2]
+    package = name.split(".")[2:3]
     return AliasModule if root == ["ray", "rllib"] and (not package or package[0] in _PACKAGES) else None

@@ -63,7 +63,8 @@ def install() -> None:
         return
     if "ray.rllib" in sys.modules:
         raise ImportError("RLlib itself has been imported. Call rollscope.rllib.install() before `import ray.rllib`.")
-    has_gym, has_ray = exists("gym"), exists("ray")
+    has_gym = exists("gym")
+    has_ray = exists("ray")
     sys.meta_path.insert(0, FINDER)
     FINDER.claim = aliases.claim
     numpy_compat.restore_names()
@@ -72,7 +73,10 @@ def install() -> None:
         when_imported("gym.wrappers", _add_monitor)
     else:
         FINDER.tables |= _GYM
-    ray_patches.install() if has_ray else ray_patches.supply_ray()
+    if has_ray:
+        ray_patches.install()
+    else:
+        ray_patches.supply_ray()
     mlagents_finder.install()
     calls = dict.fromkeys([*os.environ.get(SETUP_VARIABLE, "").split(","), f"{__name__}:install"])
     os.environ[SETUP_VARIABLE] = ",".join(filter(None, calls))

@@ -68,7 +68,8 @@ class _Finder(importlib.abc.MetaPathFinder, importlib.abc.Loader):
 
 class _Patching(importlib.abc.Loader):
     def __init__(self, loader: Any, patch: Callable[[Any], None]) -> None:
-        self._loader, self._patch = loader, patch
+        self._loader = loader
+        self._patch = patch
 
     def exec_module(self, module: Any) -> None:
         module.__loader__ = module.__spec__.loader = self._loader

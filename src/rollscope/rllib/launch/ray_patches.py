@@ -69,7 +69,8 @@ def _chained(own_hook: str | Callable[[], None]) -> Callable[[], None]:
 
 
 def _patch_ray(ray: Any) -> None:
-    init, get = ray.init, ray.get
+    init = ray.init
+    get = ray.get
 
     @functools.wraps(init)
     def init_with_aliases(*args: Any, **options: Any) -> Any:
@@ -96,7 +97,8 @@ def _patch_ray(ray: Any) -> None:
             return [get_with_workers(each, **options) for each in object_refs]
         return get(object_refs, **options)
 
-    ray.init, ray.get = init_with_aliases, get_with_workers
+    ray.init = init_with_aliases
+    ray.get = get_with_workers
     _offer_packages(ray)
 
 
@@ -114,7 +116,8 @@ def _patch_run_config(config: Any) -> None:
     finish = config.RunConfig.__post_init__
 
     def translate(self: Any) -> None:
-        path, self.local_dir = self.storage_path or getattr(self, "local_dir", None), None
+        path = self.storage_path or getattr(self, "local_dir", None)
+        self.local_dir = None
         self.storage_path = path if self.storage_filesystem else storage_folder(path)
         finish(self)
 

@@ -14,7 +14,8 @@ from rollscope.rllib.data.unsupported import AbsentFramework, refuse
 from rollscope.rllib.envs.classes import make_multi_agent
 
 DEFAULT_CONFIG = default_dict()
-MultiAgentCartPole, MultiAgentPendulum = make_multi_agent("CartPole-v1"), make_multi_agent("Pendulum-v1")
+MultiAgentCartPole = make_multi_agent("CartPole-v1")
+MultiAgentPendulum = make_multi_agent("Pendulum-v1")
 
 
 def override(parent_cls: Any) -> Callable[[Any], Any]:

@@ -62,7 +62,8 @@ class _SpacesOf(Mapping[str, tuple[Any, Any]]):
     def __getitem__(self, key: str) -> tuple[Any, Any]:
         if key not in self._KEYS:
             raise KeyError(key)
-        observation, action = self._vector.single_observation_space, self._vector.single_action_space
+        observation = self._vector.single_observation_space
+        action = self._vector.single_action_space
         if key != "__env__":
             return observation, action
         return batch_space(observation, self._vector.num_envs), batch_space(action, self._vector.num_envs)

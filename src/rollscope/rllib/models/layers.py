@@ -75,7 +75,8 @@ class SlimConv2d(_Slim):
         activation_fn: Any = "default",
         bias_init: float = 0.0,
     ) -> None:
-        layer, activation = nn.Conv2d(in_channels, out_channels, kernel, stride), activation_fn
+        layer = nn.Conv2d(in_channels, out_channels, kernel, stride)
+        activation = activation_fn
         before: list[nn.Module] = [nn.ZeroPad2d(padding)] if padding else []
         super().__init__(before, layer, initializer, bias_init, "relu" if activation == "default" else activation)
 

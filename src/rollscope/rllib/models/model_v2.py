@@ -72,8 +72,12 @@ class ModelV2:
         name: str,
         framework: str = "torch",
     ) -> None:
-        self.obs_space, self.action_space, self.num_outputs = obs_space, action_space, num_outputs
-        self.model_config, self.name, self.framework = model_config, name, framework
+        self.obs_space = obs_space
+        self.action_space = action_space
+        self.num_outputs = num_outputs
+        self.model_config = model_config
+        self.name = name
+        self.framework = framework
         self.time_major = False
         self.view_requirements: dict[str, Any] = {}
         self.tower_stats: dict[str, Any] = {}
@@ -95,11 +99,12 @@ class ModelV2:
         return policy_loss
 
     def metrics(self) -> dict[str, Any]:
-        """Return figures for `info/learner/<policy>/model`."""
+        """Return stats for `info/learner/<policy>/model`."""
         return {}
 
     def __call__(self, input_dict: Any, state: Any = None, seq_lens: Any = None) -> tuple[Tensor, list[Tensor]]:
-        given, obs = InputDict(input_dict), input_dict["obs"]
+        given = InputDict(input_dict)
+        obs = input_dict["obs"]
         if not self.model_config.get("_disable_preprocessor_api"):
             given["obs"] = restore_original_dimensions(obs, self.obs_space)
         if isinstance(obs, Mapping | tuple | list):
@@ -193,14 +198,16 @@ class FullyConnectedNetwork(TorchModelV2, nn.Module):
         self._value_branch = SlimFC(width, 1, normc_initializer(0.01))
         free = num_outputs // 2 if num_outputs and settings["free_log_std"] else 0
         self._log_std = nn.Parameter(torch.zeros(free)) if free else None
-        self.num_outputs, self._logits = num_outputs or width, None
+        self.num_outputs = num_outputs or width
+        self._logits = None
         if num_outputs and settings["no_final_linear"]:
             self._logits = SlimFC(width, num_outputs - free, normc_initializer(), settings["fcnet_activation"])
         elif num_outputs:
             self._logits = SlimFC(width, num_outputs - free, normc_initializer(0.01))
 
     def _body(self, settings: Mapping[str, Any]) -> tuple[nn.Module, int]:
-        first, last = list(settings["fcnet_hiddens"] or ()), list(settings["post_fcnet_hiddens"] or ())
+        first = list(settings["fcnet_hiddens"] or ())
+        last = list(settings["post_fcnet_hiddens"] or ())
         activations = [settings["fcnet_activation"]] * len(first) + [settings["post_fcnet_activation"]] * len(last)
         shape = self.obs_space.shape
         return _dense(
@@ -232,7 +239,8 @@ class _Pictures(nn.Module):
     def __init__(self, space: Any, settings: Mapping[str, Any]) -> None:
         super().__init__()
         self._fields = [(field.space, span) for field, span in _preprocessor(space).spans()]
-        self.stacks, self.size = nn.ModuleList(), 0
+        self.stacks = nn.ModuleList()
+        self.size = 0
         for field, span in self._fields:
             stack, size = (
                 self._stack(field.shape, settings) if len(field.shape) == 3 else (None, span.stop - span.start)
@@ -242,7 +250,9 @@ class _Pictures(nn.Module):
 
     @staticmethod
     def _stack(shape: tuple[int, ...], settings: Mapping[str, Any]) -> tuple[nn.Module, int]:
-        size, channels, layers = shape[:2], shape[2], []
+        size = shape[:2]
+        channels = shape[2]
+        layers = []
         filters: Any = settings["conv_filters"] or _DEFAULT_FILTERS
         for place, (out, kernel, stride, *mode) in enumerate(filters, 1):
             padding: Any
@@ -252,9 +262,11 @@ class _Pictures(nn.Module):
             # The old stack leaves its last filter unpadded, and the new one only those that say "valid".
             is_bare_end = place == len(filters) and not (mode or settings.get("_pads_last_filter"))
             if mode == ["valid"] or (is_bare_end and min(unpadded) > 0):
-                padding, after = None, unpadded
+                padding = None
+                after = unpadded
             layers.append(SlimConv2d(channels, out, kernel, stride, padding, activation_fn=settings["conv_activation"]))
-            size, channels = after, out
+            size = after
+            channels = out
         return nn.Sequential(*layers, nn.Flatten()), channels * math.prod(size)
 
     def forward(self, flat: Tensor) -> Tensor:
@@ -271,7 +283,8 @@ class VisionNetwork(FullyConnectedNetwork):
     """`conv_filters` on each picture, and then the `post_fcnet_` layers."""
 
     def _body(self, settings: Mapping[str, Any]) -> tuple[nn.Module, int]:
-        pictures, widths = _Pictures(self.obs_space, settings), list(settings["post_fcnet_hiddens"] or ())
+        pictures = _Pictures(self.obs_space, settings)
+        widths = list(settings["post_fcnet_hiddens"] or ())
         dense, width = _dense(pictures.size, widths, [settings["post_fcnet_activation"]] * len(widths))
         return nn.Sequential(pictures, dense), width
 
@@ -294,7 +307,8 @@ class LSTMWrapper(RecurrentNetwork, nn.Module):
         super().__init__(wrapped.obs_space, wrapped.action_space, num_outputs, wrapped.model_config, wrapped.name)
         if not wrapped.num_outputs:
             raise ConfigError(f"With use_lstm, {type(wrapped).__name__} must set self.num_outputs to its feature size.")
-        self.wrapped, self.cell_size = wrapped, wrapped.model_config["lstm_cell_size"]
+        self.wrapped = wrapped
+        self.cell_size = wrapped.model_config["lstm_cell_size"]
         self._previous = lstm_inputs(wrapped.model_config)
         widths = {"action": gymnasium.spaces.flatdim(self.action_space), "reward": 1}
         self.lstm = nn.LSTM(

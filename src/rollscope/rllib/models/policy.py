@@ -26,7 +26,9 @@ class ViewRequirement(Partial):
         previous = data_col in ("actions", "rewards") or str(data_col).startswith("state_out")
         if not ((previous and shift == -1) or (data_col is None and shift == 0)):
             refuse(f"a view of {data_col!r} with shift={shift!r}", "Put it in the observation, with an env wrapper.")
-        self.data_col, self.space, self.shift = data_col, space, shift
+        self.data_col = data_col
+        self.space = space
+        self.shift = shift
 
 
 class Policy(Partial):
@@ -39,7 +41,9 @@ class Policy(Partial):
     framework = "torch"
 
     def __init__(self, observation_space: Any, action_space: Any, config: Any = None) -> None:
-        self.observation_space, self.action_space, self.config = observation_space, action_space, config or {}
+        self.observation_space = observation_space
+        self.action_space = action_space
+        self.config = config or {}
         self.action_space_struct = action_space
         self.view_requirements: dict[str, Any] = {}
 
@@ -180,7 +184,8 @@ class LearnedPolicy(Policy):
         return distribution_class(self.core)
 
     def _columns(self, obs_batch: Any, actions: Any, rewards: Any) -> Columns:
-        core, obs = self.core, self.preprocessor.to_columns(obs_batch)
+        core = self.core
+        obs = self.preprocessor.to_columns(obs_batch)
         if core.previous is None:
             return obs
         given = {"action": actions, "reward": rewards}
@@ -198,8 +203,10 @@ class LearnedPolicy(Policy):
         self, obs_batch: Any, states: Any, prev_actions: Any = None, prev_rewards: Any = None
     ) -> tuple[np.ndarray, np.ndarray, list[np.ndarray]]:
         """Return distribution inputs, values and the next state for some observations."""
-        core, obs = self.core, self._columns(obs_batch, prev_actions, prev_rewards)
-        rows, state = len(obs[VECTOR]), None
+        core = self.core
+        obs = self._columns(obs_batch, prev_actions, prev_rewards)
+        rows = len(obs[VECTOR])
+        state = None
         if self._state_shapes and states is not None and len(states):
             state = np.concatenate([to_numpy(part).reshape(rows, -1) for part in states], axis=1, dtype=np.float32)
             if state.shape[1] != core.initial_state.size:

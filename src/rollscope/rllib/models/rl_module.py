@@ -52,8 +52,11 @@ class RLModuleSpec(Described, Partial):
     ) -> None:
         if learner_only:
             refuse("RLModuleSpec(learner_only=True)", "Only a Learner of your own could use it, so leave it out.")
-        self.module_class, self.catalog_class, self.load_state_path = module_class, catalog_class, load_state_path
-        self.observation_space, self.action_space = observation_space, action_space
+        self.module_class = module_class
+        self.catalog_class = catalog_class
+        self.load_state_path = load_state_path
+        self.observation_space = observation_space
+        self.action_space = action_space
         self.model_config = model_config or model_config_dict
 
     def completed_by(self, default: "RLModuleSpec", source: str) -> "RLModuleSpec":
@@ -103,7 +106,8 @@ class RLModule(Partial):
     def __init__(self, policies: Any = None, module_id: str = "", **_: Any) -> None:
         if type(self) is not RLModule:
             refuse(f"the RLModule class {type(self).__name__}")
-        self._policies, self._id = policies, module_id
+        self._policies = policies
+        self._id = module_id
 
     @property
     def _policy(self) -> Any:
@@ -116,7 +120,8 @@ class RLModule(Partial):
     def _forward(self, batch: Mapping[str, Any]) -> dict[str, Any]:
         import torch
 
-        obs, state = batch["obs"], batch.get("state_in")
+        obs = batch["obs"]
+        state = batch.get("state_in")
         if self.is_stateful():
             # Stateful modules take a time axis, here of one step.
             if any(each.shape[1] != 1 for each in (obs.values() if isinstance(obs, Mapping) else [obs])):

@@ -70,13 +70,15 @@ class ModelModule(nn.Module):
 
     def __init__(self, observation_space: Any, action_space: Any, outputs: int, settings: dict[str, Any]) -> None:
         super().__init__()
-        self._preprocessor, self._raw = Preprocessor(observation_space), settings["_disable_preprocessor_api"]
+        self._preprocessor = Preprocessor(observation_space)
+        self._raw = settings["_disable_preprocessor_api"]
         space = observation_space if self._raw else self._preprocessor.observation_space
         self.model = build_model(space, action_space, outputs, settings, "default_model")
         if "_initializers" in settings:
             initialize(self.model, settings["_initializers"])
         self._log_std_limit = settings.get("_log_std_limit") if isinstance(action_space, gymnasium.spaces.Box) else None
-        self._action_space, self._loss_checked = action_space, False
+        self._action_space = action_space
+        self._loss_checked = False
         if type(self.model).custom_loss is not ModelV2.custom_loss:
             self.auxiliary_loss = self._custom_loss
 
@@ -123,7 +125,8 @@ class ModelModule(nn.Module):
         return answer if state is None else (*answer, after)
 
     def _loss_inputs(self, batch: dict[str, Any]) -> InputDict:
-        leading, space = batch["rewards"].ndim, self._action_space
+        leading = batch["rewards"].ndim
+        space = self._action_space
         inputs = InputDict(self._inputs, new_obs=self._rows(batch.pop("next_obs"), leading))
         inputs.update({_COLUMNS.get(name, name): each.flatten(0, leading - 1) for name, each in batch.items()})
         if is_one_hot(space):
@@ -181,7 +184,8 @@ class BuiltInModel(RecurrentNetwork, nn.Module):
 
     def __init__(self, policy: PolicyView) -> None:
         nn.Module.__init__(self)
-        outputs, network = policy.core.distribution.input_size, policy.core.network
+        outputs = policy.core.distribution.input_size
+        network = policy.core.network
         super().__init__(
             policy.observation_space, policy.action_space, outputs, policy.config["model"], "default_model"
         )
@@ -211,7 +215,8 @@ class BuiltInModel(RecurrentNetwork, nn.Module):
         return torch.from_numpy(inputs), []
 
     def _through_mlp(self, obs: Tensor) -> Tensor:
-        core, layers = self._policy.core, dict(self.named_children())
+        core = self._policy.core
+        layers = dict(self.named_children())
         rows = obs.reshape(-1, core.observations.size)
         if core._normalizes:
             rows = (rows - torch.from_numpy(core._shift)) * torch.from_numpy(core._gain)
@@ -230,7 +235,8 @@ class BuiltInModel(RecurrentNetwork, nn.Module):
         return to_numpy(rows).reshape(-1, *self.obs_space.shape)
 
     def forward_rnn(self, inputs: Any, state: list[Tensor], seq_lens: Any) -> tuple[Tensor, list[Tensor]]:
-        steps, memory = [], list(map(to_numpy, state))
+        steps = []
+        memory = list(map(to_numpy, state))
         for step in range(inputs.shape[1]):
             *outputs, memory = self._policy.forward(self._shaped(inputs[:, step]), memory)
             steps.append(outputs)
@@ -253,7 +259,8 @@ class _Distribution:
     _core: Any
 
     def __init__(self, inputs: Any, model: Any = None, *, greedy: bool = False) -> None:
-        self.inputs, self._greedy = inputs, greedy
+        self.inputs = inputs
+        self._greedy = greedy
         self._rows = to_numpy(inputs).reshape(-1, self._core.distribution.input_size)
 
     @classmethod
@@ -270,7 +277,8 @@ class _Distribution:
         return torch.from_numpy(rows.reshape((*self.inputs.shape[:-1], *rows.shape[1:])))
 
     def sample(self) -> Any:
-        distribution, rng = self._core.distribution, np.random.default_rng(int(torch.randint(2**31, ())))
+        distribution = self._core.distribution
+        rng = np.random.default_rng(int(torch.randint(2**31, ())))
         sampled = distribution.sample(self._rows, None if self._greedy else distribution.noise(rng, len(self._rows)))
         return map_leaves(self._tensor, nested_actions(self._core, sampled))
 

@@ -55,14 +55,14 @@ class MemoryTrackingCallbacks(RLlibCallback):
         import psutil
 
         memory = psutil.Process(os.getpid()).memory_info()
-        figures = {"tracemalloc/worker/rss": memory.rss / 1024, "tracemalloc/worker/vms": memory.vms / 1024}
+        stats = {"tracemalloc/worker/rss": memory.rss / 1024, "tracemalloc/worker/vms": memory.vms / 1024}
         for line in tracemalloc.take_snapshot().statistics("lineno")[:10]:
-            figures[f"tracemalloc/{line.traceback}/size"] = line.size / 1024
-            figures[f"tracemalloc/{line.traceback}/count"] = line.count
+            stats[f"tracemalloc/{line.traceback}/size"] = line.size / 1024
+            stats[f"tracemalloc/{line.traceback}/count"] = line.count
         if hasattr(episode, "custom_metrics"):
-            episode.custom_metrics.update(figures)
+            episode.custom_metrics.update(stats)
         else:
-            metrics_logger.log_dict(figures)
+            metrics_logger.log_dict(stats)
 
 
 class Functions:

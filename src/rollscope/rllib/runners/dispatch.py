@@ -3,7 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from rollscope.errors import ConfigError, listing, suggest
 from rollscope.rllib.config.stack_choice import HookHints
@@ -12,39 +12,57 @@ from rollscope.rllib.data.unsupported import warn
 from rollscope.rllib.runners.callbacks import RLlibCallback, do_nothing
 from rollscope.utils.imports import parameters
 
-_OLD_EPISODE, _NEW_EPISODE = "worker base_env policies episode env_index", "env_runner metrics_logger env rl_module"
-_ALGORITHM = "algorithm metrics_logger"
-_RECREATED = "algorithm worker_set worker_ids is_evaluation"
-# The arguments of each hook on the old stack and on the new; None where that stack does not call it.
-_ARGUMENTS: dict[str, tuple[str | None, str | None]] = {
-    "on_algorithm_init": (_ALGORITHM, _ALGORITHM),
-    "on_trainer_init": ("trainer", "trainer"),
-    "on_evaluate_start": (_ALGORITHM, _ALGORITHM),
-    "on_evaluate_end": (f"{_ALGORITHM} evaluation_metrics",) * 2,
-    "on_train_result": (f"{_ALGORITHM} result",) * 2,
-    "on_checkpoint_loaded": ("algorithm", "algorithm"),
-    "on_workers_recreated": (_RECREATED, _RECREATED),
-    "on_env_runners_recreated": ("algorithm env_runner_group env_runner_indices is_evaluation",) * 2,
-    "on_sub_environment_created": ("worker sub_environment env_context", None),
-    "on_environment_created": (None, "env_runner metrics_logger env env_context"),
-    "on_create_policy": ("policy_id policy", None),
-    "on_episode_created": (_OLD_EPISODE, f"{_NEW_EPISODE} episode env_index"),
-    "on_episode_start": (_OLD_EPISODE, f"{_NEW_EPISODE} episode env_index"),
-    "on_episode_step": (_OLD_EPISODE, f"{_NEW_EPISODE} episode env_index"),
-    "on_episode_end": (_OLD_EPISODE, f"{_NEW_EPISODE} episode env_index prev_episode_chunks"),
-    "on_postprocess_trajectory": (
-        "worker episode agent_id policy_id policies postprocessed_batch original_batches",
-        None,
+
+class _Arguments(NamedTuple):
+    """The names of a hook's arguments on each stack, separated by spaces. None where a stack does not call it."""
+
+    old: str | None
+    new: str | None
+
+    def on(self, stack: Stack) -> str | None:
+        return self.new if stack.new else self.old
+
+
+class _BoundHook(NamedTuple):
+    function: Callable[..., Any]
+    argument_names: list[str]
+
+
+def _on_both(names: str) -> _Arguments:
+    return _Arguments(names, names)
+
+
+_EPISODE = _Arguments(
+    old="worker base_env policies episode env_index", new="env_runner metrics_logger env rl_module episode env_index"
+)
+_ARGUMENTS = {
+    "on_algorithm_init": _on_both("algorithm metrics_logger"),
+    "on_trainer_init": _on_both("trainer"),
+    "on_evaluate_start": _on_both("algorithm metrics_logger"),
+    "on_evaluate_end": _on_both("algorithm metrics_logger evaluation_metrics"),
+    "on_train_result": _on_both("algorithm metrics_logger result"),
+    "on_checkpoint_loaded": _on_both("algorithm"),
+    "on_workers_recreated": _on_both("algorithm worker_set worker_ids is_evaluation"),
+    "on_env_runners_recreated": _on_both("algorithm env_runner_group env_runner_indices is_evaluation"),
+    "on_sub_environment_created": _Arguments(old="worker sub_environment env_context", new=None),
+    "on_environment_created": _Arguments(old=None, new="env_runner metrics_logger env env_context"),
+    "on_create_policy": _Arguments(old="policy_id policy", new=None),
+    "on_episode_created": _EPISODE,
+    "on_episode_start": _EPISODE,
+    "on_episode_step": _EPISODE,
+    "on_episode_end": _Arguments(old=_EPISODE.old, new=f"{_EPISODE.new} prev_episode_chunks"),
+    "on_postprocess_trajectory": _Arguments(
+        old="worker episode agent_id policy_id policies postprocessed_batch original_batches", new=None
     ),
-    "on_sample_end": ("worker samples", "env_runner metrics_logger samples"),
-    "on_learn_on_batch": ("policy train_batch result", None),
+    "on_sample_end": _Arguments(old="worker samples", new="env_runner metrics_logger samples"),
+    "on_learn_on_batch": _Arguments(old="policy train_batch result", new=None),
 }
-_OLD_ONLY = {hook for hook, (_, new) in _ARGUMENTS.items() if new is None}
 # What a hook gets only if it names it.
 _ON_REQUEST = {"trainer", "env_index"}
 
 
 def _overridden(callbacks: Sequence[Any]) -> Iterator[tuple[Any, str, Callable[..., Any]]]:
+    """Yield the callback, the event and the method of each hook that a program has supplied."""
     for callback in callbacks:
         for name in _ARGUMENTS:
             hook = getattr(callback, name, None)
@@ -53,8 +71,10 @@ def _overridden(callbacks: Sequence[Any]) -> Iterator[tuple[Any, str, Callable[.
 
 
 def _required(hook: Callable[..., Any]) -> set[str]:
-    loose = (inspect.Parameter.VAR_KEYWORD, inspect.Parameter.VAR_POSITIONAL)
-    return {name for name, each in parameters(hook).items() if each.default is each.empty and each.kind not in loose}
+    """Return the names of the parameters that have no default."""
+    starred = (inspect.Parameter.VAR_KEYWORD, inspect.Parameter.VAR_POSITIONAL)
+    named = [parameter for parameter in parameters(hook).values() if parameter.kind not in starred]
+    return {parameter.name for parameter in named if parameter.default is parameter.empty}
 
 
 def hook_hints(callbacks: Sequence[Any]) -> HookHints:
@@ -63,7 +83,7 @@ def hook_hints(callbacks: Sequence[Any]) -> HookHints:
     has_old_stack_hook = False
     for _, event, hook in _overridden(callbacks):
         required |= _required(hook)
-        has_old_stack_hook |= event in _OLD_ONLY
+        has_old_stack_hook |= _ARGUMENTS[event].new is None
     return HookHints(frozenset(required), has_old_stack_hook)
 
 
@@ -76,7 +96,7 @@ def check_hooks(callbacks: Sequence[Any], stack: Stack) -> None:
                 warn(f"{type(callback).__name__}.{name} is not a hook here, and will never be called. {hint}".strip())
     for callback, name, hook in _overridden(callbacks):
         where = f"{type(callback).__name__}.{name}"
-        if _ARGUMENTS[name][stack.new] is None:
+        if _ARGUMENTS[name].on(stack) is None:
             warn(
                 f"{where} will never be called: this program runs on the {'new' if stack.new else 'old'} API stack. "
                 f"To change that, call api_stack(enable_rl_module_and_learner={not stack.new}, "
@@ -87,24 +107,30 @@ def check_hooks(callbacks: Sequence[Any], stack: Stack) -> None:
 
 
 def _offered(event: str) -> set[str]:
-    names = {name for each in _ARGUMENTS[event] for name in (each or "").split()}
-    extra = {"trainer"} if "algorithm" in names else {"env_index"} if "sub_environment" in names else set()
-    return names | extra
+    """Return every argument that a hook can get, on either stack or in an earlier release."""
+    arguments = _ARGUMENTS[event]
+    names = {*(arguments.old or "").split(), *(arguments.new or "").split()}
+    if "algorithm" in names:
+        names.add("trainer")
+    elif "sub_environment" in names:
+        names.add("env_index")
+    return names
 
 
 class Hooks:
     """The hooks of some callbacks. Each gets its stack's arguments, and any of the other stack's that it requires."""
 
     def __init__(self, callbacks: Sequence[Any], stack: Stack) -> None:
-        self._bound: dict[str, list[tuple[Callable[..., Any], list[str]]]] = {name: [] for name in _ARGUMENTS}
+        self._bound: dict[str, list[_BoundHook]] = {name: [] for name in _ARGUMENTS}
         for _, event, hook in _overridden(callbacks):
-            if (own := _ARGUMENTS[event][stack.new]) is None:
+            passed = _ARGUMENTS[event].on(stack)
+            if passed is None:
                 continue
             named = parameters(hook)
-            takes_all = any(each.kind is each.VAR_KEYWORD for each in named.values())
-            names = {name for name in own.split() if takes_all or name in named}
+            takes_all = any(parameter.kind is parameter.VAR_KEYWORD for parameter in named.values())
+            names = {name for name in passed.split() if takes_all or name in named}
             names |= _offered(event) & (_required(hook) | (_ON_REQUEST & named.keys()))
-            self._bound[event].append((hook, sorted(names)))
+            self._bound[event].append(_BoundHook(hook, sorted(names)))
 
     def any(self, *events: str) -> bool:
         """Say whether any callback listens to any of these events."""

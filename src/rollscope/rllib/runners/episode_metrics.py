@@ -1,4 +1,4 @@
-"""From finished episodes and the learner's figures to RLlib's result keys."""
+"""From finished episodes and the learner's stats to RLlib's result keys."""
 
 import math
 from collections import Counter, defaultdict
@@ -127,18 +127,20 @@ def _grouped(pairs: Iterable[tuple[Any, Any]]) -> dict[Any, list[Any]]:
 
 
 def _custom_metrics(episodes: Sequence[RolloutMetrics], per_episode: bool) -> dict[str, Any]:
-    figures: dict[str, Any] = {}
+    stats: dict[str, Any] = {}
     for name, values in _grouped(item for episode in episodes for item in episode.custom_metrics.items()).items():
         if any(type(value) is list for value in values):
             kept = [value for value in values if not np.isnan(value).any()]
             pooled = [number for value in kept for number in np.ravel(value).tolist()]
         else:
-            kept = pooled = [value for value in values if value == value]
+            # NaN is not equal to itself.
+            kept = [value for value in values if value == value]
+            pooled = kept
         if per_episode:
-            figures[name] = kept
+            stats[name] = kept
         elif pooled or len(kept) < len(values):
-            figures |= _spread(name, pooled)
-    return figures
+            stats |= _spread(name, pooled)
+    return stats
 
 
 def summarize_episodes(
@@ -148,10 +150,15 @@ def summarize_episodes(
 ) -> dict[str, Any]:
     """Return the old stack's keys over a window of episodes, of which some are new."""
     new_episodes = episodes if new_episodes is None else new_episodes
-    returns, lengths = [each.episode_reward for each in episodes], [each.episode_length for each in episodes]
-    by_policy = _grouped((policy, pay) for each in episodes for (_, policy), pay in each.agent_rewards.items())
-    hist = _grouped((name, item) for each in episodes for name, items in each.hist_data.items() for item in items)
-    hist = {name: [] for each in episodes for name in each.hist_data} | hist
+    returns = [episode.episode_reward for episode in episodes]
+    lengths = [episode.episode_length for episode in episodes]
+    by_policy: dict[str, list[float]] = {}
+    hist: dict[str, list[Any]] = {}
+    for episode in episodes:
+        for (_, policy), reward in episode.agent_rewards.items():
+            by_policy.setdefault(policy, []).append(reward)
+        for name, items in episode.hist_data.items():
+            hist.setdefault(name, []).extend(items)
     hist |= {f"policy_{policy}_reward": rewards for policy, rewards in by_policy.items()}
     return {
         **_spread("episode_reward", returns),
@@ -169,26 +176,31 @@ def summarize_episodes(
     }
 
 
-def _new_stack_keys(episodes: Sequence[RolloutMetrics]) -> dict[str, Any]:
-    def means(pairs: Iterable[tuple[Any, float]]) -> dict[str, float]:
-        return {str(key): _mean(values) for key, values in _grouped(pairs).items()}
+def _means(pairs: Iterable[tuple[Any, float]]) -> dict[str, float]:
+    return {str(key): _mean(values) for key, values in _grouped(pairs).items()}
 
-    rewards = [(key, reward) for each in episodes for key, reward in each.agent_rewards.items()]
-    sole = "default_agent" if not any(each.agent_steps for each in episodes) else None
-    steps = means(item for each in episodes for item in each.agent_steps.items())
-    returns = {
-        "agent": means((sole or agent, reward) for (agent, _), reward in rewards),
-        "module": means(item for each in episodes for item in each.module_returns().items()),
+
+def _new_stack_keys(episodes: Sequence[RolloutMetrics]) -> dict[str, Any]:
+    is_multi_agent = any(episode.agent_steps for episode in episodes)
+    agent_returns = []
+    for episode in episodes:
+        for (agent, _), reward in episode.agent_rewards.items():
+            agent_returns.append((agent if is_multi_agent else "default_agent", reward))
+    module_returns = [item for episode in episodes for item in episode.module_returns().items()]
+
+    keys: dict[str, Any] = {
+        **_spread("episode_return", [episode.episode_reward for episode in episodes]),
+        **_spread("episode_len", [episode.episode_length for episode in episodes]),
+        "episode_duration_sec_mean": _mean([episode.seconds for episode in episodes]),
     }
-    # RLlib's single-agent runner spells these keys without the "s".
-    spellings = ("returns", "return") if sole else ("returns",)
-    return {
-        **_spread("episode_return", [each.episode_reward for each in episodes]),
-        **_spread("episode_len", [each.episode_length for each in episodes]),
-        "episode_duration_sec_mean": _mean([each.seconds for each in episodes]),
-        **{f"{whose}_episode_{word}_mean": dict(each) for whose, each in returns.items() for word in spellings},
-        **({"agent_steps": steps} if steps else {}),
-    }
+    for whose, returns in (("agent", agent_returns), ("module", module_returns)):
+        keys[f"{whose}_episode_returns_mean"] = _means(returns)
+        if not is_multi_agent:
+            # RLlib's single-agent runner spells this key without the "s".
+            keys[f"{whose}_episode_return_mean"] = _means(returns)
+    if is_multi_agent:
+        keys["agent_steps"] = _means(item for episode in episodes for item in episode.agent_steps.items())
+    return keys
 
 
 def sampling_section(
@@ -204,7 +216,7 @@ def sampling_section(
     return {**old, **former, "env_runners": old | _new_stack_keys(window)}
 
 
-# The core's name of each learner figure, with the old stack's and the new stack's.
+# The core's name of each learner stat, with the old stack's and the new stack's.
 _LEARNER_KEYS = {
     "policy_loss": ("policy_loss", "policy_loss"),
     "value_loss": ("vf_loss", "vf_loss"),
@@ -219,19 +231,23 @@ _LEARNER_KEYS = {
 }
 
 
-def learner_stats(result: Mapping[str, Any], policy: str, value_weight: float) -> tuple[dict[str, Any], ...]:
-    """Return one policy's update under the old stack's names, and under the new stack's."""
-    stem = f"learn/{policy}/"
-    figures = {"kl_penalty": 0.0, "explained_variance": math.nan}
-    figures |= {key.removeprefix(stem): value for key, value in result.items() if key.startswith(stem)}
-    bonus = figures["entropy_weight"] * figures["entropy"] - figures["kl_penalty"] * figures["kl"]
-    losses = figures["policy_loss"] + value_weight * figures["value_loss"] + figures.get("auxiliary_loss", 0.0)
-    figures["total_loss"] = losses - bonus
-    return tuple({names[stack]: figures[key] for key, names in _LEARNER_KEYS.items()} for stack in (0, 1))
+def learner_stats(
+    result: Mapping[str, Any], policy_id: str, value_weight: float
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Return one policy's update in the core's result: under the old stack's names, and under the new stack's."""
+    stem = f"learn/{policy_id}/"
+    stats = {"kl_penalty": 0.0, "explained_variance": math.nan}
+    stats |= {key.removeprefix(stem): value for key, value in result.items() if key.startswith(stem)}
+    bonus = stats["entropy_weight"] * stats["entropy"] - stats["kl_penalty"] * stats["kl"]
+    losses = stats["policy_loss"] + value_weight * stats["value_loss"] + stats.get("auxiliary_loss", 0.0)
+    stats["total_loss"] = losses - bonus
+    old = {old_name: stats[key] for key, (old_name, _) in _LEARNER_KEYS.items()}
+    new = {new_name: stats[key] for key, (_, new_name) in _LEARNER_KEYS.items()}
+    return old, new
 
 
 def merge_into(target: dict[Any, Any], extra: Mapping[Any, Any]) -> dict[Any, Any]:
-    """Add nested figures to a result, in place."""
+    """Add nested values to a result, in place."""
     for key, value in extra.items():
         if isinstance(value, Mapping) and isinstance(target.get(key), dict) and value is not target[key]:
             merge_into(target[key], value)

@@ -33,7 +33,8 @@ class StatsSideChannel(SideChannel):
 
     def get_and_reset_stats(self) -> EnvironmentStats:
         """Return what has gathered, and start afresh."""
-        gathered, self.stats = self.stats, collections.defaultdict(list)
+        gathered = self.stats
+        self.stats = collections.defaultdict(list)
         return gathered
 
 
@@ -134,7 +135,8 @@ class RawBytesChannel(SideChannel):
 
     def get_and_clear_received_messages(self) -> list[bytearray]:
         """Return the messages that came since the last call."""
-        inbox, self._inbox = self._inbox, []
+        inbox = self._inbox
+        self._inbox = []
         return inbox
 
     def send_raw_data(self, data: bytes | bytearray) -> None:

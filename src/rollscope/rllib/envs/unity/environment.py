@@ -24,7 +24,8 @@ class UnityEnvironment(BaseEnv):
     """A player on the loopback port `base_port + worker_id`, connected by the time that the constructor returns."""
 
     API_VERSION = schema.API_VERSION
-    DEFAULT_EDITOR_PORT, BASE_ENVIRONMENT_PORT = EDITOR_PORT, EDITOR_PORT + 1
+    DEFAULT_EDITOR_PORT = EDITOR_PORT
+    BASE_ENVIRONMENT_PORT = EDITOR_PORT + 1
 
     def __init__(
         self,

@@ -49,7 +49,7 @@ _TWO_SIDED = {
 }
 
 
-def cast(game: str) -> tuple[dict[str, Spaces], Callable[..., str]]:
+def policies_of(game: str) -> tuple[dict[str, Spaces], Callable[..., str]]:
     """Return the spaces of a game's policies by id, and a function from an agent's id to its policy's."""
     if game not in _TWO_SIDED and game not in _LAYOUTS:
         raise ConfigError(

@@ -72,7 +72,10 @@ class ActionSpec(NamedTuple):
 class DimensionProperty(enum.IntFlag):
     """What one axis of an observation means."""
 
-    UNSPECIFIED, NONE, TRANSLATIONAL_EQUIVARIANCE, VARIABLE_SIZE = 0, 1, 2, 4
+    UNSPECIFIED = 0
+    NONE = 1
+    TRANSLATIONAL_EQUIVARIANCE = 2
+    VARIABLE_SIZE = 4
 
 
 class ObservationType(enum.Enum):

@@ -34,7 +34,8 @@ def _library(module: str) -> Any:
 class Unity3DEnv(MultiAgentEnv):
     """A Unity build, or the Editor. Agents are named by behaviour and Unity's id, as in `3DBall?team=0_5`."""
 
-    _BASE_PORT_EDITOR, _BASE_PORT_ENVIRONMENT = EDITOR_PORT, EDITOR_PORT + 1
+    _BASE_PORT_EDITOR = EDITOR_PORT
+    _BASE_PORT_ENVIRONMENT = EDITOR_PORT + 1
     # The next offset from the base port that this process will try.
     _WORKER_ID = 0
 
@@ -49,7 +50,8 @@ class Unity3DEnv(MultiAgentEnv):
         side_channels: Sequence[Any] = (),
     ) -> None:
         super().__init__()
-        self.episode_horizon, self.episode_timesteps = episode_horizon, 0
+        self.episode_horizon = episode_horizon
+        self.episode_timesteps = 0
         settings = {"seed": seed, "no_graphics": no_graphics, "timeout_wait": timeout_wait}
         base_port = port or (self._BASE_PORT_ENVIRONMENT if file_name else self._BASE_PORT_EDITOR)
         self.unity_env = _open(file_name, base_port=base_port, side_channels=list(side_channels), **settings)
@@ -90,7 +92,8 @@ class Unity3DEnv(MultiAgentEnv):
         for behaviour in self.unity_env.behavior_specs:
             for steps in self.unity_env.get_steps(behaviour):
                 for row, id in enumerate(steps.agent_id):
-                    agent, seen = f"{behaviour}_{id}", tuple(sensor[row] for sensor in steps.obs)
+                    agent = f"{behaviour}_{id}"
+                    seen = tuple(sensor[row] for sensor in steps.obs)
                     obs.setdefault(agent, seen[0] if len(seen) == 1 else seen)
                     rewards[agent] = steps.reward[row] + steps.group_reward[row]
         return obs, rewards, {ALL: False}, {ALL: False}, {}
@@ -123,13 +126,14 @@ class Unity3DEnv(MultiAgentEnv):
     @staticmethod
     def get_policy_configs_for_game(game_name: str) -> tuple[dict[str, PolicySpec], Callable[..., str]]:
         """Return `policies` and `policy_mapping_fn` for one of ML-Agents' example games."""
-        spaces, mapping = example_games.cast(game_name)
+        spaces, mapping = example_games.policies_of(game_name)
         return {name: PolicySpec(None, *each) for name, each in spaces.items()}, mapping
 
 
 def _open(file_name: str | None, **settings: Any) -> Any:
     """Return a UnityEnvironment. Other processes count from the same base, so a build moves on from a busy port."""
-    make, busy = _library("environment").UnityEnvironment, _library("exception").UnityWorkerInUseException
+    make = _library("environment").UnityEnvironment
+    busy = _library("exception").UnityWorkerInUseException
     if not file_name:
         return make(None, worker_id=0, **settings)
     tries_left = _PORT_TRIES

@@ -13,7 +13,9 @@ class Logger:
     """Logs one trial. From a `logger_creator`, its `logdir` becomes the algorithm's."""
 
     def __init__(self, config: Any, logdir: str, trial: Any = None, loggers: Any = None) -> None:
-        self.config, self.logdir, self.trial = config, logdir, trial
+        self.config = config
+        self.logdir = logdir
+        self.trial = trial
         self._init()
 
     def _init(self) -> None:

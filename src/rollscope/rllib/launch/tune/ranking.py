@@ -22,8 +22,10 @@ def mend() -> None:
     """Show Tune each checkpoint's score as a top-level key, if this Ray needs that."""
     if tuple(map(int, load("ray:__version__").split(".")[:2])) >= (2, 61):
         return
-    manager, result = load("ray.train._internal.checkpoint_manager:_CheckpointManager"), load("ray.air.result:Result")
-    register, best = manager.register_checkpoint, result.get_best_checkpoint
+    manager = load("ray.train._internal.checkpoint_manager:_CheckpointManager")
+    result = load("ray.air.result:Result")
+    register = manager.register_checkpoint
+    best = result.get_best_checkpoint
 
     @functools.wraps(register)
     def register_checkpoint(self: Any, checkpoint_result: Any) -> None:
@@ -36,4 +38,5 @@ def mend() -> None:
         scored = [(checkpoint, _with_key(metrics, metric)) for checkpoint, metrics in self.best_checkpoints or ()]
         return best(dataclasses.replace(self, best_checkpoints=scored), metric, mode)
 
-    manager.register_checkpoint, result.get_best_checkpoint = register_checkpoint, get_best_checkpoint
+    manager.register_checkpoint = register_checkpoint
+    result.get_best_checkpoint = get_best_checkpoint

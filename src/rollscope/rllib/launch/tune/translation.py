@@ -73,10 +73,8 @@ def _translated_run(run: Any) -> Any:
         path = [options.pop(key, None) for key in ("storage_path", "upload_dir", "local_dir")]
         chosen = next(filter(None, path), None)
         options["storage_path"] = chosen if options.get("storage_filesystem") else storage_folder(chosen)
-        options["config"], options["restore"] = (
-            _settings(options.get("config")),
-            _checkpoint_folder(options.get("restore")),
-        )
+        options["config"] = _settings(options.get("config"))
+        options["restore"] = _checkpoint_folder(options.get("restore"))
         if loggers := options.pop("loggers", None):
             from rollscope.rllib.launch.tune.loggers import as_callbacks
 
@@ -183,7 +181,8 @@ def _best_logdir(analysis: Any, metric: str | None = None, mode: str | None = No
 def apply(tune: Any) -> None:
     """Patch the imported `ray.tune`."""
     tune.tune._Config.register(AlgorithmConfig)  # noqa: SLF001, RUF100 (how Tune knows a config object)
-    tune.run, tune.report = _translated_run(tune.run), functions.with_keywords(tune.report)
+    tune.run = _translated_run(tune.run)
+    tune.report = functions.with_keywords(tune.report)
     tune.run_experiments = _translated_experiments(tune.run_experiments)
     tune.ExperimentAnalysis.get_best_checkpoint = _with_return_path(tune.ExperimentAnalysis.get_best_checkpoint)
     tune.ExperimentAnalysis.get_last_checkpoint = _with_return_path(tune.ExperimentAnalysis.get_last_checkpoint)
