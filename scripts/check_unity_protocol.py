@@ -171,7 +171,7 @@ def play_scene(build, flags):
     """Play through `rs.Unity`, and return what each step showed, in the form that `as_scene_steps` gives."""
     import rollscope as rs
     from rollscope.envs.adapters.base import Context
-    from rollscope.rllib.unity.channels import RawBytesChannel
+    from rollscope.rllib.envs.unity.channels import RawBytesChannel
 
     reverser = RawBytesChannel(REVERSER)
     samplers = {"mass": {"uniform": [1, 2]}, "drag": {"gaussian": [3, 0.5]}, "size": {"ranges": [[1, 2], [4, 8]]}}
@@ -330,9 +330,9 @@ def play(driver, output, build, flags):
         if mlagents_envs.__version__ != "1.1.0":
             sys.exit(f"The venv has mlagents-envs {mlagents_envs.__version__}, not 1.1.0.")
     elif driver == OUR_LIBRARY:
-        from rollscope.rllib import unity
+        from rollscope.rllib.envs.unity import mlagents_finder
 
-        unity.install()
+        mlagents_finder.install()
     steps = play_scene(build, flags) if driver == SCENE else play_library(build, flags)
     Path(output).write_bytes(pickle.dumps(steps))
 

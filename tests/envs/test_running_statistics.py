@@ -14,7 +14,7 @@ from toys import Collect, Counter, config, train
 import rollscope as rs
 from rollscope.envs.adapters.base import Context
 from rollscope.envs.factory import EnvFactory
-from rollscope.rllib.env_making import EnvMaker
+from rollscope.rllib.envs.factory import EnvMaker
 
 
 class Whitened(gymnasium.ObservationWrapper):

@@ -8,11 +8,13 @@ from rllib import installed
 from rllib.kit import Pair, output_of, small, train
 
 import rollscope.rllib as front
-from rollscope.rllib import NotSupportedError, constants
-from rollscope.rllib.aliases import AliasModule
-from rollscope.rllib.settings import ALL_DEFAULTS, RENAMED
+from rollscope.rllib import NotSupportedError
+from rollscope.rllib.config.keys import ALL_DEFAULTS, RENAMED
+from rollscope.rllib.data import constants
+from rollscope.rllib.launch.aliases import AliasModule
 
 
+@pytest.mark.slow
 def test_every_constant_has_the_installed_rllibs_value():
     theirs = {(module, name): value for module, name, value in installed.constants()}
 
@@ -74,6 +76,14 @@ def test_an_unknown_constant_can_be_imported_and_not_used(use):
         use(value)
 
 
+def test_a_config_can_hold_the_stand_in_for_ppos_own_learner():
+    learner = AliasModule("ray.rllib.algorithms.ppo.torch.ppo_torch_learner").PPOTorchLearner
+
+    result = train(small(new=True).training(learner_class=learner))[1][0]
+
+    assert result["training_iteration"] == 1
+
+
 def test_the_registry_of_algorithms_holds_ppo():
     assert AliasModule("ray.rllib.algorithms.registry").ALGORITHMS["PPO"]()[0] is front.PPO
 
@@ -123,6 +133,7 @@ def test_tensorflow_is_false_and_names_itself_when_it_is_used():
         tf.random.set_seed(0)
 
 
+@pytest.mark.slow
 def test_a_bare_import_of_ray_gives_tune_in_a_workers_hook(tmp_path):
     (tmp_path / "program.py").write_text("""
 import json

@@ -8,28 +8,17 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from rllib.kit import Steps, small, train
+from rllib.kit import small, train
+from rllib.service import SECRET, SETTINGS, Service
 
 import rollscope as rs
-from rollscope.rllib import Algorithm, Policy, RLModule, remembered
-
-SECRET = "made-up-s3cr3t"
-SETTINGS = {
-    "api_token": SECRET,
-    "db": {"url": f"postgres://me:{SECRET}@host/db", "pool": 4},
-    "arguments": ["--licence-key", SECRET],
-}
-
-
-class Service(Steps):
-    def __init__(self, settings):
-        super().__init__({})
-        assert {name: settings[name] for name in SETTINGS} == SETTINGS
+from rollscope.rllib import Algorithm, Policy, RLModule
+from rollscope.rllib.config import serialization
 
 
 @pytest.fixture(autouse=True)
 def no_secret_is_known(monkeypatch):
-    monkeypatch.setattr(remembered, "_SEEN_SECRETS", {})
+    monkeypatch.setattr(serialization, "_SEEN_SECRETS", {})
 
 
 def test_no_file_holds_a_secret():
@@ -43,10 +32,11 @@ def test_no_file_holds_a_secret():
     assert pickle.loads(Path(algorithm.logdir, "params.pkl").read_bytes())["env_config"]["db"]["pool"] == 4
 
 
+@pytest.mark.slow
 def test_the_same_process_goes_on_and_another_asks_for_the_secret(monkeypatch):
     path = train(small(Service, **SETTINGS))[0].save_to_path("saved")
     same = Algorithm.from_checkpoint(path)
-    monkeypatch.setattr(remembered, "_SEEN_SECRETS", {})
+    monkeypatch.setattr(serialization, "_SEEN_SECRETS", {})
 
     lacking, told = Algorithm.from_checkpoint(path), Algorithm.from_checkpoint(path, env_config=SETTINGS)
 

@@ -16,7 +16,7 @@ from rollscope.rllib import (
     NotSupportedError,
     PolicySpec,
 )
-from rollscope.rllib.aliases import EARLY_VARIABLE
+from rollscope.rllib.data.api_stack import EARLY_VARIABLE
 
 
 def envs_after_training(config, look):
@@ -28,7 +28,7 @@ def envs_after_training(config, look):
         algorithm.stop()
 
 
-@pytest.mark.parametrize("workers", [0, 1])
+@pytest.mark.parametrize("workers", [0, pytest.param(1, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("clip_actions", [False, True])
 def test_actions_that_are_not_normalised_are_clipped_only_on_request(clip_actions, workers):
     config = small(batch=30, workers=workers, actions=gymnasium.spaces.Box(-0.1, 0.1, (1,)))
@@ -221,7 +221,7 @@ def test_several_learners_and_tensorflow_learn_what_one_torch_learner_does():
 
 
 def test_an_evaluation_episode_is_never_cut_short_unasked(monkeypatch):
-    monkeypatch.setattr("rollscope.rllib.runner._LONGEST_EPISODE", 5)
+    monkeypatch.setattr("rollscope.rllib.runners.play._LONGEST_EPISODE", 5)
     config = small(length=8).evaluation(evaluation_interval=1, evaluation_duration=1)
 
     with pytest.raises(rs.ConfigError, match=r"not ended after 5 steps.*set horizon"):

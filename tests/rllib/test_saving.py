@@ -15,22 +15,15 @@ from rllib.format_1 import Stubborn, own_policy
 from rllib.kit import Pair, output_of, small, train
 
 import rollscope as rs
-from rollscope.rllib import (
-    Algorithm,
-    MeanStdFilter,
-    NotSupportedError,
-    Policy,
-    PolicySpec,
-    RLModule,
-    make_multi_agent,
-    remembered,
-)
+from rollscope.rllib import Algorithm, MeanStdFilter, NotSupportedError, Policy, PolicySpec, RLModule, make_multi_agent
+from rollscope.rllib.config import serialization
 
 
 def head(algorithm):
     return algorithm.get_weights()["default_policy"]["value_head.bias"].tolist()
 
 
+@pytest.mark.slow
 def test_a_kill_at_any_point_of_a_save_leaves_one_whole_checkpoint(monkeypatch):
     algorithm = small(new=True).build()
     algorithm.train()
@@ -134,6 +127,7 @@ def test_a_hand_written_policys_large_weights_and_own_state_are_saved():
     assert np.array_equal(policy.choice[0], np.arange(50_000)) and torch.equal(policy.choice[1], torch.ones(2))
 
 
+@pytest.mark.slow
 def test_weights_that_cannot_be_saved_are_refused():
     algorithm = train(against(Stubborn), 0)[0]
     algorithm.set_weights({"b": {"choice": object()}})
@@ -145,7 +139,7 @@ def test_weights_that_cannot_be_saved_are_refused():
 def test_training_does_not_go_on_without_the_callbacks_unless_told_to(monkeypatch):
     path = train(small(callbacks={"on_episode_end": lambda info: None}))[0].save_to_path("saved")
     # Another process has seen none of this one's code.
-    monkeypatch.setattr(remembered, "_SEEN", {})
+    monkeypatch.setattr(serialization, "_SEEN", {})
 
     lacking, told = Algorithm.from_checkpoint(path), Algorithm.from_checkpoint(path, callbacks=[])
 
@@ -159,7 +153,7 @@ def test_training_does_not_go_on_without_the_callbacks_unless_told_to(monkeypatc
 def test_a_policy_keeps_its_filter_where_the_connector_factory_is_missing(monkeypatch):
     algorithm = train(small(new=True).env_runners(env_to_module_connector=lambda env: MeanStdFilter()))[0]
     algorithm.save_to_path("saved")
-    monkeypatch.setattr(remembered, "_SEEN", {})
+    monkeypatch.setattr(serialization, "_SEEN", {})
 
     policies = algorithm.get_policy(), Policy.from_checkpoint("saved/policies/default_policy")
 
@@ -167,6 +161,7 @@ def test_a_policy_keeps_its_filter_where_the_connector_factory_is_missing(monkey
     assert before == after
 
 
+@pytest.mark.slow
 def test_an_env_from_make_multi_agent_trains_on_in_another_process():
     train(small(make_multi_agent("CartPole-v1"), num_agents=2))[0].save_to_path("saved")
     Path("program.py").write_text("""

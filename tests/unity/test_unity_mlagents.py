@@ -11,9 +11,9 @@ import numpy as np
 import pytest
 from unity.support import AVERAGE, MIRROR, SUM, build, free_ports, still_running, traced, traces
 
-from rollscope.rllib.unity import channels, exceptions
-from rollscope.rllib.unity.environment import UnityEnvironment
-from rollscope.rllib.unity.steps import ActionTuple
+from rollscope.rllib.envs.unity import channels, exceptions
+from rollscope.rllib.envs.unity.environment import UnityEnvironment
+from rollscope.rllib.envs.unity.steps import ActionTuple
 
 PILOT = {"behaviour": "Pilot?team=0", "actions": {"continuous": 1, "branches": [2, 3]}}
 
@@ -23,7 +23,7 @@ def launch(*flags, script=None, **settings):
 
 
 def python(program):
-    program = f"from rollscope.rllib.unity import install\n{program}"
+    program = f"from rollscope.rllib.envs.unity.mlagents_finder import install\n{program}"
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return done.stdout.split()
@@ -35,6 +35,7 @@ def write_package(environment):
     Path("mlagents_envs/environment.py").write_text(environment)
 
 
+@pytest.mark.slow
 def test_install_loads_nothing_until_the_usual_paths_are_imported():
     printed = python("""
 import sys
@@ -57,6 +58,7 @@ except ModuleNotFoundError as error:
     assert printed == ["False", "UnityWorkerInUseException", "True", "False", "mlagents_envs.registry"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("source", "owner"),
     [("class UnityEnvironment: ...", "mlagents_envs"), ("raise TypeError('Descriptors cannot be')", "rollscope")],
@@ -128,7 +130,7 @@ def test_the_programs_stats_channel_keeps_everything_until_the_program_resets_it
 
     with launch(script=[{"stats": [["A", 1, AVERAGE]]}, {"stats": [["A", 3, SUM]]}], side_channels=[stats]) as env:
         env.reset()
-        ours = env._recorded.drain()
+        ours = env.rollscope_statistics.drain()
         env.step()
         gathered = stats.get_and_reset_stats()
         env.step()
@@ -138,6 +140,7 @@ def test_the_programs_stats_channel_keeps_everything_until_the_program_resets_it
     assert stats.stats == {"A": [(1, method.AVERAGE)]}
 
 
+@pytest.mark.slow
 def test_channels_that_a_script_makes_once_reach_every_player_in_any_process():
     parameters, engine = channels.EnvironmentParametersChannel(), channels.EngineConfigurationChannel()
     parameters.set_float_parameter("prize", 2)
