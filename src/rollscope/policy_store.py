@@ -1,5 +1,9 @@
 """The trainer's own copy of every network policy, and the learner of each that learns."""
 
+from typing import NamedTuple
+
+import numpy as np
+
 from rollscope.config import Config, Frozen, Learned, ModelConfig
 from rollscope.config.encoding import encode_section
 from rollscope.config.facts import Fact, names_with
@@ -15,25 +19,75 @@ from rollscope.storage.finding import find
 from rollscope.storage.policy_format import NOT_IN_FORMAT_1
 
 
+class VersionedSnapshot(NamedTuple):
+    """A policy as it is, with a number that goes up whenever it has changed."""
+
+    version: int
+    snapshot: PolicySnapshot
+
+
 class PolicyStore:
-    """Learned policies join when a worker first reports their spaces."""
+    """Holds the policies that have weights, by id. A learned one joins when a worker first reports its spaces."""
 
     def __init__(self, config: Config) -> None:
-        self._config = config
         self.policies: dict[str, NetworkPolicy] = {}
+        """The learned and the frozen ones. Their weights may be changed in place, with no need to tell the store."""
         self.learners: dict[str, Learner] = {}
-        # Learned policies that act, but are not updated for now.
         self.not_training: set[str] = set()
-
-    def snapshots(self) -> dict[str, PolicySnapshot]:
-        """Return every policy as it is now."""
-        return {name: policy.snapshot() for name, policy in self.policies.items()}
+        """The learned policies that act, but are not updated for now."""
+        self._config = config
+        self._latest: dict[str, VersionedSnapshot] = {}
 
     def add(self, name: str, spaces: Spaces) -> None:
-        """Build a learned policy, with the same first weights as the worker that reported it."""
+        """Build a learned policy, unless it is here. It gets the same first weights as the worker that reported it."""
         if name not in self.policies:
-            self.policies[name] = new_policy(self._config, name, spaces, self._config.device)
-            self.learners[name] = algorithm_for(self._config, name).make_learner(self.policies[name])
+            self._add_learned(name, new_policy(self._config, name, spaces, self._config.device))
+
+    def _add_learned(self, name: str, policy: NetworkPolicy) -> None:
+        self.policies[name] = policy
+        self.learners[name] = algorithm_for(self._config, name).make_learner(policy)
+
+    def pick(self, name: str | None) -> str:
+        """Check a policy's id that the user gave, and return it. None stands for the only learned policy."""
+        if name is None and len(self.learners) == 1:
+            return next(iter(self.learners))
+        if name is not None and name in self.policies:
+            return name
+        is_listed_as_learned = name is not None and isinstance(self._config.policies.get(name), Learned)
+        if is_listed_as_learned or not self.policies:
+            raise ConfigError(
+                "That policy has not been built, since no agent has shown it its spaces yet. Train one iteration "
+                "first, or give rs.Learned its observation_space and action_space."
+            )
+        if name is None:
+            raise ConfigError(f"Say which policy: {listing(self.policies)}.")
+        raise ConfigError(f"There is no policy {name!r} with weights. {suggest(name, self.policies)}")
+
+    # For workers.
+
+    def versioned_snapshots(self) -> dict[str, VersionedSnapshot]:
+        """Return every policy as it is now, so that a worker can be sent those whose version it lacks.
+
+        Users' torch modules and the RLlib front change weights in place. So a change is found by comparing with the
+        last snapshot, and nobody has to report one. Callers share the snapshots, and must not write to them.
+        """
+        for name, snapshot in self.snapshots().items():
+            last = self._latest.get(name)
+            if last is None:
+                self._latest[name] = VersionedSnapshot(1, snapshot)
+            elif not _acts_alike(last.snapshot, snapshot):
+                self._latest[name] = VersionedSnapshot(last.version + 1, snapshot)
+        return {name: self._latest[name] for name in self.policies}
+
+    # For checkpoints.
+
+    def snapshots(self) -> dict[str, PolicySnapshot]:
+        """Return a copy of every policy."""
+        return {name: policy.snapshot() for name, policy in self.policies.items()}
+
+    def learner_states(self) -> dict[str, Arrays]:
+        """Return the state of every learner."""
+        return {name: learner.state() for name, learner in self.learners.items()}
 
     def load_frozen(self) -> None:
         """Read the frozen policies that no checkpoint of this run has supplied."""
@@ -43,83 +97,94 @@ class PolicyStore:
                 snapshot = source.snapshot(source.pick(spec.policy), trust_code=self._config.trust_code)
                 self.policies[name] = restore_policy(snapshot)
 
-    def state(self) -> tuple[dict[str, PolicySnapshot], dict[str, Arrays]]:
-        """Return what a checkpoint keeps: every policy, and the state of every learner."""
-        return self.snapshots(), {name: learner.state() for name, learner in self.learners.items()}
-
     def load_state(self, checkpoint: Checkpoint, *, trust_code: bool, learning: bool = True) -> None:
-        """Take a checkpoint's policies. Learned ones are built from today's settings, which must fit the weights."""
+        """Take a checkpoint's policies. Learned ones are built from this run's settings, which must fit the weights.
+
+        Args:
+            checkpoint: Where to read them.
+            trust_code: Whether a frozen policy may run the code that the checkpoint names.
+            learning: Whether to read the learners' state too, which evaluation has no use for.
+        """
         listed = self._config.policies
         for name in checkpoint.policy_ids:
-            spec, learned = listed.get(name), checkpoint.describe(name)["learns"]
-            if isinstance(spec, Learned) or (learned and not listed):
-                self._take_weights(name, checkpoint, name)
-                if learning and learned:
+            spec = listed.get(name)
+            was_learned = checkpoint.describe(name)["learns"]
+            if isinstance(spec, Learned) or (was_learned and not listed):
+                self._load_learned(name, checkpoint, saved_name=name)
+                if learning and was_learned:
                     self.learners[name].load_state(checkpoint.learner_state(name))
-            elif learned and spec is None:
+            elif was_learned and spec is None:
                 raise CheckpointError(f"{checkpoint.path} has a policy {name!r}, and policies has {listing(listed)}.")
-            elif not learned and isinstance(spec, Frozen):
-                # A frozen policy that is now given another source is left for `load_frozen`.
-                saved, given = checkpoint.settings["policies"].get(name, {}), encode_section(spec)
-                if name in self.policies or all(saved.get(key) == given.get(key) for key in ("path", "policy")):
+            elif not was_learned and isinstance(spec, Frozen):
+                # One that this run gives another source is left for `load_frozen`, if that is still to come.
+                is_left_for_later = name not in self.policies and not _has_same_source(checkpoint, name, spec)
+                if not is_left_for_later:
                     self.policies[name] = restore_policy(checkpoint.snapshot(name, trust_code=trust_code))
 
     def init_from(self, parent: Checkpoint) -> None:
-        """Start learned policies from those of the same names in a checkpoint, or a lone one from its lone one."""
-        listed = [name for name, spec in self._config.policies.items() if isinstance(spec, Learned)]
-        # Where no agent has been announced, the policies will have the names that they had before.
-        names = listed or list(self.learners) or ([] if self._config.policies else parent.learned_ids)
-        sources = {name: name for name in names if name in parent.policy_ids}
-        if not sources and len(names) == len(parent.learned_ids) == 1:
-            sources = {names[0]: parent.learned_ids[0]}
-        if not sources:
+        """Start each learned policy from its namesake in a checkpoint. If both have only one, names do not matter."""
+        names = self._names_to_learn(parent)
+        saved_names = {name: name for name in names if name in parent.policy_ids}
+        if not saved_names and len(names) == 1 and len(parent.learned_ids) == 1:
+            saved_names = {names[0]: parent.learned_ids[0]}
+        if not saved_names:
             raise CheckpointError(
                 f"init_from holds the policies {listing(parent.policy_ids)}, and this run learns {listing(names)}. "
                 "Give those that should start from it the same names."
             )
-        for name, source in sources.items():
-            self._take_weights(name, parent, source)
+        for name, saved_name in saved_names.items():
+            self._load_learned(name, parent, saved_name)
 
-    def _take_weights(self, name: str, checkpoint: Checkpoint, source: str) -> None:
+    def _names_to_learn(self, parent: Checkpoint) -> list[str]:
+        listed = [name for name, spec in self._config.policies.items() if isinstance(spec, Learned)]
+        if listed:
+            return listed
+        if self.learners or self._config.policies:
+            return list(self.learners)
+        # No agent has been announced, so the policies will have the names that they had before.
+        return parent.learned_ids
+
+    def _load_learned(self, name: str, checkpoint: Checkpoint, saved_name: str) -> None:
+        """Give a learned policy the weights of a saved one, and build it first if it is not here yet."""
         model = self._config.model_for(name)
-        saved = checkpoint.snapshot(source, model=model)
+        saved = checkpoint.snapshot(saved_name, model=model)
         policy = self.policies.get(name)
         try:
-            _require_same_network(checkpoint.describe(source)["model"], model)
+            _require_same_network(checkpoint.describe(saved_name)["model"], model)
             if policy is None:
-                policy = self.policies[name] = restore_policy(saved, self._config.device)
-                self.learners[name] = algorithm_for(self._config, name).make_learner(policy)
+                self._add_learned(name, restore_policy(saved, self._config.device))
             elif signature(policy.spaces) == signature(saved.spaces):
                 policy.take_over(saved)
             else:
                 raise ConfigError(f"It was trained on {tuple(saved.spaces)}, and this env has {tuple(policy.spaces)}.")
         except (ConfigError, KeyError) as error:
             raise CheckpointError(
-                f"The policy {source!r} in {checkpoint.path} does not fit the model settings or the spaces. "
+                f"The policy {saved_name!r} in {checkpoint.path} does not fit the model settings or the spaces. "
                 f"Use those that it was trained with. {error}"
             ) from None
 
-    def pick(self, name: str | None) -> str:
-        """Return the id of the policy that was named, or of the only learned one."""
-        if name is None and len(self.learners) == 1:
-            return next(iter(self.learners))
-        if name is not None and name in self.policies:
-            return name
-        if not self.policies or isinstance(self._config.policies.get(name or ""), Learned):
-            raise ConfigError(
-                "That policy has not been built, since no agent has shown it its spaces yet. Train one iteration "
-                "first, or give rs.Learned its observation_space and action_space."
-            )
-        if name is None:
-            raise ConfigError(f"Say which policy: {listing(self.policies)}.")
-        raise ConfigError(f"There is no policy {name!r} with weights. {suggest(name, self.policies)}")
+
+def _acts_alike(old: PolicySnapshot, new: PolicySnapshot) -> bool:
+    """Say whether a worker that has loaded one snapshot has nothing to gain from the other."""
+    is_built_alike = old.kind == new.kind and old.seed == new.seed and old.wiring == new.wiring
+    if not is_built_alike or old.weights.keys() != new.weights.keys():
+        return False
+    return all(np.array_equal(old.weights[name], array) for name, array in new.weights.items())
 
 
-def _require_same_network(saved: dict[str, object], model: ModelConfig) -> None:
+def _has_same_source(checkpoint: Checkpoint, name: str, spec: Frozen) -> bool:
+    """Say whether a checkpoint's frozen policy was read from where `spec` points."""
+    saved = checkpoint.settings["policies"].get(name, {})
+    given = encode_section(spec)
+    return saved.get("path") == given.get("path") and saved.get("policy") == given.get("policy")
+
+
+def _require_same_network(saved_model: dict[str, object], model: ModelConfig) -> None:
     """Refuse settings under which saved weights would act otherwise, even where their shapes fit."""
-    before, now = encode_section(ModelConfig()) | saved, encode_section(model)
+    saved = encode_section(ModelConfig()) | saved_model
+    given = encode_section(model)
     for name in names_with(ModelConfig, Fact.WEIGHTS):
-        if name in NOT_IN_FORMAT_1 and name not in saved:
+        if name in NOT_IN_FORMAT_1 and name not in saved_model:
             continue
-        if before.get(name) != now.get(name):
-            raise ConfigError(f"It was trained with model.{name} = {before.get(name)}, and not {now.get(name)}.")
+        if saved.get(name) != given.get(name):
+            raise ConfigError(f"It was trained with model.{name} = {saved.get(name)}, and not {given.get(name)}.")

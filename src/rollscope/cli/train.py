@@ -10,16 +10,18 @@ from rollscope.config.facts import Fact, names_with
 from rollscope.errors import RollscopeWarning, printable
 from rollscope.report.page import write_report
 from rollscope.storage.layout import REPORT
-from rollscope.training.trainer import Trainer
+from rollscope.training.run import TrainingRun
+from rollscope.training.trainer import Trainer, run_of
 
 DEFAULT_ENV_STEPS = 100_000
 
 
 def main(parser: argparse.ArgumentParser, arguments: list[str]) -> int:
-    """Train until a limit or a signal."""
+    """Train until a limit or a signal, and return the exit code."""
     flags.add_env_arguments(parser)
     config = flags.env_config(parser, *flags.parse(parser, arguments))
-    if not config.stop.model_fields_set & set(names_with(StopConfig, Fact.LIMIT)):
+    has_limit = any(name in config.stop.model_fields_set for name in names_with(StopConfig, Fact.LIMIT))
+    if not has_limit:
         config = config.replace(stop={"env_steps": DEFAULT_ENV_STEPS})
     if config.evaluation.baselines and not (config.evaluation.every or config.video.every):
         message = "No baseline will play in this run. Set evaluation.every, or run `rollscope evaluate` afterwards."
@@ -28,23 +30,23 @@ def main(parser: argparse.ArgumentParser, arguments: list[str]) -> int:
 
 
 def fit(trainer: Trainer) -> int:
-    """Run a trainer to its end. However it ends, what it logged gets a report."""
+    """Run a trainer to its end, close it, and return the exit code. However it ends, what it logged gets a report."""
     try:
         with trainer:
             trainer.fit()
     finally:
-        _report(trainer)
+        _write_report(run_of(trainer))
     # As a shell reports Ctrl-C, so that a loop over runs stops too.
     return 128 + signal.SIGINT if trainer.interrupted else 0
 
 
-def _report(trainer: Trainer) -> None:
-    if not trainer.iteration or not trainer._folder.is_in_place():
+def _write_report(run: TrainingRun) -> None:
+    if not run.counters.iteration or not run.folder.is_in_place():
         return
     try:
-        write_report(trainer.run_dir)
+        write_report(run.run_dir)
     except Exception as error:
         message = f"No new report was written: {type(error).__name__}: {error}"
         warnings.warn(message, RollscopeWarning, stacklevel=1)
     else:
-        trainer._journal.progress.say(f"Report: {printable(trainer._folder.shown / REPORT)}")
+        run.writer.progress.say(f"Report: {printable(run.folder.shown / REPORT)}")

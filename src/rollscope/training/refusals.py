@@ -1,5 +1,6 @@
 """Runs that are refused before any time is spent, because they cannot fit or cannot learn."""
 
+import math
 from collections.abc import Collection
 
 from rollscope.config import Config, Frozen, Learned
@@ -7,42 +8,50 @@ from rollscope.errors import ConfigError
 from rollscope.policies.network import NetworkPolicy
 from rollscope.utils.memory import require_memory
 
-# The least that one of each takes.
+# The least memory that one step of a batch takes beside its observation, and that one process takes.
 _STEP_BYTES = 64
 _PROCESS_BYTES = 30e6
 
 
 def require_room(config: Config, policies: Collection[NetworkPolicy] = ()) -> None:
-    """Refuse a batch, or a number of processes, that this machine cannot hold."""
+    """Refuse a batch, or a number of processes, that this machine cannot hold.
+
+    With the policies, once they are built, the size of their observations counts too.
+    """
     rollout = config.rollout
-    observation_bytes = min(
-        (sum(column.nbytes for column in each.observations.allocate(1).values()) for each in policies), default=0
-    )
-    require_memory(
-        rollout.batch_steps * (_STEP_BYTES + observation_bytes),
-        f"A batch of {rollout.batch_steps:,} steps",
-        "Lower rollout.batch_steps.",
-    )
+    observation_bytes = min((_observation_bytes(policy) for policy in policies), default=0)
+    batch_bytes = rollout.batch_steps * (_STEP_BYTES + observation_bytes)
+    require_memory(batch_bytes, f"A batch of {rollout.batch_steps:,} steps", "Lower rollout.batch_steps.")
+
     if rollout.backend == "local":
-        require_memory(
-            rollout.workers * _PROCESS_BYTES, f"Running {rollout.workers:,} workers", "Lower rollout.workers."
-        )
-    if rollout.remote_envs and (rollout.backend == "local" or not rollout.workers):
-        require_memory(
-            rollout.envs * _PROCESS_BYTES, f"A process for each of {rollout.envs:,} envs", "Lower rollout.envs."
-        )
+        worker_bytes = rollout.workers * _PROCESS_BYTES
+        require_memory(worker_bytes, f"Running {rollout.workers:,} workers", "Lower rollout.workers.")
+    envs_run_here = rollout.backend == "local" or not rollout.workers
+    if rollout.remote_envs and envs_run_here:
+        env_bytes = rollout.envs * _PROCESS_BYTES
+        require_memory(env_bytes, f"A process for each of {rollout.envs:,} envs", "Lower rollout.envs.")
 
 
-def require_learning(config: Config, learners: Collection[str], env_steps: int) -> None:
+def _observation_bytes(policy: NetworkPolicy) -> int:
+    one_row = policy.observations.allocate(1)
+    return sum(column.nbytes for column in one_row.values())
+
+
+def require_learning(config: Config, learned_policies: Collection[str], env_steps: int) -> None:
     """Refuse a `fit()` in which no weight could change, where that cannot be what was meant."""
-    specs = config.policies.values()
-    only_frozen = any(isinstance(spec, Frozen) for spec in specs) and not any(isinstance(s, Learned) for s in specs)
-    if only_frozen and not config.step_log.every:
+    has_frozen = any(isinstance(spec, Frozen) for spec in config.policies.values())
+    has_learned = any(isinstance(spec, Learned) for spec in config.policies.values())
+    if has_frozen and not has_learned and not config.step_log.every:
         raise ConfigError(
             "No policy learns: one that is given a path is frozen. To train on from saved weights, set init_from. "
             "To score them, use rs.evaluate, and to log their steps, set step_log.every."
         )
-    ends = [_end_of_learning(config.ppo_for(name).lr) for name in learners]
+    _require_ppo_learning_rate(config, learned_policies, env_steps)
+
+
+def _require_ppo_learning_rate(config: Config, learned_policies: Collection[str], env_steps: int) -> None:
+    """Refuse a run whose schedules of `ppo.lr` have all reached 0. Nothing else in this package names an algorithm."""
+    ends = [_end_of_schedule(config.ppo_for(name).lr) for name in learned_policies]
     if ends and env_steps >= max(ends):
         raise ConfigError(
             f"The schedule of ppo.lr has reached 0, at {max(ends):,.0f} env steps, so training would change nothing. "
@@ -50,12 +59,14 @@ def require_learning(config: Config, learners: Collection[str], env_steps: int) 
         )
 
 
-def _end_of_learning(rate: float | tuple[tuple[float, float], ...]) -> float:
+def _end_of_schedule(rate: float | tuple[tuple[float, float], ...]) -> float:
     """Return the env step from which a schedule stays at 0, or infinity."""
-    end = float("inf")
-    if isinstance(rate, tuple) and any(value for _, value in rate):
-        for step, value in reversed(rate):
-            if value:
-                break
-            end = step
+    # A rate that is 0 throughout is taken to be meant.
+    if not isinstance(rate, tuple) or all(value == 0 for _, value in rate):
+        return math.inf
+    end = math.inf
+    for env_step, value in reversed(rate):
+        if value != 0:
+            break
+        end = env_step
     return end

@@ -23,107 +23,141 @@ from rollscope.utils.readable_json import for_reading
 from rollscope.utils.redaction import HIDDEN
 
 
-def without_secrets(result: Result) -> Result:
-    """Return a result in which the secrets that a hook has written are hidden."""
-    texts = {key: value for key, value in result.items() if not isinstance(value, int | float)}
-    readable = {key: for_reading({key: value}).popitem()[1] for key, value in texts.items()}
-    hidden = {key: value for key, value in readable.items() if HIDDEN in str(value)}
-    if not hidden:
-        return result
-    shown = copy.copy(result)
-    shown.update(hidden)
-    shown.evaluation = result.evaluation and without_secrets(result.evaluation)
-    return shown
-
-
 class ResultWriter:
     """The JSON logs are the record, and an error in writing them is raised. Nothing else here may stop a run."""
 
     def __init__(self, folder: RunFolder, config: Config, *, resumed: bool) -> None:
-        self._folder = folder
         self.progress = Progress(config.stop, config.progress)
+        """The terminal."""
+        self._folder = folder
+        self._resumed = resumed
+        # What a resumed run has logged stays, until `rewind`.
         self._tensorboard = TensorBoard(folder.path / TENSORBOARD, None if resumed else 0)
         self._loggers: list[Background] = []
-        self._warned: set[str] = set()
-        self._described: set[str] = set()
+        self._warnings_shown: set[str] = set()
+        self._policies_described: set[str] = set()
 
-    def start_loggers(
-        self, loggers: Sequence[Logger], settings: Mapping[str, Any], resumed: bool, env_steps: int
-    ) -> None:
-        """Start the user's loggers."""
+    def start_loggers(self, loggers: Sequence[Logger], settings: Mapping[str, Any], env_steps: int) -> None:
+        """Start the user's loggers, and tell them the run's encoded settings and the step that it goes on from."""
         if loggers:
-            run = RunInfo(self._folder.path, settings, resumed, env_steps)
+            run = RunInfo(self._folder.path, settings, self._resumed, env_steps)
             self._loggers = [Background(logger, run) for logger in loggers]
 
     def rewind(self, env_steps: int) -> None:
-        """Have TensorBoard drop what was logged after a checkpoint."""
+        """Have TensorBoard drop what was logged after this step."""
         self._tensorboard.close()
         self._tensorboard = TensorBoard(self._folder.path / TENSORBOARD, env_steps + 1)
-
-    def describe_inputs(self, policies: Mapping[str, NetworkPolicy]) -> None:
-        """Say how each field is fed, once for each policy. Policies that are fed alike share a line."""
-        by_description: dict[str, list[str]] = {}
-        for name in sorted(policies.keys() - self._described):
-            by_description.setdefault(policies[name].describe_inputs(), []).append(name)
-            self._described.add(name)
-        for description, names in by_description.items():
-            whose = f" of {listing(names)}" if len(policies) > 1 else ""
-            self.progress.say(printable(f"Inputs{whose}: {description}"))
-
-    def warn(self, message: str, once_as: str | None = None) -> None:
-        """Warn, unless this run already has."""
-        if (once_as or message) not in self._warned:
-            self._warned.add(once_as or message)
-            warnings.warn(message, RollscopeWarning, stacklevel=1)
-
-    def deliver(self, metrics: MetricCollector, section: str, iteration: int, env_steps: int) -> list[MediaFile]:
-        """Save a pool's videos and images, and show its warnings."""
-        files = []
-        for media in metrics.media:
-            try:
-                files.append(self._folder.add_media(media, section, iteration, env_steps))
-            except OSError as error:
-                self.warn(f"A video or image was not saved: {error}. The run goes on.", "video")
-        for key, message in metrics.warnings.items():
-            self.warn(message, key)
-        return files
-
-    def write_episodes(
-        self, records: Sequence[EpisodeRecord], recordings: Mapping[str, ActionLog], env_config: Mapping[str, Any]
-    ) -> None:
-        """Log finished episodes, and keep the recordings that are given, with the env's settings."""
-        for record in records:
-            record.replayable = record.id in recordings
-        self._folder.append(EPISODES, (record.line() for record in records))
-        if recordings:
-            self._folder.append(REPLAYS, replay_lines(records, recordings, env_config))
-
-    def write_result(self, result: Result, *, on_demand: bool = False, changes: str = "") -> None:
-        """Log an iteration, or an evaluation that ran between iterations, with its changes to the settings."""
-        shown = without_secrets(result)
-        finite = {key: v for key, v in shown.items() if not isinstance(v, float) or math.isfinite(v)}
-        for part in (result, result.evaluation):
-            if part is not None and STEP_LINES in part.attachments:
-                self._folder.append_lines(STEPS, part.attachments.pop(STEP_LINES))
-        if result.histograms:
-            binned = {key: {"edges": each.edges, "counts": each.counts} for key, each in result.histograms.items()}
-            steps = {"iteration": result["iteration"], "env_steps": result["env_steps"]}
-            self._folder.append(HISTOGRAMS, [steps | {"histograms": binned}])
-        self._folder.append(
-            EVALUATIONS if on_demand else METRICS, [finite | {"changes": changes} if changes else finite]
-        )
-        try:
-            self._tensorboard.folder = self._folder.path / TENSORBOARD
-            self._tensorboard.log(result)
-        except Exception as error:
-            self.warn(f"TensorBoard missed a result: {type(error).__name__}: {error}. The run goes on.", "tensorboard")
-        for logger in self._loggers:
-            logger.log(shown)
-        if not on_demand:
-            self.progress.show(result)
 
     def close(self) -> None:
         """Let the loggers finish."""
         self._tensorboard.close()
         while self._loggers:
             self._loggers.pop().close()
+
+    # Messages.
+
+    def describe_inputs(self, policies: Mapping[str, NetworkPolicy]) -> None:
+        """Say how each field is fed, once for each policy. Policies that are fed alike share a line."""
+        names_by_description: dict[str, list[str]] = {}
+        for name in sorted(policies.keys() - self._policies_described):
+            names_by_description.setdefault(policies[name].describe_inputs(), []).append(name)
+            self._policies_described.add(name)
+        for description, names in names_by_description.items():
+            heading = f"Inputs of {listing(names)}" if len(policies) > 1 else "Inputs"
+            self.progress.say(printable(f"{heading}: {description}"))
+
+    def warn(self, message: str, once_as: str | None = None) -> None:
+        """Warn, unless this run already has. Messages with the same `once_as` count as one."""
+        key = once_as or message
+        if key not in self._warnings_shown:
+            self._warnings_shown.add(key)
+            warnings.warn(message, RollscopeWarning, stacklevel=1)
+
+    # Files.
+
+    def deliver(self, metrics: MetricCollector, section: str, iteration: int, env_steps: int) -> list[MediaFile]:
+        """Save a collector's videos and images under `section` ("train" or "eval"), and show its warnings."""
+        files = []
+        for media in metrics.media:
+            try:
+                files.append(self._folder.add_media(media, section, iteration, env_steps))
+            except OSError as error:
+                self.warn(f"A video or image was not saved: {error}. The run goes on.", once_as="video")
+        for key, message in metrics.warnings.items():
+            self.warn(message, once_as=key)
+        return files
+
+    def write_episodes(
+        self, records: Sequence[EpisodeRecord], action_logs: Mapping[str, ActionLog], env_config: Mapping[str, Any]
+    ) -> None:
+        """Log finished episodes. Those that have an action log are kept for replay, with the env's settings."""
+        for record in records:
+            record.replayable = record.id in action_logs
+        self._folder.append(EPISODES, (record.line() for record in records))
+        if action_logs:
+            self._folder.append(REPLAYS, replay_lines(records, action_logs, env_config))
+
+    def write_iteration(self, result: Result) -> None:
+        """Log an iteration's result, and show it in the terminal."""
+        self._write(result, METRICS, extra_keys={})
+        self.progress.show(result)
+
+    def write_evaluation(self, result: Result, changes: str) -> None:
+        """Log an evaluation that was asked for. `changes` says how its settings differed from the run's, if at all."""
+        self._write(result, EVALUATIONS, extra_keys={"changes": changes} if changes else {})
+
+    def _write(self, result: Result, log_name: str, extra_keys: dict[str, str]) -> None:
+        shown = _without_secrets(result)
+        self._write_step_lines(result)
+        if result.evaluation is not None:
+            self._write_step_lines(result.evaluation)
+        self._write_histograms(result)
+        self._folder.append(log_name, [_without_non_finite(shown) | extra_keys])
+        self._write_to_tensorboard(result)
+        for logger in self._loggers:
+            logger.log(shown)
+
+    def _write_step_lines(self, result: Result) -> None:
+        if STEP_LINES in result.attachments:
+            self._folder.append_lines(STEPS, result.attachments.pop(STEP_LINES))
+
+    def _write_histograms(self, result: Result) -> None:
+        if not result.histograms:
+            return
+        histograms = {
+            key: {"edges": histogram.edges, "counts": histogram.counts} for key, histogram in result.histograms.items()
+        }
+        line = {"iteration": result["iteration"], "env_steps": result["env_steps"], "histograms": histograms}
+        self._folder.append(HISTOGRAMS, [line])
+
+    def _write_to_tensorboard(self, result: Result) -> None:
+        try:
+            # The run folder may have been moved since the last result.
+            self._tensorboard.folder = self._folder.path / TENSORBOARD
+            self._tensorboard.log(result)
+        except Exception as error:
+            message = f"TensorBoard missed a result: {type(error).__name__}: {error}. The run goes on."
+            self.warn(message, once_as="tensorboard")
+
+
+def _without_secrets(result: Result) -> Result:
+    """Return a result in which the secrets that a hook has written are hidden. It is a copy only if there are any."""
+    hidden = {}
+    for key, value in result.items():
+        if isinstance(value, int | float):
+            continue
+        # Its key may be what marks a value as a secret.
+        (readable,) = for_reading({key: value}).values()
+        if HIDDEN in str(readable):
+            hidden[key] = readable
+    if not hidden:
+        return result
+    shown = copy.copy(result)
+    shown.update(hidden)
+    if result.evaluation:
+        shown.evaluation = _without_secrets(result.evaluation)
+    return shown
+
+
+def _without_non_finite(result: Result) -> dict[str, Any]:
+    return {key: value for key, value in result.items() if not isinstance(value, float) or math.isfinite(value)}

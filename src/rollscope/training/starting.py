@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from rollscope.config import Config, Learned, ModelConfig
 from rollscope.config.facts import Fact, names_with
@@ -17,10 +17,21 @@ from rollscope.storage.ranking import Store
 from rollscope.storage.run_folder import RunFolder
 from rollscope.storage.stored_settings import run_settings, stored_settings
 
+# The `model` settings that name the user's own network.
+_MODULE_SETTINGS = ("module", "module_config")
 
-def resumed(source: Config | str | os.PathLike[str], changes: Mapping[str, Any]) -> tuple[Config, Path | None]:
-    """Return the settings to resume with, and the checkpoint to go on from if one was named."""
-    chosen = None
+
+class ResumePoint(NamedTuple):
+    """Where a run goes on from."""
+
+    config: Config
+    checkpoint: Path | None
+    """None for the run's latest."""
+
+
+def find_resume_point(source: Config | str | os.PathLike[str], changes: Mapping[str, Any]) -> ResumePoint:
+    """Check the arguments of `Trainer.resume`, and return the settings and the checkpoint that they stand for."""
+    checkpoint = None
     if isinstance(source, Config):
         config = source.replace(**changes)
         if config.run_dir is None:
@@ -29,16 +40,21 @@ def resumed(source: Config | str | os.PathLike[str], changes: Mapping[str, Any])
     else:
         run = Path(source).expanduser()
         if is_checkpoint(run):
-            chosen, run = run, _run_holding(run)
+            checkpoint = run
+            run = _run_holding(checkpoint)
         config = Config(**changed(run_settings(run), changes))
         if config.run_dir is None or config.run_dir.expanduser().resolve() != run.resolve():
             raise ConfigError(f"A run resumes in its own folder. To branch {run}, copy it and resume the copy.")
+
+    # This also refuses a folder that holds no run.
+    stored = stored_settings(run)
     if config.init_from is not None:
-        if "init_from" not in stored_settings(run) or ("init_from" in changes and not isinstance(source, Config)):
+        is_changed = "init_from" in changes and not isinstance(source, Config)
+        if is_changed or "init_from" not in stored:
             raise ConfigError(f"init_from starts a new run, and {run} has begun. Train into another run_dir.")
+        # The run's own checkpoints have the model that it took from its parent, which may be gone by now.
         config = with_parents_model(config, Store(run / CHECKPOINTS).latest(), trust_code=True)
-    stored_settings(run)
-    return config, chosen
+    return ResumePoint(config, checkpoint)
 
 
 def _run_holding(checkpoint: Path) -> Path:
@@ -55,37 +71,56 @@ def _run_holding(checkpoint: Path) -> Path:
 
 def with_parents_model(config: Config, parent: Checkpoint, *, trust_code: bool) -> Config:
     """Fill in the `model` settings that saved weights depend on, wherever the config leaves them unsaid."""
-    inherited = {*names_with(ModelConfig, Fact.WEIGHTS), "module", "module_config"}
-
-    def model_of(name: str, given: ModelConfig) -> dict[str, Any]:
-        stated = {key: getattr(given, key) for key in given.model_fields_set}
-        own_code = {key: stated[key] for key in ("module", "module_config") if key in stated}
-        saved = parent.model(name, trust_code=trust_code, **own_code)
-        default = ModelConfig()
-        unsaid = [key for key in inherited - stated.keys() if getattr(saved, key) != getattr(default, key)]
-        return {key: getattr(saved, key) for key in sorted(unsaid)} | stated
-
     learned = [name for name, spec in config.policies.items() if isinstance(spec, Learned)]
-    if len(learned) <= 1:
-        source = learned[0] if learned and learned[0] in parent.policy_ids else parent.learned_ids[0]
-        given = config.model_for(learned[0]) if learned else config.model
-        filled = {key: value for key, value in model_of(source, given).items() if key not in given.model_fields_set}
-        return config.replace(model=filled)
-    policies = dict(config.policies)
-    for name in learned:
-        if name in parent.policy_ids:
-            policies[name] = policies[name].replace(model=model_of(name, config.model_for(name)))
-    return config.replace(policies=policies)
+    if len(learned) > 1:
+        policies = dict(config.policies)
+        for name in learned:
+            if name in parent.policy_ids:
+                model = config.model_for(name)
+                inherited = _inherited_settings(model, parent, name, trust_code)
+                policies[name] = policies[name].replace(model=inherited | _stated_settings(model))
+        return config.replace(policies=policies)
+
+    # A lone policy may have had another name, and what it inherits goes into the run's own `model`.
+    model = config.model_for(learned[0]) if learned else config.model
+    has_namesake = bool(learned) and learned[0] in parent.policy_ids
+    saved_name = learned[0] if has_namesake else parent.learned_ids[0]
+    return config.replace(model=_inherited_settings(model, parent, saved_name, trust_code))
+
+
+def _stated_settings(model: ModelConfig) -> dict[str, Any]:
+    return {name: getattr(model, name) for name in model.model_fields_set}
+
+
+def _inherited_settings(model: ModelConfig, parent: Checkpoint, saved_name: str, trust_code: bool) -> dict[str, Any]:
+    """Return the settings of a saved policy's network that `model` does not state, and that are not the defaults."""
+    stated = _stated_settings(model)
+    # Where the user names a module, the one that the checkpoint names need not be imported.
+    stated_module = {name: stated[name] for name in _MODULE_SETTINGS if name in stated}
+    saved = parent.model(saved_name, trust_code=trust_code, **stated_module)
+    default = ModelConfig()
+    inherited = {}
+    for name in sorted({*names_with(ModelConfig, Fact.WEIGHTS), *_MODULE_SETTINGS}):
+        if name not in stated and getattr(saved, name) != getattr(default, name):
+            inherited[name] = getattr(saved, name)
+    return inherited
 
 
 def undo_rewind(run: str | os.PathLike[str]) -> int:
     """Bring back what a run set aside when it last went on from an earlier checkpoint.
 
-    What it has trained since is set aside in its place, so a second call undoes the first. Returns the iteration
-    that the run then stands at.
+    What it has trained since is set aside in its place, so a second call undoes the first.
+
+    Args:
+        run: The run's folder.
+
+    Returns:
+        The iteration that the run then stands at.
     """
     path = Path(run).expanduser()
+    # This refuses a folder that holds no run.
     stored_settings(path)
+    # The folder is opened for its lock, so that no trainer can be writing to it.
     folder = RunFolder(Config(env="", run_dir=path), resume=True)
     try:
         rewinding.undo_rewind(folder.path)

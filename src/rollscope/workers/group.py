@@ -1,10 +1,10 @@
-"""The trainer's view of all workers: calls go to each, and the dead are rebuilt."""
+"""The trainer's view of all workers: calls go to each, and one that dies is rebuilt."""
 
 import contextlib
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Container, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, Protocol, TypeVar
+from typing import Any, TypeVar
 
 from rollscope.callbacks.base import Callback
 from rollscope.config import Config
@@ -12,124 +12,172 @@ from rollscope.envs.factory import portable
 from rollscope.envs.pools.base import was_in_making
 from rollscope.envs.registry import pack_registry
 from rollscope.envs.timeouts import timeout_error
-from rollscope.errors import ConfigError, WorkerError
+from rollscope.errors import WorkerError
 from rollscope.ipc.process import ProcessDied
-from rollscope.policies.network import PolicySnapshot
+from rollscope.policy_store import PolicyStore
 from rollscope.rollout.recovery import NO_RESTARTS_LEFT
 from rollscope.rollout.sampler import Fault
-from rollscope.spaces import Spaces
 from rollscope.utils.serialization import Arrays
 from rollscope.workers.backends import open_backend
-from rollscope.workers.callback_sync import CallbackSender
+from rollscope.workers.callback_sync.sender import CallbackSender
+from rollscope.workers.messages import WorkerReply, WorkerSample, WorkerSpec, WorkerUpdate
 from rollscope.workers.sampling_position import SamplingPosition
-from rollscope.workers.worker import Worker, WorkerReply, WorkerSpec, WorkerUpdate
+from rollscope.workers.shares import envs_by_worker, recorded_envs
+from rollscope.workers.worker import Worker, WorkerCall
 
 _POLL_SECONDS = 0.25
 T = TypeVar("T")
-# One of the methods of `Worker`, with its arguments bound by `functools.partial`.
-Call = Callable[[Worker], Any]
-
-
-class PolicySource(Protocol):
-    """What the group needs from whoever holds the weights."""
-
-    def snapshots(self) -> Mapping[str, PolicySnapshot]:
-        """Return every network policy as it is now."""
-
-    def add(self, name: str, spaces: Spaces) -> None:
-        """Learn of a policy that a worker has built."""
 
 
 @dataclass(eq=False)
 class _Member:
-    setup: WorkerSpec
-    handle: Any = None
+    """What the group knows of one worker."""
+
+    spec: WorkerSpec
+    handle: object | None
+    """The backend's handle on it. None once it has been killed."""
     callback_version: int = 0
-    opened: int = 0
-    envs: int = 0
+    policy_versions: dict[str, int] = field(default_factory=dict)
+    """The version of each policy that it is known to have."""
+    policy_versions_in_flight: dict[str, int] = field(default_factory=dict)
+    """The versions that went with its latest call. A call can fail before they are loaded, so only a reply counts."""
+    episodes_opened: int = 0
+    env_count: int = 0
 
 
-def share_envs(config: Config) -> dict[int, range]:
-    """Return the env indices of each worker, by worker index."""
-    envs, count = config.rollout.envs, config.rollout.workers
-    if not count:
-        return {0: range(envs)}
-    return {worker: range(envs * (worker - 1) // count, envs * worker // count) for worker in range(1, count + 1)}
+@dataclass
+class _PendingCall:
+    """One worker's part in `WorkerGroup.call`."""
 
-
-def recorded_envs(config: Config) -> list[int]:
-    """Return the training envs that record videos: as few as the settings allow."""
-    video = config.video
-    if not video.every or video.source != "training":
-        return []
-    shares = share_envs(config)
-    # With no workers the one process stands for them all, so that the same settings work everywhere.
-    workers = [each for each in shares if video.workers is None or each in video.workers or not config.rollout.workers]
-    allowed = [index for each in workers for index in shares[each] if video.envs is None or index in video.envs]
-    if not allowed:
-        raise ConfigError("video.workers and video.envs leave no env to record. Workers count from 1, and envs from 0.")
-    return allowed[: video.episodes]
+    member: _Member
+    request: WorkerCall[Any]
+    is_restarting: bool = False
+    """Whether the worker has been rebuilt, and is making its envs. It gets the request again afterwards."""
+    is_done: bool = False
+    answer: Any = None
+    """What the request returned, or the error of a harmless one."""
 
 
 class WorkerGroup:
     """Workers start on first use, and again after `stop`, so a trainer can go on after an error."""
 
     def __init__(
-        self, config: Config, callbacks: Sequence[Callback], owner: PolicySource, *, training: bool = True
+        self, config: Config, callbacks: Sequence[Callback], policy_store: PolicyStore, *, training: bool = True
     ) -> None:
+        """Get ready, and start no worker yet.
+
+        Args:
+            config: The run's settings.
+            callbacks: The objects whose hooks run beside the envs, in place of `config.callbacks`.
+            policy_store: Holds the weights that workers act with, and is told of the policies that they build.
+            training: Whether the workers have training envs. Without them they can only evaluate.
+        """
         # Workers get the callbacks apart, and never see what only the trainer uses.
-        lean = config.evaluation.replace(function=None, baselines={})
-        self._config = config.replace(env=portable(config.env), callbacks=(), loggers=(), evaluation=lean)
-        self._callbacks, self._owner, self._training = callbacks, owner, training
+        evaluation = config.evaluation.replace(function=None, baselines={})
+        self._config = config.replace(env=portable(config.env), callbacks=(), loggers=(), evaluation=evaluation)
+        self._callbacks = callbacks
+        self._policy_store = policy_store
+        self._has_training_envs = training
         self._backend = open_backend(config.rollout)
-        self._mirror = CallbackSender(callbacks, self._config) if config.rollout.workers else None
+        # With no workers the hooks run on the user's own objects, and there is nothing to send.
+        self._callback_sender = CallbackSender(callbacks, self._config) if config.rollout.workers else None
         self._members: list[_Member] = []
         self._position = SamplingPosition(config)
-        self.restarts = 0
-        # Restarts that the trainer has not yet announced.
+        self._restarts = 0
         self.faults: list[Fault] = []
+        """The restarts that have not been announced yet. Whoever announces one removes it."""
         self.masks_in_info: set[str] = set()
+        """The policies whose action masks have come in `info`."""
 
     def __len__(self) -> int:
+        """Return how many workers there are. A run with none has one in the trainer's process."""
         return max(self._config.rollout.workers, 1)
 
     @property
     def envs(self) -> int:
         """How many training envs there are, which a vector env decides for itself."""
-        return max(sum(member.envs for member in self._members), self._config.rollout.envs)
+        return max(sum(member.env_count for member in self._members), self._config.rollout.envs)
+
+    # Starting and ending.
 
     def start(self) -> None:
         """Start the workers and make their envs, unless they are running."""
         if self._members:
             return
-        filmed, mirror = frozenset(recorded_envs(self._config)), self._mirror
-        callbacks = mirror.callbacks if mirror else self._callbacks
-        registry = pack_registry() if mirror or self._config.rollout.remote_envs else ()
+        specs = self._worker_specs()
         try:
-            for index, envs in share_envs(self._config).items():
-                envs = envs if self._training else range(0)
-                setup = WorkerSpec(self._config, index, envs, callbacks, bool(mirror), registry, filmed)
-                setup = self._position.placed(setup)
-                self._members.append(_Member(setup, self._launch(setup)))
+            for spec in specs:
+                self._members.append(_Member(spec, self._launch(spec)))
         except BaseException:
             self.stop()
             raise
         self.call([Worker.start] * len(self))
 
-    def _launch(self, setup: WorkerSpec) -> Any:
+    def _worker_specs(self) -> list[WorkerSpec]:
+        config = self._config
+        callbacks = self._callback_sender.callbacks if self._callback_sender else self._callbacks
+        recorded = frozenset(recorded_envs(config))
+        envs_are_made_elsewhere = config.rollout.workers or config.rollout.remote_envs
+        registry = pack_registry() if envs_are_made_elsewhere else ()
+        specs = []
+        for worker_index, env_indices in envs_by_worker(config).items():
+            spec = WorkerSpec(
+                config=config,
+                worker_index=worker_index,
+                env_indices=env_indices if self._has_training_envs else range(0),
+                callbacks=callbacks,
+                registry=registry,
+                recorded_envs=recorded,
+            )
+            specs.append(self._position.applied_to(spec))
+        return specs
+
+    def _launch(self, spec: WorkerSpec) -> object:
+        if self._callback_sender is None:
+            return self._backend.launch(spec)
         # Settings and callbacks go in one pickle, so that they share objects in the worker as they do here.
-        with self._mirror.shells() if self._mirror else contextlib.nullcontext():
-            return self._backend.launch(setup)
+        with self._callback_sender.without_attributes():
+            return self._backend.launch(spec)
 
-    def call(self, calls: Sequence[Callable[[Worker], T]], *, harmless: bool = False) -> list[T]:
-        """Give each of the first workers one call, and return their values in order.
+    def stop(self) -> None:
+        """Close the envs and end the workers. The next call starts new ones."""
+        members = self._members
+        self._members = []
+        if members:
+            self._backend.close([member.handle for member in members if member.handle is not None])
 
-        An error stops all workers, as their envs are mid-step, unless the calls are `harmless` to episodes in play.
+    def close(self) -> None:
+        """Stop for good."""
+        try:
+            self.stop()
+        finally:
+            if self._callback_sender:
+                self._callback_sender.release()
+
+    # Calls.
+
+    def sample(self, iteration: int, videos: Mapping[int, int]) -> list[WorkerSample]:
+        """Have every worker sample its share of a batch. `videos` says how many episodes to record, by env index."""
+        samples = self.call([partial(Worker.sample, iteration=iteration, videos=videos)] * len(self))
+        self._position.advance(samples)
+        return samples
+
+    def call(self, calls: Sequence[WorkerCall[T]], *, harmless: bool = False) -> list[T]:
+        """Run one function in each worker, all at once, and return their answers in order.
+
+        Each worker first gets the weights and callback attributes that have changed. One that dies is rebuilt, and
+        runs its function again, as far as `rollout.max_restarts` allows.
+
+        Args:
+            calls: One for each worker. If there are fewer, the last workers get none.
+            harmless: Whether the calls leave the episodes in play intact even if they fail. Otherwise an error stops
+                all workers, since their envs may be in the middle of a step.
         """
         self.start()
-        members = dict(zip(self._members, calls, strict=False))
+        pending = [_PendingCall(member, request) for member, request in zip(self._members, calls, strict=False)]
         try:
-            answers = self._gather(members, harmless)
+            self._submit({call.member: call.request for call in pending})
+            self._wait_for(pending, harmless)
         except BaseException as error:
             # After a signal the batch is sampled again as it was. After an error, a seed may be what kills the env.
             if isinstance(error, Exception):
@@ -138,118 +186,138 @@ class WorkerGroup:
             with contextlib.suppress(Exception):
                 self.stop()
             raise
-        for answer in answers.values():
-            if isinstance(answer, Exception):
-                raise answer
-        self._position.commit()
-        return [answers[member] for member in members]
+        for call in pending:
+            if isinstance(call.answer, Exception):
+                raise call.answer
+        return [call.answer for call in pending]
 
-    def _gather(self, calls: Mapping[_Member, Call], harmless: bool) -> dict[_Member, Any]:
-        self._submit(calls)
-        waiting, answers = list(calls), {}
-        # Workers that were rebuilt, and get their call again once their envs are made.
-        starting: set[_Member] = set()
+    def resend_weights(self, policies: Container[str] | None = None) -> None:
+        """Have each worker's next call bring the weights of these policies, or of all, even if they have not changed.
+
+        That undoes whatever was done to a worker's own copy.
+        """
+        for member in self._members:
+            for name in list(member.policy_versions):
+                if policies is None or name in policies:
+                    del member.policy_versions[name]
+
+    def _submit(self, requests: Mapping[_Member, WorkerCall[Any]]) -> None:
+        """Send each request to its worker, with whatever that worker lacks."""
+        latest = self._policy_store.versioned_snapshots()
+        restarts_left = self._config.rollout.max_restarts - self._restarts
+        sender = self._callback_sender
+        if sender:
+            sender.refresh()
+        for member, request in requests.items():
+            snapshots = {
+                name: versioned.snapshot
+                for name, versioned in latest.items()
+                if member.policy_versions.get(name) != versioned.version
+            }
+            callback_updates = sender.updates_since(member.callback_version) if sender else {}
+            self._backend.submit(member.handle, WorkerUpdate(snapshots, callback_updates, restarts_left), request)
+            member.policy_versions_in_flight = {name: latest[name].version for name in snapshots}
+            if sender:
+                member.callback_version = sender.version
+
+    def _wait_for(self, calls: Sequence[_PendingCall], harmless: bool) -> None:
+        waiting = list(calls)
         while waiting:
-            ready = self._backend.ready([member.handle for member in waiting], _POLL_SECONDS)
-            for member in list(waiting):
-                try:
-                    if member.handle not in ready:
-                        self._check_progress(member)
-                        continue
-                    answer = self._receive(member, self._backend.result(member.handle))
-                except Exception as error:
-                    if self._is_lost(member, error, member in starting):
-                        self._restart(member, error)
-                        starting.add(member)
-                        continue
-                    if not harmless or member in starting:
-                        raise
-                    answer = error
-                if member in starting and calls[member] != Worker.start:
-                    starting.remove(member)
-                    self._submit({member: calls[member]})
-                else:
-                    answers[member] = answer
-                    waiting.remove(member)
-        return answers
+            ready = self._backend.ready([call.member.handle for call in waiting], _POLL_SECONDS)
+            for call in waiting:
+                self._poll(call, is_ready=call.member.handle in ready, harmless=harmless)
+            waiting = [call for call in waiting if not call.is_done]
 
-    def _submit(self, calls: Mapping[_Member, Call]) -> None:
-        snapshots, mirror = self._owner.snapshots(), self._mirror
-        left = self._config.rollout.max_restarts - self.restarts
-        if mirror:
-            mirror.refresh()
-        for member, call in calls.items():
-            sync = WorkerUpdate(snapshots, mirror.since(member.callback_version) if mirror else {}, left)
-            self._backend.submit(member.handle, sync, call)
-            member.callback_version = mirror.version if mirror else 0
+    def _poll(self, call: _PendingCall, *, is_ready: bool, harmless: bool) -> None:
+        """Take a worker's answer if it has one. Rebuild the worker if it has died or hangs."""
+        member = call.member
+        try:
+            if not is_ready:
+                self._kill_if_stuck(member)
+                return
+            reply = self._backend.result(member.handle)
+            self._note_reply(member, reply)
+            answer = reply.answer
+        except Exception as error:
+            if self._is_lost(call, error):
+                self._restart(member, error)
+                call.is_restarting = True
+                return
+            if not harmless or call.is_restarting:
+                raise
+            answer = error
 
-    def _receive(self, member: _Member, reply: WorkerReply) -> Any:
-        member.opened, member.envs = reply.opened, reply.envs
-        self._position.note(member.setup.worker_index, reply)
+        if call.is_restarting and call.request is not Worker.start:
+            call.is_restarting = False
+            self._submit({member: call.request})
+        else:
+            call.answer = answer
+            call.is_done = True
+
+    def _note_reply(self, member: _Member, reply: WorkerReply[Any]) -> None:
+        member.policy_versions |= member.policy_versions_in_flight
+        member.episodes_opened = reply.episodes_opened
+        member.env_count = reply.env_count
+        self._position.note_reply(reply)
         self.masks_in_info |= reply.masks_in_info
         for name, spaces in reply.new_policies.items():
-            self._owner.add(name, spaces)
-        if self._mirror:
-            self._mirror.changed_by_workers |= reply.changed_attributes
-        return reply.value
+            self._policy_store.add(name, spaces)
+        if self._callback_sender:
+            self._callback_sender.changed_by_workers |= reply.changed_attributes
 
-    def _check_progress(self, member: _Member) -> None:
-        """Kill a worker whose env call ignored its alarm."""
+    # Failures.
+
+    def _kill_if_stuck(self, member: _Member) -> None:
+        """Kill a worker whose env call has ignored its alarm, and raise the timeout for it."""
         seconds = self._config.rollout.timeout_s
-        if seconds and (call := self._backend.overdue(member.handle, seconds)):
+        if not seconds:
+            return
+        env_call = self._backend.overdue(member.handle, seconds)
+        if env_call:
             self._kill(member)
-            raise timeout_error(f"{call} on worker {member.setup.worker_index}", seconds)
+            raise timeout_error(f"{env_call} on worker {member.spec.worker_index}", seconds)
 
     def _kill(self, member: _Member) -> None:
         if member.handle is not None:
             self._backend.close([member.handle], kill=True)
         member.handle = None
 
-    def _is_lost(self, member: _Member, error: Exception, starting: bool) -> bool:
-        """Say whether the worker itself is gone, or its new envs could not be made."""
-        died = isinstance(error, ProcessDied) and error.__cause__ is None and self._mirror is not None
-        unmade = starting and was_in_making(error)
-        return died or unmade or member.handle is None
+    @staticmethod
+    def _is_lost(call: _PendingCall, error: Exception) -> bool:
+        """Say whether the worker itself is gone, or has been rebuilt and could not make its envs."""
+        member = call.member
+        was_killed = member.handle is None
+        # An error with a cause was raised inside a living worker, and is about one of its remote envs.
+        has_died = member.spec.has_own_process and isinstance(error, ProcessDied) and error.__cause__ is None
+        has_no_envs = call.is_restarting and was_in_making(error)
+        return was_killed or has_died or has_no_envs
 
     def _restart(self, member: _Member, error: Exception) -> None:
-        setup = member.setup
+        """Replace a lost worker, and have the new one make its envs. Raises `error` if no restarts are left."""
+        spec = member.spec
         self._kill(member)
-        if self.restarts >= self._config.rollout.max_restarts:
-            envs = f"envs {setup.env_indices[0]} to {setup.env_indices[-1]}" if setup.env_indices else "no envs"
-            error.add_note(f"Worker {setup.worker_index} ran {envs}. {NO_RESTARTS_LEFT}")
+        if self._restarts >= self._config.rollout.max_restarts:
+            envs = f"envs {spec.env_indices[0]} to {spec.env_indices[-1]}" if spec.env_indices else "no envs"
+            error.add_note(f"Worker {spec.worker_index} ran {envs}. {NO_RESTARTS_LEFT}")
             raise error
-        self.count(Fault(setup.worker_index, None, f"{type(error).__name__}: {error}", member.envs))
+        self.count(Fault(spec.worker_index, None, f"{type(error).__name__}: {error}", member.env_count))
+
         # Skip every seed that the lost batch can have used, since one of them may be what kills the env.
-        member.opened += self._config.rollout.batch_steps + 1
-        member.setup = replace(setup, opened=member.opened, restarts=setup.restarts + 1, progress={}, global_state=None)
-        member.handle, member.callback_version, member.envs = self._launch(member.setup), 0, 0
+        member.episodes_opened += self._config.rollout.batch_steps + 1
+        member.spec = replace(
+            spec, episodes_opened=member.episodes_opened, restarts=spec.restarts + 1, progress={}, global_state=None
+        )
+        member.handle = self._launch(member.spec)
+        member.callback_version = 0
+        member.policy_versions = {}
+        member.env_count = 0
         self._submit({member: Worker.start})
 
-    def read_state(self, callback: Callback) -> Mapping[Any, Any]:
-        """Return a callback's `state_dict()`, unless it would be stale because the workers hold the true one."""
-        return self._mirror.read_state(callback) if self._mirror else callback.state_dict()
-
-    def state(self, arrays: Arrays) -> dict[str, Any]:
-        """Return what a checkpoint keeps of the workers. Arrays go into `arrays`."""
-        return self._position.state(arrays) | {"masks_in_info": sorted(self.masks_in_info)}
-
-    def load_state(self, state: Mapping[str, Any], arrays: Arrays, *, same_run: bool) -> None:
-        """Go on from a checkpoint: exactly if it is the run's own and no worker has started, else on unused seeds."""
-        self.masks_in_info |= set(state["masks_in_info"])
-        if same_run and not self._members and self._position.load_state(state, arrays):
-            return
-        if state["next_episode"] > self._position.next_episode:
-            if self._members:
-                self.call([partial(Worker.renumber, first_episode=state["next_episode"])] * len(self))
-            for member in self._members:
-                member.setup = replace(member.setup, first_episode=state["next_episode"])
-            self._position.renumber(state["next_episode"])
-
     def count(self, fault: Fault) -> None:
-        """Count one restart. Each worker knows only its own, so the run's limit is held here."""
-        self.restarts += 1
+        """Count a restart, and add it to `faults`. A worker knows only its own, so the run's limit is held here."""
+        self._restarts += 1
         limit = self._config.rollout.max_restarts
-        if self.restarts > limit:
+        if self._restarts > limit:
             self._position.skip_batch()
             self.stop()
             raise WorkerError(
@@ -258,17 +326,30 @@ class WorkerGroup:
             )
         self.faults.append(fault)
 
-    def stop(self) -> None:
-        """Close the envs and end the workers."""
-        members, self._members = self._members, []
-        if members:
-            self._position.drop_uncommitted()
-            self._backend.close([member.handle for member in members if member.handle is not None])
+    # Checkpoints.
 
-    def close(self) -> None:
-        """Stop for good."""
-        try:
-            self.stop()
-        finally:
-            if self._mirror:
-                self._mirror.release()
+    def read_callback_state(self, callback: Callback) -> Mapping[Any, Any]:
+        """Return a callback's `state_dict()`. Raises ConfigError if it is stale, since only workers change it."""
+        if self._callback_sender:
+            return self._callback_sender.read_state(callback)
+        return callback.state_dict()
+
+    def state(self, arrays: Arrays) -> dict[str, Any]:
+        """Return what a checkpoint keeps of the workers. Arrays go into `arrays`."""
+        return self._position.state(arrays) | {"masks_in_info": sorted(self.masks_in_info)}
+
+    def load_state(self, state: Mapping[str, Any], arrays: Arrays, *, same_run: bool) -> None:
+        """Go on from a checkpoint: exactly if it is the run's own and no worker has started, else on unused seeds."""
+        self.masks_in_info |= set(state["masks_in_info"])
+        may_go_on_exactly = same_run and not self._members
+        if may_go_on_exactly and self._position.load_state(state, arrays):
+            return
+        if state["next_episode"] > self._position.next_episode:
+            self._renumber(state["next_episode"])
+
+    def _renumber(self, first_episode: int) -> None:
+        if self._members:
+            self.call([partial(Worker.renumber, first_episode=first_episode)] * len(self))
+        for member in self._members:
+            member.spec = replace(member.spec, first_episode=first_episode)
+        self._position.renumber(first_episode)

@@ -3,13 +3,12 @@
 import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any
+from dataclasses import replace
+from typing import Any, TypeVar
 
 from rollscope.callbacks import builtin
 from rollscope.callbacks.base import Callback
 from rollscope.callbacks.binding import EnvHooks
-from rollscope.config import Config
 from rollscope.envs.adapters.base import Context
 from rollscope.envs.factory import EnvFactory
 from rollscope.envs.pools import open_pool
@@ -17,9 +16,7 @@ from rollscope.envs.pools.base import EnvRequest, Pool
 from rollscope.envs.timeouts import CallTimeout
 from rollscope.errors import ConfigError
 from rollscope.learners import batch_editors, new_policy
-from rollscope.metrics.collector import MetricCollector
-from rollscope.policies.network import PolicySnapshot
-from rollscope.policies.run_policies import RunPolicies
+from rollscope.policies.run_policies import PolicyFactory, RunPolicies
 from rollscope.rollout.loop import Rollout
 from rollscope.rollout.running_env import EnvProgress
 from rollscope.rollout.sampler import EpisodeName, Fault, RolloutOptions, RolloutResult, Sampler
@@ -27,209 +24,271 @@ from rollscope.spaces import Spaces
 from rollscope.utils import seeding
 from rollscope.video.media import Metrics
 from rollscope.video.recorder import VideoRecorder
-from rollscope.workers.callback_sync import CallbackReceiver, Key, Updates
+from rollscope.workers.callback_sync.receiver import CallbackReceiver
 from rollscope.workers.evaluation_envs import EvaluationEnvs, Suite
+from rollscope.workers.extension import find_extension
+from rollscope.workers.messages import WorkerReply, WorkerSample, WorkerSpec, WorkerUpdate
 from rollscope.workers.paired_episodes import Baseline, PairedEpisode, PairedResult
 from rollscope.workers.probing import EnvTraits, Pairing
+from rollscope.workers.shares import steps_of_env
 
-
-@dataclass(frozen=True)
-class WorkerSpec:
-    """What a worker is built from. In the trainer's process it gets the user's own callbacks."""
-
-    config: Config
-    worker_index: int
-    env_indices: Sequence[int]
-    callbacks: Sequence[Callback] = ()
-    # Whether the callbacks are copies, whose attributes follow as updates.
-    mirrored: bool = False
-    # Gymnasium's registry in the trainer's process, for envs that other processes make.
-    registry: Sequence[bytes] = ()
-    # The envs that may be asked for a video.
-    filmed_envs: frozenset[int] = frozenset()
-    # Episodes are numbered from `first_episode`, and each env starts as if it had opened `opened` of them.
-    first_episode: int = 0
-    opened: int = 0
-    restarts: int = 0
-    # Where envs and the global generators had come to in an earlier worker, if this one goes on from there.
-    progress: Mapping[int, EnvProgress] = field(default_factory=dict)
-    global_state: seeding.GlobalState | None = None
-
-
-@dataclass(frozen=True)
-class WorkerUpdate:
-    """What goes down before every call."""
-
-    snapshots: Mapping[str, PolicySnapshot] = field(default_factory=dict)
-    callback_updates: Updates = field(default_factory=dict)
-    restarts_left: int = 0
-
-
-@dataclass
-class WorkerReply:
-    """What comes up after every call."""
-
-    value: Any
-    # The spaces of policies that this worker has built and the trainer has not sent.
-    new_policies: dict[str, Spaces]
-    masks_in_info: set[str]
-    changed_attributes: set[Key]
-    # The most episodes that any of its envs has opened, and a number above all that they have used.
-    opened: int
-    next_episode: int
-    envs: int
-    is_vector: bool
-    # Only after sampling: where each env has come to, and the generators of a worker that has a process of its own.
-    progress: Mapping[int, EnvProgress] = field(default_factory=dict)
-    global_state: seeding.GlobalState | None = None
-
-
-def share_of_steps(config: Config, iteration: int, env_index: int) -> int:
-    """Return one env's steps in an iteration. A remainder goes to the envs in turn."""
-    each, extra = divmod(config.rollout.batch_steps, config.rollout.envs)
-    return each + ((env_index - (iteration - 1) * extra) % config.rollout.envs < extra)
+T = TypeVar("T")
+# Any function of a worker. Usually a method with its arguments bound: `partial(Worker.renumber, first_episode=9)`.
+WorkerCall = Callable[["Worker"], T]
 
 
 class Worker:
-    """Owns some training envs, and plays evaluation episodes."""
+    """Owns some training envs, and plays evaluation episodes. The trainer reaches it only through `call`."""
 
-    def __init__(self, setup: WorkerSpec, board: str | None = None) -> None:
-        self.setup, config = setup, setup.config
-        self._copies = CallbackReceiver(setup.callbacks) if setup.mirrored else None
-        self.callbacks = list(setup.callbacks)
-        self._all_callbacks = [*builtin.before_users(config), *self.callbacks, *builtin.after_users(config)]
-        self.roster = RunPolicies(
-            config, "cpu" if self._copies else config.device, functools.partial(new_policy, config)
-        )
+    def __init__(self, spec: WorkerSpec, heartbeat_path: str | None = None) -> None:
+        """Get ready, and make no env yet.
+
+        Args:
+            spec: The settings, the callbacks, and which worker this is.
+            heartbeat_path: A file in which to note each env call, so that another process can name one that hangs.
+        """
+        config = spec.config
+        self.spec = spec
+        self.config = config
+        self.device = "cpu" if spec.has_own_process else config.device
+        self.make_policy: PolicyFactory = functools.partial(new_policy, config)
         self.metrics = Metrics(config.video)
-        self._guard = CallTimeout(config.rollout.timeout_s, board)
-        self._camera = VideoRecorder(config.video, self._guard, deliver=True)
+        """What hooks log to while sampling."""
         self.pool: Pool | None = None
-        self._rollout: Sampler | None = None
-        self._sent: set[str] = set()
-        self._restarts_left, self._stride = 0, config.rollout.envs
-        self._evaluation = EvaluationEnvs(
-            config, setup.worker_index, self._guard, self._all_callbacks, setup.registry, self._lend_training_env
+        """The training envs, once `start` has made them."""
+
+        self._callbacks = [*builtin.before_users(config), *spec.callbacks, *builtin.after_users(config)]
+        self._callback_receiver = CallbackReceiver(spec.callbacks) if spec.has_own_process else None
+        self._extension = find_extension(spec.callbacks)
+        self._timeout = CallTimeout(config.rollout.timeout_s, heartbeat_path)
+        self._recorder = VideoRecorder(config.video, self._timeout, deliver=True)
+        self._sampler: Sampler | None = None
+        self._evaluation_envs = EvaluationEnvs(
+            config, spec.worker_index, self._timeout, self._callbacks, spec.registry, self._lend_training_env
         )
+        self._policies_from_trainer: set[str] = set()
+        self._restarts_left = 0
+        # The envs of all workers. Each env's episode numbers go up by this much, so no two envs share one.
+        self._total_envs = config.rollout.envs
         self._seed_offset = seeding.derive(config.seed, "episodes")
 
-    def call(self, sync: WorkerUpdate, request: Callable[["Worker"], Any]) -> WorkerReply:
-        """Catch up with the trainer, and run one of the methods below."""
-        self.roster.load(sync.snapshots)
-        self._sent.update(sync.snapshots)
-        self._restarts_left = sync.restarts_left
-        if self._copies:
-            self._copies.apply(sync.callback_updates)
-        with self._guard.stalls.watching():
-            value = request(self)
-        progress = self._rollout.progress() if self._rollout else {}
-        opened = max((env.opened for env in progress.values()), default=0)
-        unsent = {name: each for name, each in self.roster.policies.items() if name not in self._sent}
+    @functools.cached_property
+    def run_policies(self) -> RunPolicies:
+        """The worker's policies. They are made in the first call, since an extension has no attributes before."""
+        return self._extension.make_policies(self)
+
+    # Every call.
+
+    def call(self, update: WorkerUpdate, request: WorkerCall[T]) -> WorkerReply[T]:
+        """Take what has changed in the trainer, and then run `request(self)`."""
+        if self._callback_receiver:
+            self._callback_receiver.apply(update.callback_updates)
+        self.run_policies.load(update.snapshots)
+        self._policies_from_trainer.update(update.snapshots)
+        self._restarts_left = update.restarts_left
+        self._extension.before_call(self)
+        with self._timeout.stalls.watching():
+            answer = request(self)
+        return self._reply(answer)
+
+    def _reply(self, answer: T) -> WorkerReply[T]:
+        progress = self._sampler.progress() if self._sampler else {}
+        episodes_opened = max((env.opened for env in progress.values()), default=0)
         return WorkerReply(
-            value,
-            {name: policy.spaces for name, policy in unsent.items() if self.roster.learns(name)},
-            self._rollout.policies_masked_by_info() if self._rollout else set(),
-            self._copies.changed() if self._copies else set(),
-            opened,
-            self.setup.first_episode + opened * self._stride,
-            len(progress),
+            answer=answer,
+            new_policies=self._policies_unknown_to_trainer(),
+            masks_in_info=self._sampler.policies_masked_by_info() if self._sampler else set(),
+            changed_attributes=self._callback_receiver.changed() if self._callback_receiver else set(),
+            episodes_opened=episodes_opened,
+            next_episode=self.spec.first_episode + episodes_opened * self._total_envs,
+            env_count=len(progress),
             is_vector=self.pool is not None and self.pool.pacing == "lockstep",
-            progress=progress if getattr(request, "func", None) is Worker.sample else {},
-            global_state=seeding.global_state()
-            if getattr(request, "func", None) is Worker.sample and self.setup.worker_index
-            else None,
         )
 
+    def _policies_unknown_to_trainer(self) -> dict[str, Spaces]:
+        return {
+            name: policy.spaces
+            for name, policy in self.run_policies.policies.items()
+            if name not in self._policies_from_trainer and self.run_policies.learns(name)
+        }
+
+    # Starting and ending.
+
     def start(self) -> None:
-        """Make the training envs."""
-        setup, config = self.setup, self.setup.config
-        if not setup.env_indices:
+        """Make the training envs, and the policies whose spaces they declare."""
+        spec = self.spec
+        if not spec.env_indices:
             return
+        seed = seeding.derive(self.config.seed, "globals", spec.worker_index, spec.first_episode, spec.episodes_opened)
         # In the trainer's process the global generators are the trainer's to look after.
-        globals_seed = seeding.derive(config.seed, "globals", setup.worker_index, setup.first_episode, setup.opened)
-        if setup.worker_index:
-            seeding.seed_globals(globals_seed)
-        lends_env = config.evaluation.envs == "training"
-        # The first env may then be asked for a video of an evaluation.
-        rendered = setup.filmed_envs | ({setup.env_indices[0]} if lends_env and config.video.every else set())
-        orders = [
-            EnvRequest(
-                Context(setup.worker_index, index, False, setup.restarts, self._first_seed(index)),
-                render=index in rendered,
-            )
-            for index in setup.env_indices
-        ]
-        factory = EnvFactory.for_run(config, config.env_config, setup.registry)
-        pool = self.pool = open_pool(factory, self._guard, orders, remote=config.rollout.remote_envs)
-        if lends_env:
-            self._require_lendable(pool)
+        if spec.has_own_process:
+            seeding.seed_globals(seed)
+
+        pool = self._open_pool()
+        self.pool = pool
+        if self.config.evaluation.envs == "training":
+            _require_lendable(pool)
         if pool.pacing == "lockstep":
-            self._stride = len(pool.orders) * max(config.rollout.workers, 1)
-        filming = [self._camera] if setup.filmed_envs.intersection(setup.env_indices) else []
-        hooks = EnvHooks([*self._all_callbacks, *filming])
-        self._rollout = Rollout(pool, self.roster, hooks, self.metrics, self._rules())
-        self.roster.declare(pool.adapters[0])
-        if setup.global_state is not None:
-            seeding.set_global_state(setup.global_state)
-        elif setup.worker_index and setup.progress:
-            seeding.seed_globals(seeding.derive(globals_seed, sum(each.opened for each in setup.progress.values())))
+            # A vector env decides for itself how many envs it has, and each worker has one.
+            self._total_envs = len(pool.orders) * max(self.config.rollout.workers, 1)
 
-    def _progress_of(self, env_index: int) -> EnvProgress:
-        return self.setup.progress.get(env_index) or EnvProgress(self.setup.opened)
+        callbacks = list(self._callbacks)
+        if spec.recorded_envs.intersection(spec.env_indices):
+            callbacks.append(self._recorder)
+        self._sampler = self._new_sampler(pool, callbacks, self.rollout_options(), envs_are_new=True)
+        self.run_policies.declare(pool.adapters[0])
 
-    def _first_seed(self, env_index: int) -> int:
-        return self._name_episode(env_index, self._progress_of(env_index).opened).seed
+        if spec.global_state is not None:
+            seeding.set_global_state(spec.global_state)
+        elif spec.has_own_process and spec.progress:
+            # The run goes on, but has no saved state for this worker. A new seed keeps it from repeating its draws.
+            episodes_so_far = sum(env.opened for env in spec.progress.values())
+            seeding.seed_globals(seeding.derive(seed, episodes_so_far))
 
-    def _rules(self) -> RolloutOptions:
-        config = self.setup.config
+    def _open_pool(self) -> Pool:
+        spec = self.spec
+        config = self.config
+        rendered_envs = set(spec.recorded_envs)
+        if config.evaluation.envs == "training" and config.video.every:
+            # Evaluation borrows the first env, and may ask it for a video.
+            rendered_envs.add(spec.env_indices[0])
+        requests = []
+        for env_index in spec.env_indices:
+            first_seed = self._name_episode(env_index, self._progress_at_start(env_index).opened).seed
+            context = Context(spec.worker_index, env_index, evaluation=False, restarts=spec.restarts, seed=first_seed)
+            requests.append(EnvRequest(context, render=env_index in rendered_envs))
+        factory = EnvFactory.for_run(config, config.env_config, spec.registry)
+        return open_pool(factory, self._timeout, requests, remote=config.rollout.remote_envs)
+
+    def _new_sampler(
+        self, pool: Pool, callbacks: Sequence[Callback], options: RolloutOptions, *, envs_are_new: bool
+    ) -> Sampler:
+        """Choose the loop that plays the envs. The rest of the worker knows it only as a `Sampler`."""
+        return Rollout(pool, self.run_policies, EnvHooks(callbacks), self.metrics, options, envs_are_new=envs_are_new)
+
+    def rollout_options(self) -> RolloutOptions:
+        """Return the options with which the training envs are played."""
+        config = self.config
         return RolloutOptions(
             name_episode=self._name_episode,
-            seed=seeding.derive(config.seed, self.setup.first_episode),
-            learns=self.roster.learns,
+            seed=seeding.derive(config.seed, self.spec.first_episode),
+            learns=self.run_policies.learns,
             editors=batch_editors(config),
-            progress_of=self._progress_of,
+            progress_of=self._progress_at_start,
             reseed=config.rollout.reseed,
             whole_episodes=config.rollout.whole_episodes,
             count_agent_steps=config.rollout.batch_unit == "agent_steps",
             max_episode_steps=config.rollout.max_episode_steps or math.inf,
             keep_replays=config.replay.keep,
+            history_in_memory=self._extension.history_in_memory,
         )
 
-    def _name_episode(self, env_index: int, opened: int) -> EpisodeName:
-        number = self.setup.first_episode + opened * self._stride + env_index
+    def _progress_at_start(self, env_index: int) -> EnvProgress:
+        return self.spec.progress.get(env_index, EnvProgress(opened=self.spec.episodes_opened))
+
+    def _name_episode(self, env_index: int, episodes_opened: int) -> EpisodeName:
+        number = self.spec.first_episode + episodes_opened * self._total_envs + env_index
         return EpisodeName(f"train-{number}", seeding.training_seed(self._seed_offset, number))
 
     def renumber(self, first_episode: int) -> None:
         """Number new episodes from here on."""
-        self.setup = replace(self.setup, first_episode=first_episode)
+        self.spec = replace(self.spec, first_episode=first_episode)
 
-    def sample(self, iteration: int, videos: Mapping[int, int]) -> tuple[RolloutResult, MetricCollector]:
-        """Sample this worker's share of a batch. `videos` says how many new episodes to film, by env."""
-        assert self._rollout is not None
-        config = self.setup.config
-        for index, env_index in zip(self.setup.env_indices, self._rollout.progress(), strict=False):
-            if index in videos:
-                self._camera.wanted[env_index] = videos[index]
-        steps = [share_of_steps(config, iteration, index) for index in self.setup.env_indices]
-        size, parts = config.rollout.fragment_steps or max(*steps, 1), list[RolloutResult]()
-        while not parts or any(steps):
-            restarts_left = self._restarts_left - sum(len(part.faults) for part in parts)
-            fragment = [min(each, size) for each in steps]
-            part = self._rollout.sample(iteration, fragment, restarts_left)
-            for record in part.records:
-                record.finished_at += size * len(parts)
-            parts.append(part)
-            overruns = part.overruns
-            steps = [max(left - size - overrun, 0) for left, overrun in zip(steps, overruns, strict=True)]
-        return RolloutResult.joined(parts), self.metrics.collector.drain()
+    def close(self) -> None:
+        """Close the envs."""
+        self._recorder.close()
+        try:
+            self._evaluation_envs.close()
+        finally:
+            if self.pool:
+                self.pool.close()
+
+    # Training.
+
+    def sample(self, iteration: int, videos: Mapping[int, int]) -> WorkerSample:
+        """Sample this worker's share of a batch.
+
+        Args:
+            iteration: The iteration that the batch is for.
+            videos: By env index: how many new episodes to record.
+        """
+        sampler = self._sampler
+        assert sampler is not None
+        # The envs inside a vector env have other indices than those that the settings count.
+        for index_in_settings, env_index in zip(self.spec.env_indices, sampler.progress(), strict=False):
+            if index_in_settings in videos:
+                self._recorder.wanted[env_index] = videos[index_in_settings]
+        result = self._sample_in_fragments(sampler, iteration)
+        return WorkerSample(
+            worker_index=self.spec.worker_index,
+            result=result,
+            metrics=self.metrics.collector.drain(),
+            progress=sampler.progress(),
+            global_state=seeding.global_state() if self.spec.has_own_process else None,
+        )
+
+    def _sample_in_fragments(self, sampler: Sampler, iteration: int) -> RolloutResult:
+        """Take each env's steps, at most `rollout.fragment_steps` at a time."""
+        steps_left = [steps_of_env(self.config, iteration, env_index) for env_index in self.spec.env_indices]
+        fragment_steps = self.config.rollout.fragment_steps or max(*steps_left, 1)
+        restarts_left = self._restarts_left
+        fragments: list[RolloutResult] = []
+        while not fragments or any(steps_left):
+            fragment = sampler.sample(iteration, [min(left, fragment_steps) for left in steps_left], restarts_left)
+            for record in fragment.records:
+                record.finished_at += fragment_steps * len(fragments)
+            fragments.append(fragment)
+            restarts_left -= len(fragment.faults)
+            for index, overrun in enumerate(fragment.overruns):
+                steps_left[index] = max(steps_left[index] - fragment_steps - overrun, 0)
+        return RolloutResult.joined(fragments)
+
+    # Other uses of the training envs, between two batches.
+
+    def for_each_env(self, function: Callable[[Any], T]) -> list[T]:
+        """Call a function on each training env, and return what it returned."""
+        if self.pool is None:
+            return []
+        return [adapter.apply(function) for adapter in self.pool.adapters]
+
+    def give_up_episodes(self) -> None:
+        """Drop the training episodes in play, unreported. The next batch begins with a reset of every env."""
+        if self._sampler is not None:
+            self._sampler.give_up_episodes(seed_next=False)
+
+    def extra_sampler(self, callbacks: Sequence[Callback], options: RolloutOptions) -> Sampler:
+        """Give up the training episodes, and return a second sampler of the training envs. For a `WorkerExtension`.
+
+        It acts with `run_policies`. Nothing that it samples reaches the trainer, except what hooks log to `metrics`.
+        Use it only until this worker next samples a batch.
+
+        Args:
+            callbacks: The only ones whose hooks it runs. The envs are not new, so `on_env_created` is not called.
+            options: How to play. Start from `rollout_options()`.
+        """
+        if self.pool is None:
+            raise ConfigError(f"Worker {self.spec.worker_index} has no training envs.")
+        self.give_up_episodes()
+        return self._new_sampler(self.pool, callbacks, options, envs_are_new=False)
+
+    def _lend_training_env(self) -> Pool | None:
+        """Free the first training env for an evaluation, and return its pool. None if there are no training envs."""
+        if self._sampler is None or self.pool is None:
+            return None
+        _require_lendable(self.pool)
+        self._sampler.give_up_episodes(1, seed_next=True)
+        return self.pool
+
+    # Evaluation. Each method returns its answer, and the env steps that it took.
 
     def probe(self, suite: Suite, spare_index: int) -> tuple[EnvTraits, int]:
         """Find out how the env can be evaluated."""
-        return self._evaluation.probe(suite, spare_index, self._restarts_left, has_training_envs=self.pool is not None)
+        has_training_envs = self.pool is not None
+        return self._evaluation_envs.probe(suite, spare_index, self._restarts_left, has_training_envs=has_training_envs)
 
     def find_pairing(self, suite: Suite, traits: EnvTraits, try_seed: bool) -> tuple[Pairing, int]:
         """Find out how evaluation episodes can be paired."""
-        return self._evaluation.find_pairing(suite, traits, self._restarts_left, try_seed)
+        return self._evaluation_envs.find_pairing(suite, traits, self._restarts_left, try_seed)
 
     def play(
         self,
@@ -239,37 +298,16 @@ class Worker:
         baselines: Mapping[str, Baseline],
         pairing: Pairing,
     ) -> tuple[list[PairedResult | list[Fault]], int]:
-        """Play evaluation matches."""
-        return self._evaluation.play(suite, traits, matches, baselines, pairing, self.roster, self._restarts_left)
+        """Play evaluation episodes, each with the trained policies and with every baseline."""
+        return self._evaluation_envs.play(
+            suite, traits, matches, baselines, pairing, self.run_policies, self._restarts_left
+        )
 
-    def _lend_training_env(self) -> Pool | None:
-        if self._rollout is None or self.pool is None:
-            return None
-        self._require_lendable(self.pool)
-        self._rollout.give_up_episodes(1, seed_next=True)
-        return self.pool
 
-    @staticmethod
-    def _require_lendable(pool: Pool) -> None:
-        if pool.pacing == "lockstep" or pool.adapters[0].reports_lives:
-            raise ConfigError(
-                f"evaluation.envs = 'training' plays single episodes in one training env, which a "
-                f"{pool.adapters[0].kind} cannot do. Leave it at 'separate'."
-            )
-
-    def for_each_env(self, function: Callable[[Any], Any]) -> list[Any]:
-        """Call a function on each training env."""
-        return [adapter.apply(function) for adapter in self.pool.adapters] if self.pool else []
-
-    def apply(self, function: Callable[["Worker"], Any]) -> Any:
-        """Call a function on this worker."""
-        return function(self)
-
-    def close(self) -> None:
-        """Close the envs."""
-        self._camera.close()
-        try:
-            self._evaluation.close()
-        finally:
-            if self.pool:
-                self.pool.close()
+def _require_lendable(pool: Pool) -> None:
+    adapter = pool.adapters[0]
+    if pool.pacing == "lockstep" or adapter.reports_lives:
+        raise ConfigError(
+            f"evaluation.envs = 'training' plays single episodes in one training env, which a "
+            f"{adapter.kind} cannot do. Leave it at 'separate'."
+        )

@@ -2,59 +2,62 @@
 
 import contextlib
 import os
-import pickle
 from collections.abc import Sequence
 from typing import Any
 
 from rollscope.config import RolloutConfig
 from rollscope.envs.timeouts import Heartbeat
 from rollscope.ipc import process
-from rollscope.workers.backends.base import close_seconds, unsendable
-from rollscope.workers.worker import Worker, WorkerReply, WorkerSpec
+from rollscope.ipc.process import ChildProcess
+from rollscope.workers.backends.base import PICKLING_ERRORS, Backend, close_seconds, unsendable
+from rollscope.workers.messages import WorkerReply, WorkerSpec, WorkerUpdate
+from rollscope.workers.worker import Worker, WorkerCall
 
 
-class Local:
-    """Child processes on this machine."""
+class LocalBackend(Backend[ChildProcess]):
+    """Runs each worker in a child process on this machine."""
 
     def __init__(self, config: RolloutConfig) -> None:
-        self._timed = config.timeout_s is not None
+        self._has_timeout = config.timeout_s is not None
         self._close_seconds = close_seconds(config)
-        self._boards: dict[process.ChildProcess, str] = {}
-        self._unbuilt: set[process.ChildProcess] = set()
+        self._heartbeat_paths: dict[ChildProcess, str] = {}
+        # A child's first answer says that it has built its worker. These have yet to be heard from.
+        self._starting: set[ChildProcess] = set()
 
-    def launch(self, setup: WorkerSpec) -> process.ChildProcess:
-        board = Heartbeat.create() if self._timed else None
+    def launch(self, spec: WorkerSpec) -> ChildProcess:
+        heartbeat_path = Heartbeat.create() if self._has_timeout else None
         try:
-            child = process.ChildProcess(f"Worker {setup.worker_index}", Worker, setup, board)
-        except (TypeError, AttributeError, pickle.PicklingError) as error:
+            child = ChildProcess(f"Worker {spec.worker_index}", Worker, spec, heartbeat_path)
+        except PICKLING_ERRORS as error:
             raise unsendable(error) from error
-        if board:
-            self._boards[child] = board
-        self._unbuilt.add(child)
+        if heartbeat_path:
+            self._heartbeat_paths[child] = heartbeat_path
+        self._starting.add(child)
         return child
 
-    def submit(self, handle: process.ChildProcess, *call: Any) -> None:
-        if handle in self._unbuilt:
-            self._unbuilt.remove(handle)
+    def submit(self, handle: ChildProcess, update: WorkerUpdate, request: WorkerCall[Any]) -> None:
+        if handle in self._starting:
+            self._starting.remove(handle)
+            # A death shows again in this call's result, where the group can restart the worker.
             with contextlib.suppress(process.ProcessDied):
                 handle.result()
         try:
-            handle.submit("call", *call)
-        except (TypeError, AttributeError, pickle.PicklingError) as error:
+            handle.submit(Worker.call.__name__, update, request)
+        except PICKLING_ERRORS as error:
             raise unsendable(error) from error
 
-    def ready(self, handles: Sequence[process.ChildProcess], seconds: float) -> list[process.ChildProcess]:
+    def ready(self, handles: Sequence[ChildProcess], seconds: float) -> list[ChildProcess]:
         return process.wait_for(handles, seconds)
 
-    def result(self, handle: process.ChildProcess) -> WorkerReply:
+    def result(self, handle: ChildProcess) -> WorkerReply[Any]:
         return handle.result()
 
-    def overdue(self, handle: process.ChildProcess, seconds: float) -> str | None:
-        return Heartbeat.overdue(self._boards[handle], seconds)
+    def overdue(self, handle: ChildProcess, seconds: float) -> str | None:
+        return Heartbeat.overdue(self._heartbeat_paths[handle], seconds)
 
-    def close(self, handles: Sequence[process.ChildProcess], *, kill: bool = False) -> None:
+    def close(self, handles: Sequence[ChildProcess], *, kill: bool = False) -> None:
         process.close_all(handles, 0 if kill else self._close_seconds)
         for handle in handles:
-            self._unbuilt.discard(handle)
-            if board := self._boards.pop(handle, None):
-                os.unlink(board)
+            self._starting.discard(handle)
+            if handle in self._heartbeat_paths:
+                os.unlink(self._heartbeat_paths.pop(handle))
