@@ -1,8 +1,9 @@
-"""Test bodies that must pass wherever envs run."""
+"""Test bodies that must pass wherever envs run: in this process, in local workers, as remote envs, and on Ray."""
 
 import os
 import signal
 import time
+from typing import NamedTuple
 
 import psutil
 import pytest
@@ -10,11 +11,11 @@ from toys import Counter, config, frames, told
 
 import rollscope as rs
 
-ORDER = ["created", "reset", "start", *["step"] * 5, "end"]
+HOOK_ORDER = ["created", "reset", "start", *["step"] * 5, "end"]
 
 
-class Diary(Counter):
-    """Keeps the order of its own calls and of the hooks that are called on it."""
+class NotesEvents(Counter):
+    """Keeps the order of its own resets and of the hooks that are called on it."""
 
     def __init__(self):
         super().__init__()
@@ -32,7 +33,8 @@ class Rearmed(rs.Callback):
     """Each worker disarms itself after one episode, and the trainer re-arms all of them after even iterations."""
 
     def __init__(self):
-        self.armed, self.options = True, {"level": 0}
+        self.armed = True
+        self.options = {"level": 0}
 
     def on_episode_created(self, env):
         env.events = []
@@ -47,7 +49,8 @@ class Rearmed(rs.Callback):
 
     def on_episode_end(self, episode, env):
         env.note("end")
-        episode.data["events"], episode.data["_kept_back"] = env.events, 1
+        episode.data["events"] = env.events
+        episode.data["_kept_back"] = 1
         episode.log("final_t", env.t)
         episode.log("fired", self.armed)
         self.armed = False
@@ -58,32 +61,71 @@ class Rearmed(rs.Callback):
             self.armed = True
 
 
-def check_hooks_metrics_and_flags(**rollout):
-    rollout = {"whole_episodes": rollout.get("remote_envs", False), **rollout}
-    with rs.Trainer(config(Diary, Rearmed(), envs=2, steps=20, rollout=rollout, video={"every": 5})) as trainer:
-        results = [trainer.train() for _ in range(5)]
-        assert trainer.for_each_env(lambda env: type(env).__name__) == ["Diary"] * 2
+class HookedRun(NamedTuple):
+    """Five iterations with `Rearmed`."""
 
-    copies = max(rollout.get("workers", 0), 1)
-    assert [result["train/fired/sum"] for result in results] == [copies, 0, copies, 0, copies]
-    for level, result in enumerate(results):
-        assert (result["train/level/min"], result["train/level/max"]) == (level, level)
-        assert (result["train/return/mean"], result["train/final_t/mean"]) == (15, 5)
-        assert all(record.data == {"events": ORDER} for record in result.episodes)
-    assert sum(len(result.episodes) for result in results) == results[-1]["episodes"] >= 20
-    assert len(frames(results[-1].media[0].path)) == 6
+    results: list
+    env_class_names: list
+    callback_copies: int
+
+
+def run_with_hooks(run_dir, **rollout):
+    # Remote envs go at their own pace, so only whole episodes give each batch the same ones.
+    rollout = {"whole_episodes": rollout.get("remote_envs", False), **rollout}
+    settings = config(NotesEvents, Rearmed(), envs=2, steps=20, rollout=rollout, video={"every": 5}, run_dir=run_dir)
+    with rs.Trainer(settings) as trainer:
+        results = [trainer.train() for _ in range(5)]
+        env_class_names = trainer.for_each_env(lambda env: type(env).__name__)
+    return HookedRun(results, env_class_names, callback_copies=max(rollout.get("workers", 0), 1))
+
+
+class HookChecks:
+    """The tests of a `HookedRun`. A subclass supplies one as the fixture `hooked_run`."""
+
+    def test_for_each_env_gets_the_env_itself(self, hooked_run):
+        assert hooked_run.env_class_names == ["NotesEvents"] * 2
+
+    def test_a_flag_that_each_worker_clears_is_rearmed_in_each(self, hooked_run):
+        copies = hooked_run.callback_copies
+
+        assert [result["train/fired/sum"] for result in hooked_run.results] == [copies, 0, copies, 0, copies]
+
+    def test_a_change_in_the_trainer_holds_for_the_whole_next_batch(self, hooked_run):
+        for level, result in enumerate(hooked_run.results):
+            assert (result["train/level/min"], result["train/level/max"]) == (level, level)
+
+    def test_the_end_hook_sees_the_env_before_its_reset(self, hooked_run):
+        for result in hooked_run.results:
+            assert (result["train/return/mean"], result["train/final_t/mean"]) == (15, 5)
+
+    def test_hooks_run_in_order_and_private_data_stays_behind(self, hooked_run):
+        for result in hooked_run.results:
+            assert all(record.data == {"events": HOOK_ORDER} for record in result.episodes)
+
+    def test_every_episode_is_reported_once(self, hooked_run):
+        reported = sum(len(result.episodes) for result in hooked_run.results)
+
+        assert reported == hooked_run.results[-1]["episodes"] >= 20
+
+    def test_a_video_holds_a_whole_episode(self, hooked_run):
+        video = hooked_run.results[-1].media[0]
+
+        assert len(frames(video.path)) == 6
 
 
 class Faulty(Counter):
-    """Env 1 fails once in its first life: at step 7, or in the call that `where` names."""
+    """Env 1 fails until it has been rebuilt, or `always`: at step 7, or in the call that `where` names."""
 
     def __init__(self, how, where="step", always=False, context=None):
         super().__init__(10, context=context)
-        self.how, self.where, self.always = how, where, always
+        self.how = how
+        self.where = where
+        self.always = always
         self.fail_if("constructor")
 
     def fail_if(self, where):
-        if where != self.where or self.context.env_index != 1 or (self.context.restarts and not self.always):
+        is_mended = self.context.restarts and not self.always
+        if where != self.where or self.context.env_index != 1 or is_mended:
             return
         if self.how == "raise":
             raise ValueError("bad wheel")
@@ -107,38 +149,14 @@ class Faulty(Counter):
         return super().step(action)
 
 
-def check_fault_is_explained(error, parts, rollout, **fault):
-    with pytest.raises(error) as caught:
+def check_fault_is_explained(error_class, phrases, rollout, **fault):
+    """Train on `Faulty(**fault)`, check that the error holds every phrase, and return it."""
+    with pytest.raises(error_class) as caught:
         rs.Trainer(config(Faulty, envs=2, steps=2000, env_config=fault, rollout=rollout)).train()
 
-    assert all(part in told(caught.value) for part in parts), told(caught.value)
+    for phrase in phrases:
+        assert phrase in told(caught.value)
     return caught.value
-
-
-def check_fault_is_survived(rollout, **fault):
-    class Watch(rs.Callback):
-        def __init__(self):
-            self.restarts, self.level = [], 0
-
-        def on_trainer_start(self):
-            self.level = 4
-
-        def on_episode_end(self, episode):
-            episode.log("level", self.level)
-
-        def on_worker_restarted(self, trainer, error):
-            self.restarts.append((error, len(trainer.for_each_env(id))))
-
-    watch, rollout = Watch(), {"max_restarts": 1, **rollout}
-    with rs.Trainer(config(Faulty, watch, envs=2, steps=60, env_config=fault, rollout=rollout)) as trainer:
-        results = [trainer.train()]
-        while not any(record.env_index == 1 for record in results[-1].episodes):
-            results.append(trainer.train())
-
-    result = results[-1]
-    assert (result["restarts"], result["broken_episodes"], len(watch.restarts)) == (1, 1, 1)
-    assert (result["train/length/min"], result["train/level/min"], result["env_steps"]) == (10, 4, 60 * len(results))
-    assert watch.restarts[0][1] == 2
 
 
 def check_cartpole_is_learnt_while_workers_die(harm, **rollout):
@@ -154,14 +172,25 @@ def check_cartpole_is_learnt_while_workers_die(harm, **rollout):
     with rs.Trainer(settings.replace(progress=False)) as trainer:
         result = trainer.fit()
 
-        assert result["restarts"] >= 5 and trainer.evaluate(episodes=50)["eval/return/mean"] >= 475
+        assert result["restarts"] >= 5
+        assert trainer.evaluate(episodes=50)["eval/return/mean"] >= 475
 
 
 def living(processes):
-    def alive(process):
-        try:
-            return process.status() != psutil.STATUS_ZOMBIE
-        except psutil.NoSuchProcess:
-            return False
+    return [process for process in processes if _is_alive(process)]
 
-    return [process for process in processes if alive(process)]
+
+def _is_alive(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def child_processes():
+    return set(psutil.Process().children(recursive=True))
+
+
+def slow(*values):
+    """One case of a parametrised test, marked as slow."""
+    return pytest.param(*values, marks=pytest.mark.slow)

@@ -3,10 +3,12 @@
 import os
 import random
 import signal
+from typing import NamedTuple
 
 import numpy as np
 import pytest
 from toys import Walk, config, lines, same_weights
+from worker_checks import slow
 
 import rollscope as rs
 
@@ -19,7 +21,7 @@ class Ragged(Walk):
         return super().reset(seed=seed)
 
 
-class Global(Walk):
+class DrawsGlobally(Walk):
     def __init__(self):
         super().__init__(length=5, centre=random.random())
 
@@ -32,14 +34,21 @@ class Dice(rs.Callback):
         batch.rewards += random.random()
 
 
+class Outcome(NamedTuple):
+    weights: dict
+    episodes: list
+
+
 def fitted(trainer):
+    """Run a trainer to its end, and return the weights of all its learned policies and its logged episodes."""
     with trainer:
-        last = trainer.fit()
+        last_result = trainer.fit()
+    weights = {}
+    for policy in {key.split("/")[1] for key in last_result if key.startswith("learn/")}:
+        for name, array in trainer.get_weights(policy).items():
+            weights[f"{policy}/{name}"] = array
     episodes = [line | {"worker_index": None} for line in lines(trainer.run_dir / "episodes.jsonl")]
-    policies = {key.split("/")[1] for key in last if key.startswith("learn/")}
-    return {
-        f"{policy}/{name}": array for policy in policies for name, array in trainer.get_weights(policy).items()
-    }, episodes
+    return Outcome(weights, episodes)
 
 
 CASES = {
@@ -48,20 +57,22 @@ CASES = {
     "evaluation": config(Walk, envs=2, steps=24, evaluation={"every": 1, "sample": True, "episodes": 2}),
     "lstm": config(Walk, envs=2, steps=24, model={"recurrent": True, "memory": 4}),
     "many agents": config("mpe2.simple_adversary_v3:parallel_env", envs=2, steps=50),
-    "global generators": config(Global, Dice(), envs=2, steps=20),
-    "global generators in workers": config(Global, Dice(), envs=2, steps=20, rollout={"workers": 2}),
+    "global generators": config(DrawsGlobally, Dice(), envs=2, steps=20),
+    "global generators in workers": config(DrawsGlobally, Dice(), envs=2, steps=20, rollout={"workers": 2}),
 }
+QUICK_CASES = ("ragged episodes", "evaluation", "global generators")
 
 
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", [case if case in QUICK_CASES else slow(case) for case in CASES])
 def test_two_and_two_iterations_equal_four(case):
     settings = CASES[case].replace(stop={"iterations": 4})
-    weights, episodes = fitted(rs.Trainer(settings.replace(run_dir="whole")))
+    unbroken = fitted(rs.Trainer(settings.replace(run_dir="whole")))
     fitted(rs.Trainer(settings.replace(stop={"iterations": 2})))
 
-    resumed_weights, resumed_episodes = fitted(rs.Trainer.resume(settings))
+    resumed = fitted(rs.Trainer.resume(settings))
 
-    assert resumed_episodes == episodes and same_weights(resumed_weights, weights)
+    assert resumed.episodes == unbroken.episodes
+    assert same_weights(resumed.weights, unbroken.weights)
 
 
 @pytest.mark.parametrize("case", ["ragged episodes", "global generators"])
@@ -72,12 +83,13 @@ def test_a_batch_that_ctrl_c_cut_short_is_sampled_again_as_it_was(case):
                 os.kill(os.getpid(), signal.SIGINT)
 
     settings = CASES[case].replace(stop={"iterations": 4})
-    weights, episodes = fitted(rs.Trainer(settings.replace(run_dir="whole")))
+    unbroken = fitted(rs.Trainer(settings.replace(run_dir="whole")))
     fitted(rs.Trainer(settings.replace(callbacks=[*settings.callbacks, CtrlC()])))
 
-    resumed_weights, resumed_episodes = fitted(rs.Trainer.resume(settings))
+    resumed = fitted(rs.Trainer.resume(settings))
 
-    assert resumed_episodes == episodes and same_weights(resumed_weights, weights)
+    assert resumed.episodes == unbroken.episodes
+    assert same_weights(resumed.weights, unbroken.weights)
 
 
 def test_a_seed_on_which_the_env_failed_is_not_met_again():
@@ -93,4 +105,4 @@ def test_a_seed_on_which_the_env_failed_is_not_met_again():
     with pytest.raises(AssertionError):
         fitted(rs.Trainer(settings))
 
-    assert len(fitted(rs.Trainer.resume(settings))[1]) == 4
+    assert len(fitted(rs.Trainer.resume(settings)).episodes) == 4

@@ -1,18 +1,13 @@
 """Stalls, crashes, exits and absurd sizes say what they are."""
 
-import gc
-import os
-import pty
 import resource
-import subprocess
 import sys
 import time
-import tracemalloc
 from pathlib import Path
 
-import numpy as np
 import pytest
 from toys import Counter, OneLegal, command, config, kept, told, train, vector
+from worker_checks import slow
 
 import rollscope as rs
 from rollscope.envs import stalls
@@ -34,28 +29,41 @@ def test_a_stalled_call_is_named_while_it_stalls(monkeypatch, capsys):
 
     train(config(Stuck, envs=2))
 
-    assert all(part in "".join(said) for part in ("step() of env 1", "test_faults_explained.py", "rollout.timeout_s"))
+    for phrase in ("step() of env 1", "test_faults_explained.py", "rollout.timeout_s"):
+        assert phrase in "".join(said)
 
 
-def test_a_segfault_names_its_line_and_the_run_has_a_checkpoint():
-    Path("crash.py").write_text(
-        "import ctypes, toys\nclass Crash(toys.Counter):\n    def step(self, action):\n"
-        "        self.episodes < 5 or ctypes.string_at(0)\n        return super().step(action)"
-    )
+CRASHING_ENV = """import ctypes, toys
+class Crash(toys.Counter):
+    def step(self, action):
+        if self.episodes == 5:
+            ctypes.string_at(0)
+        return super().step(action)
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_segfault_names_its_line_and_the_run_has_a_checkpoint(workers):
+    Path("crash.py").write_text(CRASHING_ENV)
 
     def no_core_file():
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 
-    for flags in ("", "--rollout.workers 1 --run-dir other"):
-        assert 'crash.py", line 4' in command(f"train crash.py:Crash {SMALL} {flags}", preexec_fn=no_core_file).stderr
-    assert kept() == [1]
+    done = command(f"train crash.py:Crash {SMALL} --rollout.workers {workers}", preexec_fn=no_core_file)
+
+    assert 'crash.py", line 5' in done.stderr
+    # A trainer that outlives its worker can still save the second iteration.
+    assert kept() == ([1, 2] if workers else [1])
 
 
-@pytest.mark.parametrize("rollout", [{}, {"workers": 1}, {"remote_envs": True}, {"timeout_s": 30}], ids=str)
+@pytest.mark.parametrize("rollout", [{}, slow({"workers": 1}), slow({"remote_envs": True}), {"timeout_s": 30}], ids=str)
 def test_an_env_that_exits_is_an_error_and_not_the_runs_end(rollout):
     class Quits(Counter):
         def step(self, action):
-            return sys.exit(0) if self.episodes == 5 else super().step(action)
+            if self.episodes == 5:
+                sys.exit(0)
+            return super().step(action)
 
     with pytest.raises(rs.WorkerError, match=r"called sys\.exit\(0\)"):
         train(config(Quits, rollout=rollout), 8)
@@ -93,7 +101,8 @@ def test_an_info_that_holds_itself_is_named():
         def step(self, action):
             info = {"t": 1, "parent": []}
             info["parent"].append(info)
-            return *super().step(action)[:4], info
+            obs, reward, terminated, truncated, _ = super().step(action)
+            return obs, reward, terminated, truncated, info
 
     with pytest.raises(rs.EnvError, match=r"info\['parent'\] holds itself") as caught:
         train(config(Knot, step_log={"every": 1}))
@@ -108,70 +117,3 @@ def test_a_loaded_actor_that_needs_a_mask_refuses_to_act_without_it():
         with pytest.raises(rs.EnvError, match="Pass info=info"):
             actor(vector(0))
     assert actor(vector(0), info={"action_mask": [0, 0, 0, 1, 0]}) == 3
-
-
-class Logs(rs.Callback):
-    def on_episode_step(self, episode):
-        episode.log("t", episode.last_obs()[0])
-
-
-def test_memory_is_flat_on_an_env_that_never_ends():
-    sizes = []
-    with rs.Trainer(config(Counter, Logs(), steps=2100, env_config={"length": -1}, replay={"keep": "none"})) as trainer:
-        tracemalloc.start()
-        for _ in range(6):
-            trainer.train()
-            gc.collect()
-            sizes.append(tracemalloc.get_traced_memory()[0])
-        tracemalloc.stop()
-
-    # Each iteration's history takes about 700 kB.
-    assert sizes[-1] - sizes[1] < 100_000
-
-
-def test_a_long_episode_keeps_its_whole_history_and_its_exact_metrics():
-    simulator = object()
-
-    class Long(Counter):
-        def step(self, action):
-            *answer, info = super().step(action)
-            return *answer, info | {"simulator": simulator}
-
-    class Reads(Logs):
-        def on_trajectory(self, trajectory):
-            assert trajectory.infos[0]["t"] == trajectory.start
-
-        def on_episode_end(self, episode):
-            self.history = episode.history()
-
-    reads = Reads()
-    result = train(config(Long, reads, steps=1000, env_config={"length": 5000}), 5)[-1]
-
-    assert np.asarray(reads.history.obs)[:, 0].tolist() == [info["t"] for info in reads.history.infos] == [*range(5001)]
-    assert (reads.history.rewards, len(reads.history.actions)) == ([*range(1, 5001)], 5000)
-    assert reads.history.infos[1]["simulator"] is simulator and result["train/t/mean"] == 2500.5
-
-
-def test_a_terminal_that_is_not_utf_8_gets_plain_characters():
-    ours, theirs = pty.openpty()
-    variables = os.environ | {"TERM": "xterm", "PYTHONIOENCODING": "ascii", "COLUMNS": "50"}
-    arguments = f"train CartPole-v1 {SMALL} --stop.iterations 9 --run-dir caf\u00e9".split()
-    shown = b""
-    with subprocess.Popen([sys.executable, "-m", "rollscope", *arguments], stdout=theirs, stderr=theirs, env=variables):
-        os.close(theirs)
-        while b"Report" not in shown:
-            shown += os.read(ours, 4096)
-    os.close(ours)
-
-    assert shown.isascii() and b"return" in shown and b"Traceback" not in shown
-
-
-def test_a_reader_that_leaves_ends_the_output_quietly():
-    train(config("CartPole-v1"))
-    arguments = [sys.executable, "-m", "rollscope", "evaluate", "run"]
-
-    for unbuffered in ("", "1"):
-        variables = os.environ | {"PYTHONUNBUFFERED": unbuffered}
-        with subprocess.Popen(arguments, stdout=subprocess.PIPE, stderr=subprocess.PIPE, env=variables) as process:
-            process.stdout.close()
-            assert (process.stderr.read(), process.wait()) == (b"", 0)

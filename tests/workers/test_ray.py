@@ -1,13 +1,18 @@
-"""The Ray backend, on a real two-node cluster that stays on loopback (see conftest.py)."""
+"""The Ray backend, on a real two-node cluster that stays on loopback (see tests/conftest.py)."""
 
 import os
 from pathlib import Path
 
 import pytest
 import ray
-import worker_checks
 from ray.cluster_utils import Cluster
 from toys import Counter, config, train
+from worker_checks import (
+    HookChecks,
+    check_cartpole_is_learnt_while_workers_die,
+    check_fault_is_explained,
+    run_with_hooks,
+)
 
 import rollscope as rs
 
@@ -29,7 +34,9 @@ def test_rollscope_never_starts_a_cluster():
     assert not ray.is_initialized()
 
 
-class TestOnACluster:
+@pytest.mark.slow
+@pytest.mark.ray
+class TestOnACluster(HookChecks):
     @pytest.fixture(scope="class", autouse=True)
     @classmethod
     def cluster(cls):
@@ -45,16 +52,21 @@ class TestOnACluster:
     def rollout(self, cluster):
         return RAY | {"ray_address": cluster.address}
 
-    def test_hooks_metrics_flags_and_videos_are_as_everywhere(self, rollout):
-        worker_checks.check_hooks_metrics_and_flags(**rollout)
+    @pytest.fixture(scope="class")
+    @classmethod
+    def hooked_run(cls, cluster, tmp_path_factory):
+        return run_with_hooks(tmp_path_factory.mktemp("hooks") / "run", **RAY, ray_address=cluster.address)
 
+    def test_the_nodes_stay_on_loopback(self, hooked_run):
         assert {node["NodeManagerAddress"] for node in ray.nodes()} == {"127.0.0.1"}
 
     def test_relative_paths_mean_the_same_on_a_node_that_shares_the_folder(self, rollout):
         Path("shared_sim.py").write_text(SIM)
         Path("length.txt").write_text("4")
 
-        assert train(config("shared_sim.py:Sim", envs=2, rollout=rollout))[0]["train/length/mean"] == 4
+        (result,) = train(config("shared_sim.py:Sim", envs=2, rollout=rollout))
+
+        assert result["train/length/mean"] == 4
 
     def test_a_file_of_the_trainers_is_found_in_an_uploaded_working_dir(self, cluster):
         Path("uploaded_sim.py").write_text(SIM)
@@ -78,7 +90,7 @@ class TestOnACluster:
         assert set(nodes) == {node["NodeID"] for node in ray.nodes() if "simulator" in node["Resources"]}
 
     @pytest.mark.parametrize(
-        ("how", "error", "parts"),
+        ("how", "error_class", "phrases"),
         [
             ("raise", ValueError, ["bad wheel", "worker 2, env 1", "step 7"]),
             ("exit", rs.WorkerError, ["Worker 2 died"]),
@@ -86,8 +98,8 @@ class TestOnACluster:
             ("freeze", rs.EnvTimeoutError, ["step() of env 1 on worker 2"]),
         ],
     )
-    def test_a_fault_is_explained(self, rollout, how, error, parts):
-        worker_checks.check_fault_is_explained(error, parts, rollout | {"timeout_s": 2}, how=how)
+    def test_a_fault_is_explained(self, rollout, how, error_class, phrases):
+        check_fault_is_explained(error_class, phrases, rollout | {"timeout_s": 2}, how=how)
 
     @pytest.mark.parametrize("death", [ray.exceptions.OutOfMemoryError, ray.exceptions.NodeDiedError])
     def test_a_worker_that_ray_itself_ends_is_restarted(self, rollout, death, monkeypatch):
@@ -111,4 +123,4 @@ class TestOnACluster:
             cluster.remove_node(node, allow_graceful=trainer.iteration > 8)
             cluster.add_node(**NODE, resources={"simulator": 2})
 
-        worker_checks.check_cartpole_is_learnt_while_workers_die(replace_node, **rollout, resources={"simulator": 1})
+        check_cartpole_is_learnt_while_workers_die(replace_node, **rollout, resources={"simulator": 1})
