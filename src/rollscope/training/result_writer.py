@@ -10,7 +10,8 @@ from rollscope.callbacks.builtin.step_log import STEP_LINES
 from rollscope.config import Config
 from rollscope.errors import RollscopeWarning, listing, printable
 from rollscope.evaluation.replay import replay_lines
-from rollscope.loggers.base import Background, Logger, RunInfo
+from rollscope.loggers.background import Background
+from rollscope.loggers.base import Logger, RunInfo
 from rollscope.loggers.tensorboard import TensorBoard
 from rollscope.loggers.terminal import Progress
 from rollscope.metrics.collector import MetricCollector

@@ -298,8 +298,12 @@ class TrainingRun:
 
     # Many iterations.
 
-    def fit(self) -> Result:
-        """Train until a `stop` limit or a signal, save, and return the last result."""
+    def fit(self, train: Callable[[], object]) -> Result:
+        """Train until a `stop` limit or a signal, save, and return the last result.
+
+        Args:
+            train: Runs one iteration. It is `Trainer.train`, which a user's subclass may have extended.
+        """
         with self._working(), self._signals.caught():
             self._require_open()
             self._require_work()
@@ -309,7 +313,7 @@ class TrainingRun:
                 with self.writer.progress.live(), contextlib.suppress(Abandoned):
                     self._make_up_evaluation()
                     while not self.interrupted and not self._limit_reached():
-                        self.train()
+                        train()
             finally:
                 self._saver.save_at_end(interrupted=self.interrupted)
         self._warn_of_watched_key(self._watched_keys.final_warning())

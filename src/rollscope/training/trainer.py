@@ -59,7 +59,7 @@ class Trainer:
         point = find_resume_point(config, changes)
         # The constructor would begin a new run.
         trainer = cls.__new__(cls)
-        trainer._open(point.config, RunOptions(resume=True, checkpoint=point.checkpoint))
+        trainer._open(point.config, RunOptions(resume=True, checkpoint=point.checkpoint))  # noqa: SLF001
         return trainer
 
     def _open(self, config: Config, options: RunOptions) -> None:
@@ -107,7 +107,7 @@ class Trainer:
             SystemExit: On SIGTERM or SIGHUP, after saving. The exit code is 128 plus the signal's number.
             ConfigError: If no weight could change, as when a learning rate's schedule has reached 0.
         """
-        return self._run.fit()
+        return self._run.fit(self.train)
 
     def train(self) -> Result:
         """Run one iteration: sample, learn, evaluate if it is due, log, and save if that is due.
@@ -228,4 +228,4 @@ class Trainer:
 
 def run_of(trainer: Trainer) -> TrainingRun:
     """Return the run behind a trainer. It is no attribute, so that all that users see on a trainer is public API."""
-    return trainer._run
+    return trainer._run  # noqa: SLF001

@@ -39,6 +39,7 @@ class _Member:
     callback_version: int = 0
     policy_versions: dict[str, int] = field(default_factory=dict)
     """The version of each policy that it is known to have."""
+    callback_version_in_flight: int = 0
     policy_versions_in_flight: dict[str, int] = field(default_factory=dict)
     """The versions that went with its latest call. A call can fail before they are loaded, so only a reply counts."""
     episodes_opened: int = 0
@@ -218,7 +219,7 @@ class WorkerGroup:
             self._backend.submit(member.handle, WorkerUpdate(snapshots, callback_updates, restarts_left), request)
             member.policy_versions_in_flight = {name: latest[name].version for name in snapshots}
             if sender:
-                member.callback_version = sender.version
+                member.callback_version_in_flight = sender.version
 
     def _wait_for(self, calls: Sequence[_PendingCall], harmless: bool) -> None:
         waiting = list(calls)
@@ -256,6 +257,7 @@ class WorkerGroup:
 
     def _note_reply(self, member: _Member, reply: WorkerReply[Any]) -> None:
         member.policy_versions |= member.policy_versions_in_flight
+        member.callback_version = member.callback_version_in_flight
         member.episodes_opened = reply.episodes_opened
         member.env_count = reply.env_count
         self._position.note_reply(reply)

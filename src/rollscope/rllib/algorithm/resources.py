@@ -36,5 +36,5 @@ def resources_for(config: AlgorithmConfig) -> Any:
 
 def _can_grow(ray: Any) -> bool:
     """Say whether the cluster was there before this program, and so may have an autoscaler."""
-    node = ray._private.worker._global_node  # noqa: SLF001, RUF100 (Ray has no public way to ask)
+    node = ray._private.worker._global_node  # noqa: SLF001 (Ray has no public way to ask)
     return node is None or not node.is_head()

@@ -96,7 +96,7 @@ def _instantiate(source: Any) -> list[Any]:
     if isinstance(source, Mapping):
         return _from_dict(source)
     if isinstance(source, MultiCallbacks):
-        return [source, *_instantiate(source._callback_class_list)]  # noqa: SLF001, RUF100 (RLlib's own name)
+        return [source, *_instantiate(source._callback_class_list)]  # noqa: SLF001 (RLlib's own name)
     if isinstance(source, list | tuple):
         return [callback for each in source for callback in _instantiate(each)]
     if isinstance(source, RLlibCallback):

@@ -47,7 +47,7 @@ def instance_attributes(callback: object) -> dict[str, Any]:
     """Return an object's own attributes, those in `__slots__` too, without any watcher seeing them read."""
     attributes = dict(object.__getattribute__(callback, "__dict__"))
     # This is how pickle finds the names. Nothing public walks the bases and mangles the private ones.
-    for name in copyreg._slotnames(type(callback)):  # type: ignore[attr-defined]
+    for name in copyreg._slotnames(type(callback)):  # type: ignore[attr-defined]  # noqa: SLF001
         with contextlib.suppress(AttributeError):
             attributes[name] = object.__getattribute__(callback, name)
     return attributes

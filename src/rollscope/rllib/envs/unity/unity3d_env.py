@@ -138,8 +138,8 @@ def _open(file_name: str | None, **settings: Any) -> Any:
         return make(None, worker_id=0, **settings)
     tries_left = _PORT_TRIES
     while True:
-        offset = Unity3DEnv._WORKER_ID  # noqa: SLF001, RUF100 (RLlib's own name, which programs set)
-        Unity3DEnv._WORKER_ID = offset + 1  # noqa: SLF001, RUF100
+        offset = Unity3DEnv._WORKER_ID  # noqa: SLF001 (RLlib's own name, which programs set)
+        Unity3DEnv._WORKER_ID = offset + 1  # noqa: SLF001
         tries_left -= 1
         try:
             return make(file_name, worker_id=offset, **settings)

@@ -129,7 +129,7 @@ def _with_folders(dataframes: property) -> property:
 
 
 def _checkpoint_paths(analysis: Any, trial: Any, metric: str | None = None) -> list[tuple[str, Any]]:
-    with_metric = analysis._get_trial_checkpoints_with_metric  # noqa: SLF001, RUF100 (Tune has no public form)
+    with_metric = analysis._get_trial_checkpoints_with_metric  # noqa: SLF001 (Tune has no public form)
     pairs = with_metric(_trial(analysis, trial), metric or "training_iteration")
     return [(_as_text(checkpoint.path), value) for checkpoint, value in pairs]
 
@@ -180,7 +180,7 @@ def _best_logdir(analysis: Any, metric: str | None = None, mode: str | None = No
 
 def apply(tune: Any) -> None:
     """Patch the imported `ray.tune`."""
-    tune.tune._Config.register(AlgorithmConfig)  # noqa: SLF001, RUF100 (how Tune knows a config object)
+    tune.tune._Config.register(AlgorithmConfig)  # noqa: SLF001 (how Tune knows a config object)
     tune.run = _translated_run(tune.run)
     tune.report = functions.with_keywords(tune.report)
     tune.run_experiments = _translated_experiments(tune.run_experiments)
