@@ -1,22 +1,23 @@
-"""From a baseline's setting to what plays it, and remembering the episodes that it has played."""
+"""Loading baselines from their settings, and remembering their results from one evaluation to the next."""
 
 import os
 import types
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from rollscope.config import Frozen, Scripted
+from rollscope.config import EvaluationConfig, Frozen, Scripted
 from rollscope.errors import ConfigError, brief
 from rollscope.rollout.single_episode import EpisodeResult
 from rollscope.storage.finding import find
 from rollscope.utils.imports import resolve
-from rollscope.workers.paired_episodes import TRAINED, Baseline, PairedEpisode, PairedResult, SavedPolicies
+from rollscope.workers.evaluation_mapper import Baseline, SavedPolicies
+from rollscope.workers.paired_episodes import TRAINED, PairedEpisode, PairedResult
 
 
 def load_baseline(name: str, spec: Any, trust_code: bool) -> Baseline:
-    """Check a baseline, and read its weights if it has any."""
+    """Check one entry of `evaluation.baselines`, and read its weights if it has any."""
     if not name or name == TRAINED or "/" in name:
         raise ConfigError(
             f"A baseline cannot be named {name!r}. Choose a name without a slash, other than {TRAINED!r}."
@@ -25,42 +26,34 @@ def load_baseline(name: str, spec: Any, trust_code: bool) -> Baseline:
         spec = Scripted(**spec) if "function" in spec else Frozen(**spec)
     if isinstance(spec, Scripted):
         spec = spec.function
-    if isinstance(spec, str) and spec.strip().lower() == "random":
-        return "random"
-    if callable(spec) or (isinstance(spec, str) and not Path(spec).exists() and ":" in spec[2:]):
-        resolve(spec)
+
+    if callable(spec):
         return spec
-    if not isinstance(spec, Frozen | str | os.PathLike) or (isinstance(spec, str) and not Path(spec).exists()):
-        raise ConfigError(
-            f"The baseline {name!r} is {brief(spec, 200)}, which is not 'random', a function, file.py:name, "
-            f"or a run or checkpoint that exists. To resume without it, add --evaluation.baselines.{name} none."
-        )
-    frozen = spec if isinstance(spec, Frozen) else Frozen(spec)
-    source = find(frozen.path, frozen.policy)
-    names = source.learned_ids if frozen.policy is None else [source.pick(frozen.policy)]
-    return SavedPolicies({each: source.snapshot(each, trust_code=trust_code) for each in names}, frozen.sample)
+    if isinstance(spec, Frozen):
+        return _load_saved(spec, trust_code)
+    if isinstance(spec, os.PathLike):
+        return _load_saved(Frozen(spec), trust_code)
+    if isinstance(spec, str):
+        if spec.strip().lower() == "random":
+            return "random"
+        if Path(spec).exists():
+            return _load_saved(Frozen(spec), trust_code)
+        # A colon in the first two characters belongs to a Windows drive.
+        if ":" in spec[2:]:
+            # Workers get the string. It is resolved here only so that a wrong one is refused at once.
+            resolve(spec)
+            return spec
+    raise ConfigError(
+        f"The baseline {name!r} is {brief(spec, 200)}, which is not 'random', a function, file.py:name, "
+        f"or a run or checkpoint that exists. To resume without it, add --evaluation.baselines.{name} none."
+    )
 
 
-class PlayedEpisodes:
-    """What fixed baselines scored on episodes that repeat, so that none is played twice."""
-
-    def __init__(self) -> None:
-        self._outcomes: dict[tuple[Hashable, str, int], EpisodeResult] = {}
-
-    def known(self, task: Hashable, match: PairedEpisode, names: list[str]) -> frozenset[str]:
-        """Return the baselines that need not play a match. For a video, all must."""
-        return frozenset(name for name in names if not match.film and (task, name, match.seed) in self._outcomes)
-
-    def fill_and_remember(self, task: Hashable, match: PairedEpisode, result: PairedResult, fixed: list[str]) -> None:
-        """Add the known outcomes to a match's result, and keep its new ones."""
-        for name in match.known:
-            known = self._outcomes[task, name, match.seed]
-            record = replace(known.record, id=f"{match.id}-{name}", iteration=match.iteration)
-            result.baselines[name] = replace(known, record=record, faults=[])
-            result.played_someone.add(name)
-        for name in fixed:
-            if name in result.played_alone:
-                self._outcomes[task, name, match.seed] = result.baselines[name]
+def _load_saved(spec: Frozen, trust_code: bool) -> SavedPolicies:
+    checkpoint = find(spec.path, spec.policy)
+    names = checkpoint.learned_ids if spec.policy is None else [checkpoint.pick(spec.policy)]
+    snapshots = {name: checkpoint.snapshot(name, trust_code=trust_code) for name in names}
+    return SavedPolicies(snapshots, spec.sample)
 
 
 def is_fixed(baseline: Baseline) -> bool:
@@ -68,3 +61,38 @@ def is_fixed(baseline: Baseline) -> bool:
     if isinstance(baseline, types.FunctionType):
         return baseline.__closure__ is None
     return isinstance(baseline, str | SavedPolicies)
+
+
+class BaselineCache:
+    """The results of fixed baselines on episodes that repeat, so that none is played twice.
+
+    One cache serves one value of `task_key`.
+    """
+
+    def __init__(self) -> None:
+        self._results_by_name_and_seed: dict[tuple[str, int], EpisodeResult] = {}
+
+    def cached(self, episode: PairedEpisode, names: Sequence[str]) -> frozenset[str]:
+        """Return those of the named baselines that need not play an episode. For a video, all must play."""
+        if episode.record_video:
+            return frozenset()
+        return frozenset(name for name in names if (name, episode.seed) in self._results_by_name_and_seed)
+
+    def fill_in(self, episode: PairedEpisode, result: PairedResult) -> None:
+        """Add to a result the baselines that did not play, as if they had."""
+        for name in episode.cached_baselines:
+            earlier = self._results_by_name_and_seed[name, episode.seed]
+            record = replace(earlier.record, id=f"{episode.id}-{name}", iteration=episode.iteration)
+            result.baselines[name] = replace(earlier, record=record, faults=[])
+            result.acted_for_some.add(name)
+
+    def remember(self, episode: PairedEpisode, result: PairedResult, names: Sequence[str]) -> None:
+        """Keep the results of the named baselines, except where a policy of the run played beside them."""
+        for name in names:
+            if name in result.acted_for_all:
+                self._results_by_name_and_seed[name, episode.seed] = result.baselines[name]
+
+
+def task_key(settings: EvaluationConfig) -> str:
+    """Return, as text, the settings on which a baseline's result for a seed depends."""
+    return repr((settings.env_config, settings.max_steps, settings.sample, settings.baseline_agents))

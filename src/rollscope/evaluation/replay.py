@@ -1,4 +1,4 @@
-"""Rendering a past episode from its seed and actions."""
+"""Rendering a past episode from its seed and actions, and the lines of `replays.jsonl` that hold those."""
 
 import os
 import re
@@ -21,20 +21,29 @@ from rollscope.metrics.results import EpisodeRecord
 from rollscope.policies.fixed import PlaybackPolicy, ReplayDiverged
 from rollscope.policies.mapping import SamePolicyForAll
 from rollscope.rollout.action_log import ActionLog
-from rollscope.rollout.single_episode import EpisodePlayer, EpisodeRequest
+from rollscope.rollout.single_episode import EpisodePlayer, EpisodeRequest, EpisodeResult
 from rollscope.storage.files import output_path, read_lines, safe_name, write_atomically
 from rollscope.storage.layout import EPISODES, REPLAYS
 from rollscope.storage.stored_settings import run_settings
 from rollscope.utils.serialization import any_code, decode, encode
 
-_SMALL_ITEMS = 100
-# The settings that decide what an env does.
-_USED = [*(name for name in names_with(Config, Fact.TASK) if name != "policy_for"), "rollout", "video"]
+# One line of `replays.jsonl`, as `replay_lines` writes it.
+ReplayLine = dict[str, Any]
+
+# The keys that a replay line shares with the episode's line in `episodes.jsonl`.
+_RECORD_KEYS = ("id", "iteration", "evaluation", "seed", "env_index", "worker_index", "length", "return", "suite")
+# A value of `env_config` with more items than this is not written into every line.
+_MAX_STORED_ITEMS = 100
+# The settings that decide what an env does, and how it is recorded. A replay needs no policy.
+_TASK_SETTINGS = [name for name in names_with(Config, Fact.TASK) if name != "policy_for"]
+_REPLAY_SETTINGS = [*_TASK_SETTINGS, "rollout", "video"]
+# A misspelt id is compared with this many of the latest ones.
+_MAX_SUGGESTED_IDS = 2000
 
 
 @dataclass(frozen=True)
 class Replay:
-    """An episode that was played again, and saw and earned exactly what it had before."""
+    """An episode that was played again, with exactly the observations and the return that it had before."""
 
     id: str
     length: int
@@ -42,102 +51,162 @@ class Replay:
     video: Path
 
 
-def replay_lines(
-    records: Sequence[EpisodeRecord], recordings: Mapping[str, ActionLog], env_config: Mapping[str, Any]
-) -> Iterator[dict[str, Any]]:
-    """Yield lines for `replays.jsonl`. Each has the small values of `env_config`, which a resume may change."""
-    small = {key: encode(value) for key, value in env_config.items() if is_small_and_plain({key: value}, _SMALL_ITEMS)}
-    kept = ("id", "iteration", "evaluation", "seed", "env_index", "worker_index", "length", "return", "suite")
-    for line in (record.line() for record in records if record.id in recordings):
-        lives = recordings[line["id"]].to_json()
-        yield {key: line[key] for key in kept if key in line} | {
-            "env_keys": list(env_config),
-            "env_config": small,
-            "lives": lives,
-        }
+def replay(
+    run: str | os.PathLike[str],
+    episode: str = "best",
+    *,
+    output: str | os.PathLike[str] | None = None,
+    **settings: Any,
+) -> Replay:
+    """Play a past episode again from its seed and actions, and save a video of it.
 
+    Args:
+        run: The run's folder.
+        episode: An id from `episodes.jsonl`, or "best" or "worst" for the kept episode with the highest or the
+            lowest return.
+        output: A file that ends in .mp4 or .webm, or a folder. The default is the run's `videos/`.
+        **settings: Changes to the run's, as in `env=MyEnv` or `video={"scale": 0.5}`.
 
-def replay(run: str | os.PathLike[str], episode: str = "best", *, output: Any = None, **settings: Any) -> Replay:
-    """Render `best`, `worst` or an episode id to a video, by default in the run's `videos/`.
+    Returns:
+        The episode's id, length and return, and the path of its video.
 
-    `settings` change the run's, as in `env=MyEnv` or `video={"scale": 0.5}`.
+    Raises:
+        ConfigError: If the episode's actions were not kept, a setting is one that only training uses, or the video
+            cannot be written to `output`.
+        EnvError: If the env does not repeat the episode, or does not render.
     """
     refuse_training_settings(settings, "a replay")
     run = Path(run).expanduser()
-    saved = merge(run_settings(run), settings)
-    line = _find(run, episode.strip())
-    used = {name: saved[name] for name in (*_USED, *settings) if name in saved}
-    now = merge(used["env_config"], saved["evaluation"]["env_config"] if line["evaluation"] else {})
-    now = merge(now, saved["evaluation"].get("suites", {}).get(line.get("suite"), {}))
-    then = {key: now[key] for key in line["env_keys"] if key in now} | decode(line["env_config"], code=any_code)
-    used["env_config"] = merge(then, settings.get("env_config", {}))
-    require_present(used, "rs.replay(run, episode, env=...)")
-    config, recording = Config(**used), ActionLog.from_json(line["lives"])
-    # The episode has its recorded length, whatever limit a resume has set since.
-    config = config.replace(rollout={"max_episode_steps": None})
-    name = f"replay-{safe_name(line['id'])}.{config.video.format}"
-    path = output_path(output, run, name) if output else run / "videos" / name
-    if path.suffix.lower() not in (".mp4", ".webm"):
-        raise ConfigError(f"A replay is a video, so {path} should be a folder, or end in .mp4 or .webm.")
+    stored = merge(run_settings(run), settings)
+    line = _find_line(run, episode.strip())
+    config = _replay_config(stored, settings, line)
+    path = _video_path(run, output, f"replay-{safe_name(line['id'])}.{config.video.format}")
     config = config.replace(video={"format": path.suffix[1:]})
-    stage = EpisodePlayer(config, EnvFactory.for_run(config, config.env_config), CallTimeout(None))
-    context = Context(line["worker_index"], line["env_index"], line["evaluation"], seed=line["seed"])
-    game = EpisodeRequest(line["id"], context, line["length"], film=True, expect_end=False)
-    try:
-        outcome = stage.play(
-            game, SamePolicyForAll(lambda spaces: PlaybackPolicy(spaces, config.model, recording.actions))
-        )
-    except ReplayDiverged:
-        raise _does_not_repeat(line, "other agents were asked to act") from None
-    assert outcome.take is not None
-    media = outcome.take.video.encode()
-    if outcome.recording is None or outcome.recording.checksums != recording.checksums:
-        raise _does_not_repeat(line, "the observations differ")
-    if outcome.record.total_reward != line["return"]:
-        raise _does_not_repeat(line, f"the return is {outcome.record.total_reward}, not {line['return']}")
+
+    result = _play_again(config, line)
+
+    assert result.clip is not None
+    video = result.clip.video
+    media = video.pop_media()
     if media is None:
-        reason = outcome.take.video.failure
-        raise EnvError(f"Episode {line['id']} repeats, with return {line['return']:g}, but has no video: {reason}.")
-    if outcome.take.video.blank:
-        warnings.warn(outcome.take.video.blank, RollscopeWarning, stacklevel=2)
+        raise EnvError(
+            f"Episode {line['id']} repeats, with return {line['return']:g}, but has no video: {video.failure}."
+        )
+    if video.blank_warning:
+        warnings.warn(video.blank_warning, RollscopeWarning, stacklevel=2)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(path, media.data)
     except OSError as error:
         raise ConfigError(f"Cannot write {path}: {error.strerror}. Choose another place with --output.") from None
-    return Replay(line["id"], outcome.record.length, outcome.record.total_reward, path)
+    return Replay(line["id"], result.record.length, result.record.total_reward, path)
 
 
-def _find(run: Path, episode: str) -> dict[str, Any]:
+def replay_lines(
+    records: Sequence[EpisodeRecord], action_logs: Mapping[str, ActionLog], env_config: Mapping[str, Any]
+) -> Iterator[ReplayLine]:
+    """Yield a line of `replays.jsonl` for each episode that has an action log.
+
+    A resume may change `env_config`, so each line holds its keys, and those of its values that are small.
+    """
+    small_values = {}
+    for key, value in env_config.items():
+        if is_small_and_plain({key: value}, _MAX_STORED_ITEMS):
+            small_values[key] = encode(value)
+    for record in records:
+        if record.id not in action_logs:
+            continue
+        episode_line = record.line()
+        line = {key: episode_line[key] for key in _RECORD_KEYS if key in episode_line}
+        line["env_keys"] = list(env_config)
+        line["env_config"] = small_values
+        line["lives"] = action_logs[record.id].to_json()
+        yield line
+
+
+def _find_line(run: Path, episode: str) -> ReplayLine:
     if episode.lower() in ("best", "worst"):
         pick = max if episode.lower() == "best" else min
-        if found := pick(read_lines(run / REPLAYS), key=lambda line: line["return"], default=None):
-            return found
-        raise ConfigError(
-            f"{run} has no episode to replay. One is kept only if it has a seed and replay.keep is on. "
-            "Of a scene whose agents restart by themselves, only evaluation episodes are."
-        )
-    ids = []
+        extreme = pick(read_lines(run / REPLAYS), key=lambda line: line["return"], default=None)
+        if extreme is None:
+            raise ConfigError(
+                f"{run} has no episode to replay. One is kept only if it has a seed and replay.keep is on. "
+                "Of a scene whose agents restart by themselves, only evaluation episodes are."
+            )
+        return extreme
+    kept_ids = []
     for line in read_lines(run / REPLAYS):
         if line["id"] in (episode, f"train-{episode}"):
             return line
-        ids.append(line["id"])
-    if any(line["id"] == episode for line in read_lines(run / EPISODES)):
-        if re.fullmatch(r"train-\d+-\d+", episode):
-            raise ConfigError(
-                f"{episode} is one agent's life in a scene, and cannot be replayed by itself. "
-                "Replay an evaluation episode, or set video.every."
-            )
-        raise ConfigError(
-            f"The actions of episode {episode} were not kept. By default a run keeps each iteration's best and worst "
-            "episode and those of evaluations; replay.keep = 'all' keeps every one."
+        kept_ids.append(line["id"])
+    raise _not_kept_error(run, episode, kept_ids)
+
+
+def _not_kept_error(run: Path, episode: str, kept_ids: Sequence[str]) -> ConfigError:
+    """Return the error that says why `replays.jsonl` has no line for an id."""
+    was_played = any(line["id"] == episode for line in read_lines(run / EPISODES))
+    if not was_played:
+        suggestion = suggest(episode, ["best", "worst", *kept_ids[-_MAX_SUGGESTED_IDS:]], limit=8)
+        return ConfigError(f"{run} has no episode {episode!r}. {suggestion}")
+    if re.fullmatch(r"train-\d+-\d+", episode):
+        return ConfigError(
+            f"{episode} is one agent's life in a scene, and cannot be replayed by itself. "
+            "Replay an evaluation episode, or set video.every."
         )
-    raise ConfigError(f"{run} has no episode {episode!r}. {suggest(episode, ['best', 'worst', *ids[-2000:]], limit=8)}")
+    return ConfigError(
+        f"The actions of episode {episode} were not kept. By default a run keeps each iteration's best and worst "
+        "episode and those of evaluations; replay.keep = 'all' keeps every one."
+    )
 
 
-def _does_not_repeat(line: dict[str, Any], how: str) -> EnvError:
+def _replay_config(stored: Mapping[str, Any], changes: Mapping[str, Any], line: ReplayLine) -> Config:
+    """Return the settings to replay with. `stored` are the run's, with the caller's `changes` laid over them."""
+    settings = {name: stored[name] for name in (*_REPLAY_SETTINGS, *changes) if name in stored}
+    settings["env_config"] = merge(_env_config_when_played(stored, line), changes.get("env_config", {}))
+    require_present(settings, "rs.replay(run, episode, env=...)")
+    # The episode has its recorded length, whatever limit a resume has set since.
+    return Config(**settings).replace(rollout={"max_episode_steps": None})
+
+
+def _env_config_when_played(stored: Mapping[str, Any], line: ReplayLine) -> dict[str, Any]:
+    """Return the `env_config` that an episode had. Values too large for its line come from the run's settings."""
+    evaluation = stored["evaluation"]
+    evaluation_changes = evaluation["env_config"] if line["evaluation"] else {}
+    suite_changes = evaluation.get("suites", {}).get(line.get("suite"), {})
+    current = merge(merge(stored["env_config"], evaluation_changes), suite_changes)
+    env_config = {key: current[key] for key in line["env_keys"] if key in current}
+    return env_config | decode(line["env_config"], code=any_code)
+
+
+def _video_path(run: Path, output: str | os.PathLike[str] | None, default_name: str) -> Path:
+    path = output_path(output, run, default_name) if output else run / "videos" / default_name
+    if path.suffix.lower() not in (".mp4", ".webm"):
+        raise ConfigError(f"A replay is a video, so {path} should be a folder, or end in .mp4 or .webm.")
+    return path
+
+
+def _play_again(config: Config, line: ReplayLine) -> EpisodeResult:
+    """Play an episode's logged actions in a new env, with a video. Raises EnvError if it goes another way."""
+    action_log = ActionLog.from_json(line["lives"])
+    player = EpisodePlayer(config, EnvFactory.for_run(config, config.env_config), CallTimeout(None))
+    context = Context(line["worker_index"], line["env_index"], line["evaluation"], seed=line["seed"])
+    request = EpisodeRequest(line["id"], context, line["length"], record_video=True, expect_end=False)
+    mapper = SamePolicyForAll(lambda spaces: PlaybackPolicy(spaces, config.model, action_log.actions))
+    try:
+        result = player.play(request, mapper)
+    except ReplayDiverged:
+        raise _diverged_error(line, "other agents were asked to act") from None
+    if result.checksums != action_log.checksums:
+        raise _diverged_error(line, "the observations differ")
+    if result.record.total_reward != line["return"]:
+        raise _diverged_error(line, f"the return is {result.record.total_reward}, not {line['return']}")
+    return result
+
+
+def _diverged_error(line: ReplayLine, how: str) -> EnvError:
     return EnvError(
         f"Episode {line['id']} cannot be replayed, because the env does not repeat: with the same seed and actions, "
         f"{how}. The env must draw all its randomness from the seed given to reset(), and must not have been changed "
-        "by a callback or an edit. `rollscope check` tests this; video.source = 'training' films episodes as they run."
+        "by a callback or an edit. `rollscope check` tests this; video.source = 'training' records episodes as they "
+        "run."
     )

@@ -14,7 +14,7 @@ from rollscope.config.overrides import changed, other_scoring, refuse_training_s
 from rollscope.config.plugins import make_plugin
 from rollscope.config.section import merge
 from rollscope.errors import ConfigError, RollscopeWarning, listing
-from rollscope.evaluation.evaluator import Evaluator
+from rollscope.evaluation.evaluator import Evaluation, Evaluator
 from rollscope.metrics.results import Result
 from rollscope.policy_store import PolicyStore
 from rollscope.storage.callback_state import CallbackStates
@@ -29,6 +29,9 @@ from rollscope.utils.readable_json import json_line
 from rollscope.utils.seeding import unseen_seed
 from rollscope.utils.serialization import any_code, decode, find_missing
 from rollscope.workers.group import WorkerGroup
+
+# For a run whose own `evaluation.episodes` is 0.
+_DEFAULT_EPISODES = 10
 
 
 def evaluate(
@@ -47,33 +50,31 @@ def evaluate(
 
     Args:
         path: A checkpoint, or a run.
-        episodes: How many to play.
-        baselines: Name to a baseline, in place of the run's own.
-        video: Films the first episode, or that many, into the run's `videos/`. A dict gives the `video` settings.
+        episodes: How many episodes to play. The default is the run's `evaluation.episodes`.
+        baselines: The baselines to compare with, by name, in place of the run's own. Each is "random", a function
+            of the observation, or a run or checkpoint.
+        video: True records the first episode into the run's `videos/`, and a number records that many. A dict
+            gives the `video` settings to record with.
         keep: Adds the result to the run's `evaluations.jsonl`, where the report finds it.
-        settings: Changes to the run's, as in `env_config={"split": "test"}`. Each `seed` gives other episodes.
+        **settings: Changes to the run's, as in `env_config={"split": "test"}`. Each `seed` gives other episodes.
+
+    Returns:
+        The `eval/` keys, with the checkpoint's `iteration` and `env_steps`. Its `episodes` are the episodes'
+        records, and its `media` the videos.
+
+    Raises:
+        ConfigError: If a setting is one that only training uses, or the run's env or callbacks cannot be found by
+            name and are not passed again.
     """
     refuse_training_settings(settings, "an evaluation")
     checkpoint = find(path)
-    config = _config(checkpoint, settings, episodes, baselines, video)
-    callbacks = [make_plugin(spec, Callback, "callbacks") for spec in config.callbacks]
-    for callback in callbacks:
-        check_hooks(callback)
-    names = {type(callback).__name__ for callback in callbacks}
-    states = [entry for entry in checkpoint.state["callbacks"] if entry["class"] in names]
-    CallbackStates(callbacks).load_state(states, checkpoint.state_arrays() if states else {}, any_code)
-    team = PolicyStore(config)
-    team.load_state(checkpoint, trust_code=True, learning=False)
-    team.load_frozen()
-    group = WorkerGroup(config, callbacks, team, training=False)
-    try:
-        evaluator = Evaluator(group, config, callbacks, repeatedly=False)
-        evaluation = evaluator.run(config.evaluation, checkpoint.iteration, config.video.episodes if video else 0)
-    finally:
-        group.close()
+    config = _evaluation_config(checkpoint, settings, episodes, baselines, video)
+    evaluation = _play(checkpoint, config, videos=config.video.episodes if video else 0)
     if "function" in checkpoint.settings["evaluation"]:
         evaluation.metrics.warn("evaluation.function needs a trainer. To run it: rs.Trainer.resume(run).evaluate().")
-    result, env_steps = evaluation.result, checkpoint.state["counters"]["env_steps"]
+
+    result = evaluation.result
+    env_steps = checkpoint.state["counters"]["env_steps"]
     result.update(iteration=checkpoint.iteration, env_steps=env_steps)
     for media in evaluation.metrics.media:
         try:
@@ -81,78 +82,141 @@ def evaluate(
         except OSError as error:
             evaluation.metrics.warn(f"No video was saved: {error}.", "video")
     if keep:
-        _keep(checkpoint, result, other_scoring(settings))
+        _append_to_run(checkpoint, result, other_scoring(settings))
     for message in evaluation.metrics.warnings.values():
         warnings.warn(message, RollscopeWarning, stacklevel=2)
     return result
 
 
-def _config(
+def _play(checkpoint: Checkpoint, config: Config, videos: int) -> Evaluation:
+    callbacks = _restore_callbacks(checkpoint, config)
+    policies = PolicyStore(config)
+    policies.load_state(checkpoint, trust_code=True, learning=False)
+    policies.load_frozen()
+    group = WorkerGroup(config, callbacks, policies, training=False)
+    try:
+        evaluator = Evaluator(group, config, callbacks, repeatedly=False)
+        return evaluator.run(config.evaluation, checkpoint.iteration, videos)
+    finally:
+        group.close()
+
+
+def _restore_callbacks(checkpoint: Checkpoint, config: Config) -> list[Callback]:
+    """Make the callbacks, and give each the state that the checkpoint has for its class."""
+    callbacks = [make_plugin(spec, Callback, "callbacks") for spec in config.callbacks]
+    for callback in callbacks:
+        check_hooks(callback)
+    class_names = {type(callback).__name__ for callback in callbacks}
+    states = [entry for entry in checkpoint.state["callbacks"] if entry["class"] in class_names]
+    arrays = checkpoint.state_arrays() if states else {}
+    CallbackStates(callbacks).load_state(states, arrays, any_code)
+    return callbacks
+
+
+def _append_to_run(checkpoint: Checkpoint, result: Result, described_changes: str) -> None:
+    """Add a result to its run's `evaluations.jsonl`. A checkpoint that lies in no run has none."""
+    if not (checkpoint.run / CONFIG).is_file():
+        return
+    line = {key: value for key, value in result.items() if not isinstance(value, float) or math.isfinite(value)}
+    if described_changes:
+        line["changes"] = described_changes
+    path = checkpoint.run / EVALUATIONS
+    try:
+        mend_last_line(path)
+        # One unbuffered write of one line cannot tear a line of a trainer that is still going.
+        with path.open("ab", buffering=0) as file:
+            file.write(json_line(line).encode())
+    except OSError as error:
+        warnings.warn(f"The result was not kept in {checkpoint.run}: {error.strerror}.", RollscopeWarning, stacklevel=3)
+
+
+# From the stored settings and the caller's arguments to the settings of this evaluation.
+
+
+def _evaluation_config(
     checkpoint: Checkpoint,
-    changes: dict[str, Any],
+    changes: Mapping[str, Any],
     episodes: int | None,
     baselines: Mapping[str, Any] | None,
-    video: Any,
+    video: bool | int | Mapping[str, Any],
 ) -> Config:
-    unused: dict[str, Any] = {"loggers": [], "rollout": {"workers": 0}, "evaluation": {"function": None}}
-    settings = changed(
-        merge(decode(checkpoint.settings, code=checkpoint.code_finder(trust_code=True)), unused), changes
-    )
-    evaluation = settings["evaluation"] = dict(settings["evaluation"])
-    evaluation["episodes"] = episodes or evaluation["episodes"] or 10
-    asked = changes.get("evaluation", {})
-    asked = asked if isinstance(asked, Mapping) else {name: getattr(asked, name) for name in asked.model_fields_set}
+    stored = decode(checkpoint.settings, code=checkpoint.code_finder(trust_code=True))
+    without_trainer = merge(stored, {"loggers": [], "rollout": {"workers": 0}, "evaluation": {"function": None}})
+    settings = changed(without_trainer, changes)
+
+    evaluation = dict(settings["evaluation"])
+    asked = _asked_of_evaluation(changes)
+    evaluation["episodes"] = episodes or evaluation["episodes"] or _DEFAULT_EPISODES
     if "seed" not in asked and ("seed" in changes or _was_chosen_by_evaluation(checkpoint)):
-        block = 1 + Config(env="", seed=changes["seed"]).seed if "seed" in changes else 0
-        evaluation["seed"] = unseen_seed(block, EvaluationConfig(episodes=evaluation["episodes"]).episodes)
+        evaluation["seed"] = _first_unseen_seed(changes, evaluation["episodes"])
     if changes.get("env_config") and evaluation["env_config"]:
         # What the caller asks for beats the run's own changes for evaluation.
-        evaluation["env_config"] = merge(
-            merge(evaluation["env_config"], changes["env_config"]), asked.get("env_config", {})
-        )
-    if baselines is not None:
-        evaluation["baselines"] = baselines
+        env_config = merge(evaluation["env_config"], changes["env_config"])
+        evaluation["env_config"] = merge(env_config, asked.get("env_config", {}))
+    if baselines is None:
+        baselines = {name: _missing_if_gone(spec) for name, spec in evaluation["baselines"].items()}
+    evaluation["baselines"] = _without_missing(baselines)
+    settings["evaluation"] = evaluation
+
     if video and video is not True:
-        settings = merge(settings, {"video": video if isinstance(video, Mapping) else {"episodes": video}})
-    for name, spec in evaluation["baselines"].items() if baselines is None else ():
-        file = spec.rpartition(":")[0] if isinstance(spec, str) and ".py:" in spec else spec
-        if isinstance(file, str) and os.path.isabs(file) and not os.path.exists(file):
-            evaluation["baselines"][name] = Missing(spec)
-    if lost := [f"{name} ({each.name})" for name, each in find_missing(evaluation["baselines"])]:
-        message = f"These baselines cannot be found by name, and are left out: {', '.join(lost)}. Pass them again."
-        warnings.warn(message, RollscopeWarning, stacklevel=3)
-        evaluation["baselines"] = {k: v for k, v in evaluation["baselines"].items() if not any(find_missing(v))}
+        video_settings = video if isinstance(video, Mapping) else {"episodes": video}
+        settings = merge(settings, {"video": video_settings})
     if "callbacks" not in changes:
-        settings["callbacks"] = _beside_env(settings["callbacks"], checkpoint)
+        settings["callbacks"] = _env_side_callbacks(settings["callbacks"], checkpoint)
     require_present(settings, "rs.evaluate(run, env=...)")
     return Config(**settings)
+
+
+def _asked_of_evaluation(changes: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Return the evaluation settings that the caller gave, whether as a dict or as a section."""
+    asked = changes.get("evaluation", {})
+    if isinstance(asked, Mapping):
+        return asked
+    return {name: getattr(asked, name) for name in asked.model_fields_set}
 
 
 def _was_chosen_by_evaluation(checkpoint: Checkpoint) -> bool:
     """Say whether the run's own evaluation episodes helped to pick this checkpoint, and so would flatter it."""
     settings = checkpoint.settings
-    keys = [settings["checkpoint"].get("best_by"), settings["stop"].get("metric")]
-    return bool(settings["evaluation"]["every"]) and any(key and not is_from_sampling(key) for key in keys)
+    if not settings["evaluation"]["every"]:
+        return False
+    deciding_keys = [settings["checkpoint"].get("best_by"), settings["stop"].get("metric")]
+    return any(key and not is_from_sampling(key) for key in deciding_keys)
 
 
-def _keep(checkpoint: Checkpoint, result: Result, changes: str) -> None:
-    """Add a result to its run's log. One write of one line cannot tear a line of a trainer that is still going."""
-    if not (checkpoint.run / CONFIG).is_file():
-        return
-    line = {key: value for key, value in result.items() if not isinstance(value, float) or math.isfinite(value)}
-    try:
-        mend_last_line(checkpoint.run / EVALUATIONS)
-        with (checkpoint.run / EVALUATIONS).open("ab", buffering=0) as file:
-            file.write(json_line(line | {"changes": changes} if changes else line).encode())
-    except OSError as error:
-        warnings.warn(f"The result was not kept in {checkpoint.run}: {error.strerror}.", RollscopeWarning, stacklevel=3)
+def _first_unseen_seed(changes: Mapping[str, Any], episodes: int) -> int:
+    """Return the first of a range of seeds that the run has not seen. Each `seed` in the changes has its own range."""
+    # Both numbers go through their sections, so that a wrong one is refused in the usual words.
+    range_number = 1 + Config(env="", seed=changes["seed"]).seed if "seed" in changes else 0
+    return unseen_seed(range_number, EvaluationConfig(episodes=episodes).episodes)
 
 
-def _beside_env(callbacks: list[Any], checkpoint: Checkpoint) -> list[Any]:
-    """Return the callbacks that have episode hooks. They may set the env up, so none can be left out."""
+def _missing_if_gone(spec: Any) -> Any:
+    """Return a stored baseline, or a `Missing` if it names a file or folder that no longer exists."""
+    if not isinstance(spec, str):
+        return spec
+    path = spec.rpartition(":")[0] if ".py:" in spec else spec
+    if os.path.isabs(path) and not os.path.exists(path):
+        return Missing(spec)
+    return spec
+
+
+def _without_missing(baselines: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Leave out, with a warning, the baselines that cannot be found."""
+    lost = [f"{name} ({missing.name})" for name, missing in find_missing(baselines)]
+    if not lost:
+        return baselines
+    message = f"These baselines cannot be found by name, and are left out: {', '.join(lost)}. Pass them again."
+    warnings.warn(message, RollscopeWarning, stacklevel=4)
+    return {name: spec for name, spec in baselines.items() if not any(find_missing(spec))}
+
+
+def _env_side_callbacks(specs: list[Any], checkpoint: Checkpoint) -> list[Any]:
+    """Return the stored callbacks whose hooks run beside the env. They may set it up, so none can be left out."""
     entries = checkpoint.state["callbacks"]
-    needed = [each for each, entry in zip(callbacks, entries, strict=False) if entry.get("beside_env", True)]
-    if lost := [each.name for _, each in find_missing(needed)]:
+    needed = [spec for spec, entry in zip(specs, entries, strict=False) if entry.get("beside_env", True)]
+    lost = [missing.name for _, missing in find_missing(needed)]
+    if lost:
         raise ConfigError(
             f"The run's callbacks may change the env or its scores, and these cannot be made again: {listing(lost)}. "
             "Pass them, as in rs.evaluate(run, callbacks=[...]). To do without, pass callbacks=[], or --callbacks none."

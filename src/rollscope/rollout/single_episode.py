@@ -1,18 +1,17 @@
-"""Playing one episode, with no learning. Evaluation, replay and `check` all come here."""
+"""Playing one episode, with no learning. Evaluation, replay and `check` all use this."""
 
 import contextlib
-import copy
 import hashlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from rollscope.callbacks.base import Callback
 from rollscope.callbacks.binding import EnvHooks
 from rollscope.config import Config
-from rollscope.envs.adapters.base import Adapter, AdapterWrapper, Context, Step
+from rollscope.envs.adapters.base import Adapter, Context
 from rollscope.envs.factory import EnvFactory
 from rollscope.envs.pools import open_pool
 from rollscope.envs.pools.base import EnvRequest, Pool
@@ -24,266 +23,281 @@ from rollscope.metrics.results import EpisodeRecord
 from rollscope.policies.fixed import RandomPolicy
 from rollscope.policies.mapping import PolicyMapper, SamePolicyForAll
 from rollscope.rollout.action_log import ActionLog
+from rollscope.rollout.env_clones import cloning_after_reset
 from rollscope.rollout.loop import Rollout
 from rollscope.rollout.sampler import EpisodeName, Fault, RolloutOptions
 from rollscope.utils import seeding
 from rollscope.video.media import Metrics
 from rollscope.video.recorder import Clip, VideoRecorder
 
-# A long episode is cut this often, so that its rows do not pile up.
-_CUT_STEPS = 1000
+# A long episode is played in batches of this many steps, so that its rows do not pile up.
+_BATCH_STEPS = 1000
 
 
 @dataclass(frozen=True)
 class EpisodeRequest:
-    """One episode to be played."""
+    """One episode to be played. Its seed is `context.seed`."""
 
     id: str
     context: Context
     max_steps: int
     iteration: int = 0
     baseline: str | None = None
-    film: bool = False
-    # Warn if `max_steps` is reached. Probes expect to reach it.
+    """The name of the baseline that plays it, if one does."""
+    record_video: bool = False
     expect_end: bool = True
-    # For the global generators, if not the episode's own seed.
+    """Whether to warn if `max_steps` is reached. Probes expect to reach it."""
     globals_seed: int | None = None
-    # The `context.seed` of an env that is made for this game, if not the episode's own seed.
+    """The seed of the global generators, if it is not the episode's own."""
     launch_seed: int | None = None
+    """The `context.seed` of an env that is made for this episode, if it is not the episode's own."""
 
 
 @dataclass
 class EpisodeResult:
-    """How it went. `start` is a hash of the first observations."""
+    """How one episode went."""
 
     record: EpisodeRecord
-    recording: ActionLog | None
+    action_log: ActionLog | None
+    """None if the episode was too long to log."""
     metrics: MetricCollector
-    start: str
-    take: Clip | None = None
+    """What hooks logged to `metrics` during the episode."""
+    start_hash: str = ""
+    """A hash of the first observations."""
+    clip: Clip | None = None
     faults: list[Fault] = field(default_factory=list)
     was_cut_off: bool = False
-    # Whether the env was made for this play, and its constructor drew from a global generator.
-    drew_when_made: bool = False
+    constructor_used_global_rng: bool = False
+    """Whether the env was made for this episode, and drew from a global generator while it was made."""
+
+    @property
+    def checksums(self) -> list[int] | None:
+        """A checksum of each life's observations, if the episode was logged."""
+        return None if self.action_log is None else self.action_log.checksums
 
     def same_as(self, other: "EpisodeResult") -> bool:
-        """Say whether two plays saw and earned exactly the same."""
-        seen = [each.recording and each.recording.checksums for each in (self, other)]
-        return seen[0] == seen[1] and self.record.total_reward == other.record.total_reward
+        """Say whether two episodes had exactly the same observations and return."""
+        return self.checksums == other.checksums and self.record.total_reward == other.record.total_reward
 
 
 class EpisodeFailed(Exception):
-    """The env failed twice on one seed, and the run may survive that."""
+    """The env failed twice on one seed. The run may go on without that episode."""
 
     def __init__(self, faults: list[Fault]) -> None:
         self.faults = faults
 
 
-def _fingerprint(value: Any) -> bytes:
-    if isinstance(value, Mapping):
-        return b"".join(_fingerprint(value[key]) for key in sorted(value, key=repr))
-    if isinstance(value, tuple | list):
-        return b"".join(map(_fingerprint, value))
-    array = np.asarray(value)
-    return array.tobytes() if array.dtype.kind in "biuf" else b""
-
-
-class _Start(Callback):
-    keep_history = False
-    digest = ""
-
-    def on_episode_start(self, episode: Episode) -> None:
-        # Ids are left out, since some envs never repeat one.
-        self.digest = hashlib.sha1(
-            b"".join(sorted(_fingerprint(event[1]) for event in state_of(episode).events))
-        ).hexdigest()
-
-
-class CloneAfterReset(AdapterWrapper):
-    """Deep-copies an env just after its reset, for envs whose seed does not decide the episode."""
-
-    def __init__(self, inner: Adapter, copies: int) -> None:
-        super().__init__(inner)
-        self._copies = copies
-        self.twins: list[Adapter] = []
-
-    def reset(self, seed: int | None) -> Step:
-        step = super().reset(seed)
-        try:
-            self.twins = [_ClonedEnv(*copy.deepcopy((self.inner, step))) for _ in range(self._copies)]
-        except Exception:
-            # The caller finds no twins, and reports the comparison as unpaired.
-            self.twins = []
-        return step
-
-
-class _ClonedEnv(AdapterWrapper):
-    """A copy that is already at the start of its episode."""
-
-    def __init__(self, inner: Adapter, first: Step) -> None:
-        super().__init__(inner)
-        self._first, self._globals = first, seeding.global_state()
-
-    def reset(self, seed: int | None) -> Step:
-        seeding.set_global_state(self._globals)
-        return self._first
-
-
-@contextlib.contextmanager
-def _forking(pool: Pool, copies: int) -> Iterator[CloneAfterReset | None]:
-    """Have a pool's env copied after its reset during a block, if copies are wanted and it is in this process."""
-    if not copies or not isinstance(pool, LocalPool):
-        yield None
-        return
-    fork = pool.adapters[0] = CloneAfterReset(pool.adapters[0], copies)
-    try:
-        yield fork
-    finally:
-        if pool.adapters[:1] == [fork]:
-            pool.adapters[0] = fork.inner
-
-
 @dataclass
 class KeptEnv:
-    """An env that stays open from one episode to the next."""
+    """Holds an env that stays open from one episode to the next."""
 
     render: bool
+    """Whether the env is to be made so that it can render."""
     pool: Pool | None = None
+    """None until an episode needs the env."""
     is_lent: bool = False
-    """Whether it is a training env, which is not ours to close."""
+    """Whether it is a training env, which its worker closes."""
 
     def close(self) -> None:
         """Close the env. The next episode makes a new one."""
-        if self.pool is not None and not self.is_lent:
-            pool, self.pool = self.pool, None
-            pool.close()
+        if self.pool is None or self.is_lent:
+            return
+        pool = self.pool
+        self.pool = None
+        pool.close()
 
 
 @dataclass
-class StepCount:
-    """Env steps taken, by a stage and by all that are derived from it."""
+class StepCounter:
+    """Counts env steps. A player shares its counter with every player that is derived from it."""
 
     count: int = 0
 
 
+class _OpenEnv(NamedTuple):
+    pool: Pool
+    is_new: bool
+
+
 @dataclass
 class EpisodePlayer:
-    """Where single episodes are played. They run one at a time, so the global generators can be seeded for each."""
+    """Plays episodes one at a time, so that the global generators can be seeded for each."""
 
     config: Config
     factory: EnvFactory
-    guard: CallTimeout
+    timeout: CallTimeout
     callbacks: Sequence[Callback] = ()
     restarts_left: int = 0
-    kept: KeptEnv | None = None
+    kept_env: KeptEnv | None = None
     """Without this, each episode gets a new env."""
-    steps: StepCount = field(default_factory=StepCount)
-    twins: list[Adapter] = field(default_factory=list)
-    """The copies that the last call to `play` made."""
+    env_steps: StepCounter = field(default_factory=StepCounter)
+    clones: list[Adapter] = field(default_factory=list)
+    """The copies of the env from the latest call to `play` that asked for any."""
 
     def has_env(self) -> bool:
         """Say whether an env is open between episodes."""
-        return self.kept is not None and self.kept.pool is not None
+        return self.kept_env is not None and self.kept_env.pool is not None
 
     def close_env(self) -> None:
         """Close the env that is kept, if there is one."""
-        if self.kept is not None:
-            self.kept.close()
-
-    def random_casting(self) -> PolicyMapper:
-        """Return a casting in which every agent acts at random."""
-        return SamePolicyForAll(lambda spaces: RandomPolicy(spaces, self.config.model))
+        if self.kept_env is not None:
+            self.kept_env.close()
 
     def without_episode_hooks(self) -> "EpisodePlayer":
-        """Return a stage whose envs still go through `on_env_created`, for episodes that the user should not see."""
-        hooks = EnvHooks(self.callbacks).env_created
+        """Return a player for episodes that the user should not see. Its envs still go through `on_env_created`."""
+        return replace(self, callbacks=[_EnvSetupOnly(self.callbacks)], clones=[])
 
-        class Setup(Callback):
-            def on_env_created(self, env: Any, context: Context, metrics: Metrics) -> None:
-                for hook in hooks:
-                    hook(env, context, metrics)
-
-        return replace(self, callbacks=[Setup()], twins=[])
+    def play_at_random(
+        self, request: EpisodeRequest, *, make_clones: int = 0, in_clone: Adapter | None = None
+    ) -> EpisodeResult:
+        """Play an episode as `play` does, with every agent acting at random. The seed decides the actions."""
+        mapper = SamePolicyForAll(lambda spaces: RandomPolicy(spaces, self.config.model))
+        return self.play(request, mapper, make_clones=make_clones, in_clone=in_clone)
 
     def play(
-        self, game: EpisodeRequest, casting: PolicyMapper, *, copies: int = 0, twin: Adapter | None = None
+        self, request: EpisodeRequest, mapper: PolicyMapper, *, make_clones: int = 0, in_clone: Adapter | None = None
     ) -> EpisodeResult:
-        """Play an episode, leaving `copies` of its start in `twins`; or play in one such twin."""
-        camera = VideoRecorder(self.config.video, self.guard, deliver=False)
-        start, metrics = _Start(), Metrics(self.config.video)
-        hooks = EnvHooks([start, *self.callbacks, *([camera] if game.film else [])])
-        if twin is not None:
+        """Play an episode.
+
+        Args:
+            request: The episode to play.
+            mapper: Gives each agent its policy.
+            make_clones: How many copies of the env to make just after its reset. They are left in `clones`.
+            in_clone: One such copy, to play in. It is closed afterwards.
+
+        Raises:
+            EpisodeFailed: If the env failed in both attempts, and the run has restarts to spare.
+        """
+        recorder = VideoRecorder(self.config.video, self.timeout, deliver=False)
+        start_hasher = _StartHasher()
+        metrics = Metrics(self.config.video)
+        callbacks = [start_hasher, *self.callbacks]
+        if request.record_video:
+            callbacks.append(recorder)
+        hooks = EnvHooks(callbacks)
+        if in_clone is not None:
+            # The original went through that hook before it was copied.
             hooks.env_created = ()
-        globals_seed = game.context.seed if game.globals_seed is None else game.globals_seed
-        with seeding.borrowed_globals(globals_seed), self.guard.stalls.watching(), contextlib.ExitStack() as cleanup:
-            cleanup.callback(camera.close)
-            before = seeding.fingerprint()
-            pool, is_new = cleanup.enter_context(self._env(game, copies, twin))
-            drew_when_made = is_new and seeding.fingerprint() != before
-            fork = cleanup.enter_context(_forking(pool, copies))
-            camera.wanted[pool.orders[0].context.env_index] = int(game.film)
-            rollout = Rollout(pool, casting, hooks, metrics, self._rules(game), env_count=1, envs_are_new=is_new)
-            outcome = self._run(game, rollout, metrics)
-        if copies:
-            self.twins = fork.twins if fork else []
-        take = camera.finished[0] if camera.finished else None
-        if take is not None:
-            take.video.finish()
-        return replace(outcome, start=start.digest, take=take, drew_when_made=drew_when_made)
+
+        globals_seed = request.context.seed if request.globals_seed is None else request.globals_seed
+        with seeding.borrowed_globals(globals_seed), self.timeout.stalls.watching(), contextlib.ExitStack() as cleanup:
+            cleanup.callback(recorder.close)
+            globals_before = seeding.fingerprint()
+            env = cleanup.enter_context(self._open_env(request, make_clones, in_clone))
+            used_global_rng = env.is_new and seeding.fingerprint() != globals_before
+            cloner = cleanup.enter_context(cloning_after_reset(env.pool, make_clones))
+            if request.record_video:
+                # A kept env has the index that it was made with, which need not be the request's.
+                recorder.wanted[env.pool.orders[0].context.env_index] = 1
+            options = self._rollout_options(request)
+            rollout = Rollout(env.pool, mapper, hooks, metrics, options, env_count=1, envs_are_new=env.is_new)
+            result = self._play_to_end(request, rollout, metrics)
+
+        if make_clones:
+            self.clones = [] if cloner is None else cloner.clones
+        if recorder.finished:
+            result.clip = recorder.finished[0]
+            result.clip.video.finish()
+        result.start_hash = start_hasher.start_hash
+        result.constructor_used_global_rng = used_global_rng
+        return result
 
     @contextlib.contextmanager
-    def _env(self, game: EpisodeRequest, copies: int, twin: Adapter | None) -> Iterator[tuple[Pool, bool]]:
-        """Give the pool that a game is played in, and whether it is new."""
-        kept = self.kept if self.kept is not None and twin is None else KeptEnv(render=game.film)
-        # Only an env in this process can be copied.
-        is_remote = self.config.rollout.remote_envs and not copies
-        if copies and self.config.rollout.remote_envs and not isinstance(kept.pool, LocalPool):
-            kept.close()
-        is_new = kept.pool is None
-        if kept.pool is None:
-            context = game.context if game.launch_seed is None else replace(game.context, seed=game.launch_seed)
-            order = EnvRequest(context, kept.render)
-            if twin is not None:
-                kept.pool = LocalPool(self.factory, self.guard, [order], [twin])
-            else:
-                kept.pool = open_pool(self.factory, self.guard, [order], remote=is_remote)
+    def _open_env(self, request: EpisodeRequest, make_clones: int, in_clone: Adapter | None) -> Iterator[_OpenEnv]:
+        """Yield the env for an episode. Afterwards it is closed, unless it is the kept one and nothing has failed."""
+        holder = self.kept_env
+        if holder is None or in_clone is not None:
+            holder = KeptEnv(render=request.record_video)
+        is_remote = self.config.rollout.remote_envs
+        if is_remote and make_clones:
+            # Only an env in this process can be copied.
+            is_remote = False
+            if not isinstance(holder.pool, LocalPool):
+                holder.close()
+
+        is_new = holder.pool is None
+        if holder.pool is None:
+            holder.pool = self._new_pool(request, in_clone, render=holder.render, remote=is_remote)
         try:
-            yield kept.pool, is_new
+            yield _OpenEnv(holder.pool, is_new)
         except BaseException:
             # A simulator that has failed often fails to close too, which must not hide the first error.
             with contextlib.suppress(Exception):
-                kept.close()
+                holder.close()
             raise
-        if kept is not self.kept:
-            kept.close()
+        if holder is not self.kept_env:
+            holder.close()
 
-    def _rules(self, game: EpisodeRequest) -> RolloutOptions:
+    def _new_pool(self, request: EpisodeRequest, clone: Adapter | None, *, render: bool, remote: bool) -> Pool:
+        context = request.context
+        if request.launch_seed is not None:
+            context = replace(context, seed=request.launch_seed)
+        env_requests = [EnvRequest(context, render)]
+        if clone is not None:
+            return LocalPool(self.factory, self.timeout, env_requests, [clone])
+        return open_pool(self.factory, self.timeout, env_requests, remote=remote)
+
+    def _rollout_options(self, request: EpisodeRequest) -> RolloutOptions:
+        run_limit = self.config.rollout.max_episode_steps or request.max_steps
         return RolloutOptions(
-            name_episode=lambda env_index, opened: EpisodeName(game.id, game.context.seed),
-            seed=game.context.seed,
+            name_episode=lambda env_index, opened: EpisodeName(request.id, request.context.seed),
+            seed=request.context.seed,
             evaluation=True,
-            baseline=game.baseline,
-            max_episode_steps=min(game.max_steps, self.config.rollout.max_episode_steps or game.max_steps),
+            baseline=request.baseline,
+            max_episode_steps=min(request.max_steps, run_limit),
             max_episodes=1,
             max_attempts=2,
         )
 
-    def _run(self, game: EpisodeRequest, rollout: Rollout, metrics: Metrics) -> EpisodeResult:
+    def _play_to_end(self, request: EpisodeRequest, rollout: Rollout, metrics: Metrics) -> EpisodeResult:
         faults: list[Fault] = []
         while not rollout.finished_episodes:
-            sample = rollout.sample(game.iteration, [_CUT_STEPS], self.restarts_left)
-            faults += sample.faults
-            self.steps.count += sample.env_steps
-            self.restarts_left -= len(sample.faults)
-            if not (rollout.finished_episodes or rollout.can_go_on()):
+            if not rollout.can_go_on():
                 raise EpisodeFailed(faults)
-        record = sample.records[0]
-        was_cut_off = game.expect_end and rollout.reached_step_limit and record.length >= game.max_steps
+            sampled = rollout.sample(request.iteration, [_BATCH_STEPS], self.restarts_left)
+            faults += sampled.faults
+            self.env_steps.count += sampled.env_steps
+            self.restarts_left -= len(sampled.faults)
+
+        record = sampled.records[0]
+        was_cut_off = request.expect_end and rollout.reached_step_limit and record.length >= request.max_steps
         if was_cut_off:
             metrics.warn(
-                f"An evaluation episode was cut off at evaluation.max_steps ({game.max_steps:,}), and its return so "
+                f"An evaluation episode was cut off at evaluation.max_steps ({request.max_steps:,}), and its return so "
                 "far is counted. Give the env a time limit, or raise that setting."
             )
-        return EpisodeResult(
-            record, sample.action_logs.get(record.id), metrics.collector, "", faults=faults, was_cut_off=was_cut_off
-        )
+        action_log = sampled.action_logs.get(record.id)
+        return EpisodeResult(record, action_log, metrics.collector, faults=faults, was_cut_off=was_cut_off)
+
+
+class _EnvSetupOnly(Callback):
+    """Runs the `on_env_created` of some callbacks, and none of their other hooks."""
+
+    def __init__(self, callbacks: Sequence[Callback]) -> None:
+        self._hooks = EnvHooks(callbacks).env_created
+
+    def on_env_created(self, env: Any, context: Context, metrics: Metrics) -> None:
+        for hook in self._hooks:
+            hook(env, context, metrics)
+
+
+class _StartHasher(Callback):
+    """Hashes an episode's first observations, by which two episodes are told to have started alike."""
+
+    keep_history = False
+    start_hash = ""
+
+    def on_episode_start(self, episode: Episode) -> None:
+        # Agents' ids are left out, since some envs never repeat one.
+        observations = sorted(_numbers_as_bytes(obs) for _, obs, _, _, _ in state_of(episode).events)
+        self.start_hash = hashlib.sha1(b"".join(observations)).hexdigest()
+
+
+def _numbers_as_bytes(value: Any) -> bytes:
+    """Return the bytes of all numbers in a nested observation. Anything else in it is left out."""
+    if isinstance(value, Mapping):
+        return b"".join(_numbers_as_bytes(value[key]) for key in sorted(value, key=repr))
+    if isinstance(value, tuple | list):
+        return b"".join(_numbers_as_bytes(item) for item in value)
+    array = np.asarray(value)
+    return array.tobytes() if array.dtype.kind in "biuf" else b""

@@ -1,104 +1,152 @@
-"""The `metrics` object that hooks get: a pool that also takes images and videos."""
+"""Images and videos that hooks log, and the `metrics` object that takes them."""
 
-import contextlib
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable
+from types import TracebackType
+from typing import TYPE_CHECKING, Any, Self
 
 from rollscope.config import VideoConfig
 from rollscope.metrics.collector import Media, MetricCollector
 from rollscope.metrics.hook_metrics import HookMetrics
 
+if TYPE_CHECKING:
+    from rollscope.video.codec import VideoWriter
+
 
 class Video:
-    """A video being recorded. A failure costs the video, with one warning, and never the run."""
+    """A video that is encoded one frame at a time. `metrics.open_video` returns one.
+
+    Call `add` for each frame, and then `close`. A `with` block closes it, or discards it if the block raises.
+    If a frame cannot be rendered or encoded, the video is dropped with one warning, and the run goes on.
+    """
 
     def __init__(
-        self, metrics: MetricCollector, name: str, config: VideoConfig, fps: float | None, episode_id: str | None = None
+        self,
+        collector: MetricCollector,
+        name: str,
+        config: VideoConfig,
+        fps: float | None,
+        episode_id: str | None = None,
     ) -> None:
-        self._metrics, self._name, self._config, self._episode_id = metrics, name, config, episode_id
-        self.fps = config.fps or fps
-        self._writer: Any = None
-        self._over = False
-        self._media: Media | None = None
-        self.failure: str | None = None
-        # What is wrong with a finished video that shows nothing.
-        self.blank: str | None = None
+        """Start a video with no frames.
 
-    @contextlib.contextmanager
-    def _attempt(self) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:
-            self.discard()
-            reason = str(error) if type(error) is ValueError else f"{type(error).__name__}: {error}"
-            self.failure = reason.rstrip(".")
-            self._metrics.warn(f"No video was made: {self.failure}. The run goes on.", once_as="video")
+        Args:
+            collector: Gets the finished file, and any warnings.
+            name: The video's name in the run folder and in TensorBoard.
+            config: The `video` settings.
+            fps: The frame rate, unless the settings give one.
+            episode_id: The episode that it shows, if it shows one.
+        """
+        self.fps = config.fps or fps
+        self.failure: str | None = None
+        """Why the video was dropped, if it was."""
+        self.blank_warning: str | None = None
+        """The warning for a finished video that is all one colour."""
+        self._collector = collector
+        self._name = name
+        self._config = config
+        self._episode_id = episode_id
+        self._writer: VideoWriter | None = None
+        self._has_ended = False
+        self._media: Media | None = None
 
     def add(self, frame: Any) -> None:
-        """Encode one frame now: an array of shape (height, width, 3), with channels first, or grey."""
+        """Encode one frame.
+
+        Args:
+            frame: An array or tensor of shape (height, width, 3), or with its channels first, or grey.
+                Floats may run from 0 to 1, or from 0 to 255.
+        """
         self.capture(lambda: frame)
 
-    def capture(self, render: Any) -> None:
-        """Encode what `render()` returns. It is not called once the video has failed."""
-        if self._over:
+    def capture(self, render: Callable[[], Any]) -> None:
+        """Encode the frame that `render()` returns. Once the video has ended or failed, it is not called."""
+        if self._has_ended:
             return
-        with self._attempt():
+        try:
             if self._writer is None:
+                # PyAV is slow to import, and most runs make no video.
                 from rollscope.video.codec import VideoWriter
 
                 self._writer = VideoWriter(self.fps, self._config.format, self._config.scale)
             self._writer.add(render())
-
-    def encode(self) -> Media | None:
-        """Hand the finished file over, once. None means that the video failed or is empty."""
-        self.finish()
-        media, self._media = self._media, None
-        return media
-
-    def finish(self) -> None:
-        """End the encoder, which frees its memory."""
-        if self._over or self._writer is None:
-            return
-        self._over = True
-        if self._writer.only_colour is not None:
-            self._report_blank(self._writer.only_colour)
-        with self._attempt():
-            self._media = Media(self._name, f".{self._config.format}", self._writer.finish(), self._episode_id)
-
-    def _report_blank(self, colour: tuple[int, ...]) -> None:
-        self.blank = (
-            f"The video {self._name!r} is all one colour, RGB {colour}. Check that render() draws the scene, "
-            "and that no SDL_VIDEODRIVER or MUJOCO_GL that you have set stops it."
-        )
-        self._metrics.warn(self.blank, once_as=f"blank {self._name}")
+        except Exception as error:
+            self._fail(error)
 
     def close(self) -> None:
         """Finish the video, and send it to the run folder with this iteration's result."""
-        if media := self.encode():
-            self._metrics.media.append(media)
+        media = self.pop_media()
+        if media is not None:
+            self._collector.media.append(media)
 
     def discard(self) -> None:
-        """Give the video up."""
-        self._over = True
+        """Drop the frames so far, and ignore any more."""
+        self._has_ended = True
         if self._writer is not None:
             self._writer.discard()
 
-    def __enter__(self) -> "Video":
+    def finish(self) -> None:
+        """End the encoding, which frees the encoder's memory. The file waits for `pop_media` or `close`."""
+        if self._has_ended or self._writer is None:
+            return
+        self._has_ended = True
+        if self._writer.only_colour is not None:
+            self._warn_of_blank(self._writer.only_colour)
+        try:
+            data = self._writer.finish()
+        except Exception as error:
+            self._fail(error)
+        else:
+            self._media = Media(self._name, f".{self._config.format}", data, self._episode_id)
+
+    def pop_media(self) -> Media | None:
+        """Finish the video, and return its file. None means that it failed, is empty, or was returned before."""
+        self.finish()
+        media = self._media
+        self._media = None
+        return media
+
+    def _fail(self, error: Exception) -> None:
+        self.discard()
+        # The checks of a frame raise ValueError, with a message that needs no class name.
+        reason = str(error) if type(error) is ValueError else f"{type(error).__name__}: {error}"
+        self.failure = reason.rstrip(".")
+        self._collector.warn(f"No video was made: {self.failure}. The run goes on.", once_as="video")
+
+    def _warn_of_blank(self, colour: tuple[int, ...]) -> None:
+        self.blank_warning = (
+            f"The video {self._name!r} is all one colour, RGB {colour}. Check that render() draws the scene, "
+            "and that no SDL_VIDEODRIVER or MUJOCO_GL that you have set stops it."
+        )
+        self._collector.warn(self.blank_warning, once_as=f"blank {self._name}")
+
+    def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, kind: object, *_: object) -> None:
-        self.close() if kind is None else self.discard()
+    def __exit__(
+        self, error_type: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        if error_type is None:
+            self.close()
+        else:
+            self.discard()
 
 
 class Metrics(HookMetrics):
-    """Takes values that belong to no episode, histograms, images and videos."""
+    """The `metrics` object that hooks get. Beside numbers and histograms, it takes images and videos."""
 
     def __init__(self, config: VideoConfig) -> None:
         super().__init__()
         self._video_config = config
 
     def image(self, name: str, picture: Any) -> None:
-        """Save a picture as a PNG in the run folder, and show it in TensorBoard."""
+        """Save a picture as a PNG in the run folder, and show it in TensorBoard.
+
+        Args:
+            name: The image's name.
+            picture: An array or tensor of shape (height, width, 3), or with its channels first, or grey.
+                Floats may run from 0 to 1, or from 0 to 255. Any other shape gives a warning, and no file.
+        """
+        # Pillow is imported only by runs that log pictures.
         from rollscope.video.frames import png
 
         try:
@@ -107,12 +155,26 @@ class Metrics(HookMetrics):
             self.warn(f"The image {name!r} was not saved: {error}.")
 
     def video(self, name: str, frames: Iterable[Any], fps: float | None = None) -> None:
-        """Save frames as a video in the run folder, and show it in TensorBoard."""
+        """Save frames as a video in the run folder, and show it in TensorBoard.
+
+        Args:
+            name: The video's name.
+            frames: Pictures, each as `image` takes it. The first sets the size, and the rest are fitted to it.
+            fps: Frames a second. The default is the setting `video.fps`, or else 30.
+        """
         with self.open_video(name, fps) as video:
             for frame in frames:
                 video.add(frame)
 
     def open_video(self, name: str, fps: float | None = None) -> Video:
-        """Start a video that encodes each frame as it is added, so that none is held in memory."""
+        """Start a video that encodes each frame as it is added, so that none is held in memory.
+
+        Args:
+            name: The video's name.
+            fps: Frames a second. The default is the setting `video.fps`, or else 30.
+
+        Returns:
+            A video to `add` frames to. It is saved when you `close` it, or at the end of its `with` block.
+        """
         config = self._video_config.replace(fps=fps) if fps else self._video_config
-        return Video(self.collector, str(name), config, None)
+        return Video(self.collector, str(name), config, fps=None)

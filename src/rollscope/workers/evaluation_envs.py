@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from rollscope.callbacks.base import Callback
 from rollscope.callbacks.binding import EnvHooks
@@ -12,9 +13,9 @@ from rollscope.envs.factory import EnvFactory, locate
 from rollscope.envs.pools.base import Pool, was_in_making
 from rollscope.envs.timeouts import CallTimeout
 from rollscope.policies.run_policies import RunPolicies
-from rollscope.rollout.sampler import Fault
 from rollscope.rollout.single_episode import EpisodePlayer, KeptEnv
-from rollscope.workers.paired_episodes import Baseline, PairedEpisode, PairedPlayer, PairedResult
+from rollscope.workers.evaluation_mapper import Baseline
+from rollscope.workers.paired_episodes import PairedEpisode, PairedPlayer, ResultOrFaults
 from rollscope.workers.probing import EnvTraits, Pairing, find_pairing, probe
 
 
@@ -23,8 +24,9 @@ class Suite:
     """One `env_config` to evaluate with, as a worker is told of it."""
 
     name: str
-    place: int
-    """Suites with the same place take turns with one kept env."""
+    """Empty for the main suite."""
+    number: int
+    """0 for the main suite, and from 1 for those in the run's settings. Suites of one number share a kept env."""
     settings: EvaluationConfig
     first_env_index: int
     """Its envs are numbered from here."""
@@ -33,103 +35,129 @@ class Suite:
     """Whether its env is going to be needed by another evaluation."""
 
 
+class _MadeWith(NamedTuple):
+    """What must be the same for an open env to be used again."""
+
+    first_env_index: int
+    render: bool
+    env_config: str
+
+
+class _SuiteEnv(NamedTuple):
+    made_with: _MadeWith
+    kept_env: KeptEnv
+
+
 class EvaluationEnvs:
-    """Keeps at most one env open for each suite."""
+    """Plays a worker's evaluation episodes and probes, and keeps at most one env open for each suite."""
 
     def __init__(
         self,
         config: Config,
         worker_index: int,
-        guard: CallTimeout,
+        timeout: CallTimeout,
         callbacks: Sequence[Callback],
         registry: Sequence[bytes],
         lend_training_env: Callable[[], Pool | None],
     ) -> None:
+        """Get ready to evaluate. No env is made until one is needed.
+
+        Args:
+            config: The run's settings.
+            worker_index: The worker that these envs belong to.
+            timeout: The time limit for each call to an env.
+            callbacks: Those whose hooks run beside the envs.
+            registry: Gymnasium's registry in the trainer's process, packed.
+            lend_training_env: Returns the worker's training envs, if it has any, for `evaluation.envs = "training"`.
+        """
         self._config = config
         self._worker_index = worker_index
-        self._guard = guard
+        self._timeout = timeout
         self._callbacks = callbacks
         self._registry = registry
         self._lend_training_env = lend_training_env
-        # By a suite's place: what its env was made with, and the env.
-        self._kept: dict[int, tuple[object, KeptEnv]] = {}
-
-    def _stage(self, suite: Suite, restarts_left: int) -> EpisodePlayer:
-        arguments = self._config.evaluation_env_config(suite.settings)
-        made_with = suite.first_env_index, suite.render, repr(suite.settings.env_config)
-        if suite.place not in self._kept or self._kept[suite.place][0] != made_with:
-            self._close(suite.place)
-            self._kept[suite.place] = made_with, KeptEnv(render=suite.render)
-        factory = EnvFactory.for_run(self._config, arguments, self._registry)
-        return EpisodePlayer(
-            self._config, factory, self._guard, self._callbacks, restarts_left, self._kept[suite.place][1]
-        )
-
-    def _context(self, suite: Suite) -> Context:
-        return Context(self._worker_index, suite.first_env_index, evaluation=True, seed=suite.settings.seed)
+        self._envs_by_suite_number: dict[int, _SuiteEnv] = {}
 
     def probe(
         self, suite: Suite, spare_index: int, restarts_left: int, has_training_envs: bool
     ) -> tuple[EnvTraits, int]:
-        """Find out how the env can be evaluated. Returns that, and the env steps that it took."""
+        """Find out how the env can be evaluated. Returns its traits, and the env steps that this took."""
         if getattr(locate(self._config.env), "one_per_worker", False) is True:
             # Each copy is a whole program, which takes its seed at launch.
             return EnvTraits("never", repeats=True), 0
-        stage = self._stage(suite, restarts_left)
+        player = self._player(suite, restarts_left)
         beside_training = has_training_envs and not self._config.rollout.remote_envs
         try:
-            traits = probe(stage, self._context(suite), spare_index, beside_training=beside_training)
+            traits = probe(player, self._first_context(suite), spare_index, beside_training=beside_training)
         except Exception as error:
             if has_training_envs and was_in_making(error):
                 error.add_note("If only one copy of the env can exist, set evaluation.envs = 'training'.")
             raise
-        if self._has_setup_hooks():
-            self._close(suite.place)
-        return traits, stage.steps.count
+        if not self._can_keep_env(traits):
+            self._close_env(suite.number)
+        return traits, player.env_steps.count
 
     def find_pairing(self, suite: Suite, traits: EnvTraits, restarts_left: int, try_seed: bool) -> tuple[Pairing, int]:
-        """Find out how episodes can be paired. Returns that, and the env steps that it took."""
-        stage = self._stage(suite, restarts_left)
+        """Find out how episodes can be paired. Returns the pairing, and the env steps that this took."""
+        player = self._player(suite, restarts_left)
+        if traits.reuse == "never":
+            player = replace(player, kept_env=None)
         try:
-            probed = replace(stage, kept=None) if traits.reuse == "never" else stage
-            pairing = find_pairing(probed, self._context(suite), try_seed)
+            pairing = find_pairing(player, self._first_context(suite), try_seed)
         finally:
-            if traits.reuse != "always" or self._has_setup_hooks():
-                self._close(suite.place)
-        return pairing, stage.steps.count
+            if not self._can_keep_env(traits):
+                self._close_env(suite.number)
+        return pairing, player.env_steps.count
 
     def play(
         self,
         suite: Suite,
         traits: EnvTraits,
-        matches: Sequence[PairedEpisode],
+        episodes: Sequence[PairedEpisode],
         baselines: Mapping[str, Baseline],
         pairing: Pairing,
-        roster: RunPolicies,
+        policies: RunPolicies,
         restarts_left: int,
-    ) -> tuple[list[PairedResult | list[Fault]], int]:
-        """Play matches. Returns each one's result, or its faults if it broke, and the env steps that all took."""
-        stage = self._stage(suite, restarts_left)
-        if suite.settings.envs == "training" and (lent := self._lend_training_env()) is not None:
-            stage.kept = KeptEnv(render=suite.render, pool=lent, is_lent=True)
+    ) -> tuple[list[ResultOrFaults], int]:
+        """Play episodes with the policies and each baseline. Returns what came of each, and the env steps of all."""
+        player = self._player(suite, restarts_left)
+        training_pool = self._lend_training_env() if suite.settings.envs == "training" else None
+        if training_pool is not None:
+            player.kept_env = KeptEnv(render=suite.render, pool=training_pool, is_lent=True)
         elif traits.reuse == "never":
-            stage.kept = None
-        referee = PairedPlayer(stage, roster, suite.settings, baselines, self._worker_index)
-        results = referee.play(matches, pairing, new_env_for_each_player=traits.reuse == "in_order")
-        if not suite.stays_open or traits.reuse != "always" or self._has_setup_hooks():
-            self._close(suite.place)
-        return results, stage.steps.count
-
-    def _has_setup_hooks(self) -> bool:
-        """Say whether a hook sets envs up. It may apply a curriculum's level, so each evaluation needs a new env."""
-        return bool(EnvHooks(self._callbacks).env_created)
-
-    def _close(self, place: int) -> None:
-        if place in self._kept:
-            self._kept[place][1].close()
+            player.kept_env = None
+        paired_player = PairedPlayer(player, policies, suite.settings, baselines, self._worker_index)
+        results = paired_player.play(episodes, pairing, new_env_for_each_baseline=traits.reuse == "in_order")
+        if not (suite.stays_open and self._can_keep_env(traits)):
+            self._close_env(suite.number)
+        return results, player.env_steps.count
 
     def close(self) -> None:
-        """Close every env."""
-        with contextlib.ExitStack() as stack:
-            for place in self._kept:
-                stack.callback(self._close, place)
+        """Close every env, even if closing one of them fails."""
+        with contextlib.ExitStack() as cleanup:
+            for suite_env in self._envs_by_suite_number.values():
+                cleanup.callback(suite_env.kept_env.close)
+
+    def _player(self, suite: Suite, restarts_left: int) -> EpisodePlayer:
+        """Return a player with the suite's kept env. One that was made with other settings is closed first."""
+        env_config = self._config.evaluation_env_config(suite.settings)
+        made_with = _MadeWith(suite.first_env_index, suite.render, repr(suite.settings.env_config))
+        suite_env = self._envs_by_suite_number.get(suite.number)
+        if suite_env is None or suite_env.made_with != made_with:
+            self._close_env(suite.number)
+            suite_env = _SuiteEnv(made_with, KeptEnv(render=suite.render))
+            self._envs_by_suite_number[suite.number] = suite_env
+        factory = EnvFactory.for_run(self._config, env_config, self._registry)
+        return EpisodePlayer(self._config, factory, self._timeout, self._callbacks, restarts_left, suite_env.kept_env)
+
+    def _first_context(self, suite: Suite) -> Context:
+        return Context(self._worker_index, suite.first_env_index, evaluation=True, seed=suite.settings.seed)
+
+    def _can_keep_env(self, traits: EnvTraits) -> bool:
+        """Say whether an env that has been played in is as good as a new one."""
+        # A hook that sets envs up may apply a curriculum's level, so each evaluation then needs a new env.
+        return traits.reuse == "always" and not EnvHooks(self._callbacks).env_created
+
+    def _close_env(self, suite_number: int) -> None:
+        if suite_number in self._envs_by_suite_number:
+            self._envs_by_suite_number[suite_number].kept_env.close()

@@ -1,0 +1,171 @@
+"""Having the workers play a suite's episodes, in whatever way its env allows."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import NamedTuple, TypeVar
+
+from rollscope.evaluation.baselines import BaselineCache, is_fixed, task_key
+from rollscope.workers.evaluation_envs import Suite
+from rollscope.workers.evaluation_mapper import Baseline
+from rollscope.workers.group import WorkerGroup
+from rollscope.workers.paired_episodes import PairedEpisode, PairedResult, ResultOrFaults
+from rollscope.workers.probing import EnvTraits, Pairing
+from rollscope.workers.worker import Worker
+
+T = TypeVar("T")
+
+
+class SuiteOutcome(NamedTuple):
+    """What came of playing one suite."""
+
+    results: list[PairedResult]
+    """In the order of their seeds."""
+    dropped: int
+    """How many episodes have no result, because the env failed twice."""
+    pairing: Pairing
+
+
+@dataclass
+class _EnvKnowledge:
+    """What is known of the env under one `env_config`."""
+
+    traits: EnvTraits
+    pairing: Pairing | None = None
+    """None until a baseline needs it."""
+    start_hashes: dict[int, str] = field(default_factory=dict)
+    """By seed, the hash of the first observations that the episode had when it was first played."""
+
+    def starts_have_changed(self, results: Sequence[PairedResult]) -> bool:
+        """Note how each seed started, and say whether one started otherwise in the past, or for a baseline."""
+        have_changed = False
+        for paired in results:
+            seed = paired.trained.record.seed or 0
+            first_hash = self.start_hashes.setdefault(seed, paired.trained.start_hash)
+            if any(result.start_hash != first_hash for result in paired.all_results()):
+                have_changed = True
+        return have_changed
+
+
+class EpisodeDispatcher:
+    """Probes the env, shares episodes among the workers, and plays them again if the probe proves wrong."""
+
+    def __init__(self, group: WorkerGroup, run_baselines: Mapping[str, Baseline], *, has_env_hooks: bool) -> None:
+        """Get ready to play.
+
+        Args:
+            group: The workers.
+            run_baselines: The baselines in the run's settings. Only their results are kept between evaluations.
+            has_env_hooks: Whether a hook runs beside the envs. It may change the env, or what is logged, from one
+                evaluation to the next.
+        """
+        self.env_steps = 0
+        """All that have been taken, the baselines' and the probes' included."""
+        self._group = group
+        self._run_baselines = run_baselines
+        self._has_env_hooks = has_env_hooks
+        self._knowledge_by_env: dict[str, _EnvKnowledge] = {}
+        self._cache_by_task: defaultdict[str, BaselineCache] = defaultdict(BaselineCache)
+
+    def play(
+        self, suite: Suite, episodes: Sequence[PairedEpisode], baselines: Mapping[str, Baseline], spare_index: int
+    ) -> SuiteOutcome:
+        """Play a suite's episodes. `spare_index` is an env index that a probe may use."""
+        env = self._knowledge_of(suite, spare_index)
+        if baselines and env.pairing is None:
+            if env.traits.repeats and env.traits.reuse != "never":
+                # The probe has already seen a seed give the same episode twice.
+                env.pairing = "seed"
+            else:
+                env.pairing = self._find_pairing(suite, env.traits, try_seed=env.traits.repeats)
+        results = self._play_once(suite, env, episodes, baselines)
+
+        should_start_alike = env.traits == EnvTraits("always", repeats=True) and not self._has_env_hooks
+        if should_start_alike and env.starts_have_changed(results):
+            # The env does remember earlier episodes, though not within the probe's few.
+            env.traits = EnvTraits("in_order", repeats=True)
+            results = self._play_once(suite, env, episodes, baselines)
+
+        all_are_paired = all(result.starts_alike(name) for result in results for name in baselines)
+        if env.pairing == "seed" and not all_are_paired and suite.settings.envs != "training":
+            env.pairing = self._find_pairing(suite, env.traits, try_seed=False)
+            results = self._play_once(suite, env, episodes, baselines)
+        return SuiteOutcome(results, dropped=len(episodes) - len(results), pairing=env.pairing or "seed")
+
+    def _knowledge_of(self, suite: Suite, spare_index: int) -> _EnvKnowledge:
+        """Return what is known of a suite's env, and probe it first if it is new."""
+        key = repr((suite.settings.env_config, suite.settings.envs))
+        if key not in self._knowledge_by_env:
+            if suite.settings.envs == "training":
+                # An env of which only one can exist may be a robot, and is not given random actions.
+                knowledge = _EnvKnowledge(EnvTraits("always", repeats=False), pairing="seed")
+            else:
+                traits = self._ask_first_worker(partial(Worker.probe, suite=suite, spare_index=spare_index))
+                knowledge = _EnvKnowledge(traits)
+            self._knowledge_by_env[key] = knowledge
+        return self._knowledge_by_env[key]
+
+    def _find_pairing(self, suite: Suite, traits: EnvTraits, *, try_seed: bool) -> Pairing:
+        return self._ask_first_worker(partial(Worker.find_pairing, suite=suite, traits=traits, try_seed=try_seed))
+
+    def _ask_first_worker(self, call: Callable[[Worker], tuple[T, int]]) -> T:
+        """Return a worker's answer, and count the env steps that it reports with it."""
+        answer, env_steps = self._group.call([call])[0]
+        self.env_steps += env_steps
+        return answer
+
+    def _play_once(
+        self, suite: Suite, env: _EnvKnowledge, episodes: Sequence[PairedEpisode], baselines: Mapping[str, Baseline]
+    ) -> list[PairedResult]:
+        """Return the results of the episodes that did not fail, with the cached baselines filled in."""
+        cache = self._cache_by_task[task_key(suite.settings)]
+        cacheable = self._cacheable_baselines(env, baselines)
+        episodes = [replace(episode, cached_baselines=cache.cached(episode, cacheable)) for episode in episodes]
+        answers = self._share_among_workers(suite, env, episodes, baselines)
+
+        results = []
+        for index, (episode, answer) in enumerate(zip(episodes, answers, strict=True)):
+            faults = answer.faults() if isinstance(answer, PairedResult) else answer
+            for fault in faults:
+                self._group.count(fault)
+            if not isinstance(answer, PairedResult):
+                continue
+            cache.fill_in(episode, answer)
+            cache.remember(episode, answer, cacheable)
+            if env.traits.reuse == "in_order" and index > 0:
+                # A new env would give its first episode, so only that one can be replayed.
+                answer.can_be_replayed = False
+            results.append(answer)
+        return results
+
+    def _cacheable_baselines(self, env: _EnvKnowledge, baselines: Mapping[str, Baseline]) -> list[str]:
+        """Return the names of the baselines that get the same result from a seed in every evaluation."""
+        seed_decides_episode = env.traits.repeats and env.traits.reuse != "in_order" and env.pairing == "seed"
+        if not seed_decides_episode or self._has_env_hooks:
+            return []
+        own = self._run_baselines
+        return [name for name, baseline in baselines.items() if baseline is own.get(name) and is_fixed(baseline)]
+
+    def _share_among_workers(
+        self, suite: Suite, env: _EnvKnowledge, episodes: Sequence[PairedEpisode], baselines: Mapping[str, Baseline]
+    ) -> list[ResultOrFaults]:
+        """Deal the episodes out to the workers in turn, and return their answers in the episodes' order."""
+        worker_count = 1 if env.traits.reuse == "in_order" else min(len(self._group), len(episodes))
+        pairing: Pairing = "seed"
+        if baselines and env.pairing is not None:
+            pairing = env.pairing
+        play = partial(Worker.play, suite=suite, traits=env.traits, baselines=baselines, pairing=pairing)
+        calls = []
+        for worker in range(worker_count):
+            share = episodes[worker::worker_count]
+            if env.traits.reuse != "never":
+                # The worker plays its whole share in one env.
+                share = [replace(episode, env_index=suite.first_env_index + worker) for episode in share]
+            calls.append(partial(play, matches=share))
+
+        answers_by_worker = []
+        for answers, env_steps in self._group.call(calls):
+            answers_by_worker.append(answers)
+            self.env_steps += env_steps
+        return [answers_by_worker[index % worker_count][index // worker_count] for index in range(len(episodes))]

@@ -1,0 +1,38 @@
+"""Finding what is wrong with an env before training on it: the work of `rollscope check`."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from rollscope.config import Config
+from rollscope.envs.factory import EnvFactory, locate
+from rollscope.envs.timeouts import CallTimeout
+from rollscope.evaluation.env_check.base import MAX_STEPS, Finding, check_request
+from rollscope.evaluation.env_check.description import describe_env, describe_episodes, describe_network_inputs
+from rollscope.evaluation.env_check.inspector import Inspector
+from rollscope.evaluation.env_check.learnability import check_learnability
+from rollscope.evaluation.env_check.repeatability import check_rendering, check_repeatability
+from rollscope.rollout.single_episode import EpisodePlayer
+
+_RANDOM_EPISODES = 3
+
+
+def check(config: Config) -> Iterator[Finding]:
+    """Play the env at random through the training loop, and yield findings as they are made.
+
+    A fault that would stop training is raised, as it would be in training.
+    """
+    # A wrong name is refused here, so that it is not reported as a fault of the env's constructor.
+    locate(config.env)
+    factory = EnvFactory.for_run(config, config.env_config)
+    player = EpisodePlayer(config, factory, CallTimeout(config.rollout.timeout_s))
+    inspector = Inspector()
+    inspected_player = replace(player, callbacks=[inspector])
+
+    results = [inspected_player.play_at_random(check_request(seed, MAX_STEPS)) for seed in range(_RANDOM_EPISODES)]
+    yield from describe_env(inspector)
+    yield from describe_episodes(results)
+    yield from check_learnability(inspected_player, inspector)
+    repeatability = check_repeatability(player)
+    yield repeatability
+    yield from check_rendering(player, env_repeats=repeatability.level == "ok")
+    yield from describe_network_inputs(inspector, config)
