@@ -17,6 +17,7 @@ from rollscope.envs.adapters.base import Context
 from rollscope.envs.factory import EnvFactory
 from rollscope.envs.timeouts import CallTimeout
 from rollscope.errors import ConfigError, EnvError, RollscopeWarning, suggest
+from rollscope.evaluation.stored_code import with_env_code
 from rollscope.metrics.results import EpisodeRecord
 from rollscope.policies.fixed import PlaybackPolicy, ReplayDiverged
 from rollscope.policies.mapping import SamePolicyForAll
@@ -188,7 +189,8 @@ def _video_path(run: Path, output: str | os.PathLike[str] | None, default_name: 
 def _play_again(config: Config, line: ReplayLine) -> EpisodeResult:
     """Play an episode's logged actions in a new env, with a video. Raises EnvError if it goes another way."""
     action_log = ActionLog.from_json(line["lives"])
-    player = EpisodePlayer(config, EnvFactory.for_run(config, config.env_config), CallTimeout(None))
+    factory = EnvFactory.for_run(with_env_code(config), config.env_config)
+    player = EpisodePlayer(config, factory, CallTimeout(None))
     context = Context(line["worker_index"], line["env_index"], line["evaluation"], seed=line["seed"])
     request = EpisodeRequest(line["id"], context, line["length"], record_video=True, expect_end=False)
     mapper = SamePolicyForAll(lambda spaces: PlaybackPolicy(spaces, config.model, action_log.actions))

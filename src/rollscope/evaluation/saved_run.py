@@ -15,6 +15,7 @@ from rollscope.config.plugins import make_plugin
 from rollscope.config.section import merge
 from rollscope.errors import ConfigError, RollscopeWarning, listing
 from rollscope.evaluation.evaluator import Evaluation, Evaluator
+from rollscope.evaluation.stored_code import with_env_code
 from rollscope.metrics.results import Result
 from rollscope.policy_store import PolicyStore
 from rollscope.storage.callback_state import CallbackStates
@@ -93,7 +94,7 @@ def _play(checkpoint: Checkpoint, config: Config, videos: int) -> Evaluation:
     policies = PolicyStore(config)
     policies.load_state(checkpoint, trust_code=True, learning=False)
     policies.load_frozen()
-    group = WorkerGroup(config, callbacks, policies, training=False)
+    group = WorkerGroup(with_env_code(config), callbacks, policies, training=False)
     try:
         evaluator = Evaluator(group, config, callbacks, repeatedly=False)
         return evaluator.run(config.evaluation, checkpoint.iteration, videos)
