@@ -10,11 +10,15 @@ from toys import Counter, Walk, config, vector
 from rollscope.evaluation.env_check import check
 
 
+def slow(*values, **options):
+    return pytest.param(*values, marks=pytest.mark.slow, **options)
+
+
 def warnings_of(env, **settings):
     return [finding.text for finding in check(config(env, **settings)) if finding.level == "warning"]
 
 
-class Zeroed(gymnasium.Wrapper):
+class ZeroAfterReset(gymnasium.Wrapper):
     def step(self, action):
         obs, *rest = self.env.step(action)
         return np.zeros_like(obs), *rest
@@ -26,25 +30,26 @@ class StuckAtReset(gymnasium.Wrapper):
         return self.first, info
 
     def step(self, action):
-        return self.first, *self.env.step(action)[1:]
+        _, *rest = self.env.step(action)
+        return self.first, *rest
 
 
-class Blindfolded(gymnasium.ObservationWrapper):
+class AlwaysZero(gymnasium.ObservationWrapper):
     def observation(self, obs):
         return np.zeros_like(obs)
 
 
-class Deaf(gymnasium.ActionWrapper):
+class IgnoresActions(gymnasium.ActionWrapper):
     def action(self, action):
-        return action * 0
+        return action * 0  # Keeps the action's type and shape.
 
 
-class DeafAgents(BaseParallelWrapper):
+class IgnoresAgentsActions(BaseParallelWrapper):
     def step(self, actions):
         return super().step(dict.fromkeys(actions, 0))
 
 
-class Jolted(Walk):
+class MovesWhenRendered(Walk):
     def render(self):
         self.x += 1
         return super().render()
@@ -58,16 +63,16 @@ class Dark(Walk):
 @pytest.mark.parametrize(
     ("env", "wrappers", "message"),
     [
-        ("CartPole-v1", [Zeroed], "step() always gave the same observation"),
+        ("CartPole-v1", [ZeroAfterReset], "step() always gave the same observation"),
         ("CartPole-v1", [StuckAtReset], "step() always gave the same observation"),
-        ("Pendulum-v1", [Zeroed], "step() always gave the same observation"),
+        slow("Pendulum-v1", [ZeroAfterReset], "step() always gave the same observation"),
         (Walk, [StuckAtReset], "step() always gave the same observation"),
-        ("CartPole-v1", [Blindfolded], "The observation never changed"),
-        (lambda: Walk(length=1), [Blindfolded], "The observation never changed"),
-        ("CartPole-v1", [Deaf], "Actions had no effect"),
-        ("Pendulum-v1", [Deaf], "Actions had no effect"),
-        ("pettingzoo.classic.rps.rps:parallel_env", [DeafAgents], "Actions had no effect"),
-        (Jolted, [], "Rendering changes the observations or rewards"),
+        ("CartPole-v1", [AlwaysZero], "The observation never changed"),
+        (lambda: Walk(length=1), [AlwaysZero], "The observation never changed"),
+        slow("CartPole-v1", [IgnoresActions], "Actions had no effect"),
+        slow("Pendulum-v1", [IgnoresActions], "Actions had no effect"),
+        slow("pettingzoo.classic.rps.rps:parallel_env", [IgnoresAgentsActions], "Actions had no effect"),
+        (MovesWhenRendered, [], "Rendering changes the observations or rewards"),
         (Dark, [], "all one colour"),
     ],
 )
@@ -78,6 +83,8 @@ def test_a_broken_env_gets_one_warning_that_names_its_fault(env, wrappers, messa
 
 
 class Bandit(Counter):
+    """It always shows the same, and pays the action."""
+
     def step(self, action):
         self.t += 1
         return vector(0), float(action), self.t == self.length, False, {}
@@ -97,8 +104,10 @@ class Remember(Counter):
 
     def step(self, action):
         self.t += 1
-        over = self.t == self.length
-        return vector(0), float(action == self.cue and (over or self.every_step)) - 0.1, over, False, {}
+        terminated = self.t == self.length
+        is_paid = action == self.cue and (terminated or self.every_step)
+        reward = 0.9 if is_paid else -0.1
+        return vector(0), reward, terminated, False, {}
 
 
 class Classify(Walk):
@@ -107,7 +116,9 @@ class Classify(Walk):
     action_space = spaces.Discrete(50)
 
     def step(self, action):
-        return vector(0), 1.0 if action == int(abs(self.x) * 10) else -1.0, True, False, {}
+        label = int(abs(self.x) * 10)
+        reward = 1.0 if action == label else -1.0
+        return vector(0), reward, True, False, {}
 
     def render(self):
         return np.eye(8)
@@ -117,9 +128,12 @@ class PaysAtTheEnd(Counter):
     """Its observations do not depend on the actions, and its one reward comes after 400 steps."""
 
     def step(self, action):
-        self.total = (self.total if self.t else 0) + int(action)
-        obs, _, over, _, info = super().step(action)
-        return obs, float(self.total * over), over, False, info
+        if self.t == 0:
+            self.total = 0
+        self.total += int(action)
+        obs, _, terminated, _, info = super().step(action)
+        reward = float(self.total) if terminated else 0.0
+        return obs, reward, terminated, False, info
 
 
 class NoChoice(Counter):
@@ -128,22 +142,22 @@ class NoChoice(Counter):
 
 class FadesIn(Walk):
     def render(self):
-        return np.eye(8) * (self.t > 20)
+        return np.eye(8) if self.t > 20 else np.zeros((8, 8))
 
 
 @pytest.mark.parametrize(
     "env",
     [
-        "MountainCar-v0",
+        slow("MountainCar-v0"),
         "Blackjack-v1",
         Walk,
         Bandit,
-        lambda: Remember(every_step=True),
-        lambda: Remember(every_step=False),
+        pytest.param(lambda: Remember(every_step=True), id="RememberEveryStep"),
+        pytest.param(lambda: Remember(every_step=False), id="RememberAtTheEnd"),
         Classify,
-        lambda: PaysAtTheEnd(400),
-        NoChoice,
-        lambda: FadesIn(30),
+        slow(lambda: PaysAtTheEnd(400), id="PaysAtTheEnd"),
+        slow(NoChoice),
+        pytest.param(lambda: FadesIn(30), id="FadesIn"),
     ],
 )
 def test_a_sound_env_gets_no_warning(env):
