@@ -15,7 +15,7 @@ from rollscope.policies.kinds import restore_policy
 from rollscope.policies.network import NetworkPolicy, PolicySnapshot
 from rollscope.spaces import Spaces, signature
 from rollscope.storage.checkpoints import Checkpoint
-from rollscope.storage.finding import find
+from rollscope.storage.finding import find_checkpoint
 from rollscope.storage.policy_format import NOT_IN_FORMAT_1
 
 
@@ -93,7 +93,7 @@ class PolicyStore:
         """Read the frozen policies that no checkpoint of this run has supplied."""
         for name, spec in self._config.policies.items():
             if isinstance(spec, Frozen) and name not in self.policies:
-                source = find(spec.path, spec.policy)
+                source = find_checkpoint(spec.path, spec.policy)
                 snapshot = source.snapshot(source.pick(spec.policy), trust_code=self._config.trust_code)
                 self.policies[name] = restore_policy(snapshot)
 

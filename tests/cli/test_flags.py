@@ -17,7 +17,7 @@ def config_from(line):
     parser = CommandParser("rollscope train")
     flags.add_env_arguments(parser)
     args, settings = flags.parse(parser, shlex.split(line))
-    return flags.env_config(parser, args, settings)
+    return flags.config_from_arguments(parser, args, settings)
 
 
 def test_flags_have_the_settings_own_names():

@@ -12,7 +12,7 @@ from pettingzoo import AECEnv
 from toys import BOX, TWO, config, iterations, kept, lines, same_weights, vector
 
 import rollscope as rs
-from rollscope.storage.finding import find
+from rollscope.storage.finding import find_checkpoint
 
 # A first part may end before the evaluation that ranks its checkpoints is due.
 pytestmark = pytest.mark.filterwarnings("ignore:.*no evaluation has been due yet")
@@ -156,7 +156,7 @@ def check_nothing_is_lost(base, run):
         best = max(result[key] for result in results if key in result)
         # A training return was earned by the weights before that iteration.
         earned_by = [result["iteration"] - key.startswith("train/") for result in results if result.get(key) == best]
-        assert find(run).iteration in earned_by
+        assert find_checkpoint(run).iteration in earned_by
 
 
 @pytest.mark.slow

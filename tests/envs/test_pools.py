@@ -9,7 +9,7 @@ from rollscope.batch import RUNNING, TERMINATED
 from rollscope.envs.adapters.base import SOLE_AGENT, Context
 from rollscope.envs.factory import EnvFactory
 from rollscope.envs.pools import open_pool
-from rollscope.envs.pools.base import EnvRequest, was_in_making
+from rollscope.envs.pools.base import EnvRequest, came_from_constructor
 from rollscope.envs.timeouts import CallTimeout
 from rollscope.errors import EnvTimeoutError
 
@@ -102,4 +102,4 @@ def test_an_error_in_the_constructor_is_marked_as_such(pool_of):
     with pytest.raises(OSError, match="no licence") as caught:
         pool_of(broken)
 
-    assert was_in_making(caught.value)
+    assert came_from_constructor(caught.value)

@@ -63,7 +63,7 @@ def test_one_episode_that_is_played_ten_times_counts_as_one_and_has_no_interval(
     assert result["eval/return/count"] == 1
     assert result["eval/vs/zero/return/count"] == 1
     assert "eval/vs/zero/return/ci_low" not in result
-    assert "count as one" in text.scores(result.evaluation)
+    assert "count as one" in text.scores_table(result.evaluation)
 
 
 @pytest.mark.parametrize(("setting", "name"), [("lower_is_better", "crashs"), ("higher_is_better", "Crashes")])
@@ -81,7 +81,7 @@ def test_a_metric_gets_a_verdict_only_once_its_direction_is_stated(direction, wi
         trainer.set_weights(None, {"policy_head.bias": vector(9, -9)})
         result = trainer.evaluate(baselines={"one": one}, **direction)
 
-    table = text.comparisons(result)
+    table = text.comparison_tables(result)
     last_column = re.search(r"^crashes .* (\S+)$", table, re.MULTILINE)[1]
     assert last_column == wins
     asks_for_a_direction = "evaluation.lower_is_better" in table

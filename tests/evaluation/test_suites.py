@@ -23,7 +23,7 @@ def test_a_suite_is_scored_under_its_name(result):
 
 def test_a_suite_is_compared_with_the_baselines(result):
     assert result["eval/test/vs/zero/return/mean"] == 30
-    assert "against zero in test" in text.comparisons(result)
+    assert "against zero in test" in text.comparison_tables(result)
 
 
 @pytest.mark.usefixtures("result")

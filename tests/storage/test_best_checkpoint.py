@@ -7,7 +7,7 @@ from storage.helpers import best_at_four, callback_with, force_action, train_for
 from toys import Counter, Walk, config, kept, same_weights, train
 
 import rollscope as rs
-from rollscope.storage.finding import find
+from rollscope.storage.finding import find_checkpoint
 
 
 class Crashes(rs.Callback):
@@ -55,7 +55,7 @@ def test_the_best_by_a_nested_metric_is_kept_with_the_latest_also_after_a_resume
         trainer.train()
 
     assert kept() == [best, 6]
-    assert find("run").iteration == best
+    assert find_checkpoint("run").iteration == best
 
 
 @pytest.mark.parametrize(("mode", "best"), [(None, 1), ("max", 5)])
@@ -65,7 +65,7 @@ def test_a_metric_ranks_in_its_own_direction_unless_another_is_asked_for(mode, b
 
     train(config(Counter, Crashes(), evaluation=evaluation, checkpoint=checkpoint), 5)
 
-    assert find("run").iteration == best
+    assert find_checkpoint("run").iteration == best
 
 
 @pytest.mark.parametrize("every", [0, 1])
@@ -134,7 +134,7 @@ def test_another_way_of_scoring_starts_a_new_ranking_and_keeps_the_earlier_best(
     with rs.Trainer.resume(settings, **change) as trainer:
         train_for(trainer, 3)
 
-    assert find("run").iteration > 2
+    assert find_checkpoint("run").iteration > 2
     assert kept()[0] == 1
 
 
@@ -146,7 +146,7 @@ def test_a_change_that_leaves_the_scores_alone_keeps_one_ranking():
         trainer.train()
 
     assert kept() == [4, 6]
-    assert find("run").iteration == 4
+    assert find_checkpoint("run").iteration == 4
 
 
 def test_scores_from_another_task_do_not_compete_and_its_best_is_kept():
@@ -169,4 +169,4 @@ def test_a_misspelt_key_on_resume_keeps_the_best():
         train_for(trainer, 2)
 
     assert kept() == [2, 5]
-    assert find("run").iteration == 2
+    assert find_checkpoint("run").iteration == 2

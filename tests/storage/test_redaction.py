@@ -2,7 +2,7 @@
 
 import pytest
 
-from rollscope.utils.redaction import is_secret_name, masked
+from rollscope.utils.redaction import is_secret_name, mask_secrets
 
 
 @pytest.mark.parametrize(
@@ -34,9 +34,9 @@ def test_a_name_that_only_resembles_one_is_not_secret(name):
     ],
 )
 def test_a_secret_inside_text_is_masked(text, shown):
-    assert masked(text) == shown
+    assert mask_secrets(text) == shown
 
 
 @pytest.mark.parametrize("text", ["https://host:8080/a@b?page=2", "tokens.py:secret", "take the token and run"])
 def test_text_that_only_looks_like_a_secret_is_left_alone(text):
-    assert masked(text) == text
+    assert mask_secrets(text) == text

@@ -8,7 +8,7 @@ from toys import Counter, Walk, config, iterations, kept, lines, same_weights, t
 
 import rollscope as rs
 from rollscope.cli import main
-from rollscope.storage.finding import find
+from rollscope.storage.finding import find_checkpoint
 
 RESUME_FROM_FOUR = ["resume", "run/checkpoints/000004", "--stop.iterations", "5", "--ppo.lr", "0.5"]
 UNDO = ["resume", "run", "--undo-rewind"]
@@ -42,7 +42,7 @@ def test_loading_the_best_to_evaluate_it_leaves_the_record_whole():
     assert iterations() == [1, 2, 3, 4, 5, 6, 7]
     assert not Path("run/discarded").exists()
     assert same_weights(rs.load_policy("run/checkpoints/000007").get_weights(), last_weights)
-    assert find("run").path.name == "000004"
+    assert find_checkpoint("run").path.name == "000004"
     assert len(tensorboard().Scalars("score")) == 7
 
 

@@ -9,7 +9,7 @@ from rollscope.spaces import Spaces
 from rollscope.unity import messages
 from rollscope.unity.behavior_spaces import BehaviorSpaces
 from rollscope.unity.router import Router
-from rollscope.unity.standard_channels import STATISTICS_ID, Statistics
+from rollscope.unity.standard_channels import STATISTICS_ID, StatisticsChannel
 
 
 def statistic(aggregation):
@@ -45,7 +45,7 @@ def read(data):
     reader = messages.StepReader()
     output = messages.parse(data).output
     states_by_behaviour = reader.read(output)
-    Router([Statistics()]).deliver(output.step.side_channels)
+    Router([StatisticsChannel()]).deliver(output.step.side_channels)
     observed = []
     for name, states in states_by_behaviour.items():
         behaviour = BehaviorSpaces(reader.behaviours[name])

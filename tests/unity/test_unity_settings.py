@@ -7,7 +7,7 @@ import pytest
 from unity.support import MIRROR, build, free_ports, trainer
 
 import rollscope as rs
-from rollscope.envs.factory import locate
+from rollscope.envs.factory import locate_source
 from rollscope.unity import SideChannel
 
 
@@ -46,7 +46,7 @@ def test_a_bad_option_is_refused_at_once(options, message):
 )
 def test_a_bad_reference_is_refused(text, message):
     with pytest.raises(rs.ConfigError, match=message):
-        locate(text)
+        locate_source(text)
 
 
 @pytest.mark.parametrize(
@@ -77,14 +77,14 @@ def test_settings_that_would_wait_for_ever_or_fail_late_are_refused_at_the_start
 def test_the_reference_and_a_pickle_give_the_same_game_back(options):
     game = rs.Unity(**options)
 
-    assert locate(game.reference).settings == game.settings
+    assert locate_source(game.reference).settings == game.settings
     assert pickle.loads(pickle.dumps(game)).settings == game.settings
 
 
 def test_a_channel_class_is_recorded_by_its_name():
     game = rs.Unity(build(), side_channels=[Quiet])
 
-    with locate(game.reference)() as scene:
+    with locate_source(game.reference)() as scene:
         assert type(scene.side_channels[0]) is Quiet
 
 

@@ -139,3 +139,24 @@ def test_callbacks_share_objects_in_a_worker_as_they_do_without(workers):
     first, second = train(config(Counter, writer, reader, rollout={"workers": workers}), 2)
 
     assert (first["train/t/mean"], second["train/t/mean"]) == (5, 105)
+
+
+@pytest.mark.slow
+def test_a_change_that_went_with_a_call_which_could_not_be_unpickled_is_sent_again():
+    class Level(rs.Callback):
+        level = 1
+
+        def on_episode_end(self, episode):
+            episode.log("level", self.level)
+
+    class CannotBeUnpickled:
+        def __reduce__(self):
+            return int, ("no number",)
+
+    callback = Level()
+    with rs.Trainer(config(Counter, callback, rollout={"workers": 1})) as trainer:
+        callback.level = 2
+        with pytest.raises(ValueError, match="no number"):
+            trainer.for_each_env(CannotBeUnpickled())
+
+        assert trainer.train()["train/level/mean"] == 2

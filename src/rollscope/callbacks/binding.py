@@ -7,6 +7,8 @@ from inspect import Parameter
 from typing import Any
 
 from rollscope.callbacks.base import Callback
+from rollscope.config import Config
+from rollscope.config.plugins import make_plugin
 from rollscope.errors import ConfigError, listing, suggest
 
 _EPISODE_ARGUMENTS = ("episode", "env", "metrics")
@@ -35,6 +37,14 @@ HOOKS = ENV_SIDE | TRAINER_SIDE
 
 # Takes all of its event's arguments, in that order.
 Hook = Callable[..., Any]
+
+
+def make_callbacks(config: Config) -> list[Callback]:
+    """Return the run's callbacks, made from their settings and with their hooks checked."""
+    callbacks = [make_plugin(spec, Callback, "callbacks") for spec in config.callbacks]
+    for callback in callbacks:
+        check_hooks(callback)
+    return callbacks
 
 
 class EnvHooks:

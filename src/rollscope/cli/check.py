@@ -10,7 +10,7 @@ def main(parser: CommandParser, arguments: list[str]) -> int:
     """Print what random play shows. An error that would stop training ends the command as it would end training."""
     flags.add_env_arguments(parser)
     args, settings = flags.parse(parser, arguments)
-    config = flags.env_config(parser, args, settings)
+    config = flags.config_from_arguments(parser, args, settings)
 
     warning_count = 0
     for finding in check(config):

@@ -53,8 +53,8 @@ def _add_arguments(parser: CommandParser) -> None:
 
 def _print_tables(result: Result, run: Path) -> None:
     print(f"Iteration {result['iteration']} of {run} ({result['env_steps']:,} env steps)")
-    print(text.scores(result))
-    comparisons = text.comparisons(result)
+    print(text.scores_table(result))
+    comparisons = text.comparison_tables(result)
     if comparisons:
         print(f"\n{comparisons}")
 

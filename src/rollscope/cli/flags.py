@@ -104,7 +104,7 @@ def add_env_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--config", type=Path, metavar="FILE.toml", help="settings, which flags override")
 
 
-def env_config(parser: argparse.ArgumentParser, args: argparse.Namespace, flags: dict[str, Any]) -> Config:
+def config_from_arguments(parser: argparse.ArgumentParser, args: argparse.Namespace, flags: dict[str, Any]) -> Config:
     """Return the `Config` of a command that starts from an env. ENV overrides the flags, which override the file.
 
     Args:

@@ -12,7 +12,7 @@ from pydantic.fields import FieldInfo
 from rollscope.config import Config
 from rollscope.config.facts import Fact, facts_of, fields_along, is_table, types_of
 from rollscope.errors import ConfigError, brief
-from rollscope.utils.redaction import is_password_name, is_secret_name, masked
+from rollscope.utils.redaction import is_password_name, is_secret_name, mask_secrets
 from rollscope.utils.serialization import MAX_DEPTH
 
 _SWITCH_WORDS = {"true", "false", "yes", "no", "on", "off", "1", "0"}
@@ -214,7 +214,7 @@ def _toml_value(text: str) -> Any:
         value = tomllib.loads(f"value = {text}")["value"]
     except (ValueError, RecursionError):
         if _starts_list_or_table(text):
-            shown = brief(masked(text), 200)
+            shown = brief(mask_secrets(text), 200)
             raise ConfigError(f"Cannot read {shown}. Write lists and tables as in TOML: [1, 2] or {{a = 1}}.") from None
         return float(text) if _FLOAT_WITH_BARE_POINT.fullmatch(word) else text
     # Text that TOML takes for a date or a time stays text.

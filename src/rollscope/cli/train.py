@@ -19,7 +19,7 @@ DEFAULT_ENV_STEPS = 100_000
 def main(parser: argparse.ArgumentParser, arguments: list[str]) -> int:
     """Train until a limit or a signal, and return the exit code."""
     flags.add_env_arguments(parser)
-    config = flags.env_config(parser, *flags.parse(parser, arguments))
+    config = flags.config_from_arguments(parser, *flags.parse(parser, arguments))
     has_limit = any(name in config.stop.model_fields_set for name in names_with(StopConfig, Fact.LIMIT))
     if not has_limit:
         config = config.replace(stop={"env_steps": DEFAULT_ENV_STEPS})
@@ -49,4 +49,4 @@ def _write_report(run: TrainingRun) -> None:
         message = f"No new report was written: {type(error).__name__}: {error}"
         warnings.warn(message, RollscopeWarning, stacklevel=1)
     else:
-        run.writer.progress.say(f"Report: {printable(run.folder.shown / REPORT)}")
+        run.writer.progress.say(f"Report: {printable(run.folder.display_path / REPORT)}")

@@ -19,7 +19,7 @@ def _ends_with_metric(key: str, metric: str) -> bool:
     return key == metric or key.endswith(f"/{metric}")
 
 
-def direction(key: str, mode: str | None, lower_is_better: Iterable[str]) -> Literal["max", "min"]:
+def best_mode(key: str, mode: str | None, lower_is_better: Iterable[str]) -> Literal["max", "min"]:
     """Say whether the max or the min of a result key is best.
 
     Args:
@@ -34,7 +34,7 @@ def direction(key: str, mode: str | None, lower_is_better: Iterable[str]) -> Lit
     return "max"
 
 
-def direction_of(metric: str, lower: Collection[str], higher: Collection[str]) -> Literal[-1, 0, 1]:
+def better_sign(metric: str, lower: Collection[str], higher: Collection[str]) -> Literal[-1, 0, 1]:
     """Return 1 if more of a metric is better, -1 if less is, and 0 if that is not known.
 
     Args:

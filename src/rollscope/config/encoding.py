@@ -21,7 +21,7 @@ from rollscope.utils.imports import Missing, reference_to, resolve
 from rollscope.utils.serialization import MAX_INLINE_ARRAY, Secret, encode, find_missing
 
 # A run's own config.toml keeps its format and versions under this table, which is not a setting.
-ABOUT = "rollscope"
+ABOUT_TABLE = "rollscope"
 # One of the user's own values with more items than this is recorded by name only.
 MAX_ITEMS = 200_000
 _CHARACTERS_PER_ITEM = 100
@@ -191,7 +191,7 @@ def is_small_and_plain(value: object, items: int = MAX_ITEMS) -> bool:
         return False
 
 
-def require_present(settings: object, cure: str) -> None:
+def refuse_missing(settings: object, cure: str) -> None:
     """Raise `ConfigError` if decoded settings hold anything that was recorded by name only.
 
     Args:

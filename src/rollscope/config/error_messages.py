@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from rollscope.errors import brief, listing
-from rollscope.utils.redaction import masked
+from rollscope.utils.redaction import mask_secrets
 
 # How alike two names must be, from 0 to 1, for one to be taken as a misspelling of the other.
 _VERY_ALIKE = 0.8
@@ -30,7 +30,7 @@ def explain_fault(section: type[BaseModel], fault: Mapping[str, Any]) -> str:
     # A check of a whole section or table names the values at fault itself.
     if fault["type"] == "value_error" and isinstance(fault["input"], Mapping):
         return f"{path}: {problem}" if path else problem
-    return f"{path} {problem}; it is {masked(brief(fault['input']))}."
+    return f"{path} {problem}; it is {mask_secrets(brief(fault['input']))}."
 
 
 def explain_unknown(section: type[BaseModel], path: str) -> str:

@@ -10,14 +10,14 @@ from rollscope.config.facts import Fact, facts_of, field_at, fields_along, is_ta
 from rollscope.config.schema import Config
 from rollscope.config.section import Section, given_settings, merge
 from rollscope.errors import ConfigError, brief
-from rollscope.utils.readable_json import for_reading
+from rollscope.utils.readable_json import to_readable
 from rollscope.utils.serialization import MAX_DEPTH
 
 # More episodes, or other ones, measure the same thing.
 _CHOICE_OF_EPISODES = (["evaluation", "episodes"], ["evaluation", "seed"])
 
 
-def changed(stored: Mapping[str, Any], changes: Mapping[str, Any], path: Sequence[str] = ()) -> dict[str, Any]:
+def apply_changes(stored: Mapping[str, Any], changes: Mapping[str, Any], path: Sequence[str] = ()) -> dict[str, Any]:
     """Return stored settings with changes applied.
 
     Tables are merged, with two exceptions. An empty table empties a setting such as `env_config`, and None removes
@@ -50,7 +50,7 @@ def _changed_table(stored: Mapping[str, Any], changes: Mapping[str, Any], path: 
     if field is None and _becomes_frozen_or_scripted(stored, changes):
         # It keeps none of its old settings, which belong to another class.
         return changes
-    return changed(stored, changes, path)
+    return apply_changes(stored, changes, path)
 
 
 def _becomes_frozen_or_scripted(stored: Mapping[str, Any], changes: Mapping[str, Any]) -> bool:
@@ -99,7 +99,7 @@ def refuse_training_settings(changes: Mapping[str, Any], job: str, path: Sequenc
             refuse_training_settings(value, job, key_path)
 
 
-def other_scoring(changes: Mapping[str, Any]) -> str:
+def describe_scoring_changes(changes: Mapping[str, Any]) -> str:
     """List the changes that make an evaluation's scores incomparable with the run's own, as `name = value, ...`.
 
     Usually there are none, and the text is empty.
@@ -109,7 +109,7 @@ def other_scoring(changes: Mapping[str, Any]) -> str:
         if _affects_scores(path):
             name = ".".join(str(part) for part in path)
             # The value goes in under its name, which may show it to be a secret.
-            shown = for_reading({name: value})[name]
+            shown = to_readable({name: value})[name]
             described.append(f"{name} = {brief(shown)}")
     return ", ".join(described)
 

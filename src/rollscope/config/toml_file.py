@@ -8,13 +8,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from rollscope.config.encoding import ABOUT
+from rollscope.config.encoding import ABOUT_TABLE
 from rollscope.config.facts import Fact, field_at, names_with, types_of
 from rollscope.config.locations import map_locations
 from rollscope.config.schema import Config
 from rollscope.config.section import THOUSANDS_WITH_POINTS, explain_ambiguous_count
 from rollscope.errors import ConfigError, brief
-from rollscope.utils.redaction import masked
+from rollscope.utils.redaction import mask_secrets
 from rollscope.utils.serialization import MAX_DEPTH, any_code, decode
 
 _MAX_MEGABYTES = 64
@@ -59,10 +59,10 @@ def read_settings(path: Path) -> dict[str, Any]:
 def decode_settings(document: Mapping[str, Any], folder: Path) -> dict[str, Any]:
     """Return the settings in a parsed file that lies in `folder`. This imports any code that is marked `$code`."""
     settings = dict(document)
-    is_runs_own_file = ABOUT in settings
+    is_runs_own_file = ABOUT_TABLE in settings
     if is_runs_own_file:
         # A run must not give itself a setting such as `trust_code`.
-        for name in (ABOUT, *names_with(Config, Fact.UNRECORDED)):
+        for name in (ABOUT_TABLE, *names_with(Config, Fact.UNRECORDED)):
             settings.pop(name, None)
     settings = map_locations(Config, settings, functools.partial(_look_beside_file, folder))
     return decode(settings, code=any_code)
@@ -116,7 +116,7 @@ def _explain_bad_line(text: str, error: str) -> str:
     line = text.split("\n")[int(place["number"]) - 1]
     if not line:
         return ""
-    quoted = f"The line is {brief(masked(line))}."
+    quoted = f"The line is {brief(mask_secrets(line))}."
     for pattern, advice in _COMMON_MISTAKES.items():
         if re.search(pattern, line):
             return f"{quoted} {advice}"

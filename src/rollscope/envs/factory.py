@@ -73,7 +73,7 @@ class EnvFactory:
             context: Which copy this is. The env gets it if its constructor names a parameter `context`.
             render: Whether to set the env to render to arrays.
         """
-        source = locate(self.source)
+        source = locate_source(self.source)
         wrappers = [WrapperSpec.from_entry(entry) for entry in self.wrappers]
 
         mend_gym()
@@ -101,7 +101,7 @@ class EnvFactory:
 
     def check_arguments(self) -> None:
         """Raise ConfigError for an argument that the env does not take, without making an env."""
-        source = locate(self.source)
+        source = locate_source(self.source)
         if isinstance(source, EnvSpec):
             # The env's package may be installed only where the workers run.
             with contextlib.suppress(ImportError):
@@ -194,7 +194,7 @@ def _call_with_render_mode(constructor: Callable[..., Any], arguments: dict[str,
     return constructor(**arguments)
 
 
-def locate(source: Any) -> Any:
+def locate_source(source: Any) -> Any:
     """Return the spec, class or function that the `env` setting names. Anything but text is returned as it is.
 
     The text is one of:
@@ -233,12 +233,12 @@ def _import_constructor(reference: str) -> Any:
     return constructor
 
 
-def portable(source: Any) -> Any:
+def portable_source(source: Any) -> Any:
     """Check the `env` setting, and return it in a form that other processes can use.
 
     A bare id becomes its spec, since the script that registered it does not run in workers.
     """
-    located = locate(source)
+    located = locate_source(source)
     if isinstance(source, str) and ":" in source:
         return source
     if isinstance(located, EnvSpec):
@@ -246,7 +246,7 @@ def portable(source: Any) -> Any:
     return located
 
 
-def settle(config: Config) -> Config:
+def with_env_defaults(config: Config) -> Config:
     """Return the config with the defaults that depend on the env filled in.
 
     An Atari game is evaluated to its end. A source whose copies are whole programs, as Unity's are, sets
@@ -256,7 +256,7 @@ def settle(config: Config) -> Config:
         config = config.replace(evaluation={"max_steps": atari.MAX_GAME_STEPS})
 
     has_scheme = isinstance(config.env, str) and config.env.partition(":")[0] in SCHEMES
-    source = locate(config.env) if has_scheme else config.env
+    source = locate_source(config.env) if has_scheme else config.env
     if getattr(source, "one_per_worker", False) is not True:
         return config
 

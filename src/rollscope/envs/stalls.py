@@ -27,7 +27,7 @@ _MODULES_WITH_SIGNAL_HANDLERS = {"jpype", "jnius", "juliacall", "julia", "clr"}
 Call = tuple[Any, ...]
 
 
-def name_crashes() -> None:
+def enable_crash_tracebacks() -> None:
     """Have a crash in compiled code, such as a segfault, print the Python lines that led to it."""
     if faulthandler.is_enabled() or sys.__stderr__ is None:
         return

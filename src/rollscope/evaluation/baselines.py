@@ -10,7 +10,7 @@ from typing import Any
 from rollscope.config import EvaluationConfig, Frozen, Scripted
 from rollscope.errors import ConfigError, brief
 from rollscope.rollout.single_episode import EpisodeResult
-from rollscope.storage.finding import find
+from rollscope.storage.finding import find_checkpoint
 from rollscope.utils.imports import resolve
 from rollscope.workers.evaluation_mapper import Baseline, SavedPolicies
 from rollscope.workers.paired_episodes import TRAINED, PairedEpisode, PairedResult
@@ -50,7 +50,7 @@ def load_baseline(name: str, spec: Any, trust_code: bool) -> Baseline:
 
 
 def _load_saved(spec: Frozen, trust_code: bool) -> SavedPolicies:
-    checkpoint = find(spec.path, spec.policy)
+    checkpoint = find_checkpoint(spec.path, spec.policy)
     names = checkpoint.learned_ids if spec.policy is None else [checkpoint.pick(spec.policy)]
     snapshots = {name: checkpoint.snapshot(name, trust_code=trust_code) for name in names}
     return SavedPolicies(snapshots, spec.sample)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from rollscope.config import EvaluationConfig
-from rollscope.config.direction import direction_of
+from rollscope.config.direction import better_sign
 from rollscope.episode import BASELINE_PREFIX
 from rollscope.evaluation import intervals
 from rollscope.metrics.collector import REDUCERS, SUCCESS
@@ -66,7 +66,7 @@ def _compare_metric(
     if not trained_values or not baseline_values:
         return {}
 
-    direction = direction_of(metric, settings.lower_is_better, settings.higher_is_better)
+    direction = better_sign(metric, settings.lower_is_better, settings.higher_is_better)
     if is_paired:
         stats = intervals.paired(trained_values, baseline_values, lower_is_better=direction < 0)
     else:

@@ -128,7 +128,7 @@ class EpisodeDispatcher:
         for index, (episode, answer) in enumerate(zip(episodes, answers, strict=True)):
             faults = answer.faults() if isinstance(answer, PairedResult) else answer
             for fault in faults:
-                self._group.count(fault)
+                self._group.count_restart(fault)
             if not isinstance(answer, PairedResult):
                 continue
             cache.fill_in(episode, answer)
@@ -162,7 +162,7 @@ class EpisodeDispatcher:
             if env.traits.reuse != "never":
                 # The worker plays its whole share in one env.
                 share = [replace(episode, env_index=suite.first_env_index + worker) for episode in share]
-            calls.append(partial(play, matches=share))
+            calls.append(partial(play, episodes=share))
 
         answers_by_worker = []
         for answers, env_steps in self._group.call(calls):

@@ -160,7 +160,7 @@ class Evaluator:
 
     def _first_env_index(self, suite_number: int) -> int:
         """Envs are numbered in this order: those of training, those of each suite, and the probe's spare."""
-        return self._group.envs + suite_number * self._env_indices_per_suite
+        return self._group.env_count + suite_number * self._env_indices_per_suite
 
     def _spare_env_index(self) -> int:
         suite_count = 1 + len(self._config.evaluation.suites)

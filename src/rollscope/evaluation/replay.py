@@ -9,15 +9,15 @@ from pathlib import Path
 from typing import Any
 
 from rollscope.config import Config
-from rollscope.config.encoding import is_small_and_plain, require_present
+from rollscope.config.encoding import is_small_and_plain, refuse_missing
 from rollscope.config.facts import Fact, names_with
 from rollscope.config.overrides import refuse_training_settings
 from rollscope.config.section import merge
 from rollscope.envs.adapters.base import Context
 from rollscope.envs.factory import EnvFactory
+from rollscope.envs.stored_code import with_env_code
 from rollscope.envs.timeouts import CallTimeout
 from rollscope.errors import ConfigError, EnvError, RollscopeWarning, suggest
-from rollscope.evaluation.stored_code import with_env_code
 from rollscope.metrics.results import EpisodeRecord
 from rollscope.policies.fixed import PlaybackPolicy, ReplayDiverged
 from rollscope.policies.mapping import SamePolicyForAll
@@ -164,7 +164,7 @@ def _replay_config(stored: Mapping[str, Any], changes: Mapping[str, Any], line: 
     """Return the settings to replay with. `stored` are the run's, with the caller's `changes` laid over them."""
     settings = {name: stored[name] for name in (*_REPLAY_SETTINGS, *changes) if name in stored}
     settings["env_config"] = merge(_env_config_when_played(stored, line), changes.get("env_config", {}))
-    require_present(settings, "rs.replay(run, episode, env=...)")
+    refuse_missing(settings, "rs.replay(run, episode, env=...)")
     # The episode has its recorded length, whatever limit a resume has set since.
     return Config(**settings).replace(rollout={"max_episode_steps": None})
 

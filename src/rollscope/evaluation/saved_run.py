@@ -7,21 +7,19 @@ from collections.abc import Mapping
 from typing import Any
 
 from rollscope.callbacks.base import Callback
-from rollscope.callbacks.binding import check_hooks
+from rollscope.callbacks.binding import make_callbacks
 from rollscope.config import Config, EvaluationConfig
-from rollscope.config.encoding import require_present
-from rollscope.config.overrides import changed, other_scoring, refuse_training_settings
-from rollscope.config.plugins import make_plugin
+from rollscope.config.encoding import refuse_missing
+from rollscope.config.overrides import apply_changes, describe_scoring_changes, refuse_training_settings
 from rollscope.config.section import merge
 from rollscope.errors import ConfigError, RollscopeWarning, listing
 from rollscope.evaluation.evaluator import Evaluation, Evaluator
-from rollscope.evaluation.stored_code import with_env_code
 from rollscope.metrics.results import Result
 from rollscope.policy_store import PolicyStore
 from rollscope.storage.callback_state import CallbackStates
 from rollscope.storage.checkpoints import Checkpoint
 from rollscope.storage.files import mend_last_line
-from rollscope.storage.finding import find
+from rollscope.storage.finding import find_checkpoint
 from rollscope.storage.layout import CONFIG, EVALUATIONS
 from rollscope.storage.ranking import is_from_sampling
 from rollscope.storage.run_folder import save_media
@@ -68,7 +66,7 @@ def evaluate(
             name and are not passed again.
     """
     refuse_training_settings(settings, "an evaluation")
-    checkpoint = find(path)
+    checkpoint = find_checkpoint(path)
     config = _evaluation_config(checkpoint, settings, episodes, baselines, video)
     evaluation = _play(checkpoint, config, videos=config.video.episodes if video else 0)
     if "function" in checkpoint.settings["evaluation"]:
@@ -83,7 +81,7 @@ def evaluate(
         except OSError as error:
             evaluation.metrics.warn(f"No video was saved: {error}.", "video")
     if keep:
-        _append_to_run(checkpoint, result, other_scoring(settings))
+        _append_to_run(checkpoint, result, describe_scoring_changes(settings))
     for message in evaluation.metrics.warnings.values():
         warnings.warn(message, RollscopeWarning, stacklevel=2)
     return result
@@ -94,7 +92,7 @@ def _play(checkpoint: Checkpoint, config: Config, videos: int) -> Evaluation:
     policies = PolicyStore(config)
     policies.load_state(checkpoint, trust_code=True, learning=False)
     policies.load_frozen()
-    group = WorkerGroup(with_env_code(config), callbacks, policies, training=False)
+    group = WorkerGroup(config, callbacks, policies, training=False)
     try:
         evaluator = Evaluator(group, config, callbacks, repeatedly=False)
         return evaluator.run(config.evaluation, checkpoint.iteration, videos)
@@ -104,9 +102,7 @@ def _play(checkpoint: Checkpoint, config: Config, videos: int) -> Evaluation:
 
 def _restore_callbacks(checkpoint: Checkpoint, config: Config) -> list[Callback]:
     """Make the callbacks, and give each the state that the checkpoint has for its class."""
-    callbacks = [make_plugin(spec, Callback, "callbacks") for spec in config.callbacks]
-    for callback in callbacks:
-        check_hooks(callback)
+    callbacks = make_callbacks(config)
     class_names = {type(callback).__name__ for callback in callbacks}
     states = [entry for entry in checkpoint.state["callbacks"] if entry["class"] in class_names]
     arrays = checkpoint.state_arrays() if states else {}
@@ -143,7 +139,7 @@ def _evaluation_config(
 ) -> Config:
     stored = decode(checkpoint.settings, code=checkpoint.code_finder(trust_code=True))
     without_trainer = merge(stored, {"loggers": [], "rollout": {"workers": 0}, "evaluation": {"function": None}})
-    settings = changed(without_trainer, changes)
+    settings = apply_changes(without_trainer, changes)
 
     evaluation = dict(settings["evaluation"])
     asked = _asked_of_evaluation(changes)
@@ -164,7 +160,7 @@ def _evaluation_config(
         settings = merge(settings, {"video": video_settings})
     if "callbacks" not in changes:
         settings["callbacks"] = _env_side_callbacks(settings["callbacks"], checkpoint)
-    require_present(settings, "rs.evaluate(run, env=...)")
+    refuse_missing(settings, "rs.evaluate(run, env=...)")
     return Config(**settings)
 
 

@@ -13,7 +13,7 @@ from rollscope.networks.base import Arrays
 from rollscope.policies.kinds import restore_policy
 from rollscope.policies.network import NetworkPolicy
 from rollscope.spaces import MASK_KEY, VECTOR, find_mask
-from rollscope.storage.finding import find
+from rollscope.storage.finding import find_checkpoint
 
 
 class Actor:
@@ -204,7 +204,7 @@ def load_policy(
     Returns:
         The policy. Call its `actor()` to get actions from it.
     """
-    checkpoint = find(path, policy)
+    checkpoint = find_checkpoint(path, policy)
     name = checkpoint.pick(policy)
     overrides = {}
     if module is not None:

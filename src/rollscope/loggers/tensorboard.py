@@ -17,7 +17,7 @@ _LARGEST_FLOAT32 = 3.4e38
 _PNG_SIZE_OFFSET = 16
 
 
-class TensorBoard:
+class TensorBoardWriter:
     """Writes one event for each result. The event file is made when the first result comes."""
 
     def __init__(self, folder: Path, first_step: int | None = 0) -> None:

@@ -56,7 +56,7 @@ class Progress:
         """Show one iteration's result."""
         if not self._enabled:
             return
-        comparisons = text.comparisons(result) if result.evaluation else ""
+        comparisons = text.comparison_tables(result) if result.evaluation else ""
         if self._display is None:
             self.say(text.iteration_line(result))
             self.say(comparisons)

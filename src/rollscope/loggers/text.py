@@ -67,7 +67,7 @@ def _name_and_value(result: Mapping[str, Any], section: str, name: str) -> str:
     return f"{printable(name)} {format_number(value)}"
 
 
-def scores(result: Mapping[str, Any]) -> str:
+def scores_table(result: Mapping[str, Any]) -> str:
     """Return an evaluation's metrics as a table."""
     stat_names = ("mean", "std", "min", "max", "count")
     rows = [["metric", *stat_names]]
@@ -81,7 +81,7 @@ def scores(result: Mapping[str, Any]) -> str:
     return "\n".join(lines)
 
 
-def comparisons(result: Mapping[str, Any]) -> str:
+def comparison_tables(result: Mapping[str, Any]) -> str:
     """Return a table for each baseline, in the main evaluation and in each suite. With no baseline, return ""."""
     tables = []
     for key in result:

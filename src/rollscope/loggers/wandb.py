@@ -8,7 +8,7 @@ from collections.abc import Container, Sequence
 from pathlib import Path
 from typing import Any, TypedDict
 
-from rollscope.config.encoding import ABOUT
+from rollscope.config.encoding import ABOUT_TABLE
 from rollscope.errors import ConfigError, import_extra, suggest
 from rollscope.loggers.base import Logger, RunInfo
 from rollscope.metrics.results import MediaFile, Result
@@ -176,7 +176,7 @@ def _is_original_folder(folder: Path) -> bool:
         original = json.loads(identity_file.read_bytes())
     else:
         # Runs of format 1 have no such file.
-        original = {"path": stored_settings(folder).get(ABOUT, {}).get("folder"), "inode": None}
+        original = {"path": stored_settings(folder).get(ABOUT_TABLE, {}).get("folder"), "inode": None}
     current = _identity_of(folder)
     return original["path"] == current["path"] or original["inode"] == current["inode"]
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from rollscope.config import StopConfig
-from rollscope.config.direction import direction
+from rollscope.config.direction import best_mode
 from rollscope.metrics.results import is_whole
 
 # The result key that counts the values of `stop.metric` since its best.
@@ -27,6 +27,6 @@ def reached(stop: StopConfig, result: Mapping[str, Any], lower_is_better: Iterab
     value = result.get(stop.metric)
     if not isinstance(value, int | float) or not is_whole(result, stop.metric):
         return None
-    wants_low = direction(stop.metric, stop.mode, lower_is_better) == "min"
+    wants_low = best_mode(stop.metric, stop.mode, lower_is_better) == "min"
     is_reached = value <= stop.at if wants_low else value >= stop.at
     return f"{stop.metric} = {value:g}" if is_reached else None

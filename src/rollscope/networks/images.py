@@ -9,7 +9,7 @@ from gymnasium import spaces as gym
 
 from rollscope.config import ModelConfig
 from rollscope.errors import ConfigError
-from rollscope.spaces import PICTURE_SIDE, PictureBox, is_image
+from rollscope.spaces import MIN_IMAGE_SIDE, ImageBox, is_image
 
 # Each filter is (channels, kernel, stride). The large ones are from Mnih et al. (2015).
 LARGE_FILTERS = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
@@ -58,7 +58,7 @@ class Convolution(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Picture:
+class ImagePlan:
     """How one field is read as an image. Checkpoints store these fields by name."""
 
     height_axis: int
@@ -74,7 +74,7 @@ class Picture:
     """How many features the built-in network draws from the image."""
 
 
-def sides(shape: tuple[int, ...], height_axis: int) -> ImageSize:
+def image_size(shape: tuple[int, ...], height_axis: int) -> ImageSize:
     """Return the channels, height and width of an image of this shape."""
     height, width = shape[height_axis : height_axis + 2]
     return ImageSize(math.prod(shape) // (height * width), height, width)
@@ -82,13 +82,13 @@ def sides(shape: tuple[int, ...], height_axis: int) -> ImageSize:
 
 def find_height_axis(space: gym.Box) -> int:
     """Return the first of the two neighbouring axes that are height and width: equal ones, or else the longest."""
-    if isinstance(space, PictureBox):
+    if isinstance(space, ImageBox):
         return space.height_axis
 
     def rank(axis: int) -> tuple[bool, int, bool, int]:
         height, width = space.shape[axis : axis + 2]
         is_square = height == width
-        is_large_square = is_square and height >= PICTURE_SIDE
+        is_large_square = is_square and height >= MIN_IMAGE_SIDE
         return is_large_square, min(height, width), is_square, height * width
 
     return max(range(len(space.shape) - 1), key=rank)
@@ -98,10 +98,10 @@ def looks_like_image(space: gym.Space) -> bool:
     """Say whether a field should be convolved when no setting says."""
     if not isinstance(space, gym.Box) or len(space.shape) < 2 or not space.low.size:
         return False
-    side = sides(space.shape, find_height_axis(space)).shorter_side
-    if side < PICTURE_SIDE:
+    side = image_size(space.shape, find_height_axis(space)).shorter_side
+    if side < MIN_IMAGE_SIDE:
         return False
-    if isinstance(space, PictureBox) or is_image(space):
+    if isinstance(space, ImageBox) or is_image(space):
         return True
     has_channels = len(space.shape) > 2
     if has_channels:
@@ -116,15 +116,15 @@ def _has_pixel_bounds(space: gym.Box) -> bool:
     return widest == narrowest and widest in _PIXEL_BOUNDS
 
 
-def plan_image(space: gym.Box, height_axis: int, config: ModelConfig) -> Picture:
+def plan_image(space: gym.Box, height_axis: int, config: ModelConfig) -> ImagePlan:
     """Return how to read a field as an image. Raises ConfigError if `model.conv` does not fit it."""
     low, high = _value_range(space)
     if config.module is not None:
-        return Picture(height_axis, low, high - low, stretched=False, convolutions=(), features=0)
+        return ImagePlan(height_axis, low, high - low, stretched=False, convolutions=(), features=0)
 
-    size = sides(space.shape, height_axis)
+    size = image_size(space.shape, height_axis)
     filters = _default_filters(size.shorter_side) if config.conv is None else config.conv
-    return Picture(
+    return ImagePlan(
         height_axis,
         low,
         span=high - low,

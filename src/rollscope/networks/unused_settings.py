@@ -41,14 +41,14 @@ def _all_unused(spaces: Spaces, config: ModelConfig, wiring: Wiring, recurrent: 
     if not recurrent:
         yield _Unused(("memory", "sequence_length"), "the network is not recurrent. Set model.recurrent")
 
-    if not wiring.has_pictures:
+    if not wiring.has_images:
         yield _Unused(("conv",), 'no field is fed as an image. Name one in model.inputs, or set that to "image"')
 
     has_box_action = any(isinstance(leaf, gym.Box) for _, leaf in leaves(spaces.action))
     if not has_box_action:
         yield _Unused(("log_std", "state_dependent_std"), "no action is a Box. For choices, use ppo.entropy")
 
-    if not config.hidden and not wiring.has_pictures:
+    if not config.hidden and not wiring.has_images:
         yield _Unused(("activation",), "model.hidden is empty. Give it a layer")
 
 

@@ -11,7 +11,7 @@ from gymnasium import spaces as gym
 
 from rollscope.config import ModelConfig
 from rollscope.errors import ConfigError, brief, suggest
-from rollscope.networks.images import Picture, find_height_axis, looks_like_image, plan_image, sides
+from rollscope.networks.images import ImagePlan, find_height_axis, image_size, looks_like_image, plan_image
 from rollscope.spaces import (
     FLOAT32_WHOLE,
     MASK_KEY,
@@ -34,7 +34,7 @@ class Feed:
 
     kind: str
     """One of vector, image, raw and ignore."""
-    picture: Picture | None = None
+    picture: ImagePlan | None = None
     """How it is read, if it is an image."""
 
 
@@ -48,7 +48,7 @@ class Wiring:
     shift_actions: bool
 
     @property
-    def has_pictures(self) -> bool:
+    def has_images(self) -> bool:
         """Whether any field is fed as an image."""
         return any(feed.picture for feed in self.feeds)
 
@@ -185,7 +185,7 @@ def describe_wiring(spaces: Spaces, wiring: Wiring) -> str:
 
 def _describe_feed(space: gym.Space, feed: Feed) -> str:
     if feed.picture:
-        size = sides(space.shape or (), feed.picture.height_axis)
+        size = image_size(space.shape or (), feed.picture.height_axis)
         noun = "channel" if size.channels == 1 else "channels"
         return f"image {size.height}x{size.width} with {size.channels} {noun}"
     if feed.kind == "vector":

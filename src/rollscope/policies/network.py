@@ -114,14 +114,14 @@ class NetworkPolicy(Policy):
         if self.normalizer.active:
             parts = pieces(len(rows), self._numbers_in_row)
             self.normalizer.update(self.layout.vector(take(obs, rows[part])) for part in parts)
-        if self.wiring.has_pictures:
+        if self.wiring.has_images:
             self.network.observe_images(self.layout.other_columns(obs))
 
     def describe_inputs(self) -> str:
         """Return one line that says how each field of the observation is fed."""
         return describe_wiring(self.spaces, self.wiring)
 
-    def idle_settings(self) -> dict[str, str]:
+    def unused_settings(self) -> dict[str, str]:
         """Return the `model` settings that have been changed though this policy has no use for them, with reasons."""
         return find_unused_settings(self.spaces, self.config, self.wiring, recurrent=self.initial_state.size > 0)
 

@@ -9,10 +9,10 @@ from rollscope.episode import Episode, state_of
 from rollscope.errors import ConfigError, brief, listing, suggest
 from rollscope.policies.base import Policy
 from rollscope.policies.fixed import ScriptedPolicy
-from rollscope.policies.idle_settings import refuse_idle_settings
 from rollscope.policies.kinds import restore_policy
 from rollscope.policies.mapping import Signatures, mismatch_message
 from rollscope.policies.network import NetworkPolicy, PolicySnapshot
+from rollscope.policies.unused_settings import refuse_unused_settings
 from rollscope.spaces import Spaces, as_gymnasium
 from rollscope.utils.imports import parameters, resolve
 from rollscope.utils.seeding import derive
@@ -108,7 +108,7 @@ class RunPolicies:
         all_are_built = all(name in learned for name in self._config.policies if self.learns(name))
         if learned and all_are_built:
             self._must_check_settings = False
-            refuse_idle_settings(self._config, learned)
+            refuse_unused_settings(self._config, learned)
 
     def _first_agents(self, declared: Mapping[Hashable, Spaces]) -> dict[str, Hashable]:
         """Return the first agent that has each pair of spaces, by the signature of those spaces."""

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from rollscope.config.direction import direction_of
+from rollscope.config.direction import better_sign
 from rollscope.report.limits import PageData, only_numbers, shortened
 
 _COMPARISON_STATS = ("trained_mean", "mean", "diff", "ci_low", "ci_high", "win_rate", "count", "direction")
@@ -78,7 +78,7 @@ def _comparison(result: Mapping[str, Any], baseline: str, lower_is_better: Seque
     for metric in metrics[:_MAX_COMPARED_METRICS]:
         stats = only_numbers({stat: result.get(f"{prefix}{metric}/{stat}") for stat in _COMPARISON_STATS})
         # Runs of format 1 logged no direction.
-        stats.setdefault("direction", direction_of(metric, lower_is_better, ()))
+        stats.setdefault("direction", better_sign(metric, lower_is_better, ()))
         rows.append({"metric": shortened(metric), **stats})
     return {
         "baseline": shortened(baseline),

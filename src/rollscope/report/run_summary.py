@@ -16,7 +16,7 @@ from rollscope.report.limits import Limits, PageData, evenly_spaced, only_number
 from rollscope.report.media import find_media
 from rollscope.storage.files import read_lines
 from rollscope.storage.run_reader import Run
-from rollscope.utils.redaction import masked
+from rollscope.utils.redaction import mask_secrets
 
 _PHASES = ("sample", "learn", "evaluate", "video")
 # The keys of the last result that the top of the page shows.
@@ -151,7 +151,7 @@ def _env_name(stored_env: object) -> str:
     if isinstance(env, Mapping):
         # A Gymnasium spec holds the env's arguments too.
         env = env.get("id")
-    file, separator, name = masked(str(env)).rpartition(".py:")
+    file, separator, name = mask_secrets(str(env)).rpartition(".py:")
     return shortened(f"{Path(file).name}{separator}{name}")
 
 

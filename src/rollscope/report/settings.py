@@ -9,7 +9,7 @@ from rollscope.config import Config
 from rollscope.config.encoding import encode_section
 from rollscope.report.limits import shortened
 from rollscope.storage.run_reader import Run
-from rollscope.utils.readable_json import for_reading
+from rollscope.utils.readable_json import to_readable
 
 
 class SettingRow(TypedDict):
@@ -57,8 +57,8 @@ def _row(name: str, values: list[str | None]) -> SettingRow:
 
 def _setting_texts(run: Run) -> dict[str, str]:
     settings = _without_marks({**run.settings, "versions": run.versions})
-    # A run of format 1 may hold secrets, which `for_reading` hides.
-    return _flatten(for_reading(settings))
+    # A run of format 1 may hold secrets, which `to_readable` hides.
+    return _flatten(to_readable(settings))
 
 
 @functools.cache

@@ -26,7 +26,7 @@ class HookCalls:
     def on_env_created(self, env: RunningEnv, pool: Pool) -> None:
         try:
             for hook in self._hooks.env_created:
-                hook(pool.adapters[env.pool_index].env, pool.orders[env.pool_index].context, self._metrics)
+                hook(pool.adapters[env.pool_index].env, pool.requests[env.pool_index].context, self._metrics)
         except Exception as error:
             error.add_note(f"Raised in on_env_created: {describe_env(env)}.")
             raise

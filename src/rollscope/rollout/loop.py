@@ -72,7 +72,7 @@ class Rollout:
         self._records = EpisodeRecords(self._collector, options.keep_replays)
 
         self._envs: list[RunningEnv] = []
-        for pool_index, request in enumerate(pool.orders[:env_count]):
+        for pool_index, request in enumerate(pool.requests[:env_count]):
             context = request.context
             env = RunningEnv(
                 pool_index, context.env_index, context.worker_index, options.progress_of(context.env_index)

@@ -180,7 +180,7 @@ class EpisodePlayer:
             hooks.env_created = ()
 
         globals_seed = request.context.seed if request.globals_seed is None else request.globals_seed
-        with seeding.borrowed_globals(globals_seed), self.timeout.stalls.watching(), contextlib.ExitStack() as cleanup:
+        with seeding.seeded_globals(globals_seed), self.timeout.stalls.watching(), contextlib.ExitStack() as cleanup:
             cleanup.callback(recorder.close)
             globals_before = seeding.fingerprint()
             env = cleanup.enter_context(self._open_env(request, make_clones, in_clone))
@@ -188,7 +188,7 @@ class EpisodePlayer:
             cloner = cleanup.enter_context(cloning_after_reset(env.pool, make_clones))
             if request.record_video:
                 # A kept env has the index that it was made with, which need not be the request's.
-                recorder.wanted[env.pool.orders[0].context.env_index] = 1
+                recorder.wanted[env.pool.requests[0].context.env_index] = 1
             options = self._rollout_options(request)
             rollout = Rollout(env.pool, mapper, hooks, metrics, options, env_count=1, envs_are_new=env.is_new)
             result = self._play_to_end(request, rollout, metrics)

@@ -10,9 +10,9 @@
 from rollscope.spaces.actions import ActionCodec
 from rollscope.spaces.fields import (
     FLOAT32_WHOLE,
-    PICTURE_SIDE,
+    MIN_IMAGE_SIDE,
     Field,
-    PictureBox,
+    ImageBox,
     choices,
     flat_width,
     is_image,
@@ -27,14 +27,14 @@ from rollscope.spaces.serialization import from_json, signature, to_json
 __all__ = [
     "FLOAT32_WHOLE",
     "MASK_KEY",
-    "PICTURE_SIDE",
+    "MIN_IMAGE_SIDE",
     "VECTOR",
     "ActionCodec",
     "Columns",
     "Field",
+    "ImageBox",
     "ObservationCodec",
     "Path",
-    "PictureBox",
     "Spaces",
     "as_gymnasium",
     "choices",

@@ -14,12 +14,12 @@ from rollscope.spaces.nesting import SUPPORTED_SPACES_ADVICE, Path, field_name, 
 # Float32 holds every whole number up to this one.
 FLOAT32_WHOLE = 2**24
 # The shortest side that a picture can have.
-PICTURE_SIDE = 8
+MIN_IMAGE_SIDE = 8
 # The `dtype.kind` of booleans, signed and unsigned integers, and floats.
 NUMBER_KINDS = "biuf"
 
 
-class PictureBox(gym.Box):
+class ImageBox(gym.Box):
     """A Box that is known to be a picture, with its height on `height_axis` and its width on the next axis."""
 
     def __init__(self, low: float, high: float, shape: tuple[int, ...], dtype: Any, height_axis: int) -> None:
@@ -32,7 +32,7 @@ def is_stored_as_bytes(space: gym.Space) -> bool:
     if not isinstance(space, gym.Box) or space.dtype != np.uint8 or len(space.shape) < 2:
         return False
     second_longest_side = sorted(space.shape)[-2]
-    return second_longest_side >= PICTURE_SIDE and bool(space.high.max() == 255)
+    return second_longest_side >= MIN_IMAGE_SIDE and bool(space.high.max() == 255)
 
 
 def is_image(space: gym.Space) -> bool:

@@ -25,7 +25,7 @@ from rollscope.storage.layout import CHECKPOINTS, FORMAT, explain_newer_format, 
 from rollscope.storage.migrations import upgrade_state
 from rollscope.storage.relocation import Relocation
 from rollscope.storage.trust import TrustedCodeFinder
-from rollscope.utils.imports import Missing, add_roots, roots
+from rollscope.utils.imports import Missing, add_import_roots, import_roots
 from rollscope.utils.serialization import CodeFinder, any_code, decode, find_missing
 
 STATE = "state.json"
@@ -37,7 +37,7 @@ _STATE_GROUP = "callbacks"
 
 
 @dataclass
-class Contents:
+class CheckpointContents:
     """What a checkpoint is written from. It shares nothing with the trainer, so it can be written later."""
 
     policies: Mapping[str, PolicySnapshot]
@@ -50,7 +50,7 @@ class Contents:
     """The arrays that `state` refers to."""
 
 
-def write(path: Path, contents: Contents) -> None:
+def write(path: Path, contents: CheckpointContents) -> None:
     """Write a checkpoint at `path`, which must be absent or an empty folder."""
     entries = []
     weights = {}
@@ -66,7 +66,7 @@ def write(path: Path, contents: Contents) -> None:
         "format": FORMAT,
         "versions": versions(),
         "folder": str(path.resolve()),
-        "roots": roots(),
+        "roots": import_roots(),
         "policies": entries,
         **contents.state,
     }
@@ -254,7 +254,7 @@ class Checkpoint:
         """
         if not trust_code:
             return self._trusted_code_finder().find_code
-        add_roots(self._relocation.roots(self.state["roots"]))
+        add_import_roots(self._relocation.roots(self.state["roots"]))
         return any_code
 
     def _trusted_code_finder(self) -> TrustedCodeFinder:

@@ -6,7 +6,7 @@ from pathlib import Path
 from rollscope.errors import CheckpointError, suggest
 from rollscope.storage.checkpoints import POLICIES, STATE, TRAINING, Checkpoint
 from rollscope.storage.layout import CHECKPOINTS, CONFIG
-from rollscope.storage.ranking import Store
+from rollscope.storage.ranking import CheckpointStore
 
 
 def is_checkpoint(path: Path) -> bool:
@@ -14,7 +14,7 @@ def is_checkpoint(path: Path) -> bool:
     return any((path / name).exists() for name in (STATE, POLICIES))
 
 
-def find(path: str | os.PathLike[str], policy: str | None = None) -> Checkpoint:
+def find_checkpoint(path: str | os.PathLike[str], policy: str | None = None) -> Checkpoint:
     """Return the checkpoint that a path stands for.
 
     Args:
@@ -31,7 +31,7 @@ def find(path: str | os.PathLike[str], policy: str | None = None) -> Checkpoint:
     if is_checkpoint(path):
         return Checkpoint(path)
 
-    store = Store(_checkpoints_folder(path))
+    store = CheckpointStore(_checkpoints_folder(path))
     best = store.best()
     if policy is None or policy in best.policy_ids:
         return best

@@ -8,7 +8,7 @@ from rollscope import spaces
 from rollscope.config import ModelConfig
 from rollscope.config.encoding import encode_section
 from rollscope.networks.base import Arrays
-from rollscope.networks.images import LARGE_FILTERS, LARGE_SIDE, SMALL_FILTERS, Convolution, Picture, sides
+from rollscope.networks.images import LARGE_FILTERS, LARGE_SIDE, SMALL_FILTERS, Convolution, ImagePlan, image_size
 from rollscope.networks.wiring import Feed, Wiring
 from rollscope.policies.actor_critic import ActorCriticPolicy
 from rollscope.policies.network import PolicySnapshot
@@ -44,7 +44,7 @@ def _read_wiring(data: Mapping[str, Any]) -> Wiring:
         picture = feed["picture"]
         if picture is not None:
             convolutions = tuple(Convolution(*layer) for layer in picture["convolutions"])
-            picture = Picture(**{**picture, "convolutions": convolutions})
+            picture = ImagePlan(**{**picture, "convolutions": convolutions})
         feeds.append(Feed(feed["kind"], picture))
     return Wiring(tuple(feeds), data["robust_normalizer"], data["shift_actions"])
 
@@ -58,10 +58,12 @@ def _format_1_wiring(both: spaces.Spaces, model: ModelConfig) -> Wiring:
     return Wiring(tuple(feeds), robust_normalizer=False, shift_actions=False)
 
 
-def _format_1_picture(shape: tuple[int, ...], model: ModelConfig) -> Picture:
+def _format_1_picture(shape: tuple[int, ...], model: ModelConfig) -> ImagePlan:
     """The shorter end was the channels, and no convolution was padded."""
     height_axis = 1 if len(shape) == 3 and shape[2] > shape[0] else 0
-    large = min(sides(shape, height_axis)[1:]) >= LARGE_SIDE
+    large = min(image_size(shape, height_axis)[1:]) >= LARGE_SIDE
     filters = model.conv or (LARGE_FILTERS if large else SMALL_FILTERS)
     convolutions = tuple(Convolution(*layer) for layer in filters)
-    return Picture(height_axis, 0.0, 255.0, stretched=False, convolutions=convolutions, features=512 if large else 128)
+    return ImagePlan(
+        height_axis, 0.0, 255.0, stretched=False, convolutions=convolutions, features=512 if large else 128
+    )

@@ -13,12 +13,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Self
 
-from rollscope.config.direction import direction, is_about
+from rollscope.config.direction import best_mode, is_about
 from rollscope.config.facts import Fact
 from rollscope.config.overrides import settings_with
 from rollscope.errors import CheckpointError, listing
 from rollscope.storage import checkpoints
-from rollscope.storage.checkpoints import Checkpoint, Contents
+from rollscope.storage.checkpoints import Checkpoint, CheckpointContents
 from rollscope.storage.files import PARTIAL_FOLDER_PREFIX
 
 # `000012` is the first checkpoint of iteration 12, and `000012-2` the second.
@@ -30,12 +30,12 @@ def is_from_sampling(key: str) -> bool:
     return key.startswith("train/")
 
 
-def task_of(settings: Mapping[str, Any]) -> str:
+def task_fingerprint(settings: Mapping[str, Any]) -> str:
     """Return a fingerprint of the task. Two runs' encoded settings give the same text if they pose the same task."""
     return json.dumps(settings_with(Fact.TASK, settings), sort_keys=True)
 
 
-def scoring_of(settings: Mapping[str, Any], key: str) -> str:
+def scoring_fingerprint(settings: Mapping[str, Any], key: str) -> str:
     """Return a fingerprint of those of a run's encoded settings that decide how a result key is measured."""
     relevant = {}
     for info_key, reduction in settings.get("metrics", {}).get("info_keys", {}).items():
@@ -55,15 +55,15 @@ def scoring_of(settings: Mapping[str, Any], key: str) -> str:
 
 
 @dataclass(frozen=True)
-class Contest:
+class RankingRule:
     """A rule for ranking checkpoints: by one result key, among those with one task and one way of scoring."""
 
     task: str
-    """What `task_of` returns."""
+    """What `task_fingerprint` returns."""
     key: str | None
     """`checkpoint.best_by`. If it is None, nothing is ranked."""
     scoring: str
-    """What `scoring_of` returns for the key."""
+    """What `scoring_fingerprint` returns for the key."""
     mode: Literal["max", "min"]
 
     @classmethod
@@ -72,10 +72,10 @@ class Contest:
         key = settings["checkpoint"].get("best_by")
         lower_is_better = settings["evaluation"].get("lower_is_better", ())
         return cls(
-            task=task_of(settings),
+            task=task_fingerprint(settings),
             key=key,
-            scoring=scoring_of(settings, key) if key else "",
-            mode=direction(key or "", settings["checkpoint"].get("mode"), lower_is_better),
+            scoring=scoring_fingerprint(settings, key) if key else "",
+            mode=best_mode(key or "", settings["checkpoint"].get("mode"), lower_is_better),
         )
 
     def signed_score(self, scores: Mapping[str, Any]) -> float | None:
@@ -93,16 +93,16 @@ class _Entry:
         self.name = checkpoint.path.name
         self.scores: dict[str, Any] = checkpoint.state["scores"]
         # The rule and `checkpoint.keep` as they were when it was written.
-        self.rule = Contest.of(checkpoint.settings)
+        self.rule = RankingRule.of(checkpoint.settings)
         self.keep: int = checkpoint.settings["checkpoint"]["keep"]
         self._settings = checkpoint.settings
         # Every iteration asks, and the answer takes a walk through all the settings.
-        self._is_comparable: dict[Contest, bool] = {}
+        self._is_comparable: dict[RankingRule, bool] = {}
 
-    def is_comparable(self, rule: Contest) -> bool:
+    def is_comparable(self, rule: RankingRule) -> bool:
         """Say whether this checkpoint's scores were measured on a rule's task, and in its way."""
         if rule not in self._is_comparable:
-            scoring = scoring_of(self._settings, rule.key) if rule.key else ""
+            scoring = scoring_fingerprint(self._settings, rule.key) if rule.key else ""
             self._is_comparable[rule] = self.rule.task == rule.task and scoring == rule.scoring
         return self._is_comparable[rule]
 
@@ -112,7 +112,7 @@ class _Scored(NamedTuple):
     signed_score: float
 
 
-def _rank(entries: Sequence[_Entry], rule: Contest) -> list[_Scored]:
+def _rank(entries: Sequence[_Entry], rule: RankingRule) -> list[_Scored]:
     """Take entries from the oldest to the newest, and return those that have a score under a rule, the best first."""
     scored = []
     # Of equal scores the later wins, as it has trained for longer. The sort keeps their order.
@@ -123,7 +123,7 @@ def _rank(entries: Sequence[_Entry], rule: Contest) -> list[_Scored]:
     return sorted(scored, key=lambda ranked: ranked.signed_score, reverse=True)
 
 
-def _best_names(entries: Sequence[_Entry], rule: Contest, count: int) -> list[str]:
+def _best_names(entries: Sequence[_Entry], rule: RankingRule, count: int) -> list[str]:
     return [ranked.entry.name for ranked in _rank(entries, rule)[:count]]
 
 
@@ -156,7 +156,7 @@ def _names_oldest_first(folder: Path) -> list[str]:
     return sorted(order, key=lambda name: order[name])
 
 
-class Store:
+class CheckpointStore:
     """The checkpoints of one run.
 
     Each checkpoint holds its own scores and settings, so the ranking needs no index that could fall out of step.
@@ -188,7 +188,7 @@ class Store:
     def best(self) -> Checkpoint:
         """Return the best checkpoint on the run's latest task. If the run ranks none, that is the latest."""
         latest = self.latest()
-        current_rule = Contest.of(latest.settings)
+        current_rule = RankingRule.of(latest.settings)
         if current_rule.key is None:
             return latest
 
@@ -216,7 +216,7 @@ class Store:
         iteration, _, _ = path.name.partition("-")
         return is_in_folder and iteration.isdigit()
 
-    def improves(self, scores: Mapping[str, Any], rule: Contest, keep: int) -> bool:
+    def improves(self, scores: Mapping[str, Any], rule: RankingRule, keep: int) -> bool:
         """Say whether a checkpoint with these scores would be among the best `keep` under a rule."""
         score = rule.signed_score(scores)
         if score is None:
@@ -224,7 +224,7 @@ class Store:
         ranking = _rank(self._scan(), rule)
         return len(ranking) < keep or score > ranking[keep - 1].signed_score
 
-    def awaits_score(self, name: str, rule: Contest) -> bool:
+    def awaits_score(self, name: str, rule: RankingRule) -> bool:
         """Say whether a checkpoint is still there, was written under this rule, and has no score under it."""
         self._scan()
         entry = self._entries.get(name)
@@ -232,7 +232,7 @@ class Store:
             return False
         return rule.signed_score(entry.scores) is None
 
-    def add(self, contents: Contents, *, replaces: str | None = None, spare: Collection[str] = ()) -> Path:
+    def add(self, contents: CheckpointContents, *, replaces: str | None = None, spare: Collection[str] = ()) -> Path:
         """Write a checkpoint, and only then remove those that are no longer kept.
 
         Args:

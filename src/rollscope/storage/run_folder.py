@@ -10,7 +10,7 @@ from typing import Any
 import tomli_w
 
 from rollscope.config import Config
-from rollscope.config.encoding import ABOUT
+from rollscope.config.encoding import ABOUT_TABLE
 from rollscope.errors import ConfigError, RollscopeError, shell_word
 from rollscope.metrics.collector import Media
 from rollscope.metrics.results import MediaFile
@@ -28,9 +28,9 @@ from rollscope.storage.layout import (
     versions,
 )
 from rollscope.storage.lock import LOCK_FILE, FolderLock
-from rollscope.utils.imports import roots
+from rollscope.utils.imports import import_roots
 from rollscope.utils.readable_json import json_line
-from rollscope.utils.redaction import masked
+from rollscope.utils.redaction import mask_secrets
 
 # The run folders that trainers in this process hold.
 _OPEN_FOLDERS: "weakref.WeakSet[RunFolder]" = weakref.WeakSet()
@@ -64,8 +64,8 @@ class RunFolder:
         self._is_closed = False
         self._written_settings: Mapping[str, Any] | None = None
         try:
-            self.shown = config.run_dir.expanduser() if config.run_dir else _make_default_folder(config.env)
-            self.path = self.shown.resolve()
+            self.display_path = config.run_dir.expanduser() if config.run_dir else _make_default_folder(config.env)
+            self.path = self.display_path.resolve()
             self.path.mkdir(parents=True, exist_ok=True)
             self._lock = self._take_lock(resume)
         except OSError as error:
@@ -83,7 +83,7 @@ class RunFolder:
         lock = FolderLock(self.path)
         if not lock.acquire(self.path):
             lock.release()
-            raise ConfigError(f"{self.shown} holds a run that another process is training. Let it end first.")
+            raise ConfigError(f"{self.display_path} holds a run that another process is training. Let it end first.")
         if not resume and ((self.path / CONFIG).exists() or self._has_results()):
             lock.release()
             raise self._holds_a_run_error()
@@ -91,8 +91,9 @@ class RunFolder:
 
     def _holds_a_run_error(self) -> ConfigError:
         return ConfigError(
-            f"{self.shown} already holds a run, and is left as it is. Go on with "
-            f"`rollscope resume {shell_word(self.shown)}` or rs.Trainer.resume(config), or choose another run_dir."
+            f"{self.display_path} already holds a run, and is left as it is. Go on with "
+            f"`rollscope resume {shell_word(self.display_path)}` or rs.Trainer.resume(config), "
+            "or choose another run_dir."
         )
 
     def _has_results(self) -> bool:
@@ -119,10 +120,12 @@ class RunFolder:
             raise RollscopeError("This trainer is closed. Go on with rs.Trainer.resume(trainer.run_dir).")
         current_path = self._lock.find_folder(last_seen=self.path)
         if current_path is None:
-            raise FolderLost(f"The run folder {self.shown} was deleted, or moved to another disk, during training.")
+            raise FolderLost(
+                f"The run folder {self.display_path} was deleted, or moved to another disk, during training."
+            )
         if current_path != self.path:
             self.path = current_path
-            self.shown = current_path
+            self.display_path = current_path
         return current_path
 
     def write_config(self, settings: Mapping[str, Any]) -> None:
@@ -133,10 +136,10 @@ class RunFolder:
         file = self.locate() / CONFIG
         if settings is self._written_settings and file.exists():
             return
-        about = AboutRun(format=FORMAT, folder=str(self.path), roots=roots(), versions=versions())
+        about = AboutRun(format=FORMAT, folder=str(self.path), roots=import_roots(), versions=versions())
         if self.parent:
             about["parent"] = self.parent
-        text = tomli_w.dumps({**settings, ABOUT: about})
+        text = tomli_w.dumps({**settings, ABOUT_TABLE: about})
         with _explaining_write_errors(file):
             write_atomically(file, text.encode(errors="replace"))
         self._written_settings = settings
@@ -237,7 +240,7 @@ def _short_name(env: object) -> str:
     """Return `Pong-v5` for `ALE/Pong-v5`, `Mine` for `file.py:Mine`, and its own name for a class or a function."""
     if not isinstance(env, str):
         return safe_name(getattr(env, "__name__", "env"))
-    without_options = masked(env).partition("?")[0]
+    without_options = mask_secrets(env).partition("?")[0]
     last_part = without_options.rpartition(":")[2].rpartition("/")[2]
     return safe_name(last_part)
 

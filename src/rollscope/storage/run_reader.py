@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from rollscope.config.encoding import ABOUT
+from rollscope.config.encoding import ABOUT_TABLE
 from rollscope.errors import ConfigError, suggest
 from rollscope.storage import files, layout
 from rollscope.storage.stored_settings import stored_settings
@@ -66,7 +66,7 @@ class Run:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.settings = stored_settings(path)
-        about: layout.AboutRun = self.settings.pop(ABOUT, {})
+        about: layout.AboutRun = self.settings.pop(ABOUT_TABLE, {})
         self.versions = about.get("versions", {})
 
     def __repr__(self) -> str:

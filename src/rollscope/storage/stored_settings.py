@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from rollscope.config import Config
-from rollscope.config.encoding import ABOUT
+from rollscope.config.encoding import ABOUT_TABLE
 from rollscope.config.toml_file import decode_settings, read_toml
 from rollscope.errors import ConfigError, suggest
 from rollscope.storage.layout import CONFIG, FORMAT, AboutRun, explain_newer_format
 from rollscope.storage.migrations import upgrade_settings
 from rollscope.storage.relocation import Relocation
-from rollscope.utils.imports import add_roots
+from rollscope.utils.imports import add_import_roots
 
 _MAX_RUNS_SEARCHED = 1000
 
@@ -28,7 +28,7 @@ def stored_settings(run: Path) -> dict[str, Any]:
     if not os.path.isfile(file):
         raise ConfigError(f"{run} is not a run folder: it has no {CONFIG}. {_suggest_run(run)}".rstrip())
     document = read_toml(file)
-    about: AboutRun = document.get(ABOUT, {})
+    about: AboutRun = document.get(ABOUT_TABLE, {})
     if message := explain_newer_format(file, about.get("format", FORMAT)):
         raise ConfigError(message)
     return document
@@ -50,14 +50,14 @@ def _suggest_run(path: Path) -> str:
 def run_settings(run: Path) -> dict[str, Any]:
     """Return the settings that a run was made with, for `Config(**settings)`. This imports the code that they name."""
     encoded = stored_settings(run)
-    about: AboutRun = encoded.pop(ABOUT, {})
+    about: AboutRun = encoded.pop(ABOUT_TABLE, {})
     upgrade_settings(encoded, about.get("format", FORMAT))
 
     relocation = Relocation(about.get("folder"), run)
-    add_roots(relocation.roots(about.get("roots", ())))
+    add_import_roots(relocation.roots(about.get("roots", ())))
     encoded = relocation.settings(Config, encoded)
 
     # The table marks the file as a run's own, even if it had lost it, so that `trust_code` is not read from it.
-    settings = decode_settings({ABOUT: about, **encoded}, run)
+    settings = decode_settings({ABOUT_TABLE: about, **encoded}, run)
     settings["run_dir"] = run
     return settings

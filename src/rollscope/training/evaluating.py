@@ -110,7 +110,7 @@ class EvaluationSteps:
         function_metrics = Metrics(self._config.video)
         self._steps.metrics = function_metrics
         try:
-            with seeding.borrowed_globals(settings.seed):
+            with seeding.seeded_globals(settings.seed):
                 returned = resolve(settings.function)(self._hooks.trainer)
         finally:
             self._steps.metrics = training_metrics

@@ -58,7 +58,7 @@ class IterationSteps:
             self.metrics.collector.merge(share.metrics)
         sample = RolloutResult.joined([share.result for share in shares])
         for fault in sample.faults:
-            workers.count(fault)
+            workers.count_restart(fault)
 
         sample.records.sort(key=finishing_order)
         if self._config.replay.keep == "extremes":

@@ -34,7 +34,7 @@ def learn_from_batch(
     run_hooks()
     # A user's module may draw from the global generators, as dropout does.
     has_users_module = policy.config.module is not None
-    with seeding.borrowed_globals(seed) if has_users_module else contextlib.nullcontext():
+    with seeding.seeded_globals(seed) if has_users_module else contextlib.nullcontext():
         stats = learner.update(env_steps, seed)
 
     if not is_first_batch:

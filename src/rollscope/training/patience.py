@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from rollscope.config import Config
-from rollscope.config.direction import direction
+from rollscope.config.direction import best_mode
 from rollscope.metrics.results import is_whole
 from rollscope.metrics.stop_limits import SINCE_BEST
 
@@ -16,7 +16,7 @@ class Patience:
     def __init__(self, config: Config) -> None:
         self._is_on = config.stop.patience is not None
         self._key = config.stop.metric or ""
-        self._mode = direction(self._key, config.stop.mode, config.evaluation.lower_is_better)
+        self._mode = best_mode(self._key, config.stop.mode, config.evaluation.lower_is_better)
         self._best: float | None = None
         self._since_best = 0
 

@@ -12,7 +12,7 @@ from rollscope.errors import RollscopeWarning, listing, printable
 from rollscope.evaluation.replay import replay_lines
 from rollscope.loggers.background import Background
 from rollscope.loggers.base import Logger, RunInfo
-from rollscope.loggers.tensorboard import TensorBoard
+from rollscope.loggers.tensorboard import TensorBoardWriter
 from rollscope.loggers.terminal import Progress
 from rollscope.metrics.collector import MetricCollector
 from rollscope.metrics.results import EpisodeRecord, MediaFile, Result
@@ -20,7 +20,7 @@ from rollscope.policies.network import NetworkPolicy
 from rollscope.rollout.action_log import ActionLog
 from rollscope.storage.layout import EPISODES, EVALUATIONS, HISTOGRAMS, METRICS, REPLAYS, STEPS, TENSORBOARD
 from rollscope.storage.run_folder import RunFolder
-from rollscope.utils.readable_json import for_reading
+from rollscope.utils.readable_json import to_readable
 from rollscope.utils.redaction import HIDDEN
 
 
@@ -33,7 +33,7 @@ class ResultWriter:
         self._folder = folder
         self._resumed = resumed
         # What a resumed run has logged stays, until `rewind`.
-        self._tensorboard = TensorBoard(folder.path / TENSORBOARD, None if resumed else 0)
+        self._tensorboard = TensorBoardWriter(folder.path / TENSORBOARD, None if resumed else 0)
         self._loggers: list[Background] = []
         self._warnings_shown: set[str] = set()
         self._policies_described: set[str] = set()
@@ -47,7 +47,7 @@ class ResultWriter:
     def rewind(self, env_steps: int) -> None:
         """Have TensorBoard drop what was logged after this step."""
         self._tensorboard.close()
-        self._tensorboard = TensorBoard(self._folder.path / TENSORBOARD, env_steps + 1)
+        self._tensorboard = TensorBoardWriter(self._folder.path / TENSORBOARD, env_steps + 1)
 
     def close(self) -> None:
         """Let the loggers finish."""
@@ -148,7 +148,7 @@ def _without_secrets(result: Result) -> Result:
         if isinstance(value, int | float):
             continue
         # Its key may be what marks a value as a secret.
-        (readable,) = for_reading({key: value}).values()
+        (readable,) = to_readable({key: value}).values()
         if HIDDEN in str(readable):
             hidden[key] = readable
     if not hidden:

@@ -12,11 +12,11 @@ from typing import Any, TypeVar
 import numpy as np
 
 from rollscope.config import Config, plugins
-from rollscope.config.encoding import ABOUT, encode_section, require_present
-from rollscope.config.overrides import other_scoring
+from rollscope.config.encoding import ABOUT_TABLE, encode_section, refuse_missing
+from rollscope.config.overrides import describe_scoring_changes
 from rollscope.envs.adapters.base import Context
-from rollscope.envs.factory import EnvFactory, settle
-from rollscope.envs.stalls import name_crashes
+from rollscope.envs.factory import EnvFactory, with_env_defaults
+from rollscope.envs.stalls import enable_crash_tracebacks
 from rollscope.errors import ConfigError, RollscopeError, shell_word
 from rollscope.loggers import text
 from rollscope.loggers.base import Logger, check_logger
@@ -26,7 +26,7 @@ from rollscope.metrics.summary import flatten
 from rollscope.policy_store import PolicyStore
 from rollscope.storage.checkpoints import Checkpoint
 from rollscope.storage.files import read_lines
-from rollscope.storage.finding import find
+from rollscope.storage.finding import find_checkpoint
 from rollscope.storage.layout import EVALUATIONS, METRICS
 from rollscope.storage.run_folder import FolderLost, RunFolder
 from rollscope.storage.stored_settings import stored_settings
@@ -85,21 +85,21 @@ class TrainingRun:
             options: How to open it.
             trainer: What hooks and `evaluation.function` get as `trainer`. By default that is this object.
         """
-        require_present(config, "rs.Trainer.resume(config)")
-        self._parent = find(config.init_from) if config.init_from and not options.resume else None
+        refuse_missing(config, "rs.Trainer.resume(config)")
+        self._parent = find_checkpoint(config.init_from) if config.init_from and not options.resume else None
         if self._parent is not None:
             config = with_parents_model(config, self._parent, trust_code=config.trust_code)
-        self.config = settle(config)
+        self.config = with_env_defaults(config)
         """The settings, with what `init_from` and the env have filled in."""
         refusals.require_room(self.config)
-        name_crashes()
+        enable_crash_tracebacks()
 
         self.policy_store = options.policy_store or PolicyStore(self.config)
         self._options = options
         self._settings = encode_section(self.config)
         self._signals = Signals()
         generator_seed = seeding.derive(self.config.seed, "globals", 0, 0, 0)
-        self._generators = seeding.OwnGlobals(generator_seed, is_private=not options.share_global_generators)
+        self._generators = seeding.PrivateGlobalState(generator_seed, is_private=not options.share_global_generators)
         self._is_closed = False
         self._has_trained = False
         self._envs_made = 0
@@ -194,7 +194,7 @@ class TrainingRun:
     def _start_resumed(self) -> None:
         path = self._options.checkpoint
         checkpoint = Checkpoint(path) if path else self._saver.store.latest()
-        self.folder.parent = stored_settings(self.run_dir).get(ABOUT, {}).get("parent")
+        self.folder.parent = stored_settings(self.run_dir).get(ABOUT_TABLE, {}).get("parent")
         self._saver.restore(checkpoint)
         self._state.start()
         self._watched_keys.recall(read_lines(self.run_dir / METRICS))
@@ -242,7 +242,7 @@ class TrainingRun:
             before_sampling = self._saver.before_sampling()
 
             with self._few_threads():
-                with stopwatch.phase("sample"), seeding.undone_on(Abandoned), self._signals.abandonable():
+                with stopwatch.phase("sample"), seeding.restore_globals_on(Abandoned), self._signals.abandonable():
                     sample = self._steps.sample()
                 self._steps.announce_restarts()
                 self.writer.describe_inputs(self.policy_store.policies)
@@ -307,7 +307,7 @@ class TrainingRun:
         with self._working(), self._signals.caught():
             self._require_open()
             self._require_work()
-            self.writer.progress.say(f"Training into {self.folder.shown}")
+            self.writer.progress.say(f"Training into {self.folder.display_path}")
             self.writer.describe_inputs(self.policy_store.policies)
             try:
                 with self.writer.progress.live(), contextlib.suppress(Abandoned):
@@ -354,7 +354,7 @@ class TrainingRun:
     def _say_how_it_ended(self) -> None:
         progress = self.writer.progress
         if self.interrupted:
-            command = f"rollscope resume {shell_word(self.folder.shown)}"
+            command = f"rollscope resume {shell_word(self.folder.display_path)}"
             progress.say(f"Stopped at iteration {self.counters.iteration}. Go on with: {command}")
         elif self._has_trained:
             progress.say(f"Reached {self._limit_reached()}.")
@@ -371,8 +371,8 @@ class TrainingRun:
         with self._working(), self._few_threads():
             self._require_open()
             result = self._evaluations.run(self.config.evaluation.replace(**changes), videos)
-            self.writer.write_evaluation(result, other_scoring({"evaluation": changes}))
-        self.writer.progress.say(text.comparisons(result))
+            self.writer.write_evaluation(result, describe_scoring_changes({"evaluation": changes}))
+        self.writer.progress.say(text.comparison_tables(result))
         return result
 
     def save(self, path: str | os.PathLike[str] | None = None) -> Path:
@@ -386,7 +386,7 @@ class TrainingRun:
         """Take over the whole state of a checkpoint, or of a run's best."""
         with self._working():
             self._require_open()
-            checkpoint = find(path)
+            checkpoint = find_checkpoint(path)
             self._saver.restore(checkpoint)
             self._after_load(checkpoint)
 

@@ -15,9 +15,9 @@ from rollscope.errors import CheckpointError, RollscopeError, shell_word
 from rollscope.metrics.results import Result, is_whole
 from rollscope.policy_store import PolicyStore
 from rollscope.storage import checkpoints
-from rollscope.storage.checkpoints import Checkpoint, Contents
+from rollscope.storage.checkpoints import Checkpoint, CheckpointContents
 from rollscope.storage.layout import CHECKPOINTS, DISCARDED, FORMAT
-from rollscope.storage.ranking import Contest, Store, is_from_sampling
+from rollscope.storage.ranking import CheckpointStore, RankingRule, is_from_sampling
 from rollscope.storage.rewinding import rewind
 from rollscope.storage.run_folder import FolderLost, RunFolder
 from rollscope.training.hooks import TrainerHooks
@@ -29,7 +29,7 @@ from rollscope.training.state import RunState
 class StateBeforeSampling:
     """The state before an iteration, which is what earns that iteration's `train/` keys."""
 
-    contents: Contents
+    contents: CheckpointContents
     checkpoint_name: str | None
     """The checkpoint that already holds these weights, if one does."""
 
@@ -54,8 +54,8 @@ class Saver:
         self._folder = folder
         self._settings = settings
         self._config = state.config.checkpoint
-        self._contest = Contest.of(settings)
-        self._store = Store(folder.path / CHECKPOINTS)
+        self._contest = RankingRule.of(settings)
+        self._store = CheckpointStore(folder.path / CHECKPOINTS)
         self._is_saved = True
         self._last_saved_at = time.monotonic()
         # The result whose scores the present weights have earned, if they have any.
@@ -70,7 +70,7 @@ class Saver:
         self._is_folder_lost = False
 
     @property
-    def store(self) -> Store:
+    def store(self) -> CheckpointStore:
         """The run's checkpoints, wherever the folder is now."""
         self._store.folder = self._folder.locate() / CHECKPOINTS
         return self._store
@@ -113,8 +113,8 @@ class Saver:
         if rewound:
             self._writer.progress.notify(
                 f"Training goes on from iteration {rewound.iteration}, so what the run had done up to iteration "
-                f"{rewound.last_iteration} has moved to {self._folder.shown / DISCARDED}. "
-                f"To bring it back: rollscope resume {shell_word(self._folder.shown)} --undo-rewind"
+                f"{rewound.last_iteration} has moved to {self._folder.display_path / DISCARDED}. "
+                f"To bring it back: rollscope resume {shell_word(self._folder.display_path)} --undo-rewind"
             )
 
     # When to save.
@@ -245,7 +245,7 @@ class Saver:
         self._checkpoint_name = checkpoint.path.name if is_own and has_current_format else None
         self._may_replace_checkpoint = False
 
-    def _contents(self) -> Contents:
+    def _contents(self) -> CheckpointContents:
         contents = self._state.contents()
         contents.state["result"] = _finite_numbers(self._state.result)
         contents.state["scores"] = self._earned_scores()

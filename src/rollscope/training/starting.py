@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 
 from rollscope.config import Config, Learned, ModelConfig
 from rollscope.config.facts import Fact, names_with
-from rollscope.config.overrides import changed
+from rollscope.config.overrides import apply_changes
 from rollscope.errors import CheckpointError, ConfigError
 from rollscope.storage import rewinding
 from rollscope.storage.checkpoints import Checkpoint
 from rollscope.storage.finding import is_checkpoint
 from rollscope.storage.layout import CHECKPOINTS, CONFIG, DISCARDED
-from rollscope.storage.ranking import Store
+from rollscope.storage.ranking import CheckpointStore
 from rollscope.storage.run_folder import RunFolder
 from rollscope.storage.stored_settings import run_settings, stored_settings
 
@@ -42,7 +42,7 @@ def find_resume_point(source: Config | str | os.PathLike[str], changes: Mapping[
         if is_checkpoint(run):
             checkpoint = run
             run = _run_holding(checkpoint)
-        config = Config(**changed(run_settings(run), changes))
+        config = Config(**apply_changes(run_settings(run), changes))
         if config.run_dir is None or config.run_dir.expanduser().resolve() != run.resolve():
             raise ConfigError(f"A run resumes in its own folder. To branch {run}, copy it and resume the copy.")
 
@@ -53,7 +53,7 @@ def find_resume_point(source: Config | str | os.PathLike[str], changes: Mapping[
         if is_changed or "init_from" not in stored:
             raise ConfigError(f"init_from starts a new run, and {run} has begun. Train into another run_dir.")
         # The run's own checkpoints have the model that it took from its parent, which may be gone by now.
-        config = with_parents_model(config, Store(run / CHECKPOINTS).latest(), trust_code=True)
+        config = with_parents_model(config, CheckpointStore(run / CHECKPOINTS).latest(), trust_code=True)
     return ResumePoint(config, checkpoint)
 
 
@@ -124,6 +124,6 @@ def undo_rewind(run: str | os.PathLike[str]) -> int:
     folder = RunFolder(Config(env="", run_dir=path), resume=True)
     try:
         rewinding.undo_rewind(folder.path)
-        return Store(folder.path / CHECKPOINTS).latest().iteration
+        return CheckpointStore(folder.path / CHECKPOINTS).latest().iteration
     finally:
         folder.close()

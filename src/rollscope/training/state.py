@@ -3,10 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from rollscope.callbacks.base import Callback
-from rollscope.callbacks.binding import check_hooks
+from rollscope.callbacks.binding import make_callbacks
 from rollscope.config import Config
-from rollscope.config.plugins import make_plugin
 from rollscope.config.section import merge
 from rollscope.envs.factory import EnvFactory
 from rollscope.evaluation.evaluator import Evaluator
@@ -14,8 +12,8 @@ from rollscope.metrics.results import Result
 from rollscope.networks.base import Arrays
 from rollscope.policy_store import PolicyStore
 from rollscope.storage.callback_state import CallbackStates
-from rollscope.storage.checkpoints import Checkpoint, Contents
-from rollscope.storage.ranking import scoring_of, task_of
+from rollscope.storage.checkpoints import Checkpoint, CheckpointContents
+from rollscope.storage.ranking import scoring_fingerprint, task_fingerprint
 from rollscope.training.counters import Counters
 from rollscope.training.patience import Patience
 from rollscope.utils import seeding
@@ -29,9 +27,7 @@ class RunState:
 
     def __init__(self, config: Config, policy_store: PolicyStore) -> None:
         self.config = config
-        self.callbacks: list[Callback] = [make_plugin(spec, Callback, "callbacks") for spec in config.callbacks]
-        for callback in self.callbacks:
-            check_hooks(callback)
+        self.callbacks = make_callbacks(config)
         _check_evaluation_settings(config)
 
         self.policy_store = policy_store
@@ -60,7 +56,7 @@ class RunState:
         if self._saved_generators is not None:
             seeding.set_global_state(self._saved_generators)
 
-    def contents(self) -> Contents:
+    def contents(self) -> CheckpointContents:
         """Return the state of every part, for a checkpoint."""
         arrays: Arrays = {}
         # The counters get an iteration's time only after its checkpoint has been written.
@@ -73,7 +69,7 @@ class RunState:
             "callbacks": self.callback_states.state(arrays),
             "generators": encode(seeding.global_state().packed(), arrays=arrays),
         }
-        return Contents(self.policy_store.snapshots(), self.policy_store.learner_states(), state, arrays)
+        return CheckpointContents(self.policy_store.snapshots(), self.policy_store.learner_states(), state, arrays)
 
     def load(self, checkpoint: Checkpoint, settings: Mapping[str, Any], *, same_run: bool) -> None:
         """Give every part its state from a checkpoint.
@@ -87,7 +83,7 @@ class RunState:
         arrays = checkpoint.state_arrays()
         # A run's own checkpoints name nothing that its settings have not already run.
         trust_code = same_run or self.config.trust_code
-        same_task = task_of(checkpoint.settings) == task_of(settings)
+        same_task = task_fingerprint(checkpoint.settings) == task_fingerprint(settings)
         self.policy_store.load_state(checkpoint, trust_code=trust_code)
         self.callback_states.load_state(state["callbacks"], arrays, checkpoint.code_finder(trust_code))
         self.counters = Counters.from_state(state["counters"], same_task=same_task)
@@ -106,7 +102,7 @@ class RunState:
         self.result["time/total_s"] = self.counters.seconds
 
         metric = self.config.stop.metric or ""
-        if same_task and scoring_of(checkpoint.settings, metric) == scoring_of(settings, metric):
+        if same_task and scoring_fingerprint(checkpoint.settings, metric) == scoring_fingerprint(settings, metric):
             self.patience.load_state(checkpoint.state.get("patience", {}))
         else:
             self.result.pop(metric, None)

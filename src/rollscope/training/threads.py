@@ -41,4 +41,4 @@ def _is_wide(model: ModelConfig) -> bool:
 
 
 def _gains_from_threads(policy: NetworkPolicy) -> bool:
-    return _is_wide(policy.config) or policy.config.module is not None or policy.wiring.has_pictures
+    return _is_wide(policy.config) or policy.config.module is not None or policy.wiring.has_images

@@ -8,7 +8,7 @@ from gymnasium import spaces as gym
 
 from rollscope.errors import EnvError, brief
 from rollscope.spaces import Spaces
-from rollscope.unity.messages import Action, AgentState, Behaviour
+from rollscope.unity.messages import Action, AgentState, Behavior
 
 # Continuous actions are sent as float32, so they must be below this. NaN is not.
 _MAX_CONTINUOUS = 1e38
@@ -68,7 +68,7 @@ def _checked_choices(part: Any, branches: tuple[int, ...]) -> list[int]:
 class BehaviorSpaces:
     """How the agents of one behaviour look to a policy."""
 
-    def __init__(self, behaviour: Behaviour) -> None:
+    def __init__(self, behaviour: Behavior) -> None:
         if not behaviour.sensors:
             raise _untrainable_error(behaviour, lacks="observations")
         if not behaviour.continuous and not behaviour.branches:
@@ -90,7 +90,7 @@ class BehaviorSpaces:
         return observations[0] if len(observations) == 1 else tuple(observations)
 
 
-def _untrainable_error(behaviour: Behaviour, lacks: str) -> EnvError:
+def _untrainable_error(behaviour: Behavior, lacks: str) -> EnvError:
     return EnvError(
         f"The behaviour {behaviour.name!r} has no {lacks}, so it cannot be trained. "
         "Give it some, or set its Behavior Type to Heuristic Only."

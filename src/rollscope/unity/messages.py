@@ -25,7 +25,7 @@ Action = tuple[Sequence[float], Sequence[int]]
 
 
 @dataclass(frozen=True)
-class Behaviour:
+class Behavior:
     """What the agents of one behaviour and one of Unity's teams see and do."""
 
     name: str
@@ -141,7 +141,7 @@ class StepReader:
     """Reads one player's steps. A behaviour is described only once, with its first agent, which may come mid-run."""
 
     def __init__(self) -> None:
-        self.behaviours: dict[str, Behaviour] = {}
+        self.behaviours: dict[str, Behavior] = {}
         self._action_sizes: dict[str, _ActionSizes] = {}
 
     def read_action_sizes(self, hello: Proto) -> None:
@@ -171,14 +171,14 @@ class StepReader:
             states[entry.name] = [_read_agent(agent, behaviour) for agent in agents]
         return states
 
-    def _describe(self, name: str, first_agent: Proto) -> Behaviour:
+    def _describe(self, name: str, first_agent: Proto) -> Behavior:
         if name not in self._action_sizes:
             raise ProtocolError(
                 f"Unity sent agents of the behaviour {brief(name)}, but never its actions. {_CHECK_THE_GAME}"
             )
         sizes = self._action_sizes[name]
         sensors = tuple(Sensor.of(observation) for observation in first_agent.observations)
-        return Behaviour(name, sensors, sizes.continuous, sizes.branches)
+        return Behavior(name, sensors, sizes.continuous, sizes.branches)
 
 
 def _read_action_sizes(behaviour: Proto) -> _ActionSizes:
@@ -199,7 +199,7 @@ def _read_action_sizes(behaviour: Proto) -> _ActionSizes:
     return _ActionSizes(continuous, branches)
 
 
-def _read_agent(agent: Proto, behaviour: Behaviour) -> AgentState:
+def _read_agent(agent: Proto, behaviour: Behavior) -> AgentState:
     try:
         if len(agent.observations) != len(behaviour.sensors):
             raise ProtocolError(
@@ -225,7 +225,7 @@ def _read_agent(agent: Proto, behaviour: Behaviour) -> AgentState:
     )
 
 
-def _read_mask(flags: list[bool], behaviour: Behaviour) -> np.ndarray | None:
+def _read_mask(flags: list[bool], behaviour: Behavior) -> np.ndarray | None:
     if not any(flags):
         return None
     if len(flags) != sum(behaviour.branches):

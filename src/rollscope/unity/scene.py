@@ -13,7 +13,14 @@ from rollscope.unity.behavior_spaces import BehaviorSpaces, split_action
 from rollscope.unity.messages import AgentState
 from rollscope.unity.player import Launch, Player
 from rollscope.unity.router import Channel
-from rollscope.unity.standard_channels import Engine, Parameter, Parameters, Statistic, Statistics, checked_parameter
+from rollscope.unity.standard_channels import (
+    EngineChannel,
+    Parameter,
+    ParametersChannel,
+    Statistic,
+    StatisticsChannel,
+    checked_parameter,
+)
 from rollscope.utils.seeding import derive
 
 
@@ -54,7 +61,7 @@ class Scene:
         self, launch: Launch, side_channels: Sequence[Channel], episode_horizon: int | None, evaluation: bool
     ) -> None:
         self.side_channels = list(side_channels)
-        self.engine = Engine()
+        self.engine = EngineChannel()
         self.statistics: list[Statistic] = []
         self.episode_horizon = episode_horizon
         self.evaluation = evaluation
@@ -70,8 +77,8 @@ class Scene:
         self._rendered_agent: str | None = None
         self._frame: np.ndarray | None = None
 
-        self._statistics_channel = Statistics()
-        self._parameter_channel = Parameters()
+        self._statistics_channel = StatisticsChannel()
+        self._parameter_channel = ParametersChannel()
         channels = [self._statistics_channel, self.engine, self._parameter_channel, *self.side_channels]
         self._player = Player(launch, channels)
 

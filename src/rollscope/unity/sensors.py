@@ -11,7 +11,7 @@ import numpy as np
 from gymnasium import spaces as gym
 
 from rollscope.errors import brief
-from rollscope.spaces import PictureBox
+from rollscope.spaces import ImageBox
 from rollscope.unity import png
 from rollscope.unity.errors import ProtocolError
 from rollscope.unity.schema import Proto
@@ -70,10 +70,10 @@ class Sensor:
     def space(self) -> gym.Box:
         """What a policy observes. Where the player has told which axes are height and width, so does the space."""
         if self.compressed:
-            return PictureBox(0, 255, self.picture_shape, np.uint8, height_axis=0)
+            return ImageBox(0, 255, self.picture_shape, np.uint8, height_axis=0)
         spatial_axes = [axis for axis, dimension in enumerate(self.dimensions) if dimension == _SPATIAL]
         if len(self.shape) == 3 and spatial_axes in ([0, 1], [1, 2]):
-            return PictureBox(-np.inf, np.inf, self.shape, np.float32, height_axis=spatial_axes[0])
+            return ImageBox(-np.inf, np.inf, self.shape, np.float32, height_axis=spatial_axes[0])
         return gym.Box(-np.inf, np.inf, self.shape)
 
     def read(self, observation: Proto) -> np.ndarray:

@@ -56,7 +56,7 @@ def read_statistic(message: IncomingMessage) -> tuple[str, float, int]:
     return key, value, method
 
 
-class Statistics(SideChannel):
+class StatisticsChannel(SideChannel):
     """Gathers what the game gives to its `StatsRecorder`. With a `limit`, it keeps only that many of the latest."""
 
     def __init__(self, limit: int | None = None) -> None:
@@ -132,7 +132,7 @@ def _as_floats(numbers: Sequence[float]) -> list[float]:
     return [float(number) for number in numbers]
 
 
-class Parameters(SideChannel):
+class ParametersChannel(SideChannel):
     """Sets what the game reads from `Academy.Instance.EnvironmentParameters`."""
 
     def __init__(self) -> None:
@@ -173,7 +173,7 @@ class _EngineSetting(enum.IntEnum):
     CAPTURE_FRAME_RATE = 4
 
 
-class Engine(SideChannel):
+class EngineChannel(SideChannel):
     """Sets the engine's speed and picture."""
 
     def __init__(self) -> None:

@@ -76,21 +76,21 @@ def search_path() -> list[str]:
     return [str(entry) for entry in sys.path] + project_folders
 
 
-def roots() -> list[str]:
+def import_roots() -> list[str]:
     """Return the folders from which this process imports code that is not installed, each once."""
     script_folder = str(Path(sys.path[0]).resolve())
     saved_roots_in_use = [root for root in _SAVED_ROOTS if root in search_path()]
     return list(dict.fromkeys([script_folder, str(Path.cwd()), *saved_roots_in_use]))
 
 
-def add_roots(folders: Iterable[str]) -> None:
-    """Remember another process's `roots`, as the last places in which to look for a module."""
+def add_import_roots(folders: Iterable[str]) -> None:
+    """Remember another process's `import_roots`, as the last places in which to look for a module."""
     for folder in folders:
         if folder not in _SAVED_ROOTS:
             _SAVED_ROOTS.append(folder)
 
 
-def add_copy(folder: str, copy: str) -> None:
+def add_local_copy(folder: str, copy: str) -> None:
     """Say that `copy` is this machine's copy of another machine's `folder`, for references to files inside it."""
     _LOCAL_COPIES[Path(folder)] = Path(copy)
 

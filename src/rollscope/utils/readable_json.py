@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from rollscope.errors import brief
-from rollscope.utils.redaction import HIDDEN, follows_secret_flag, is_password_name, is_secret_name, masked
+from rollscope.utils.redaction import HIDDEN, follows_secret_flag, is_password_name, is_secret_name, mask_secrets
 from rollscope.utils.serialization import MAX_DEPTH
 
 _STRICT_ENCODER = json.JSONEncoder(allow_nan=False, separators=(",", ":"))
 
 
-def for_reading(value: Any) -> Any:
+def to_readable(value: Any) -> Any:
     """Return data that strict JSON can hold.
 
     NaN and infinities become None, secrets are hidden, arrays become lists, and other objects become their repr.
@@ -41,7 +41,7 @@ def _convert(value: Any, secret: bool, depth: int) -> Any:
     text = value if isinstance(value, str) else brief(value, 200)
     if secret and text:
         return HIDDEN
-    return masked(text)
+    return mask_secrets(text)
 
 
 def _is_tensor(value: object) -> bool:
@@ -68,15 +68,15 @@ def _convert_items(items: list[Any], secret: bool, depth: int) -> list[Any]:
 
 def key_text(key: object, owner: Mapping[Any, Any]) -> str:
     """Return a key of the mapping `owner` as text. If it has both 1 and "1", the first becomes "1 (int)"."""
-    text = str(tuple(for_reading(key))) if isinstance(key, tuple) else str(key)
+    text = str(tuple(to_readable(key))) if isinstance(key, tuple) else str(key)
     if not isinstance(key, str) and text in owner:
         return f"{text} ({type(key).__name__})"
     return text
 
 
 def json_line(value: Any) -> str:
-    """Return one line of strict JSON, with its newline. A value that is not JSON goes through `for_reading`."""
+    """Return one line of strict JSON, with its newline. A value that is not JSON goes through `to_readable`."""
     try:
         return _STRICT_ENCODER.encode(value) + "\n"
     except (TypeError, ValueError):
-        return _STRICT_ENCODER.encode(for_reading(value)) + "\n"
+        return _STRICT_ENCODER.encode(to_readable(value)) + "\n"

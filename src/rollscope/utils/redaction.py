@@ -72,7 +72,7 @@ def follows_secret_flag(items: Sequence[object], index: int) -> bool:
     return isinstance(flag, str) and flag.startswith("-") and "=" not in flag and is_secret_name(flag)
 
 
-def masked(text: str) -> str:
+def mask_secrets(text: str) -> str:
     """Return text with the secrets inside it hidden, such as the password of a URL. Most text comes back as it is."""
     text = _URL_PASSWORD.sub(rf"\1{HIDDEN}", text)
     text = _BEARER.sub(rf"\1{HIDDEN}", text)

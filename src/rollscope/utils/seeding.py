@@ -101,7 +101,7 @@ def fingerprint() -> int:
 
 
 @contextmanager
-def borrowed_globals(seed: int) -> Iterator[None]:
+def seeded_globals(seed: int) -> Iterator[None]:
     """Seed the global generators inside a `with` statement, and restore them after it."""
     saved = global_state()
     seed_globals(seed)
@@ -112,7 +112,7 @@ def borrowed_globals(seed: int) -> Iterator[None]:
 
 
 @contextmanager
-def undone_on(error: type[BaseException]) -> Iterator[None]:
+def restore_globals_on(error: type[BaseException]) -> Iterator[None]:
     """Restore the global generators if the body of a `with` statement raises `error`."""
     saved = global_state()
     try:
@@ -122,7 +122,7 @@ def undone_on(error: type[BaseException]) -> Iterator[None]:
         raise
 
 
-class OwnGlobals:
+class PrivateGlobalState:
     """A private state of the global generators, which is swapped in only inside `with own.in_use()`.
 
     Each use goes on where the last one stopped. Draws inside and outside do not affect each other.

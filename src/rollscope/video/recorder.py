@@ -75,7 +75,7 @@ class VideoRecorder(Callback):
         if clip is None:
             return
         adapter = state_of(episode).adapter
-        timeout = CallTimeout(None) if adapter.keeps_time else self._timeout
+        timeout = CallTimeout(None) if adapter.enforces_timeout else self._timeout
         clip.video.capture(lambda: timeout.run("render()", episode.env_index, adapter.render))
         clip.returns.append(episode.total_reward)
 

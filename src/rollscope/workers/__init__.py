@@ -8,5 +8,5 @@ carries the weights and callback attributes that have changed since that worker'
 - `sampling_position.py`: what new workers need to go on as the old ones would have.
 - `callback_sync/`: keeps the workers' copies of the callbacks up to date.
 - `extension.py`: how a front, such as RLlib's, takes part in a worker.
-- `evaluation_envs.py`, `probing.py`, `paired_episodes.py`: a worker's share of an evaluation.
+- `evaluation_envs.py`, `evaluation_mapper.py`, `probing.py`, `paired_episodes.py`: a worker's share of an evaluation.
 """

@@ -9,8 +9,8 @@ from rollscope.callbacks.base import Callback
 from rollscope.callbacks.binding import EnvHooks
 from rollscope.config import Config, EvaluationConfig
 from rollscope.envs.adapters.base import Context
-from rollscope.envs.factory import EnvFactory, locate
-from rollscope.envs.pools.base import Pool, was_in_making
+from rollscope.envs.factory import EnvFactory, locate_source
+from rollscope.envs.pools.base import Pool, came_from_constructor
 from rollscope.envs.timeouts import CallTimeout
 from rollscope.policies.run_policies import RunPolicies
 from rollscope.rollout.single_episode import EpisodePlayer, KeptEnv
@@ -82,7 +82,7 @@ class EvaluationEnvs:
         self, suite: Suite, spare_index: int, restarts_left: int, has_training_envs: bool
     ) -> tuple[EnvTraits, int]:
         """Find out how the env can be evaluated. Returns its traits, and the env steps that this took."""
-        if getattr(locate(self._config.env), "one_per_worker", False) is True:
+        if getattr(locate_source(self._config.env), "one_per_worker", False) is True:
             # Each copy is a whole program, which takes its seed at launch.
             return EnvTraits("never", repeats=True), 0
         player = self._player(suite, restarts_left)
@@ -90,7 +90,7 @@ class EvaluationEnvs:
         try:
             traits = probe(player, self._first_context(suite), spare_index, beside_training=beside_training)
         except Exception as error:
-            if has_training_envs and was_in_making(error):
+            if has_training_envs and came_from_constructor(error):
                 error.add_note("If only one copy of the env can exist, set evaluation.envs = 'training'.")
             raise
         if not self._can_keep_env(traits):

@@ -8,9 +8,10 @@ from typing import Any, TypeVar
 
 from rollscope.callbacks.base import Callback
 from rollscope.config import Config
-from rollscope.envs.factory import portable
-from rollscope.envs.pools.base import was_in_making
+from rollscope.envs.factory import portable_source
+from rollscope.envs.pools.base import came_from_constructor
 from rollscope.envs.registry import pack_registry
+from rollscope.envs.stored_code import with_env_code
 from rollscope.envs.timeouts import timeout_error
 from rollscope.errors import WorkerError
 from rollscope.ipc.process import ProcessDied
@@ -75,7 +76,8 @@ class WorkerGroup:
         """
         # Workers get the callbacks apart, and never see what only the trainer uses.
         evaluation = config.evaluation.replace(function=None, baselines={})
-        self._config = config.replace(env=portable(config.env), callbacks=(), loggers=(), evaluation=evaluation)
+        config = with_env_code(config)
+        self._config = config.replace(env=portable_source(config.env), callbacks=(), loggers=(), evaluation=evaluation)
         self._callbacks = callbacks
         self._policy_store = policy_store
         self._has_training_envs = training
@@ -95,7 +97,7 @@ class WorkerGroup:
         return max(self._config.rollout.workers, 1)
 
     @property
-    def envs(self) -> int:
+    def env_count(self) -> int:
         """How many training envs there are, which a vector env decides for itself."""
         return max(sum(member.env_count for member in self._members), self._config.rollout.envs)
 
@@ -291,7 +293,7 @@ class WorkerGroup:
         was_killed = member.handle is None
         # An error with a cause was raised inside a living worker, and is about one of its remote envs.
         has_died = member.spec.has_own_process and isinstance(error, ProcessDied) and error.__cause__ is None
-        has_no_envs = call.is_restarting and was_in_making(error)
+        has_no_envs = call.is_restarting and came_from_constructor(error)
         return was_killed or has_died or has_no_envs
 
     def _restart(self, member: _Member, error: Exception) -> None:
@@ -302,7 +304,7 @@ class WorkerGroup:
             envs = f"envs {spec.env_indices[0]} to {spec.env_indices[-1]}" if spec.env_indices else "no envs"
             error.add_note(f"Worker {spec.worker_index} ran {envs}. {NO_RESTARTS_LEFT}")
             raise error
-        self.count(Fault(spec.worker_index, None, f"{type(error).__name__}: {error}", member.env_count))
+        self.count_restart(Fault(spec.worker_index, None, f"{type(error).__name__}: {error}", member.env_count))
 
         # Skip every seed that the lost batch can have used, since one of them may be what kills the env.
         member.episodes_opened += self._config.rollout.batch_steps + 1
@@ -315,7 +317,7 @@ class WorkerGroup:
         member.env_count = 0
         self._submit({member: Worker.start})
 
-    def count(self, fault: Fault) -> None:
+    def count_restart(self, fault: Fault) -> None:
         """Count a restart, and add it to `faults`. A worker knows only its own, so the run's limit is held here."""
         self._restarts += 1
         limit = self._config.rollout.max_restarts

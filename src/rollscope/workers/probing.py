@@ -6,7 +6,7 @@ from typing import Literal
 
 from rollscope.callbacks.base import Callback
 from rollscope.envs.adapters.base import Context
-from rollscope.envs.pools.base import was_in_making
+from rollscope.envs.pools.base import came_from_constructor
 from rollscope.episode import Episode
 from rollscope.errors import ConfigError
 from rollscope.rollout.single_episode import EpisodeFailed, EpisodePlayer, EpisodeRequest, EpisodeResult, KeptEnv
@@ -53,7 +53,7 @@ def probe(player: EpisodePlayer, context: Context, spare_index: int, *, beside_t
     try:
         traits = _Probe(player, context, spare_index, beside_training).run()
     except Exception as error:
-        if was_in_making(error) or isinstance(error, ConfigError):
+        if came_from_constructor(error) or isinstance(error, ConfigError):
             raise
         # The env cannot take random play, or fails on these seeds. These traits are safe for most envs.
         traits = EnvTraits("in_order", repeats=True)
@@ -204,7 +204,7 @@ class _Probe:
         except Exception as error:
             if not self._spare_player.has_env():
                 raise
-            if not was_in_making(error):
+            if not came_from_constructor(error):
                 return False
         # There may be room for only one more copy, as with two licences, so try again without the spare.
         self._spare_player.close_env()

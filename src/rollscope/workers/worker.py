@@ -19,16 +19,17 @@ from rollscope.learners import batch_editors, new_policy
 from rollscope.policies.run_policies import PolicyFactory, RunPolicies
 from rollscope.rollout.loop import Rollout
 from rollscope.rollout.running_env import EnvProgress
-from rollscope.rollout.sampler import EpisodeName, Fault, RolloutOptions, RolloutResult, Sampler
+from rollscope.rollout.sampler import EpisodeName, RolloutOptions, RolloutResult, Sampler
 from rollscope.spaces import Spaces
 from rollscope.utils import seeding
 from rollscope.video.media import Metrics
 from rollscope.video.recorder import VideoRecorder
 from rollscope.workers.callback_sync.receiver import CallbackReceiver
 from rollscope.workers.evaluation_envs import EvaluationEnvs, Suite
+from rollscope.workers.evaluation_mapper import Baseline
 from rollscope.workers.extension import find_extension
 from rollscope.workers.messages import WorkerReply, WorkerSample, WorkerSpec, WorkerUpdate
-from rollscope.workers.paired_episodes import Baseline, PairedEpisode, PairedResult
+from rollscope.workers.paired_episodes import PairedEpisode, ResultOrFaults
 from rollscope.workers.probing import EnvTraits, Pairing
 from rollscope.workers.shares import steps_of_env
 
@@ -130,7 +131,7 @@ class Worker:
             _require_lendable(pool)
         if pool.pacing == "lockstep":
             # A vector env decides for itself how many envs it has, and each worker has one.
-            self._total_envs = len(pool.orders) * max(self.config.rollout.workers, 1)
+            self._total_envs = len(pool.requests) * max(self.config.rollout.workers, 1)
 
         callbacks = list(self._callbacks)
         if spec.recorded_envs.intersection(spec.env_indices):
@@ -294,13 +295,13 @@ class Worker:
         self,
         suite: Suite,
         traits: EnvTraits,
-        matches: Sequence[PairedEpisode],
+        episodes: Sequence[PairedEpisode],
         baselines: Mapping[str, Baseline],
         pairing: Pairing,
-    ) -> tuple[list[PairedResult | list[Fault]], int]:
+    ) -> tuple[list[ResultOrFaults], int]:
         """Play evaluation episodes, each with the trained policies and with every baseline."""
         return self._evaluation_envs.play(
-            suite, traits, matches, baselines, pairing, self.run_policies, self._restarts_left
+            suite, traits, episodes, baselines, pairing, self.run_policies, self._restarts_left
         )
 
 

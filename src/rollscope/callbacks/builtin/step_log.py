@@ -12,7 +12,7 @@ from rollscope.config import StepLogConfig
 from rollscope.episode import Episode, life_id, state_of
 from rollscope.history import LifeHistory
 from rollscope.metrics.hook_metrics import HookMetrics
-from rollscope.utils.readable_json import for_reading, json_line
+from rollscope.utils.readable_json import json_line, to_readable
 
 # The attachment that carries finished lines to the trainer, which writes them.
 STEP_LINES = "rollscope/steps"
@@ -59,7 +59,7 @@ class StepLog(Callback):
         if known_lives is None:
             return
         state = state_of(episode)
-        shared_info = for_reading(state.shared_info) if state.shared_info else None
+        shared_info = to_readable(state.shared_info) if state.shared_info else None
         # Made anew, so that the lives that a never-ending scene has dropped are dropped here too.
         logged_lives = {}
         for life in state.lives:
@@ -74,7 +74,7 @@ class StepLog(Callback):
             logged_lives[life.number] = logged
             # Converted now, since history does not copy a simulator's own objects.
             for info in life.history.infos[logged.noted_observations :]:
-                logged.moments.append(_Moment(episode.length, for_reading(info), shared_info))
+                logged.moments.append(_Moment(episode.length, to_readable(info), shared_info))
                 logged.noted_observations += 1
         self._lives_by_env[episode.env_index] = logged_lives
 
@@ -137,7 +137,7 @@ class StepLog(Callback):
 
 def _readable(value: Any) -> Any:
     # `tolist` skips a walk over every pixel. `json_line` still mends any NaN.
-    return value.tolist() if isinstance(value, np.ndarray) else for_reading(value)
+    return value.tolist() if isinstance(value, np.ndarray) else to_readable(value)
 
 
 def _network_outputs(trajectory: Trajectory) -> dict[str, np.ndarray]:

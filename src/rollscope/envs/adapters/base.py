@@ -131,7 +131,7 @@ class Adapter:
     """Whether the env may have any agent but SOLE_AGENT. This and `kind` may change in the first reset."""
     reports_lives = False
     """Whether each life is reported as an episode when it ends in training. This is for envs that never end."""
-    keeps_time = False
+    enforces_timeout = False
     """Whether the adapter holds its own calls to `rollout.timeout_s`, so that callers need not."""
 
     def __init__(self, env: Any) -> None:
@@ -212,7 +212,7 @@ class AdapterWrapper(Adapter):
         self.kind = inner.kind
         self.multi_agent = inner.multi_agent
         self.reports_lives = inner.reports_lives
-        self.keeps_time = inner.keeps_time
+        self.enforces_timeout = inner.enforces_timeout
 
     def declared_spaces(self) -> dict[Hashable, Spaces]:
         return self.inner.declared_spaces()

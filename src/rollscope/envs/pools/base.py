@@ -61,7 +61,7 @@ class Pool:
     def __init__(self, factory: EnvFactory, timeout: CallTimeout, requests: list[EnvRequest]) -> None:
         self.factory = factory
         self.timeout = timeout
-        self.orders = requests
+        self.requests = requests
         self.adapters: list[Adapter] = []
 
     @property
@@ -107,7 +107,7 @@ class Pool:
         # The stack runs every callback whatever the others raise. It runs the last first, so they go in reversed.
         with timeout.stalls.watching(), contextlib.ExitStack() as stack:
             for index in reversed(range(len(adapters))):
-                stack.callback(close_one, adapters[index], self.orders[index].context.env_index)
+                stack.callback(close_one, adapters[index], self.requests[index].context.env_index)
 
 
 def make_env(factory: EnvFactory, timeout: CallTimeout, request: EnvRequest) -> Any:
@@ -126,6 +126,6 @@ def note_construction(error: BaseException, context: Context) -> None:
     error.add_note(f"Raised {_CONSTRUCTION_MARK} {context.env_index}{on_worker}.")
 
 
-def was_in_making(error: BaseException) -> bool:
+def came_from_constructor(error: BaseException) -> bool:
     """Say whether an error came from an env's constructor, by the note from `note_construction`."""
     return any(_CONSTRUCTION_MARK in note for note in getattr(error, "__notes__", ()))

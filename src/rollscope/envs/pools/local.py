@@ -75,8 +75,8 @@ class LocalPool(Pool):
         timeout.current_call = None
 
     def rebuild(self, index: int) -> list[int]:
-        request = self.orders[index].for_restart()
-        self.orders[index] = request
+        request = self.requests[index].for_restart()
+        self.requests[index] = request
 
         broken = self.adapters[index]
         # An adapter with no env holds the place, so that the broken one is not closed again if making the next fails.

@@ -84,7 +84,7 @@ class RemoteEnv(Adapter):
         answers: What `collect_answer` got, until the pool takes it. There is at most one.
     """
 
-    keeps_time = True
+    enforces_timeout = True
 
     def __init__(self, factory: EnvFactory, request: EnvRequest, timeout_seconds: float | None) -> None:
         super().__init__(EnvProxy(self))

@@ -67,8 +67,8 @@ class RemotePool(Pool):
 
     def rebuild(self, index: int) -> list[int]:
         process.close_all([self._remotes[index].child], self.timeout.seconds or process.STOP_SECONDS)
-        self.orders[index] = self.orders[index].for_restart()
-        remote = RemoteEnv(self.factory, self.orders[index], self.timeout.seconds)
+        self.requests[index] = self.requests[index].for_restart()
+        remote = RemoteEnv(self.factory, self.requests[index], self.timeout.seconds)
         self._remotes[index] = remote
         self.adapters[index] = remote
         self._never_reset.add(index)

@@ -53,13 +53,13 @@ class VectorPool(Pool):
     def _start_with(self, vector: VectorEnv) -> None:
         """Take a new vector env, and forget everything about any earlier one."""
         self._vector = vector
-        self.adapters = [VectorCopy(vector, index) for index in range(len(self.orders))]
+        self.adapters = [VectorCopy(vector, index) for index in range(len(self.requests))]
         self._mode = _autoreset_mode(vector)
         self._obeys_reset_mask = _obeys_reset_mask(vector)
         # EnvPool's `observation_space` is that of one copy, so the batch's is made here.
         self._batched_space = batch_space(vector.single_observation_space, vector.num_envs)
         self._filler_action = _filler_action(vector)
-        self.seeds_episodes = self._mode is AutoresetMode.DISABLED or len(self.orders) == 1
+        self.seeds_episodes = self._mode is AutoresetMode.DISABLED or len(self.requests) == 1
 
         # What the loop has asked for and not yet been given, by index: resets with their seeds, and steps.
         self._asked_resets: dict[int, int | None] = {}
@@ -94,7 +94,7 @@ class VectorPool(Pool):
     def recv(self) -> Iterator[tuple[int, Step | Exception]]:
         call_name = "reset()" if self._asked_resets and not self._asked_actions else "step()"
         try:
-            answers = self.timeout.run(call_name, self.orders[0].context.env_index, self._answer)
+            answers = self.timeout.run(call_name, self.requests[0].context.env_index, self._answer)
         except Exception as error:
             # It is not known which copy failed, so the first that was asked gets the error.
             asked = self._asked_actions or self._asked_resets
@@ -105,9 +105,9 @@ class VectorPool(Pool):
     def rebuild(self, index: int) -> list[int]:
         with contextlib.suppress(Exception):
             self.close()
-        self.orders = [request.for_restart() for request in self.orders]
-        self._start_with(make_env(self.factory, self.timeout, self.orders[0]))
-        return list(range(len(self.orders)))
+        self.requests = [request.for_restart() for request in self.requests]
+        self._start_with(make_env(self.factory, self.timeout, self.requests[0]))
+        return list(range(len(self.requests)))
 
     def _answer(self) -> dict[int, Step]:
         """Return answers by index. Resets that need no step come first, so that those copies can join the next step."""

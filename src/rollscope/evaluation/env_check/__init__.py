@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from rollscope.config import Config
-from rollscope.envs.factory import EnvFactory, locate
+from rollscope.envs.factory import EnvFactory, locate_source
 from rollscope.envs.timeouts import CallTimeout
 from rollscope.evaluation.env_check.base import MAX_STEPS, Finding, check_request
 from rollscope.evaluation.env_check.description import describe_env, describe_episodes, describe_network_inputs
@@ -22,7 +22,7 @@ def check(config: Config) -> Iterator[Finding]:
     A fault that would stop training is raised, as it would be in training.
     """
     # A wrong name is refused here, so that it is not reported as a fault of the env's constructor.
-    locate(config.env)
+    locate_source(config.env)
     factory = EnvFactory.for_run(config, config.env_config)
     player = EpisodePlayer(config, factory, CallTimeout(config.rollout.timeout_s))
     inspector = Inspector()

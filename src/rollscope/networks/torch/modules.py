@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from rollscope.config import ModelConfig
 from rollscope.networks.distributions import ActionDistribution
-from rollscope.networks.images import Picture, sides
+from rollscope.networks.images import ImagePlan, image_size
 from rollscope.networks.inputs import InputLayout
 from rollscope.networks.limits import require_room_for_convolutions
 from rollscope.spaces import VECTOR
@@ -33,7 +33,7 @@ def _orthogonal(layer: _Layer, gain: float = math.sqrt(2)) -> _Layer:
     return layer
 
 
-def scale_to_unit_range(images: Tensor, picture: Picture) -> Tensor:
+def scale_to_unit_range(images: Tensor, picture: ImagePlan) -> Tensor:
     """Map the bounds of an image's space onto 0..1, in place."""
     if picture.low:
         images.sub_(picture.low)
@@ -47,7 +47,7 @@ class Stretch(nn.Module):
     span: Tensor
     fitted: Tensor
 
-    def __init__(self, channels: int, picture: Picture) -> None:
+    def __init__(self, channels: int, picture: ImagePlan) -> None:
         super().__init__()
         self._declared_span = picture.span
         self.register_buffer("low", torch.full((channels, 1, 1), picture.low))
@@ -75,11 +75,11 @@ class Stretch(nn.Module):
 class ImageEncoder(nn.Module):
     """Turns an image in any layout into features. Stacked frames count as more channels."""
 
-    def __init__(self, shape: tuple[int, ...], picture: Picture) -> None:
+    def __init__(self, shape: tuple[int, ...], picture: ImagePlan) -> None:
         super().__init__()
         self._shape = shape
         self._picture = picture
-        self._size = sides(shape, picture.height_axis)
+        self._size = image_size(shape, picture.height_axis)
         self.features = picture.features
         self.stretch = Stretch(self._size.channels, picture) if picture.stretched else None
 

@@ -20,7 +20,7 @@ from rollscope.networks.torch.tensors import pick_device, to_numpy, to_tensor
 from rollscope.networks.torch.user_module import UserInputs, build_user_module, check_user_module
 from rollscope.spaces import VECTOR, Columns
 from rollscope.utils.imports import parameters
-from rollscope.utils.seeding import borrowed_globals
+from rollscope.utils.seeding import seeded_globals
 
 
 class _ModuleOutputs(NamedTuple):
@@ -61,7 +61,7 @@ class TorchNetwork:
         self.device = pick_device(device)
         is_built_in = config.module is None
         build = StandardModule if is_built_in else build_user_module
-        with borrowed_globals(seed):
+        with seeded_globals(seed):
             module = build(layout, distribution, config)
         self.module: nn.Module = module.to(self.device).eval()
 
@@ -115,7 +115,7 @@ class TorchNetwork:
     def infer(self, obs: Columns, sequences: Sequences | None) -> np.ndarray:
         self._set_training(False)
         # A user's module that is random draws the same each time, so that two answers differ only by their weights.
-        same_draws = contextlib.nullcontext() if self._user_inputs is None else borrowed_globals(0)
+        same_draws = contextlib.nullcontext() if self._user_inputs is None else seeded_globals(0)
         with torch.no_grad(), same_draws:
             return to_numpy(self._run_minibatch(obs, sequences).dist_inputs)
 
@@ -134,9 +134,9 @@ class TorchNetwork:
         return to_numpy(outputs.dist_inputs), to_numpy(outputs.values)
 
     def _refuse_randomness(self, obs: Columns, sequences: Sequences | None) -> None:
-        with torch.no_grad(), borrowed_globals(1):
+        with torch.no_grad(), seeded_globals(1):
             first = self._run_minibatch(obs, sequences).dist_inputs
-        with torch.no_grad(), borrowed_globals(2):
+        with torch.no_grad(), seeded_globals(2):
             second = self._run_minibatch(obs, sequences).dist_inputs
         if not torch.allclose(first, second, rtol=1e-4, atol=1e-5, equal_nan=True):
             raise ConfigError(

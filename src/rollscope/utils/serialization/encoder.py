@@ -17,7 +17,7 @@ import numpy as np
 
 from rollscope.errors import ConfigError
 from rollscope.utils.imports import Missing, reference_to
-from rollscope.utils.redaction import HIDDEN, follows_secret_flag, is_password_name, is_secret_name, masked
+from rollscope.utils.redaction import HIDDEN, follows_secret_flag, is_password_name, is_secret_name, mask_secrets
 from rollscope.utils.serialization.marks import MAX_DEPTH, TEXT_MARKS
 from rollscope.utils.serialization.missing import Secret
 
@@ -202,7 +202,7 @@ def _encode_scalar(value: Any, secret: bool) -> Encoded | None:
 
 
 def _encode_text(text: str) -> Encoded:
-    shown = masked(text)
+    shown = mask_secrets(text)
     if shown != text:
         return {"$secret": shown.encode(errors="backslashreplace").decode()}
     if not text.isascii() and text.encode(errors="ignore").decode() != text:

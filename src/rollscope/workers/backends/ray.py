@@ -61,7 +61,7 @@ class RollscopeWorker:
         # Where a node has the trainer's folders, as on one machine or a shared disk, its code is found there.
         sys.path += [path for path in import_paths if path not in sys.path and os.path.isdir(path)]
         if ray.get_runtime_context().runtime_env.get("working_dir"):
-            imports.add_copy(trainer_folder, os.getcwd())
+            imports.add_local_copy(trainer_folder, os.getcwd())
         elif os.path.isdir(trainer_folder):
             os.chdir(trainer_folder)
         threadpool_limits(int(variables["OMP_NUM_THREADS"]))

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from rollscope.config import Config
-from rollscope.envs.factory import locate
+from rollscope.envs.factory import locate_source
 from rollscope.utils.imports import reference_to, resolve
 
 
@@ -14,7 +14,7 @@ def with_env_code(config: Config) -> Config:
     A module that is loaded here may be one that no other process can import, as under pytest. Its name would
     fail in a worker or a remote env, whereas the code itself is sent along, as it was in training.
     """
-    env = _code_or_name(config.env, locate(config.env))
+    env = _code_or_name(config.env, locate_source(config.env))
     return config.replace(env=env, wrappers=[_with_wrapper_code(entry) for entry in config.wrappers])
 
 

@@ -8,13 +8,13 @@ from rollscope.networks.wiring import input_names, refuse_unknown_input
 from rollscope.policies.network import NetworkPolicy
 
 
-def refuse_idle_settings(config: Config, policies: Mapping[str, NetworkPolicy]) -> None:
+def refuse_unused_settings(config: Config, policies: Mapping[str, NetworkPolicy]) -> None:
     """Raise ConfigError for a setting that nothing follows. One that all policies share need only serve one of them."""
-    idle_by_policy = {name: policy.idle_settings() for name, policy in policies.items()}
+    unused_by_policy = {name: policy.unused_settings() for name, policy in policies.items()}
     for name, policy in policies.items():
-        for setting, reason in idle_by_policy[name].items():
+        for setting, reason in unused_by_policy[name].items():
             sharers = _sharers(config, policies, name, setting)
-            if all(setting in idle_by_policy[sharer] for sharer in sharers):
+            if all(setting in unused_by_policy[sharer] for sharer in sharers):
                 whose = f" for the policy {name!r}" if len(policies) > 1 else ""
                 raise ConfigError(f"model.{setting} is set{whose}, but {reason}, or leave model.{setting} out.")
         if isinstance(policy.config.inputs, dict):

@@ -55,3 +55,12 @@ def test_an_episode_is_replayed_in_a_remote_env(unimportable):
     replayed = rs.replay("run", rollout={"remote_envs": True})
 
     assert replayed.total_reward == 12
+
+
+def test_a_run_is_resumed_with_workers(unimportable):
+    train(config(unimportable.Env, wrappers=[unimportable.FixedReward]))
+
+    with rs.Trainer.resume("run", rollout={"workers": 1}) as trainer:
+        result = trainer.train()
+
+    assert result["train/return/mean"] == 6
