@@ -1,8 +1,15 @@
 """The algorithms, by the name that `config.algorithm` gives.
 
-To add one, implement `AlgorithmSpec` and `Learner` (`base.py`) in a package beside `ppo/`, list it in `ALGORITHMS`,
-and give it a section and a name in `config/schema.py`. If its policy acts in a new way, add that class to
-`policies/kinds.py`. For networks of its own, `networks/dense.py` and `networks/adam.py` need no torch.
+To add one:
+
+1. Give it a section of settings in `config/learning.py`. In `config/schema.py`, add its name to `Config.algorithm`, and
+   its section to `Config` and `Learned`, as for `ppo`. Export the section's class in `rollscope/__init__.py`.
+2. If its policy acts in a new way, derive that from `NetworkPolicy`, and list it in `policies/kinds.py`. The policy
+   declares in `outputs` which columns it wants kept with each row.
+3. Implement `AlgorithmSpec` and `Learner` (`base.py`) in a package beside `ppo/`, and list the spec in `ALGORITHMS`.
+
+The loop, the workers and checkpoints need no change. `tests/learners/test_second_algorithm.py` has a small example.
+Hooks read values and advantages only from an `ActorCriticPolicy` (`callbacks/transitions.py`).
 """
 
 from collections.abc import Callable
