@@ -7,6 +7,7 @@ To add one:
 2. If its policy acts in a new way, derive that from `NetworkPolicy`, and list it in `policies/kinds.py`. The policy
    declares in `outputs` which columns it wants kept with each row.
 3. Implement `AlgorithmSpec` and `Learner` (`base.py`) in a package beside `ppo/`, and list the spec in `ALGORITHMS`.
+   For networks of its own, `networks/dense.py` and `networks/adam.py` need no torch.
 
 The loop, the workers and checkpoints need no change. `tests/learners/test_second_algorithm.py` has a small example.
 Hooks read values and advantages only from an `ActorCriticPolicy` (`callbacks/transitions.py`).
