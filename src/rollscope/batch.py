@@ -28,7 +28,7 @@ class OutputSpec(NamedTuple):
     expires: bool = False
     """Whether it holds only for the weights that computed it, as a value does.
 
-    Such a column is NaN where it is unknown, as in a row that outlived an update, until `Policy.complete` fills it in.
+    Such a column is NaN where it is unknown, as in a row that outlived an update, until the policy fills it in.
     """
 
 

@@ -33,6 +33,23 @@ def test_advantages_set_before_the_update_decide_it():
     assert seen.batches[-1].actions.mean() > 0.9
 
 
+def test_the_reward_scale_follows_an_edit_wherever_it_is_made():
+    class InWorker(rs.Callback):
+        def on_trajectory(self, trajectory):
+            trajectory.rewards *= 1000
+
+    class InTrainer(rs.Callback):
+        def on_learn_start(self, batch):
+            batch.rewards *= 1000
+
+    early = train(config(Counter, InWorker, run_dir="early"), 3)
+    late = train(config(Counter, InTrainer, run_dir="late"), 3)
+
+    for key in ("learn/default/reward_scale", "learn/default/value_loss"):
+        assert [result[key] for result in late] == [result[key] for result in early]
+    assert late[0]["learn/default/reward_scale"] > 1000
+
+
 def test_a_trajectory_holds_the_networks_outputs():
     seen = Collect()
     train(config(Walk, seen, steps=6))

@@ -69,6 +69,9 @@ def learners(monkeypatch):
             made.append(RecordingLearner())
             return made[-1]
 
+        def last_learning_step(self):
+            return float("inf")
+
     # It borrows PPO's name, since `Config.algorithm` accepts only those that its type lists.
     monkeypatch.setitem(ALGORITHMS, "ppo", GreedySpec)
     monkeypatch.setitem(POLICY_CLASSES, GreedyPolicy.kind, GreedyPolicy)

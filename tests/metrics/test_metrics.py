@@ -5,6 +5,7 @@ import math
 import numpy as np
 import pytest
 from toys import Counter, Walk, config, lines, tensorboard, train
+from turn_based import Turns
 
 import rollscope as rs
 
@@ -164,3 +165,22 @@ def test_what_on_train_result_logs_belongs_to_its_iteration_and_later_images_are
     ]
     saved = [(line["iteration"], line["key"]) for line in lines("run/media.jsonl")]
     assert saved == [(1, "train/map"), (2, "train/map"), (2, "train/last")]
+
+
+def test_a_huge_value_is_left_out_even_where_no_other_is():
+    log = at_step(lambda episode, metrics: metrics.log("x", 1e200 if episode.length == 1 else 2))
+
+    with pytest.warns(rs.RollscopeWarning, match="beyond 1e150"):
+        (result,) = train(config(Counter, log, steps=5))
+
+    assert (result["train/x/mean"], result["train/x/dropped"]) == (2, 1)
+
+
+def test_a_metric_cannot_overwrite_the_return_of_a_policy():
+    log = at_step(lambda episode, metrics: episode.log("policy/default/return", -7))
+
+    with pytest.warns(rs.RollscopeWarning, match="shown as 'logged/policy/default/return'"):
+        (result,) = train(config(Turns, log, steps=3))
+
+    assert result["train/policy/default/return/mean"] == (1.5 - 1) / 2
+    assert result["train/logged/policy/default/return/mean"] == -7

@@ -15,7 +15,7 @@ from rollscope.spaces import Spaces
 
 def values_of(policy, observations):
     prepared = policy.prepare(policy.observations.encode(observations))
-    values, _ = policy.network.predict(prepared, None)
+    values, _ = policy.network.predict_values(prepared, None)
     return values
 
 

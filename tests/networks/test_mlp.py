@@ -63,7 +63,7 @@ def test_the_mlp_takes_the_same_steps_as_autograd_with_adam(model):
         torch_values = torch_forward(torch_weights, settings, inputs, "value")[:, 0]
 
         obs = {"vector": inputs}
-        predicted_values, _ = network.predict(obs, None)
+        predicted_values, _ = network.predict_values(obs, None)
         dist_inputs, values = network.forward(obs, None)
         np.testing.assert_allclose(network.act(obs, None).dist_inputs, torch_dist_inputs.detach(), atol=1e-5)
         np.testing.assert_allclose(dist_inputs, torch_dist_inputs.detach(), atol=1e-5)
@@ -127,7 +127,7 @@ def test_writing_to_a_named_parameter_changes_the_network():
 
     network.named_parameters()["value_head.bias"][:] = 7.0
 
-    values, _ = network.predict({"vector": np.zeros((1, 3), np.float32)}, None)
+    values, _ = network.predict_values({"vector": np.zeros((1, 3), np.float32)}, None)
     assert values.tolist() == [7.0]
 
 
@@ -151,7 +151,7 @@ def assert_follows_the_policy(policy):
     rng = np.random.default_rng(1)
     weights = policy.network.weights()
     policy.network.load_weights({name: rng.normal(0, 0.2, array.shape) for name, array in weights.items()})
-    policy.observe(random_obs(policy, spread=1), np.arange(20))
+    policy.fit_input_scaling(random_obs(policy, spread=1), np.arange(20))
     obs = random_obs(policy, spread=15)
 
     dist_inputs, values = module(torch.from_numpy(policy.layout.vector(obs)))

@@ -45,7 +45,7 @@ def test_a_feature_that_never_varied_changes_no_output_when_it_moves(constant):
     policy = ActorCriticPolicy(Spaces(space, TWO), ModelConfig())
     for size in (7, 100, 33):
         batch = policy.observations.encode([[varying, constant] for varying in range(size)])
-        policy.observe(batch, np.arange(size))
+        policy.fit_input_scaling(batch, np.arange(size))
 
     stored = policy.observations.encode([[5, constant], [5, constant + 0.001], [5, -1e6], [6, constant]])
     first, nudged, moved, other = policy.prepare(stored)["vector"].tolist()

@@ -1,7 +1,7 @@
 """How many steps a batch has, and where it is cut."""
 
 import pytest
-from toys import Collect, Counter, config, train
+from toys import Collect, Counter, Scripted, config, train
 
 import rollscope as rs
 
@@ -31,3 +31,21 @@ def test_an_iteration_takes_exactly_its_steps_and_envs_share_them_evenly(envs, s
     with rs.Trainer(config(Counter, envs=envs, steps=steps, env_config={"length": 10**6})) as trainer:
         assert [trainer.train()["env_steps"] for _ in range(envs)] == [steps * (k + 1) for k in range(envs)]
         assert trainer.for_each_env(lambda env: env.t) == [steps] * envs
+
+
+def test_a_step_that_fails_does_not_count_towards_a_batch_of_agent_steps():
+    script = [("abc", {}, [], [])] * 20
+
+    class FailsOnce(Scripted):
+        def __init__(self, context):
+            super().__init__(script)
+            self.fails = not context.restarts
+
+        def step(self, actions):
+            if self.fails and self.t == 1:
+                raise OSError("gone")
+            return super().step(actions)
+
+    (result,) = train(config(FailsOnce, steps=11, rollout={"batch_unit": "agent_steps", "max_restarts": 1}))
+
+    assert result["agent_steps"] == 12

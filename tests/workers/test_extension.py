@@ -39,7 +39,7 @@ class Front(WorkerExtension):
 
 
 def ask_worker(trainer, question):
-    (answer,) = run_of(trainer).workers.call([question], harmless=True)
+    (answer,) = run_of(trainer).workers.call([question], keep_workers_on_error=True)
     return answer
 
 

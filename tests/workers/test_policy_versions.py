@@ -51,7 +51,7 @@ def trainer(request):
 
 
 def ask_worker(trainer, question):
-    (answer,) = run_of(trainer).workers.call([question], harmless=True)
+    (answer,) = run_of(trainer).workers.call([question], keep_workers_on_error=True)
     return answer
 
 

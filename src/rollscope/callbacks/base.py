@@ -71,7 +71,7 @@ class Callback(Plugin):
         """
 
     def on_sample_end(self, *args: Any, **kwargs: Any) -> None:
-        """Called once in each worker and iteration, with all that the worker sampled.
+        """Called when a worker has sampled: once an iteration, or once a fragment with `rollout.fragment_steps`.
 
         It may name: `batch`, `metrics`.
         """

@@ -37,9 +37,11 @@ class BatchEditor:
     def estimates(self) -> Estimates:
         """Return the estimates that hooks may edit in place. The first call computes them, from the rewards then."""
         if self._advantage_fn is None or not isinstance(self.policy, ActorCriticPolicy):
-            raise AttributeError("Only a policy that is learning has advantages and value targets.")
+            raise AttributeError(
+                "This policy has no advantages or value targets: it is not learning, or its algorithm computes none."
+            )
         if self._edited is None:
-            self.policy.complete(self.batch)
+            self.policy.fill_missing_outputs(self.batch)
             scale = self.policy.reward_scale
             advantages, value_targets = self._advantage_fn(self.batch, scale)
             self._computed = Estimates(advantages * scale, value_targets * scale)

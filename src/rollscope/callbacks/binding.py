@@ -35,7 +35,7 @@ TRAINER_SIDE = {
 }
 HOOKS = ENV_SIDE | TRAINER_SIDE
 
-# Takes all of its event's arguments, in that order.
+# Takes all of its hook's arguments, in that order.
 Hook = Callable[..., Any]
 
 
@@ -62,19 +62,19 @@ class EnvHooks:
 
 
 def _may_read_history(callback: Callback) -> bool:
-    episode_events = [event for event, offered in ENV_SIDE.items() if "episode" in offered]
-    return callback.keep_history and any(overrides(callback, event) for event in episode_events)
+    episode_hooks = [hook_name for hook_name, offered in ENV_SIDE.items() if "episode" in offered]
+    return callback.keep_history and any(overrides(callback, hook_name) for hook_name in episode_hooks)
 
 
-def listeners(callbacks: Sequence[Callback], event: str) -> tuple[Hook, ...]:
-    """Return the overridden hooks in order. An empty tuple lets the caller skip the event."""
-    return tuple(_bind(callback, event) for callback in callbacks if overrides(callback, event))
+def listeners(callbacks: Sequence[Callback], hook_name: str) -> tuple[Hook, ...]:
+    """Return the overridden hooks in order. An empty tuple lets the caller skip the hook."""
+    return tuple(_bind(callback, hook_name) for callback in callbacks if overrides(callback, hook_name))
 
 
-def overrides(callback: Callback, event: str) -> bool:
+def overrides(callback: Callback, hook_name: str) -> bool:
     """Say whether a callback has its own version of a hook. One that is set to None is switched off."""
-    hook = getattr(callback, event)
-    return hook is not None and getattr(hook, "__func__", hook) is not getattr(Callback, event)
+    hook = getattr(callback, hook_name)
+    return hook is not None and getattr(hook, "__func__", hook) is not getattr(Callback, hook_name)
 
 
 def check_hooks(callback: Callback) -> None:
@@ -85,9 +85,9 @@ def check_hooks(callback: Callback) -> None:
                 f"{type(callback).__name__}.{name} is not a hook. {suggest(name, HOOKS)} "
                 "Start a helper's name with an underscore."
             )
-    for event in HOOKS:
-        if overrides(callback, event):
-            _parameters_of(callback, event)
+    for hook_name in HOOKS:
+        if overrides(callback, hook_name):
+            _parameters_of(callback, hook_name)
 
 
 def _looks_like_misspelt_hook(name: str) -> bool:
@@ -99,28 +99,28 @@ def _looks_like_misspelt_hook(name: str) -> bool:
     return any(letters == hook.replace("_", "") for hook in HOOKS)
 
 
-def _parameters_of(callback: Callback, event: str) -> list[Parameter]:
+def _parameters_of(callback: Callback, hook_name: str) -> list[Parameter]:
     """Return a hook's parameters. Raises ConfigError if it could not be called."""
-    method = getattr(callback, event)
-    offered = HOOKS[event]
-    hook_name = f"{type(callback).__name__}.{event}"
+    method = getattr(callback, hook_name)
+    offered = HOOKS[hook_name]
+    shown_name = f"{type(callback).__name__}.{hook_name}"
     if inspect.iscoroutinefunction(method) or inspect.isgeneratorfunction(method):
-        raise ConfigError(f"{hook_name} must be a plain function: its body would never run with async or yield.")
+        raise ConfigError(f"{shown_name} must be a plain function: its body would never run with async or yield.")
     parameters = list(inspect.signature(method).parameters.values())
     for parameter in parameters:
         is_variadic = parameter.kind in (Parameter.VAR_KEYWORD, Parameter.VAR_POSITIONAL)
         is_required = parameter.default is Parameter.empty and not is_variadic
         if is_required and parameter.name not in offered:
             hint = f"{suggest(parameter.name, offered, otherwise='')} It may name: {listing(offered)}.".strip()
-            raise ConfigError(f"{hook_name} names {parameter.name!r}, which it cannot get. {hint}")
+            raise ConfigError(f"{shown_name} names {parameter.name!r}, which it cannot get. {hint}")
     return parameters
 
 
-def _bind(callback: Callback, event: str) -> Hook:
-    """Return a function of all the event's arguments that calls the hook with the ones that it names."""
-    method = getattr(callback, event)
-    offered = HOOKS[event]
-    parameters = _parameters_of(callback, event)
+def _bind(callback: Callback, hook_name: str) -> Hook:
+    """Return a function of all the hook's arguments that calls the hook with the ones that it names."""
+    method = getattr(callback, hook_name)
+    offered = HOOKS[hook_name]
+    parameters = _parameters_of(callback, hook_name)
     if any(parameter.kind is Parameter.VAR_KEYWORD for parameter in parameters):
         wanted = offered
     else:

@@ -102,7 +102,7 @@ class Transitions:
         """The value of each observation."""
         if not isinstance(self._policy, ActorCriticPolicy):
             return None
-        self._policy.complete(self._batch)
+        self._policy.fill_missing_outputs(self._batch)
         return self._batch.outputs[VALUE][self._batch.rows] * self._policy.reward_scale
 
     @cached_property
@@ -110,7 +110,7 @@ class Transitions:
         """What a user's module exposes in its `activations` dict."""
         if not isinstance(self._policy, ActorCriticPolicy) or not len(self):
             return {}
-        _, activations = self._policy.predict(self._batch.obs, self._batch.state, self._batch.rows)
+        _, activations = self._policy.predict_values(self._batch.obs, self._batch.state, self._batch.rows)
         return activations
 
     @property
@@ -163,7 +163,7 @@ class Trajectory(Transitions):
 
 
 class WorkerBatch:
-    """What one worker sampled in one iteration. `batch[policy]` gives that policy's transitions."""
+    """What one worker sampled in one iteration or fragment. `batch[policy]` gives that policy's transitions."""
 
     def __init__(self, env_steps: int, by_policy: Mapping[str, Transitions]) -> None:
         self.env_steps = env_steps

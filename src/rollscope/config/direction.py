@@ -3,8 +3,10 @@
 from collections.abc import Collection, Iterable
 from typing import Literal
 
+# The last parts of the result keys that every metric gets. `metrics.collector.statistics` computes them.
+METRIC_STATS = ("mean", "std", "min", "max", "sum", "count")
 # The last parts of result keys that rise and fall with the metric before them. A `count`, for one, does not.
-_STATS = ("mean", "min", "max", "std", "sum", "recent", "diff", "trained_mean", "ci_low", "ci_high")
+_RISING_STATS = {*METRIC_STATS, "recent", "diff", "trained_mean", "ci_low", "ci_high"} - {"count"}
 
 
 def is_about(key: str, metric: str) -> bool:
@@ -12,7 +14,7 @@ def is_about(key: str, metric: str) -> bool:
     if _ends_with_metric(key, metric):
         return True
     key_without_stat, _, stat = key.rpartition("/")
-    return stat in _STATS and _ends_with_metric(key_without_stat, metric)
+    return stat in _RISING_STATS and _ends_with_metric(key_without_stat, metric)
 
 
 def _ends_with_metric(key: str, metric: str) -> bool:

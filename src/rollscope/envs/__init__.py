@@ -8,10 +8,10 @@ An env reaches the loop through three parts:
 
 To add a kind of env:
 
-1. Write a subclass of `Adapter` in a new module of `adapters/`. `adapters/base.py` states the contract, and
-   `adapters/single_agent.py` is the shortest example.
-2. Teach `adapters/detect.py` to recognise the env, in `_adapter_class`. If the env's class is yours, you can instead
-   give it a `__rollscope_adapter__` method that returns the adapter, as Unity scenes do.
+1. Write a subclass of `Adapter` in a new module of `adapters/`. `adapters/base.py` states the contract, and has an
+   example.
+2. Teach `adapters/detect.py` to recognise the env, in `_adapter_class`. An env class inside rollscope can instead
+   define `__rollscope_adapter__`, which returns its adapter, as Unity scenes do. Such an env takes no `wrappers`.
 3. Test it in `tests/envs/`, and add it to the table of kinds in `docs/envs.md`.
 
 The pools, the loop and the hooks need no change. To give such envs a short name, like "unity:PATH", add a scheme to
@@ -19,7 +19,7 @@ The pools, the loop and the hooks need no change. To give such envs a short name
 
 The other modules support these:
 
-- Making an env: `registry`, `arguments`, `argument_copies`, `wrappers`, `running_statistics`.
+- Making an env: `registry`, `arguments`, `argument_copies`, `wrappers`, `running_statistics`, `stored_code`.
 - Particular libraries: `atari`, `envpool_tasks`, `numpy_compat`.
 - Rendering: `rendering`, `headless`, `mujoco_contexts`.
 - Envs that hang: `timeouts`, `stalls`.

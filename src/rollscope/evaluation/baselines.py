@@ -1,7 +1,6 @@
 """Loading baselines from their settings, and remembering their results from one evaluation to the next."""
 
 import os
-import types
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -9,9 +8,10 @@ from typing import Any
 
 from rollscope.config import EvaluationConfig, Frozen, Scripted
 from rollscope.errors import ConfigError, brief
+from rollscope.evaluation.function_inputs import outside_inputs
 from rollscope.rollout.single_episode import EpisodeResult
 from rollscope.storage.finding import find_checkpoint
-from rollscope.utils.imports import resolve
+from rollscope.utils.imports import parameters, resolve
 from rollscope.workers.evaluation_mapper import Baseline, SavedPolicies
 from rollscope.workers.paired_episodes import TRAINED, PairedEpisode, PairedResult
 
@@ -56,11 +56,15 @@ def _load_saved(spec: Frozen, trust_code: bool) -> SavedPolicies:
     return SavedPolicies(snapshots, spec.sample)
 
 
-def is_fixed(baseline: Baseline) -> bool:
-    """Say whether a baseline plays the same every time. An object, a method or a closure may change in mid-run."""
-    if isinstance(baseline, types.FunctionType):
-        return baseline.__closure__ is None
-    return isinstance(baseline, str | SavedPolicies)
+def _what_decides(baseline: Baseline) -> list[object] | None:
+    """Return all on which a baseline's actions depend, besides the episode's course. None if that cannot be told."""
+    if baseline == "random" or isinstance(baseline, SavedPolicies):
+        return []
+    function = resolve(baseline)
+    if "episode" in parameters(function):
+        # It may read the iteration.
+        return None
+    return outside_inputs(function)
 
 
 class BaselineCache:
@@ -71,6 +75,16 @@ class BaselineCache:
 
     def __init__(self) -> None:
         self._results_by_name_and_seed: dict[tuple[str, int], EpisodeResult] = {}
+        self._deciding_values: dict[str, list[object] | None] = {}
+
+    def check_baseline(self, name: str, baseline: Baseline) -> bool:
+        """Forget a baseline's results if it may have changed since, and say whether new ones are worth keeping."""
+        values = _what_decides(baseline)
+        if values is None or values != self._deciding_values.get(name):
+            results = self._results_by_name_and_seed
+            self._results_by_name_and_seed = {key: result for key, result in results.items() if key[0] != name}
+        self._deciding_values[name] = values
+        return values is not None
 
     def cached(self, episode: PairedEpisode, names: Sequence[str]) -> frozenset[str]:
         """Return those of the named baselines that need not play an episode. For a video, all must play."""

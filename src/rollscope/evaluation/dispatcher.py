@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple, TypeVar
 
-from rollscope.evaluation.baselines import BaselineCache, is_fixed, task_key
+from rollscope.evaluation.baselines import BaselineCache, task_key
 from rollscope.workers.evaluation_envs import Suite
 from rollscope.workers.evaluation_mapper import Baseline
 from rollscope.workers.group import WorkerGroup
@@ -120,7 +120,7 @@ class EpisodeDispatcher:
     ) -> list[PairedResult]:
         """Return the results of the episodes that did not fail, with the cached baselines filled in."""
         cache = self._cache_by_task[task_key(suite.settings)]
-        cacheable = self._cacheable_baselines(env, baselines)
+        cacheable = [name for name in self._repeatable(env, baselines) if cache.check_baseline(name, baselines[name])]
         episodes = [replace(episode, cached_baselines=cache.cached(episode, cacheable)) for episode in episodes]
         answers = self._share_among_workers(suite, env, episodes, baselines)
 
@@ -139,13 +139,13 @@ class EpisodeDispatcher:
             results.append(answer)
         return results
 
-    def _cacheable_baselines(self, env: _EnvKnowledge, baselines: Mapping[str, Baseline]) -> list[str]:
-        """Return the names of the baselines that get the same result from a seed in every evaluation."""
+    def _repeatable(self, env: _EnvKnowledge, baselines: Mapping[str, Baseline]) -> list[str]:
+        """Return the run's own baselines, if the same actions on a seed give the same result in every evaluation."""
         seed_decides_episode = env.traits.repeats and env.traits.reuse != "in_order" and env.pairing == "seed"
         if not seed_decides_episode or self._has_env_hooks:
             return []
         own = self._run_baselines
-        return [name for name, baseline in baselines.items() if baseline is own.get(name) and is_fixed(baseline)]
+        return [name for name, baseline in baselines.items() if baseline is own.get(name)]
 
     def _share_among_workers(
         self, suite: Suite, env: _EnvKnowledge, episodes: Sequence[PairedEpisode], baselines: Mapping[str, Baseline]

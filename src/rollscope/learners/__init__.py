@@ -3,9 +3,12 @@
 To add one:
 
 1. Give it a section of settings in `config/learning.py`. In `config/schema.py`, add its name to `Config.algorithm`, and
-   its section to `Config` and `Learned`, as for `ppo`. Export the section's class in `rollscope/__init__.py`.
+   its section to `Config` and `Learned`, as for `ppo`, with a method like `ppo_for` that `_check_policies` calls.
+   Export the section's class in `rollscope/__init__.py`.
 2. If its policy acts in a new way, derive that from `NetworkPolicy`, and list it in `policies/kinds.py`. The policy
-   declares in `outputs` which columns it wants kept with each row.
+   declares in `outputs` which columns it wants kept with each row. Keep the constructor's arguments: a resume and a
+   worker rebuild a policy from its snapshot, without `make_policy`. So all that acting needs must be in the `model`
+   settings or in `weights()`. That is also how a value that changes during training, such as epsilon, reaches workers.
 3. Implement `AlgorithmSpec` and `Learner` (`base.py`) in a package beside `ppo/`, and list the spec in `ALGORITHMS`.
    For networks of its own, `networks/dense.py` and `networks/adam.py` need no torch.
 

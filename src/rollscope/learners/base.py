@@ -15,13 +15,19 @@ from rollscope.spaces import Spaces
 class Learner(Protocol):
     """Trains one policy, in the trainer's process.
 
-    It owns all that acting does not need: the loss, the optimiser, and any critic, target network or replay buffer.
+    It owns what workers never run: the loss, the optimiser, and any Q critic, target network or replay buffer.
     The trainer calls `add`, lets hooks see and edit the batch, and calls `update`. It also keeps the policy's
     observation normaliser up to date, so a learner leaves that alone.
+
+    A learner that keeps transitions, as in a replay buffer, must know that:
+
+    - observations are stored raw, and the normaliser moves, so they need `policy.prepare` each time they are used;
+    - a life that ends with no final observation has a copy of its last one as successor;
+    - a transition whose reward comes after its batch has gone arrives a second time (`rollout/late_rewards.py`).
     """
 
     def add(self, batch: Batch, *, inputs_rescaled: bool = False) -> None:
-        """Take a new batch. Hooks may still edit its rewards, so read those for learning in `update`.
+        """Take a new batch. Hooks may still edit its rewards, so learn from it, or store it, only in `update`.
 
         Args:
             batch: The policy's transitions since the last call.
@@ -55,3 +61,6 @@ class AlgorithmSpec(Protocol):
 
     def make_learner(self, policy: NetworkPolicy) -> Learner:
         """Return the learner of such a policy. Only the trainer calls this."""
+
+    def last_learning_step(self) -> float:
+        """Return the env step from which the learning rate's schedule stays at 0, or infinity. `fit` refuses that."""

@@ -13,6 +13,8 @@ from rollscope.errors import brief, suggest
 
 MAX_DEPTH = 16
 HISTOGRAM_BINS = 30
+# The square of a larger value could overflow.
+_LARGEST_VALUE = 1e150
 # The metric that an env's own word on success is logged as.
 SUCCESS = "success"
 REDUCERS: dict[str, Callable[[Sequence[float]], float]] = {
@@ -138,6 +140,11 @@ class MetricCollector:
         """Have the trainer show a warning once in the run. Messages with the same `once_as` count as one."""
         self.warnings.setdefault(once_as or message, message)
 
+    def rename(self, name: str, new_name: str) -> None:
+        """Move a metric's values to another name."""
+        self.add(new_name, self.values.pop(name))
+        self.reductions[new_name] = self.reductions.pop(name, None)
+
     def drain(self) -> "MetricCollector":
         """Move everything into a new collector, and return that. This one stays in use, since hooks may keep it."""
         drained = copy.copy(self)
@@ -156,14 +163,17 @@ class MetricCollector:
         self.warnings |= other.warnings
 
     def drop_non_finite(self, name: str, values: list[float]) -> list[float]:
-        """Take NaN and infinity out of a metric's values, count them, and return the list."""
-        if math.isfinite(sum(values)):
+        """Take NaN, infinity and huge numbers out of a metric's values, count them, and return the list."""
+        # `hypot` is a quick way to see that no value is large. It gives NaN or infinity if any value is that.
+        if math.hypot(*values) < _LARGEST_VALUE:
+            return values
+        finite = [value for value in values if abs(value) < _LARGEST_VALUE]
+        if len(finite) == len(values):
             return values
         self.warn(
             f"The metric {name!r} was given NaN, infinity or a number beyond 1e150. Such values are left out and "
             f"counted in {name}/dropped. In an evaluation, the metric then ranks no checkpoint."
         )
-        finite = [value for value in values if abs(value) < 1e150]
         self.dropped[name] += len(values) - len(finite)
         # In place, so that none is counted twice.
         values[:] = finite

@@ -1,4 +1,4 @@
-"""The `metrics` object that hooks get. `video.media.Metrics` adds images and videos to it."""
+"""The part of the hooks' `metrics` object that takes numbers. `video/hook_metrics.py` adds images and videos."""
 
 from typing import Any
 

@@ -123,7 +123,7 @@ class Result(dict[str, Any]):
         )
 
 
-def is_whole(result: Mapping[str, Any], key: str) -> bool:
+def is_unbiased(result: Mapping[str, Any], key: str) -> bool:
     """Say whether a key can be relied on. An evaluation that dropped episodes, or values of that metric, is biased."""
     parts = key.split("/")
     section = parts[0]

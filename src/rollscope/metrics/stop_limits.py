@@ -5,7 +5,7 @@ from typing import Any
 
 from rollscope.config import StopConfig
 from rollscope.config.direction import best_mode
-from rollscope.metrics.results import is_whole
+from rollscope.metrics.results import is_unbiased
 
 # The result key that counts the values of `stop.metric` since its best.
 SINCE_BEST = "stop/since_best"
@@ -25,7 +25,7 @@ def reached(stop: StopConfig, result: Mapping[str, Any], lower_is_better: Iterab
     if stop.metric is None or stop.at is None:
         return None
     value = result.get(stop.metric)
-    if not isinstance(value, int | float) or not is_whole(result, stop.metric):
+    if not isinstance(value, int | float) or not is_unbiased(result, stop.metric):
         return None
     wants_low = best_mode(stop.metric, stop.mode, lower_is_better) == "min"
     is_reached = value <= stop.at if wants_low else value >= stop.at

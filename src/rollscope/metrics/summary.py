@@ -41,6 +41,9 @@ def summarize(
     """
     result = Result()
     for name, values in _episode_series(records, agent_names).items():
+        if name in metrics.values and name != SUCCESS:
+            metrics.rename(name, f"logged/{name}")
+            metrics.warn(f"rollscope logs {name!r} itself, so the metric of that name is shown as 'logged/{name}'.")
         result.update(statistics(f"{section}/{name}", values))
     result.update(metrics.result_keys(section))
     result.episodes = list(records)

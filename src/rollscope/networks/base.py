@@ -55,12 +55,12 @@ class Network(Protocol):
     def act(self, obs: Columns, state: np.ndarray | None) -> Outputs:
         """Run one step for each row."""
 
-    def predict(self, obs: Columns, state: np.ndarray | None) -> tuple[np.ndarray, Arrays]:
+    def predict_values(self, obs: Columns, state: np.ndarray | None) -> tuple[np.ndarray, Arrays]:
         """Return the value of each row, and any named activations."""
 
     # Training.
 
-    def infer(self, obs: Columns, sequences: Sequences | None) -> np.ndarray:
+    def infer_dist_inputs(self, obs: Columns, sequences: Sequences | None) -> np.ndarray:
         """Return the distribution inputs of a minibatch as sampling would compute them, with no gradient."""
 
     def forward(self, obs: Columns, sequences: Sequences | None) -> tuple[np.ndarray, np.ndarray]:

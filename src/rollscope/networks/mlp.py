@@ -47,13 +47,13 @@ class MLP:
         # The value is left out: one pass over the whole batch later is much cheaper than one at each step.
         return Outputs(self.dense.run(obs[VECTOR], _POLICY_HEAD))
 
-    def predict(self, obs: Columns, state: np.ndarray | None) -> tuple[np.ndarray, Arrays]:
+    def predict_values(self, obs: Columns, state: np.ndarray | None) -> tuple[np.ndarray, Arrays]:
         values = self.dense.run(obs[VECTOR], _VALUE_HEAD)
         return values[:, 0], {}
 
     # Training.
 
-    def infer(self, obs: Columns, sequences: Sequences | None) -> np.ndarray:
+    def infer_dist_inputs(self, obs: Columns, sequences: Sequences | None) -> np.ndarray:
         return self.dense.run(obs[VECTOR], _POLICY_HEAD)
 
     def forward(self, obs: Columns, sequences: Sequences | None) -> tuple[np.ndarray, np.ndarray]:

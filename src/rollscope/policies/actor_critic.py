@@ -62,13 +62,13 @@ class ActorCriticPolicy(NetworkPolicy):
             outputs[VALUE] = value
         return PolicyOutput(self.distribution.sample(dist_inputs, noise), outputs, next_state)
 
-    def complete(self, batch: Batch) -> None:
+    def fill_missing_outputs(self, batch: Batch) -> None:
         values = batch.outputs[VALUE]
         missing = np.flatnonzero(np.isnan(values))
         if missing.size:
-            values[missing], _ = self.predict(batch.obs, batch.state, missing)
+            values[missing], _ = self.predict_values(batch.obs, batch.state, missing)
 
-    def predict(self, obs: Columns, state: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, Arrays]:
+    def predict_values(self, obs: Columns, state: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, Arrays]:
         """Return the values of some stored rows, and the activations that a user's module exposes for them."""
         is_recurrent = self.initial_state.size > 0
         # A bounded number of rows at a time, so that a large batch needs little more memory.
@@ -77,7 +77,7 @@ class ActorCriticPolicy(NetworkPolicy):
         activations = []
         for part in np.array_split(rows, part_count):
             part_state = state[part] if is_recurrent else None
-            part_values, part_activations = self.network.predict(self.prepare(take(obs, part)), part_state)
+            part_values, part_activations = self.network.predict_values(self.prepare(take(obs, part)), part_state)
             values.append(part_values)
             activations.append(part_activations)
         joined_activations = {}
@@ -85,9 +85,11 @@ class ActorCriticPolicy(NetworkPolicy):
             joined_activations[name] = np.concatenate([part[name] for part in activations])
         return np.concatenate(values), joined_activations
 
-    def infer(self, prepared_obs: Columns, sequences: Sequences | None, mask: np.ndarray | None) -> np.ndarray:
+    def infer_dist_inputs(
+        self, prepared_obs: Columns, sequences: Sequences | None, mask: np.ndarray | None
+    ) -> np.ndarray:
         """Return the distribution inputs that `choose` would draw from, for a minibatch that has been prepared."""
-        dist_inputs = self.network.infer(prepared_obs, sequences)
+        dist_inputs = self.network.infer_dist_inputs(prepared_obs, sequences)
         if mask is None:
             return dist_inputs
         return self.distribution.mask(dist_inputs, mask)

@@ -71,7 +71,7 @@ class Policy:
         """
         raise NotImplementedError
 
-    def complete(self, batch: Batch) -> None:
+    def fill_missing_outputs(self, batch: Batch) -> None:
         """Fill in the entries of `batch.outputs` that are NaN, with the weights as they are now."""
 
     def to_sent(self, action: np.ndarray) -> np.ndarray:

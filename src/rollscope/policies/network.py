@@ -106,10 +106,10 @@ class NetworkPolicy(Policy):
 
     @property
     def needs_first_batch(self) -> bool:
-        """Whether nothing is known yet of the inputs' units, so that `observe` should come before learning."""
+        """Whether nothing is known yet of the inputs' units, so that `fit_input_scaling` must precede learning."""
         return self.normalizer.needs_first_batch or self.network.needs_first_images()
 
-    def observe(self, obs: Columns, rows: np.ndarray) -> None:
+    def fit_input_scaling(self, obs: Columns, rows: np.ndarray) -> None:
         """Fit the scaling of the inputs to some stored rows. Only the trainer does so, and never within an update."""
         if self.normalizer.active:
             parts = pieces(len(rows), self._numbers_in_row)

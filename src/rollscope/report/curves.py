@@ -5,6 +5,7 @@ from array import array
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
+from rollscope.config.direction import METRIC_STATS
 from rollscope.report.limits import PageData, digits_for, only_numbers, rounded, shortened
 
 MAX_POINTS = 500
@@ -13,7 +14,6 @@ MIN_POINTS = 12
 # "spread" is a metric with its six stats, "value" a lone key, and "interval" a difference from a baseline.
 CurveKind = Literal["spread", "value", "interval"]
 
-_STATS = ("mean", "std", "min", "max", "sum", "count")
 _BASELINE_PREFIX = "eval/vs/"
 # Running totals, which would only draw a rising line.
 _COUNTERS = {"iteration", "env_steps", "agent_steps", "episodes", "time/total_s"}
@@ -190,7 +190,7 @@ def _points(result: Mapping[str, Any]) -> Iterator[tuple[str, CurveKind, Point]]
         if metric.startswith(_BASELINE_PREFIX) and f"{metric}/diff" in numbers:
             yield from _comparison_points(metric, numbers, env_steps, iteration)
             continue
-        stat_keys = [f"{metric}/{stat}" for stat in _STATS]
+        stat_keys = [f"{metric}/{stat}" for stat in METRIC_STATS]
         if not all(key in numbers for key in stat_keys):
             continue
         mean, std, low, high, _total, count = [numbers[key] for key in stat_keys]

@@ -33,7 +33,7 @@ def log_actions(life: Life) -> AgentActions:
     buffer = life.buffer
     if buffer is None or not life.rows:
         return log
-    acted_rows = life.rows[: life.ready_steps]
+    acted_rows = life.rows[: life.ready_transitions]
     carries_rows = life.end == RUNNING or life.awaits_late_reward
     seen_rows = acted_rows if carries_rows else life.rows
     for name, observed in buffer.policy.observations.for_checksum(buffer.obs, seen_rows).items():

@@ -190,7 +190,7 @@ class RolloutBuffer:
 
     def flush(self) -> Batch | None:
         """Return every ready transition, in order of life, and start afresh. None means that there was none."""
-        ready = sorted((life for life in self.lives if life.ready_steps), key=attrgetter("number"))
+        ready = sorted((life for life in self.lives if life.ready_transitions), key=attrgetter("number"))
         batch = None
         if ready:
             rows = np.fromiter(itertools.chain.from_iterable(life.rows for life in ready), np.int64)
@@ -207,7 +207,7 @@ class RolloutBuffer:
             rows_by_life: The rows of each life in turn, as places among the `stored` rows.
         """
         row_counts = np.array([len(life.rows) for life in lives], np.int64)
-        step_counts = np.array([life.ready_steps for life in lives], np.int64)
+        step_counts = np.array([life.ready_transitions for life in lives], np.int64)
         first_rows = np.cumsum(row_counts) - row_counts
         first_steps = np.cumsum(step_counts) - step_counts
         total_steps = int(step_counts.sum())
@@ -253,7 +253,7 @@ class RolloutBuffer:
                 carried = life.rows[-1:]
             else:
                 carried = []
-            flushed = life.ready_steps
+            flushed = life.ready_transitions
             life.flushed_steps += flushed
             life.rewards = life.rewards[flushed:]
             life.rows = list(range(len(kept_rows), len(kept_rows) + len(carried)))

@@ -48,18 +48,18 @@ class HookCalls:
     def on_episode_end(self, episode: RunningEpisode) -> None:
         self._call(self._hooks.end, "on_episode_end", episode)
 
-    def _call(self, hooks: Iterable[Hook], event: str, episode: RunningEpisode, *more: object) -> None:
+    def _call(self, hooks: Iterable[Hook], hook_name: str, episode: RunningEpisode, *more: object) -> None:
         try:
             for hook in hooks:
                 hook(episode.view, episode.adapter.env, self._metrics, *more)
         except Exception as error:
-            raise_located(error, episode, f"Raised in {event}")
+            raise_located(error, episode, f"Raised in {hook_name}")
 
     def on_trajectory(self, episode: RunningEpisode) -> None:
         """Show each life's ready transitions to the hooks. Edits are taken at the end, since one may edit `others`."""
         if not self._hooks.trajectory:
             return
-        lives = [life for life in episode.lives if life.ready_steps]
+        lives = [life for life in episode.lives if life.ready_transitions]
         by_agent: dict[Hashable, Trajectory] = {}
         trajectories = [self._trajectory_of(life, by_agent) for life in lives]
         by_agent.update({trajectory.agent: trajectory for trajectory in trajectories})

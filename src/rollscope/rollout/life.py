@@ -76,6 +76,6 @@ class Life(AgentState):
         return self.flushed_steps + len(self.rewards)
 
     @property
-    def ready_steps(self) -> int:
+    def ready_transitions(self) -> int:
         """How many of its transitions the coming flush takes."""
         return len(self.rewards) - 1 if self.awaits_late_reward else len(self.rewards)

@@ -28,7 +28,7 @@ from rollscope.utils.copying import safe_copy
 _MANY_LIVES = 10_000
 
 
-class Rollout:
+class RolloutLoop:
     """The `Sampler` for any kind of env. An episode opens only when it is about to be stepped.
 
     The loop does the resets itself, since an env's autoreset gives false transitions, or resets before the end hooks
@@ -90,7 +90,7 @@ class Rollout:
                 self._hooks.on_env_created(env, pool)
 
     def sample(self, iteration: int, steps: Sequence[int], restarts_left: int = 0) -> RolloutResult:
-        self._begin_batch(iteration, steps, restarts_left)
+        self._begin_fragment(iteration, steps, restarts_left)
         try:
             self._send_requests(self._envs)
             while self._pool.busy:
@@ -99,7 +99,7 @@ class Rollout:
         except BadRow as bad:
             assert bad.life.env.episode is not None
             raise_located(bad.error, bad.life.env.episode, IN_THE_ANSWER, agent=bad.life.agent)
-        result = self._end_batch()
+        result = self._end_fragment()
         result.overruns = self._overruns(len(steps))
         return result
 
@@ -120,7 +120,7 @@ class Rollout:
         """Say whether some env is in an episode, or may open another."""
         return any(env.episode is not None or self._may_open_episode(env) for env in self._envs)
 
-    def _begin_batch(self, iteration: int, steps: Sequence[int], restarts_left: int) -> None:
+    def _begin_fragment(self, iteration: int, steps: Sequence[int], restarts_left: int) -> None:
         self._iteration = iteration
         self._agent_steps = 0
         self._recovery = Recovery(self._pool, self._envs, restarts_left)
@@ -282,7 +282,7 @@ class Rollout:
             if env.episode is not None:
                 # The step that failed does not count.
                 if env.episode.started:
-                    env.budget.left += 1
+                    env.budget.left += max(len(env.actions), 1) if self._options.count_agent_steps else 1
                 self._agent_steps -= len(env.actions)
                 env.episode.give_up()
         for env in rebuilt:
@@ -290,9 +290,9 @@ class Rollout:
             self._hooks.on_env_created(env, self._pool)
         return rebuilt
 
-    # The end of a batch.
+    # The end of a fragment, which is the whole batch unless `rollout.fragment_steps` is set.
 
-    def _end_batch(self) -> RolloutResult:
+    def _end_fragment(self) -> RolloutResult:
         unfinished = [env.episode for env in self._envs if env.episode is not None]
         for episode in unfinished:
             if episode.env.pays_late:
@@ -311,7 +311,7 @@ class Rollout:
                 continue
             batches[name] = batch
             if self._options.learns(name):
-                buffer.policy.complete(batch)
+                buffer.policy.fill_missing_outputs(batch)
                 result.batches[name] = batch
 
         for episode in unfinished:

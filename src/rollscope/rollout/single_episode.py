@@ -24,10 +24,10 @@ from rollscope.policies.fixed import RandomPolicy
 from rollscope.policies.mapping import PolicyMapper, SamePolicyForAll
 from rollscope.rollout.action_log import ActionLog
 from rollscope.rollout.env_clones import cloning_after_reset
-from rollscope.rollout.loop import Rollout
+from rollscope.rollout.loop import RolloutLoop
 from rollscope.rollout.sampler import EpisodeName, Fault, RolloutOptions
 from rollscope.utils import seeding
-from rollscope.video.media import Metrics
+from rollscope.video.hook_metrics import Metrics
 from rollscope.video.recorder import Clip, VideoRecorder
 
 # A long episode is played in batches of this many steps, so that its rows do not pile up.
@@ -190,7 +190,7 @@ class EpisodePlayer:
                 # A kept env has the index that it was made with, which need not be the request's.
                 recorder.wanted[env.pool.requests[0].context.env_index] = 1
             options = self._rollout_options(request)
-            rollout = Rollout(env.pool, mapper, hooks, metrics, options, env_count=1, envs_are_new=env.is_new)
+            rollout = RolloutLoop(env.pool, mapper, hooks, metrics, options, env_count=1, envs_are_new=env.is_new)
             result = self._play_to_end(request, rollout, metrics)
 
         if make_clones:
@@ -249,7 +249,7 @@ class EpisodePlayer:
             max_attempts=2,
         )
 
-    def _play_to_end(self, request: EpisodeRequest, rollout: Rollout, metrics: Metrics) -> EpisodeResult:
+    def _play_to_end(self, request: EpisodeRequest, rollout: RolloutLoop, metrics: Metrics) -> EpisodeResult:
         faults: list[Fault] = []
         while not rollout.finished_episodes:
             if not rollout.can_go_on():

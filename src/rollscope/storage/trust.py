@@ -82,7 +82,7 @@ class TrustedCodeFinder:
         """Say whether the user wrote or installed a file. `by_path` says that it was named as `file.py:name`."""
         if file.is_relative_to(self.folder):
             return False
-        if _is_installed(file):
+        if is_installed(file):
             # A path could lead to any script that a package ships, and a run names installed code by its module.
             return not by_path
         project = _project_of(file)
@@ -130,7 +130,7 @@ def _find_module_file(module_name: str) -> Path | None:
 def _project_of(file: Path) -> Path | None:
     """Return the innermost of the working folder and the user's import folders that holds a file."""
     folders = [Path(folder).resolve() for folder in (".", *search_path())]
-    projects = [folder for folder in folders if file.is_relative_to(folder) and not _is_installed(folder)]
+    projects = [folder for folder in folders if file.is_relative_to(folder) and not is_installed(folder)]
     return max(projects, key=lambda folder: len(folder.parts), default=None)
 
 
@@ -142,7 +142,7 @@ def _file_of_imported(module_name: str) -> Path | None:
 
 def _is_already_imported(file: Path, module_name: str) -> bool:
     """Say whether a file of the user's has already been run in this process."""
-    if _is_installed(file):
+    if is_installed(file):
         return False
     return any(_file_of_imported(name) == file for name in (module_name, file.stem, "__main__"))
 
@@ -159,10 +159,10 @@ def _is_torch_module(code: object) -> bool:
 def _is_from_installed_package(code: object) -> bool:
     """Say whether code comes from an installed package. Code with no file, such as compiled code, is taken to."""
     file = _file_of_imported(getattr(code, "__module__", ""))
-    return file is None or _is_installed(file)
+    return file is None or is_installed(file)
 
 
-def _is_installed(path: Path) -> bool:
+def is_installed(path: Path) -> bool:
     if "site-packages" in path.parts or "dist-packages" in path.parts:
         return True
     standard_library = Path(sysconfig.get_path("stdlib")).resolve()

@@ -11,11 +11,13 @@ Read `run.py` first. `TrainingRun.train` is one iteration from top to bottom, an
 - `starting.py`: the settings for a resume or for `init_from`. `refusals.py`: runs that cannot fit or cannot learn.
 - `signals.py`, `watched_keys.py`, `stopwatch.py`, `threads.py`: Ctrl-C, misspelt metrics, timing, and thread limits.
 
-To add a result key, write it where its kind is made. Every log and logger then gets it, with no list to extend.
+To add a result key, write it where its kind is made. Every log and logger then gets it.
 
 - Lifetime counts, such as `env_steps`: `Counters.result_keys`.
 - `train/` and `eval/` keys about episodes: `summarize` in `metrics/summary.py`.
+- A further statistic of every metric, such as a median: `statistics` in `metrics/collector.py`. Also add it to
+  `METRIC_STATS` in `config/direction.py`, so that ranking knows its direction and the report groups it.
 - `learn/<policy>/` keys: the stats that the algorithm's `Learner.update` returns.
 - `time/` keys: `Stopwatch.result_keys`, or a new `Stopwatch.phase` block.
-- Any other key of an iteration: `IterationSteps.summarize`.
+- Any other key of an iteration: `IterationPhases.summarize`.
 """

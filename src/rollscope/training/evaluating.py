@@ -8,30 +8,30 @@ from rollscope.evaluation.evaluator import Evaluation
 from rollscope.metrics.results import MediaFile, Result
 from rollscope.metrics.summary import flatten
 from rollscope.training.hooks import TrainerHooks
-from rollscope.training.iteration import IterationSteps
+from rollscope.training.iteration import IterationPhases
 from rollscope.training.result_writer import ResultWriter
 from rollscope.training.state import RunState
 from rollscope.training.stopwatch import Stopwatch
 from rollscope.utils import seeding
 from rollscope.utils.imports import resolve
-from rollscope.video.media import Metrics
+from rollscope.video.hook_metrics import Metrics
 
 
-class EvaluationSteps:
+class EvaluationPhases:
     """Has the run's `Evaluator` play and score episodes, and does all that needs a trainer."""
 
-    def __init__(self, state: RunState, hooks: TrainerHooks, writer: ResultWriter, steps: IterationSteps) -> None:
+    def __init__(self, state: RunState, hooks: TrainerHooks, writer: ResultWriter, steps: IterationPhases) -> None:
         self._config = state.config
         self._state = state
         self._hooks = hooks
         self._writer = writer
-        self._steps = steps
+        self._phases = steps
         self._is_evaluating = False
 
     def run_if_due(self, result: Result, stopwatch: Stopwatch) -> None:
         """Add to an iteration's result the evaluation that is owed, and the evaluation videos that are due."""
         settings = self._config.evaluation
-        videos_are_due = self._steps.video_is_due(self._state.counters.iteration, "evaluation")
+        videos_are_due = self._phases.video_is_due(self._state.counters.iteration, "evaluation")
         videos_left = self._config.video.episodes if videos_are_due else 0
 
         if self._state.counters.evaluation_owed:
@@ -90,30 +90,30 @@ class EvaluationSteps:
         evaluation = self._play(settings, videos)
         counters = self._state.counters
         evaluation.result.update(iteration=counters.iteration, env_steps=counters.env_steps)
-        evaluation.result.media = self._steps.deliver(evaluation.metrics, "eval")
+        evaluation.result.media = self._phases.save_media_and_warn(evaluation.metrics, "eval")
         return evaluation
 
     def _record_videos(self, count: int) -> list[MediaFile]:
         """Play evaluation episodes only for their videos, and return the files."""
         settings = self._config.evaluation.replace(episodes=count, suites={})
         evaluation = self._play(settings, videos=count)
-        return self._steps.deliver(evaluation.metrics, "eval")
+        return self._phases.save_media_and_warn(evaluation.metrics, "eval")
 
     def _play(self, settings: EvaluationConfig, videos: int) -> Evaluation:
         evaluation = self._state.evaluator.run(settings, self._state.counters.iteration, videos)
-        self._steps.announce_restarts()
+        self._phases.announce_restarts()
         return evaluation
 
     def _run_users_function(self, settings: EvaluationConfig, result: Result) -> None:
         """Add to a result what `evaluation.function` returns, and what it logs to `trainer.metrics`."""
-        training_metrics = self._steps.metrics
+        training_metrics = self._phases.metrics
         function_metrics = Metrics(self._config.video)
-        self._steps.metrics = function_metrics
+        self._phases.metrics = function_metrics
         try:
             with seeding.seeded_globals(settings.seed):
                 returned = resolve(settings.function)(self._hooks.trainer)
         finally:
-            self._steps.metrics = training_metrics
+            self._phases.metrics = training_metrics
         if not isinstance(returned, Mapping | None):
             raise ConfigError(f"evaluation.function should return a dict of metrics, but returned {brief(returned)}.")
 
@@ -122,4 +122,4 @@ class EvaluationSteps:
         for name, value in (returned or {}).items():
             result[f"eval/{str(name).removeprefix('eval/')}"] = value
         result.histograms |= logged.binned_histograms("eval")
-        result.media += self._steps.deliver(logged, "eval")
+        result.media += self._phases.save_media_and_warn(logged, "eval")

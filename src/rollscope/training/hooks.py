@@ -18,18 +18,18 @@ class TrainerHooks:
             current_iteration: Says which iteration to name in a hook's error.
         """
         self.trainer = trainer
-        self._hooks = {event: listeners(callbacks, event) for event in TRAINER_SIDE}
+        self._hooks = {hook_name: listeners(callbacks, hook_name) for hook_name in TRAINER_SIDE}
         self._current_iteration = current_iteration
 
-    def has(self, event: str) -> bool:
+    def has(self, hook_name: str) -> bool:
         """Say whether any callback has this hook."""
-        return bool(self._hooks[event])
+        return bool(self._hooks[hook_name])
 
-    def fire(self, event: str, *arguments: object) -> None:
+    def fire(self, hook_name: str, *arguments: object) -> None:
         """Run one hook of every callback. `arguments` are those that `TRAINER_SIDE` lists after `trainer`."""
         try:
-            for hook in self._hooks[event]:
+            for hook in self._hooks[hook_name]:
                 hook(self.trainer, *arguments)
         except Exception as error:
-            error.add_note(f"Raised in {event}, at iteration {self._current_iteration()}.")
+            error.add_note(f"Raised in {hook_name}, at iteration {self._current_iteration()}.")
             raise

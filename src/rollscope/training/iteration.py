@@ -1,6 +1,6 @@
-"""The steps of an iteration: sampling, learning and summarising."""
+"""The phases of an iteration: sampling, learning and summarising."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 
 from rollscope.batch import Batch
@@ -17,12 +17,12 @@ from rollscope.training.learning import learn_from_batch
 from rollscope.training.result_writer import ResultWriter
 from rollscope.training.state import RunState
 from rollscope.utils import seeding
-from rollscope.video.media import Metrics
+from rollscope.video.hook_metrics import Metrics
 from rollscope.workers.shares import recorded_envs, videos_by_env
 
 
-class IterationSteps:
-    """Does each step when it is asked to. `TrainingRun` decides what runs when, and what is saved."""
+class IterationPhases:
+    """Runs each phase when it is asked to. `TrainingRun` decides what runs when, and what is saved."""
 
     def __init__(
         self, state: RunState, hooks: TrainerHooks, writer: ResultWriter, *, batches_in_sampled_order: bool
@@ -80,8 +80,14 @@ class IterationSteps:
 
     # Learning.
 
-    def learn(self, batches: Mapping[str, Batch], env_steps: int) -> dict[str, float]:
-        """Update each policy that has a batch, and return the `learn/` keys. `env_steps` includes these batches."""
+    def learn(self, batches: Mapping[str, Batch], env_steps: int, on_update: Callable[[], None]) -> dict[str, float]:
+        """Update each policy that has a batch, and return the `learn/` keys.
+
+        Args:
+            batches: By policy.
+            env_steps: The run's count, these batches included.
+            on_update: Is called as soon as a policy's weights have changed, since the next policy's update may fail.
+        """
         store = self._state.policy_store
         keys: dict[str, float] = {}
         for name, sampled in batches.items():
@@ -96,6 +102,7 @@ class IterationSteps:
                 env_steps=env_steps,
                 seed=seeding.derive(self._config.seed, "update", name, self._state.counters.iteration),
             )
+            on_update()
             keys |= {f"learn/{name}/{stat}": value for stat, value in stats.items()}
         return keys
 
@@ -123,7 +130,7 @@ class IterationSteps:
         ordered_keys = counts | result
         result.clear()
         result.update(ordered_keys)
-        result.media = self.deliver(logged, "train")
+        result.media = self.save_media_and_warn(logged, "train")
         return result
 
     def add_late_metrics(self, result: Result) -> None:
@@ -138,16 +145,16 @@ class IterationSteps:
         result.histograms |= late.binned_histograms("train")
         for name, values in late.attachments.items():
             result.attachments.setdefault(name, []).extend(values)
-        result.media += self.deliver(late, "train")
+        result.media += self.save_media_and_warn(late, "train")
 
     def save_last_media(self) -> None:
         """Save the images and videos that were logged after the last result."""
-        self.deliver(self.metrics.collector.drain(), "train")
+        self.save_media_and_warn(self.metrics.collector.drain(), "train")
 
-    def deliver(self, logged: MetricCollector, section: str) -> list[MediaFile]:
+    def save_media_and_warn(self, logged: MetricCollector, section: str) -> list[MediaFile]:
         """Save a collector's videos and images as those of the present iteration, and show its warnings."""
         counters = self._state.counters
-        return self._writer.deliver(logged, section, counters.iteration, counters.env_steps)
+        return self._writer.save_media_and_warn(logged, section, counters.iteration, counters.env_steps)
 
 
 def _prepend_earlier(late: dict[str, list[float]], earlier: Mapping[str, list[float]]) -> None:

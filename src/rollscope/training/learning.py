@@ -44,4 +44,4 @@ def learn_from_batch(
 
 def _update_normalizer(policy: NetworkPolicy, batch: Batch) -> None:
     # Rounding depends on the order of the rows, and the order by life is the same with any number of workers.
-    policy.observe(batch.obs, batch.by_life().rows)
+    policy.fit_input_scaling(batch.obs, batch.by_life().rows)

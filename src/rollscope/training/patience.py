@@ -6,7 +6,7 @@ from typing import Any
 
 from rollscope.config import Config
 from rollscope.config.direction import best_mode
-from rollscope.metrics.results import is_whole
+from rollscope.metrics.results import is_unbiased
 from rollscope.metrics.stop_limits import SINCE_BEST
 
 
@@ -23,7 +23,7 @@ class Patience:
     def count(self, result: Mapping[str, Any]) -> None:
         """Count a result's value of the metric, if it has one that can be trusted."""
         value = result.get(self._key)
-        if not (isinstance(value, int | float) and math.isfinite(value) and is_whole(result, self._key)):
+        if not (isinstance(value, int | float) and math.isfinite(value) and is_unbiased(result, self._key)):
             return
         if self._is_new_best(value):
             self._best = value

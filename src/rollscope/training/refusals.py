@@ -1,10 +1,10 @@
 """Runs that are refused before any time is spent, because they cannot fit or cannot learn."""
 
-import math
 from collections.abc import Collection
 
 from rollscope.config import Config, Frozen, Learned
 from rollscope.errors import ConfigError
+from rollscope.learners import algorithm_for
 from rollscope.policies.network import NetworkPolicy
 from rollscope.utils.memory import require_memory
 
@@ -46,27 +46,9 @@ def require_learning(config: Config, learned_policies: Collection[str], env_step
             "No policy learns: one that is given a path is frozen. To train on from saved weights, set init_from. "
             "To score them, use rs.evaluate, and to log their steps, set step_log.every."
         )
-    _require_ppo_learning_rate(config, learned_policies, env_steps)
-
-
-def _require_ppo_learning_rate(config: Config, learned_policies: Collection[str], env_steps: int) -> None:
-    """Refuse a run whose schedules of `ppo.lr` have all reached 0. Nothing else in this package names an algorithm."""
-    ends = [_end_of_schedule(config.ppo_for(name).lr) for name in learned_policies]
+    ends = [algorithm_for(config, name).last_learning_step() for name in learned_policies]
     if ends and env_steps >= max(ends):
         raise ConfigError(
-            f"The schedule of ppo.lr has reached 0, at {max(ends):,.0f} env steps, so training would change nothing. "
-            "Give it another rate, or start a new run from these weights with init_from."
+            f"The schedule of {config.algorithm}.lr has reached 0, at {max(ends):,.0f} env steps, so training would "
+            "change nothing. Give it another rate, or start a new run from these weights with init_from."
         )
-
-
-def _end_of_schedule(rate: float | tuple[tuple[float, float], ...]) -> float:
-    """Return the env step from which a schedule stays at 0, or infinity."""
-    # A rate that is 0 throughout is taken to be meant.
-    if not isinstance(rate, tuple) or all(value == 0 for _, value in rate):
-        return math.inf
-    end = math.inf
-    for env_step, value in reversed(rate):
-        if value != 0:
-            break
-        end = env_step
-    return end

@@ -76,7 +76,9 @@ class ResultWriter:
 
     # Files.
 
-    def deliver(self, metrics: MetricCollector, section: str, iteration: int, env_steps: int) -> list[MediaFile]:
+    def save_media_and_warn(
+        self, metrics: MetricCollector, section: str, iteration: int, env_steps: int
+    ) -> list[MediaFile]:
         """Save a collector's videos and images under `section` ("train" or "eval"), and show its warnings."""
         files = []
         for media in metrics.media:

@@ -32,9 +32,9 @@ from rollscope.storage.run_folder import FolderLost, RunFolder
 from rollscope.storage.stored_settings import stored_settings
 from rollscope.training import refusals
 from rollscope.training.counters import Counters
-from rollscope.training.evaluating import EvaluationSteps
+from rollscope.training.evaluating import EvaluationPhases
 from rollscope.training.hooks import TrainerHooks
-from rollscope.training.iteration import IterationSteps
+from rollscope.training.iteration import IterationPhases
 from rollscope.training.result_writer import ResultWriter
 from rollscope.training.saving import Saver
 from rollscope.training.signals import Abandoned, Signals
@@ -44,7 +44,7 @@ from rollscope.training.stopwatch import Stopwatch
 from rollscope.training.threads import ThreadLimits
 from rollscope.training.watched_keys import WatchedKeys
 from rollscope.utils import seeding
-from rollscope.video.media import Metrics
+from rollscope.video.hook_metrics import Metrics
 from rollscope.workers.group import WorkerGroup
 from rollscope.workers.worker import Worker
 
@@ -127,10 +127,10 @@ class TrainingRun:
         self.writer = ResultWriter(self.folder, config, resumed=options.resume)
         cleanup.callback(self.writer.close)
 
-        self._steps = IterationSteps(
+        self._phases = IterationPhases(
             self._state, self._hooks, self.writer, batches_in_sampled_order=options.batches_in_sampled_order
         )
-        self._evaluations = EvaluationSteps(self._state, self._hooks, self.writer, self._steps)
+        self._evaluations = EvaluationPhases(self._state, self._hooks, self.writer, self._phases)
         self._saver = Saver(self._state, self._hooks, self.writer, self.folder, self._settings)
 
     @property
@@ -146,7 +146,7 @@ class TrainingRun:
     @property
     def metrics(self) -> Metrics:
         """What trainer-side code logs to."""
-        return self._steps.metrics
+        return self._phases.metrics
 
     @property
     def interrupted(self) -> bool:
@@ -212,7 +212,7 @@ class TrainingRun:
                 self.workers.stop()
             self._hooks.fire("on_trainer_close")
             if not self.folder.handed_over:
-                self._steps.save_last_media()
+                self._phases.save_last_media()
 
     @contextlib.contextmanager
     def _working(self) -> Iterator[None]:
@@ -242,28 +242,36 @@ class TrainingRun:
             before_sampling = self._saver.before_sampling()
 
             with self._few_threads():
+                # 1. Sample.
                 with stopwatch.phase("sample"), seeding.restore_globals_on(Abandoned), self._signals.abandonable():
-                    sample = self._steps.sample()
-                self._steps.announce_restarts()
+                    sample = self._phases.sample()
+                self._phases.announce_restarts()
                 self.writer.describe_inputs(self.policy_store.policies)
                 if before_sampling is not None:
                     before_sampling.add_new_policies(self.policy_store)
+
+                # 2. Learn.
                 with stopwatch.phase("learn"):
-                    learn_keys = self._steps.learn(sample.batches, self.counters.env_steps + sample.env_steps)
+                    env_steps = self.counters.env_steps + sample.env_steps
+                    learn_keys = self._phases.learn(sample.batches, env_steps, on_update=self._saver.weights_changed)
             self._saver.weights_changed()
             self._saver.before_logging()
 
+            # 3. Summarise.
             # A hook that loads a checkpoint replaces the counters, and this iteration's time is not the checkpoint's.
             counters = self.counters
             counters.advance(sample.env_steps, sample.agent_steps, sample.records)
-            result = self._steps.summarize(sample)
+            result = self._phases.summarize(sample)
             result.update(learn_keys)
             self._state.result = result
             self._saver.weights_scored(result)
             self._has_trained = True
             self.writer.write_episodes(sample.records, sample.action_logs, self.config.env_config)
+
+            # 4. Evaluate, and 5. log.
             self._evaluate_and_log(result, stopwatch, sample.env_steps)
 
+            # 6. Save.
             self._saver.after_iteration(result, before_sampling, stopwatch.elapsed())
             counters.seconds += stopwatch.elapsed()
             self._warn_of_watched_key(self._watched_keys.check(result))
@@ -286,7 +294,7 @@ class TrainingRun:
             with contextlib.suppress(MissingKeyError) if counters.evaluation_owed else contextlib.nullcontext():
                 self._hooks.fire("on_train_result", result)
         finally:
-            self._steps.add_late_metrics(result)
+            self._phases.add_late_metrics(result)
             flatten(result)
             self._state.patience.count(result)
             result.update(self._state.patience.result_keys())
@@ -425,5 +433,5 @@ class TrainingRun:
         call = partial(Worker.for_each_env, function=function)
         with self._working():
             self._require_open()
-            values_by_worker = self.workers.call([call] * len(self.workers), harmless=True)
+            values_by_worker = self.workers.call([call] * len(self.workers), keep_workers_on_error=True)
         return [value for values in values_by_worker for value in values]

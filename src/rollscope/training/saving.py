@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from rollscope.errors import CheckpointError, RollscopeError, shell_word
-from rollscope.metrics.results import Result, is_whole
+from rollscope.metrics.results import Result, is_unbiased
 from rollscope.policy_store import PolicyStore
 from rollscope.storage import checkpoints
 from rollscope.storage.checkpoints import Checkpoint, CheckpointContents
@@ -54,7 +54,7 @@ class Saver:
         self._folder = folder
         self._settings = settings
         self._config = state.config.checkpoint
-        self._contest = RankingRule.of(settings)
+        self._ranking_rule = RankingRule.of(settings)
         self._store = CheckpointStore(folder.path / CHECKPOINTS)
         self._is_saved = True
         self._last_saved_at = time.monotonic()
@@ -94,7 +94,7 @@ class Saver:
 
     def before_sampling(self) -> StateBeforeSampling | None:
         """Return a copy of the state that is about to sample, if the run is ranked by what sampling earns."""
-        if not is_from_sampling(self._contest.key or ""):
+        if not is_from_sampling(self._ranking_rule.key or ""):
             return None
         return StateBeforeSampling(self._contents(), self._checkpoint_name)
 
@@ -162,7 +162,9 @@ class Saver:
         if not self._ranks_among_best(scores):
             return
         try:
-            if before.checkpoint_name is not None and self.store.awaits_score(before.checkpoint_name, self._contest):
+            if before.checkpoint_name is not None and self.store.awaits_score(
+                before.checkpoint_name, self._ranking_rule
+            ):
                 self.store.add_scores(before.checkpoint_name, scores)
                 return
             before.contents.state["scores"] |= scores
@@ -177,11 +179,11 @@ class Saver:
         scores = {key: value for key, value in numbers.items() if not is_from_sampling(key)}
         has_dropped_values = any(value for key, value in numbers.items() if key.endswith("/dropped"))
         if has_dropped_values:
-            return {key: value for key, value in scores.items() if is_whole(numbers, key)}
+            return {key: value for key, value in scores.items() if is_unbiased(numbers, key)}
         return scores
 
     def _ranks_among_best(self, scores: Mapping[str, float]) -> bool:
-        return self._contest.key is not None and self.store.improves(scores, self._contest, self._config.keep)
+        return self._ranking_rule.key is not None and self.store.improves(scores, self._ranking_rule, self._config.keep)
 
     # Writing and reading.
 

@@ -14,7 +14,7 @@ from rollscope.metrics.results import Result
 from rollscope.networks.base import Arrays
 from rollscope.training.run import RunOptions, TrainingRun
 from rollscope.training.starting import find_resume_point
-from rollscope.video.media import Metrics
+from rollscope.video.hook_metrics import Metrics
 
 T = TypeVar("T")
 

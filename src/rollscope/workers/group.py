@@ -57,7 +57,7 @@ class _PendingCall:
     """Whether the worker has been rebuilt, and is making its envs. It gets the request again afterwards."""
     is_done: bool = False
     answer: Any = None
-    """What the request returned, or the error of a harmless one."""
+    """What the request returned, or its error if workers are kept on an error."""
 
 
 class WorkerGroup:
@@ -165,7 +165,7 @@ class WorkerGroup:
         self._position.advance(samples)
         return samples
 
-    def call(self, calls: Sequence[WorkerCall[T]], *, harmless: bool = False) -> list[T]:
+    def call(self, calls: Sequence[WorkerCall[T]], *, keep_workers_on_error: bool = False) -> list[T]:
         """Run one function in each worker, all at once, and return their answers in order.
 
         Each worker first gets the weights and callback attributes that have changed. One that dies is rebuilt, and
@@ -173,14 +173,14 @@ class WorkerGroup:
 
         Args:
             calls: One for each worker. If there are fewer, the last workers get none.
-            harmless: Whether the calls leave the episodes in play intact even if they fail. Otherwise an error stops
-                all workers, since their envs may be in the middle of a step.
+            keep_workers_on_error: For calls that leave the episodes in play intact even if they fail. Otherwise
+                an error stops all workers, since their envs may be in the middle of a step.
         """
         self.start()
         pending = [_PendingCall(member, request) for member, request in zip(self._members, calls, strict=False)]
         try:
             self._submit({call.member: call.request for call in pending})
-            self._wait_for(pending, harmless)
+            self._wait_for(pending, keep_workers_on_error)
         except BaseException as error:
             # After a signal the batch is sampled again as it was. After an error, a seed may be what kills the env.
             if isinstance(error, Exception):
@@ -223,15 +223,15 @@ class WorkerGroup:
             if sender:
                 member.callback_version_in_flight = sender.version
 
-    def _wait_for(self, calls: Sequence[_PendingCall], harmless: bool) -> None:
+    def _wait_for(self, calls: Sequence[_PendingCall], keep_workers_on_error: bool) -> None:
         waiting = list(calls)
         while waiting:
             ready = self._backend.ready([call.member.handle for call in waiting], _POLL_SECONDS)
             for call in waiting:
-                self._poll(call, is_ready=call.member.handle in ready, harmless=harmless)
+                self._poll(call, is_ready=call.member.handle in ready, keep_workers_on_error=keep_workers_on_error)
             waiting = [call for call in waiting if not call.is_done]
 
-    def _poll(self, call: _PendingCall, *, is_ready: bool, harmless: bool) -> None:
+    def _poll(self, call: _PendingCall, *, is_ready: bool, keep_workers_on_error: bool) -> None:
         """Take a worker's answer if it has one. Rebuild the worker if it has died or hangs."""
         member = call.member
         try:
@@ -246,7 +246,7 @@ class WorkerGroup:
                 self._restart(member, error)
                 call.is_restarting = True
                 return
-            if not harmless or call.is_restarting:
+            if not keep_workers_on_error or call.is_restarting:
                 raise
             answer = error
 

@@ -17,12 +17,12 @@ from rollscope.envs.timeouts import CallTimeout
 from rollscope.errors import ConfigError
 from rollscope.learners import batch_editors, new_policy
 from rollscope.policies.run_policies import PolicyFactory, RunPolicies
-from rollscope.rollout.loop import Rollout
+from rollscope.rollout.loop import RolloutLoop
 from rollscope.rollout.running_env import EnvProgress
 from rollscope.rollout.sampler import EpisodeName, RolloutOptions, RolloutResult, Sampler
 from rollscope.spaces import Spaces
 from rollscope.utils import seeding
-from rollscope.video.media import Metrics
+from rollscope.video.hook_metrics import Metrics
 from rollscope.video.recorder import VideoRecorder
 from rollscope.workers.callback_sync.receiver import CallbackReceiver
 from rollscope.workers.evaluation_envs import EvaluationEnvs, Suite
@@ -165,7 +165,9 @@ class Worker:
         self, pool: Pool, callbacks: Sequence[Callback], options: RolloutOptions, *, envs_are_new: bool
     ) -> Sampler:
         """Choose the loop that plays the envs. The rest of the worker knows it only as a `Sampler`."""
-        return Rollout(pool, self.run_policies, EnvHooks(callbacks), self.metrics, options, envs_are_new=envs_are_new)
+        return RolloutLoop(
+            pool, self.run_policies, EnvHooks(callbacks), self.metrics, options, envs_are_new=envs_are_new
+        )
 
     def rollout_options(self) -> RolloutOptions:
         """Return the options with which the training envs are played."""

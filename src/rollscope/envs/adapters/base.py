@@ -22,8 +22,7 @@ An *end* says how an agent's life, or the episode, stands. The constants are in 
 If an env sets both of its flags, TERMINATED wins.
 
 `Event` and `Step` are plain tuples, and must stay so. They are built on every env step, where a NamedTuple takes
-about 350 ns and a tuple 40. The loop also tells a step from an env's exception by `type(step) is tuple`, which is false
-for any subclass. Unpack them into names, rather than indexing them.
+about 350 ns and a tuple 40. Unpack them into names, rather than indexing them.
 """
 
 import math
@@ -120,6 +119,26 @@ class Adapter:
     A subclass must implement `declared_spaces`, `spaces`, `reset` and `step`. The rest have defaults that suit an env
     in Gymnasium's style. An adapter need not check observations, rewards or masks, which the loop does. Where an
     answer cannot be read at all it raises `EnvError`, and the loop adds which env and step it was.
+
+    Example:
+        class TimeSteps(Adapter):
+            kind = "env that returns time steps"
+            multi_agent = False  # The default is True.
+
+            def declared_spaces(self):
+                return {SOLE_AGENT: self.spaces(SOLE_AGENT)}
+
+            def spaces(self, agent):
+                return Spaces(self.env.observation_space, self.env.action_space)  # Gymnasium's spaces.
+
+            def reset(self, seed):
+                # An env that takes a seed only when it is made gets one as `Context.seed`. It cannot be replayed.
+                return [(SOLE_AGENT, self.env.reset(seed).observation, 0.0, {}, RUNNING)], RUNNING, None
+
+            def step(self, actions):
+                answer = self.env.step(actions[SOLE_AGENT])
+                end = TERMINATED if answer.last() else RUNNING
+                return [(SOLE_AGENT, answer.observation, answer.reward, {}, end)], end, None
 
     Attributes:
         env: The user's env, which is what hooks get.

@@ -71,7 +71,7 @@ def has_own_adapter(env: Any) -> bool:
 
 def has_many_agents(env: Any) -> bool:
     """Say whether an env shows, before its reset, that it has many agents."""
-    return _adapter_class(env) is not SingleAgent
+    return _adapter_class(env).multi_agent
 
 
 def _spaces_may_be_by_agent(env: Any) -> bool:

@@ -44,7 +44,7 @@ class Pool:
     Attributes:
         factory: Makes the envs, and their replacements.
         timeout: The time limit on each call to an env.
-        orders: The request from which each env was made, by index.
+        requests: The request from which each env was made, by index.
         adapters: Each env's adapter, by index. Use it for spaces, rendering and hooks, but never to reset or step.
     """
 

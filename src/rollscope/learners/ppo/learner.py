@@ -1,10 +1,11 @@
 """The PPO update, for any network. It reads from `PPO.update` downwards, and the loss is in `loss.py`.
 
 Three things here go beyond the paper, each in a file of its own and with a setting that turns it off: scaled rewards
-(`reward_scale.py`), a limit on how far one update goes (`trust_region.py`), and a rest for a policy that has nothing
-left to learn (`idleness.py`).
+(`reward_scale.py`), a limit on how far one update goes (`trust_region.py`), and advantages of zero once all actions
+have paid alike for many batches (`idleness.py`).
 """
 
+import copy
 import dataclasses
 import functools
 import math
@@ -59,6 +60,8 @@ class PPO:
         # What `add` leaves for `update`.
         self._batch: Batch | None = None
         self._inputs_rescaled = False
+        self._scaler_before_batch = self._reward_scaler
+        self._scaled_rewards = np.zeros(0)
 
     @property
     def optimizer(self) -> Optimizer:
@@ -76,10 +79,16 @@ class PPO:
         self._batch = batch
         self._inputs_rescaled = inputs_rescaled
         if self.config.scale_rewards:
-            self.policy.reward_scale = self._reward_scaler.update(batch.by_life())
+            # Hooks read values in the env's units, so they need a scale now.
+            self._scaler_before_batch = copy.deepcopy(self._reward_scaler)
+            self._scale_rewards(batch.by_life())
         if inputs_rescaled:
             values = batch.outputs[VALUE]
-            values[:], _ = self.policy.predict(batch.obs, batch.state, np.arange(len(values)))
+            values[:], _ = self.policy.predict_values(batch.obs, batch.state, np.arange(len(values)))
+
+    def _scale_rewards(self, batch: Batch) -> None:
+        self._scaled_rewards = batch.reward.copy()
+        self.policy.reward_scale = self._reward_scaler.update(batch)
 
     # The update.
 
@@ -87,6 +96,10 @@ class PPO:
         assert self._batch is not None
         batch = self._batch.by_life()
         self._batch = None
+        if self.config.scale_rewards and not np.array_equal(batch.reward, self._scaled_rewards):
+            # A hook has edited the rewards, and the scale must be that of the rewards which are learnt.
+            self._reward_scaler = self._scaler_before_batch
+            self._scale_rewards(batch)
         self._idle_counter.update(batch)
         now = ScheduledValues(
             lr=scheduled(self.config.lr, env_steps),
@@ -259,7 +272,7 @@ class PPO:
         for span, sequences in epoch.minibatches:
             rows = batch.rows[epoch.transitions[span]]
             mask = None if batch.mask is None else batch.mask[rows]
-            dist_inputs[rows] = self.policy.infer(read_rows(rows), sequences, mask)
+            dist_inputs[rows] = self.policy.infer_dist_inputs(read_rows(rows), sequences, mask)
         return dist_inputs
 
     # Checkpoints.

@@ -1,6 +1,7 @@
 """PPO as the trainer and the workers see it."""
 
 import functools
+import math
 
 from rollscope.callbacks.batch_editor import AdvantageFn
 from rollscope.config import Config
@@ -27,3 +28,15 @@ class PPOSpec:
     def make_learner(self, policy: NetworkPolicy) -> PPO:
         assert isinstance(policy, ActorCriticPolicy)
         return PPO(policy, self._ppo)
+
+    def last_learning_step(self) -> float:
+        schedule = self._ppo.lr
+        # A rate that is 0 throughout is taken to be meant.
+        if not isinstance(schedule, tuple) or all(rate == 0 for _, rate in schedule):
+            return math.inf
+        end = math.inf
+        for env_step, rate in reversed(schedule):
+            if rate != 0:
+                break
+            end = env_step
+        return end

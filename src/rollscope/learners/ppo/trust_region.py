@@ -44,11 +44,11 @@ class Probe:
 
     def mark_start(self) -> None:
         """Keep what the policy gives now, to measure from."""
-        self._start_dist_inputs = self.policy.infer(self.obs, self.sequences, self._mask)
+        self._start_dist_inputs = self.policy.infer_dist_inputs(self.obs, self.sequences, self._mask)
 
     def kl_from_start(self) -> float:
         """Return the mean of KL(the policy at `mark_start` || the policy now), with infinity in place of NaN."""
-        dist_inputs = self.policy.infer(self.obs, self.sequences, self._mask)
+        dist_inputs = self.policy.infer_dist_inputs(self.obs, self.sequences, self._mask)
         kl = self.policy.distribution.terms(dist_inputs, self._actions, self._start_dist_inputs).kl
         assert kl is not None
         mean = float(kl.mean())

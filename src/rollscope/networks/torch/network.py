@@ -97,7 +97,7 @@ class TorchNetwork:
             next_state = _join_state(outputs.state) if outputs.state else None
         return Outputs(to_numpy(outputs.dist_inputs.float()), to_numpy(outputs.values.float()), next_state)
 
-    def predict(self, obs: Columns, state: np.ndarray | None) -> tuple[np.ndarray, Arrays]:
+    def predict_values(self, obs: Columns, state: np.ndarray | None) -> tuple[np.ndarray, Arrays]:
         values = self.act(obs, state).value
         assert values is not None
 
@@ -112,7 +112,7 @@ class TorchNetwork:
 
     # Training.
 
-    def infer(self, obs: Columns, sequences: Sequences | None) -> np.ndarray:
+    def infer_dist_inputs(self, obs: Columns, sequences: Sequences | None) -> np.ndarray:
         self._set_training(False)
         # A user's module that is random draws the same each time, so that two answers differ only by their weights.
         same_draws = contextlib.nullcontext() if self._user_inputs is None else seeded_globals(0)
