@@ -10,7 +10,7 @@ from gymnasium import spaces
 from unity.support import AVERAGE, SUM, build, command, free_ports, still_running, traced, traces
 
 import rollscope as rs
-from rollscope.metrics.collector import MetricCollector
+from rollscope.metrics.hook_metrics import HookMetrics
 from rollscope.rllib.envs.unity.adapter import game_statistics
 from rollscope.rllib.envs.unity.unity3d_env import Unity3DEnv
 
@@ -60,10 +60,10 @@ def test_example_games_have_their_policies_and_map_agents_to_them():
 
 def test_statistics_of_several_updates_merge_by_their_own_aggregation():
     def update(values):
-        pool = MetricCollector()
+        metrics = HookMetrics()
         for how in ("mean", "last", "sum"):
-            pool.log(f"unity/{how}/A/{how}", values, reduce=how)
-        return pool._figures("train")
+            metrics.log(f"unity/{how}/A/{how}", values, reduce=how)
+        return metrics.collector.result_keys("train")
 
     merged = game_statistics([update([10]), update([0, 0, 0, 5]), update([])])
 

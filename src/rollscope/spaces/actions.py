@@ -123,6 +123,17 @@ class ActionCodec:
             return np.where(self._is_integer_box, np.rint(sent), sent)
         return sent
 
+    def to_sampled(self, sent: np.ndarray) -> np.ndarray:
+        """Return sent actions in the network's units. This inverts `to_sent`, apart from clipping and rounding."""
+        return (sent - self._offset) / self._gain
+
+    def lift_bounds(self) -> None:
+        """Stop clipping real-valued Box fields, so that they reach the env as they were chosen. Scaling stays."""
+        for field in self.fields:
+            if isinstance(field.space, gym.Box) and field.space.dtype.kind == "f":
+                self.low[field.span] = -np.inf
+                self.high[field.span] = np.inf
+
     def decode(self, sent: np.ndarray) -> Any:
         """Return sent actions nested as the space is, each field with a leading axis of rows."""
         return nest(self.space, (self._decode_field(field, sent) for field in self.fields))

@@ -14,6 +14,7 @@ from typing import Any, Self, TypeVar
 import numpy as np
 
 from rollscope.errors import CheckpointError, ConfigError, brief, listing
+from rollscope.policies.network import NetworkPolicy
 from rollscope.rllib.algorithm import checkpoints, fixed_weights, loading, log_files
 from rollscope.rllib.algorithm.resources import resources_for
 from rollscope.rllib.algorithm.result_log import ResultLog
@@ -117,7 +118,7 @@ class Algorithm(Partial):
         runtime = Runtime(self, self.config, self._folder, self._stack, self._no_env)
         self._runtime = runtime
         self.metrics = runtime.metrics
-        self._log = ResultLog(self._folder, runtime.trainer._journal, writes_numbers=self._trial is None)
+        self._log = ResultLog(self._folder, runtime.run.writer, writes_numbers=self._trial is None)
         try:
             if self._trial is None:
                 log_files.write_params(self._folder, self._settings)
@@ -143,9 +144,12 @@ class Algorithm(Partial):
     iteration = training_iteration = property(lambda self: self._iteration, doc="How many iterations have finished.")
     logdir = property(lambda self: str(self._folder), doc="The folder of the logs, images and videos.")
     _logdir = logdir
-    _timesteps_total = property(lambda self: self._runtime.trainer.env_steps)
     trial_id = property(lambda self: self._trial.trial_id if self._trial else "default")
     trial_name = property(lambda self: self._trial.trial_name if self._trial else "default")
+
+    @property
+    def _timesteps_total(self) -> int:
+        return self._runtime.run.counters.env_steps
 
     @property
     def env_runner_group(self) -> EnvRunnerGroup:
@@ -204,7 +208,7 @@ class Algorithm(Partial):
         """Sample, learn, and evaluate if that is due."""
         overrides.check_algorithm(self, under_tune=self._trial is not None)
         result = self._runtime.train()
-        counters = self._runtime.trainer._engine.counters
+        counters = self._runtime.run.counters
         self._counters.update(
             num_env_steps_sampled=counters.env_steps,
             num_env_steps_trained=counters.env_steps,
@@ -243,7 +247,8 @@ class Algorithm(Partial):
     def log_result(self, result: dict[str, Any]) -> None:
         """Run `on_train_result`, and write the logs."""
         self._runtime.fire("on_train_result", result=result)
-        self._log.write(result, self._runtime.trainer.iteration, self._runtime.trainer.env_steps)
+        counters = self._runtime.run.counters
+        self._log.write(result, counters.iteration, counters.env_steps)
         if self._logger is not None:
             self._logger.on_result(result)
 
@@ -360,7 +365,7 @@ class Algorithm(Partial):
         state = {"iteration": self._iteration, "time_total_s": self._time_total, "metrics": self.metrics.get_state()}
         state["counters"] = dict(self._counters)
         extras = checkpoints.Extras(type(self), state, self._runtime.local_runner.fixed_states())
-        checkpoints.write(self._runtime.trainer, folder, self._runtime.translated, extras)
+        checkpoints.write(self._runtime.run, folder, self._runtime.translated, extras)
         return str(folder)
 
     def save_checkpoint(self, checkpoint_dir: str) -> Any:
@@ -392,7 +397,7 @@ class Algorithm(Partial):
         """Take over a checkpoint's weights, optimisers and counters."""
         with checkpoints.opened(checkpoint_dir) as stored:
             self._match_format(stored)
-            self._runtime.trainer.load(stored.files)
+            self._runtime.run.load(stored.files)
             fixed = stored.fixed_states()
         state = stored.state
         self._iteration = state["iteration"]
@@ -441,7 +446,11 @@ class Algorithm(Partial):
 
     def _load_module(self, module_id: str, saved: Checkpoint, saved_id: str) -> None:
         """Give one policy the weights that a checkpoint holds under `saved_id`."""
-        core: Any = self._runtime.local_runner.core_policies[module_id]
+        core = self._runtime.local_runner.core_policies[module_id]
+        if not isinstance(core, NetworkPolicy):
+            raise CheckpointError(
+                f"The policy {module_id!r} is hand-written, so a saved network does not fit it."
+            )
         snapshot = saved.snapshot(saved_id, model=core.config)
         core.take_over(snapshot)
         self.env_runner.policy_map[module_id].set_weights(snapshot.weights)

@@ -17,7 +17,7 @@ from rollscope.rllib.config.serialization import describe_settings, remember_cod
 from rollscope.rllib.config.translation import TranslatedConfig
 from rollscope.rllib.data.api_stack import Stack
 from rollscope.rllib.data.unsupported import is_ours
-from rollscope.training.trainer import Trainer
+from rollscope.training.run import TrainingRun
 from rollscope.utils import serialization
 
 SETTINGS = "rllib.json"
@@ -70,7 +70,7 @@ class Extras:
     fixed: Mapping[str, Any]
 
 
-def write(trainer: Trainer, folder: Path, translated: TranslatedConfig, extras: Extras) -> None:
+def write(run: TrainingRun, folder: Path, translated: TranslatedConfig, extras: Extras) -> None:
     """Write a checkpoint into a folder, replacing any that it holds, whole or not at all."""
     classes = {"algorithm": extras.algorithm_class, "config": type(translated.config)}
     classes = {name: kind for name, kind in classes.items() if not is_ours(kind)}
@@ -85,7 +85,7 @@ def write(trainer: Trainer, folder: Path, translated: TranslatedConfig, extras: 
         "fixed": fixed_weights.encode(extras.fixed, arrays),
     }
     with replacing(folder) as staging:
-        trainer.save(staging)
+        run.save(staging)
         (staging / SETTINGS).write_text(json.dumps(described, allow_nan=False))
         if extras.fixed:
             fixed_weights.write_arrays(staging, arrays)

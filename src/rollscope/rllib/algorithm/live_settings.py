@@ -6,6 +6,7 @@ from typing import Any
 
 from rollscope.config import PPOConfig
 from rollscope.learners.ppo.learner import PPO, scheduled
+from rollscope.networks.mlp import MLP
 from rollscope.rllib.config.algorithm_config import refuse_change
 from rollscope.rllib.config.translation import vf_clip_setting
 from rollscope.rllib.data.api_stack import Stack
@@ -89,7 +90,7 @@ def _with_schedules_read(config: PPOConfig, steps: int) -> PPOConfig:
 
 def refuse_frozen_layers(policy: LearnedPolicy) -> None:
     """Refuse `requires_grad=False` on the built-in MLP, which is updated as one vector."""
-    if hasattr(policy.core.network, "module"):
+    if not isinstance(policy.core.network, MLP):
         return
     # The model is made when a program first asks for it.
     model = vars(policy).get("model")

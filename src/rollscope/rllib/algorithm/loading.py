@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from rollscope.errors import CheckpointError
-from rollscope.policies.network import NetworkPolicy
+from rollscope.policies.base import Policy
+from rollscope.policies.kinds import restore_policy
 from rollscope.rllib.algorithm.checkpoints import StoredCheckpoint, opened
 from rollscope.rllib.config.algorithm_config import AlgorithmConfig, PPOConfig
 from rollscope.rllib.config.keys import FIRST_FORMAT, HOOK_SETTINGS, RENAMED
@@ -125,7 +126,7 @@ def _drop_env(config: AlgorithmConfig, saved: Checkpoint) -> None:
 
 
 def builds_other_networks(
-    config: AlgorithmConfig, translated: TranslatedConfig, policies: Mapping[str, Any], stored: StoredCheckpoint
+    config: AlgorithmConfig, translated: TranslatedConfig, policies: Mapping[str, Policy], stored: StoredCheckpoint
 ) -> bool:
     """Say whether a running algorithm's policies are unlike those of `config`, which differs in its format alone."""
     other = translate(config, translated.stack)
@@ -148,9 +149,7 @@ def load_policies(checkpoint: Any) -> tuple[dict[str, LearnedPolicy], str | None
         _drop_env(config, saved)
         translated = translate(config, stored.stack)
         names = [saved.pick(stored.policy)] if stored.policy else saved.policy_ids
-        cores = {
-            name: NetworkPolicy.restore(saved.snapshot(name, model=translated.core.model_for(name))) for name in names
-        }
+        cores = {name: restore_policy(saved.snapshot(name, model=translated.core.model_for(name))) for name in names}
     return {
         name: LearnedPolicy(core, translated.policy_configs[name].config.to_dict()) for name, core in cores.items()
     }, stored.policy

@@ -12,6 +12,7 @@ from rollscope.loggers.tensorboard import TensorBoard
 from rollscope.metrics.collector import MAX_DEPTH, Histogram
 from rollscope.metrics.results import Result
 from rollscope.rllib.algorithm.log_files import append_row
+from rollscope.training.result_writer import ResultWriter
 from rollscope.utils.readable_json import json_line
 from rollscope.video.media import Metrics
 
@@ -23,7 +24,7 @@ _TAG_PREFIX = "ray/tune/"
 class ResultLog:
     """Saves a result's images and videos as files, and shows them in TensorBoard."""
 
-    def __init__(self, folder: Path, result_writer: Any, *, writes_numbers: bool) -> None:
+    def __init__(self, folder: Path, result_writer: ResultWriter, *, writes_numbers: bool) -> None:
         """Open the event file.
 
         Args:
@@ -53,7 +54,7 @@ class ResultLog:
             elif self._writes_numbers:
                 _add_numbers(record, _TAG_PREFIX + name, value)
 
-        files = self._result_writer.deliver(media, "train", iteration, env_steps)
+        files = self._result_writer.deliver(media.collector, "train", iteration, env_steps)
         record.media = [dataclasses.replace(file, key=_TAG_PREFIX + file.key.partition("/")[2]) for file in files]
         if self._writes_numbers or files:
             self._tensorboard.log(record)

@@ -1,4 +1,4 @@
-"""The running parts behind an `Algorithm`: the core's trainer, the groups of workers, and the user's callbacks."""
+"""The running parts behind an `Algorithm`: the core's training run, the groups of workers, and the user's callbacks."""
 
 import contextlib
 import functools
@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 from rollscope.callbacks.base import Callback
 from rollscope.callbacks.transitions import Transitions
 from rollscope.errors import ConfigError, brief
+from rollscope.learners.ppo.learner import PPO
+from rollscope.metrics.hook_metrics import HookMetrics
 from rollscope.metrics.results import Result
 from rollscope.policy_store import PolicyStore
 from rollscope.rllib.algorithm.live_settings import LiveSettings, refuse_frozen_layers
@@ -32,7 +34,7 @@ from rollscope.rllib.runners.episode_metrics import merge_into
 from rollscope.rllib.runners.group import RunnerGroup
 from rollscope.rllib.runners.runner import Runner
 from rollscope.rllib.runners.worker_adapter import LABELS, RUNNER_METRICS, WorkerAdapter
-from rollscope.training.trainer import Trainer
+from rollscope.training.run import RunOptions, TrainingRun
 from rollscope.utils.imports import parameters
 from rollscope.workers.group import WorkerGroup
 
@@ -47,15 +49,12 @@ class Workers(NamedTuple):
 class _TrainerSide(Callback):
     """Passes on the core's events that happen in the middle of an iteration."""
 
-    # The labels of the rows come fragment by fragment.
-    _needs_sampled_order = True
-
     def __init__(self, runtime: "Runtime") -> None:
         self._runtime = runtime
 
-    def on_learn_start(self, policy: str, batch: Transitions, metrics: Any) -> None:
+    def on_learn_start(self, policy: str, batch: Transitions, metrics: HookMetrics) -> None:
         if self._runtime.hooks.any("on_learn_on_batch"):
-            fragments = metrics._attachments.get(LABELS, ())
+            fragments = metrics.collector.attachments.get(LABELS, ())
             labels = concat_samples([fragment[policy] for fragment in fragments if policy in fragment])
             self._runtime.show_train_batch(policy, batch, labels)
         self._runtime.apply_live_settings(policy)
@@ -99,6 +98,7 @@ class Runtime:
         self.translated = translate(config, stack, logdir, no_env)
         self._translated_evaluation = self._translate_evaluation() if config.evaluation_interval else None
 
+        self._policy_store = PolicyStore(self.translated.core)
         self._metric_store = MetricStore()
         self.metrics = MetricsLogger(store=self._metric_store)
         self._reporter = Reporter(self.translated, self._metric_store)
@@ -125,21 +125,23 @@ class Runtime:
         """The training runner in this process."""
         return self.training.group.local
 
-    def _policy_store(self) -> PolicyStore:
-        return self.trainer._engine.team
-
     def _start_training(self, cleanup: contextlib.ExitStack) -> None:
         adapter = WorkerAdapter(self.translated, self.hooks, self._policy_store, self.callbacks)
         core_callbacks = [adapter, _TrainerSide(self)]
         core_config = self.translated.core.replace(run_dir=_unused_run_dir(self._logdir), callbacks=core_callbacks)
-        # The worker in this process asks for the policy store while the trainer is still starting.
-        self.trainer = Trainer.__new__(Trainer)
-        self.trainer._has_own_generators = False
-        Trainer.__init__(self.trainer, core_config)
-        cleanup.callback(self.trainer.close)
+        options = RunOptions(
+            policy_store=self._policy_store,
+            share_global_generators=True,
+            # The labels of the rows come fragment by fragment.
+            batches_in_sampled_order=True,
+        )
+        self.run = TrainingRun(core_config, options)
+        self.run.start()
+        cleanup.callback(self.run.close)
 
-        core_workers = self.trainer._engine.group
-        group = RunnerGroup(self.translated, adapter, core_workers, self._policy_store(), self.callbacks, self._sender)
+        group = RunnerGroup(
+            self.translated, adapter, self.run.workers, self._policy_store, self.callbacks, self._sender
+        )
         self.training = Workers(group, EnvRunnerGroup(group))
         cleanup.callback(group.local.close_spare_env)
 
@@ -163,10 +165,10 @@ class Runtime:
         needs_own_callbacks = shares_callbacks and self.translated.config.num_env_runners
         hooks = Hooks(callbacks, translated.stack)
         adapter = WorkerAdapter(translated, hooks, self._policy_store, None if needs_own_callbacks else callbacks)
-        core_workers = WorkerGroup(translated.core, [adapter], self._policy_store())
+        core_workers = WorkerGroup(translated.core, [adapter], self._policy_store)
         try:
             core_workers.start()
-            group = RunnerGroup(translated, adapter, core_workers, self._policy_store(), callbacks, sender)
+            group = RunnerGroup(translated, adapter, core_workers, self._policy_store, callbacks, sender)
         except BaseException:
             core_workers.close()
             raise
@@ -209,11 +211,12 @@ class Runtime:
         stack = self.translated.stack
         refuse_frozen_layers(policy.view)
         if policy_id not in self._live_settings:
-            learner: Any = self._policy_store().learners[policy_id]
+            learner = self._policy_store.learners[policy_id]
+            assert isinstance(learner, PPO)
             settings = self.translated.policy_configs[policy_id].config.to_dict()
             self._live_settings[policy_id] = LiveSettings(policy, learner, settings, stack)
         # The old stack reads its schedules at the agent steps before the batch, and the new one as the core does.
-        agent_steps = None if stack.new else self.trainer._engine.counters.agent_steps
+        agent_steps = None if stack.new else self.run.counters.agent_steps
         self._live_settings[policy_id].before_update(agent_steps)
 
     def _require_code(self) -> None:
@@ -244,13 +247,14 @@ class Runtime:
         min_steps = max(
             config.min_sample_timesteps_per_iteration or 0, config.min_train_timesteps_per_iteration or 0, 1
         )
-        last_step = self.trainer.env_steps + min_steps
+        last_step = self.run.counters.env_steps + min_steps
         deadline = time.perf_counter() + (config.min_time_s_per_iteration or 0)
         updates = []
-        while self.trainer.env_steps < last_step or time.perf_counter() < deadline:
-            self._policy_store().paused = {name for name in translated.policy_configs if not translated.trains(name)}
+        while self.run.counters.env_steps < last_step or time.perf_counter() < deadline:
+            not_training = {name for name in translated.policy_configs if not translated.trains(name)}
+            self._policy_store.not_training = not_training
             self.training.group.share_callback_state()
-            updates.append(self.trainer.train())
+            updates.append(self.run.train())
             self.share_timestep()
         return updates
 
@@ -258,16 +262,20 @@ class Runtime:
         """Return what hooks and custom models add to each policy's learner results."""
         extras = self._learner_extras
         self._learner_extras = {}
-        for policy_id, policy in self._policy_store().policies.items():
-            module = getattr(policy.network, "module", None)
-            model = getattr(module, "model", None)
-            if model:
+        for policy_id, policy in self._policy_store.policies.items():
+            # Only a policy with a module can have a custom model, and the others must not import torch.
+            if policy.config.module is None:
+                continue
+            from rollscope.rllib.models.torch_adapter import custom_model_of
+
+            model = custom_model_of(policy)
+            if model is not None:
                 extras.setdefault(policy_id, {})["model"] = model.metrics()
         return extras
 
     def share_timestep(self) -> None:
         """Tell the workers and the algorithm's policies how many env steps have been trained on."""
-        env_steps = self.trainer.env_steps
+        env_steps = self.run.counters.env_steps
         self.training.group.adapter.trained_env_steps = env_steps
         env_runner = self.local_runner.view
         env_runner.global_vars["timestep"] = env_steps

@@ -187,10 +187,10 @@ class EditableBatch:
     """Transitions as a `SampleBatch` of copies, and the way back for what a hook writes into it."""
 
     def __init__(self, source: Transitions, labels: Mapping[str, np.ndarray], *, with_action_prob: bool) -> None:
-        stored = source._batch
-        policy = source._policy
-        preprocessor = self._preprocessor = Preprocessor(policy.spaces.observation)
-        batch = self.batch = SampleBatch(
+        stored = source.editor.batch
+        policy = source.editor.policy
+        preprocessor = Preprocessor(policy.spaces.observation)
+        batch = SampleBatch(
             obs=preprocessor.from_columns(take(stored.obs, stored.rows)),
             new_obs=preprocessor.from_columns(take(stored.obs, stored.successor)),
             actions=shape_actions(policy, source.sampled_actions),
@@ -203,7 +203,10 @@ class EditableBatch:
             batch.update(action_dist_inputs=source.dist_inputs, action_logp=source.log_probs, vf_preds=source.values)
             batch.update({name: source[name].astype(np.float32) for name in _EDITABLE[1:]})
             if with_action_prob:
+                # A batch computes this column when it is read, and assigning it lists it among the keys.
                 batch["action_prob"] = batch["action_prob"]
+        self.batch = batch
+        self._preprocessor = preprocessor
         self._source = source
         self._before = {name: batch[name].copy() for name in _EDITABLE if name in batch}
         self._watched = {name: batch[name].copy() for name in ("obs", *_READ_ONLY) if name in batch}
@@ -222,7 +225,7 @@ class EditableBatch:
             if name != "obs":
                 refuse(f"editing a batch's {name!r}", f"Edits to obs, {', '.join(_EDITABLE)} are trained on.")
             _require_shape(name, after, before)
-            self._source._replace_obs(self._preprocessor.to_columns(after))
+            self._source.editor.replace_obs(self._preprocessor.to_columns(after))
             self._watched[name] = after.copy()
 
 

@@ -3,53 +3,43 @@
 import functools
 import math
 import time
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any, Self, TypeVar
 
+import gymnasium
 import numpy as np
 
-from rollscope.batch import TERMINATED, TRUNCATED
+from rollscope.batch import RUNNING, TERMINATED, TRUNCATED
 from rollscope.envs.adapters.base import SOLE_AGENT
 from rollscope.episode import Episode
 from rollscope.rllib.data.columns import (
     ACTIONS,
-    EXTRA,
     INFOS,
     OBS,
     REWARDS,
     Column,
-    pick,
-    places_of,
+    HistoryColumn,
+    Window,
+    is_single_index,
     refuse_edit,
     stacked,
 )
-from rollscope.rllib.data.episode_state import EpisodeRunner, EpisodeState, ModelOutputs
-from rollscope.rllib.data.episode_v2 import EpisodeView, acted_rows, model_outputs
+from rollscope.rllib.data.core_episodes import acted_rows, model_outputs
+from rollscope.rllib.data.episode_v2 import EpisodeView
 from rollscope.rllib.data.sample_batch import SampleBatch
 from rollscope.rllib.data.unsupported import refuse
+from rollscope.rllib.data.view_state import EpisodeRunner, ModelOutputs, ViewState
 
-_NO_PAST: tuple[list[Any], ...] = ([], [], [], [])
 _ChunkT = TypeVar("_ChunkT", bound="Chunk")
 
 
-def _getter(column: int) -> Any:
-    def get(
-        self: "SingleAgentEpisode", indices: Any = None, *, neg_index_as_lookback: bool = False, fill: Any = None
-    ) -> Any:
-        items, stop = self._history(column)
-        # Step hooks mostly ask for the latest item.
-        if type(indices) is int and indices == -1 and stop > self.t_started and not neg_index_as_lookback:
-            return items[stop - 1]
-        first = max(self.t_started - self._lookback, 0)
-        return self._as_kept(pick(items, self.t_started, stop, first, indices, neg_index_as_lookback, fill), column)
-
-    return get
-
-
 class Chunk(EpisodeView):
-    """After a cut, `len`, `get_return` and index 0 start again, and `custom_data` carries over."""
+    """The steps of an episode that fall in one batch.
 
-    def __init__(self, core: Episode, runner: EpisodeRunner, state: EpisodeState) -> None:
+    In the next batch, `len`, `get_return` and index 0 start again, and `custom_data` carries over.
+    """
+
+    def __init__(self, core: Episode, runner: EpisodeRunner, state: ViewState) -> None:
         super().__init__(core, runner, state)
         self.custom_data: dict[Any, Any] = {}
         self._timestep_data: dict[str, list[Any]] = {}
@@ -59,7 +49,9 @@ class Chunk(EpisodeView):
         self._cut_at: int | None = None
         self.is_numpy = False
 
-    set_observations = set_actions = set_rewards = refuse_edit
+    set_observations = refuse_edit
+    set_actions = refuse_edit
+    set_rewards = refuse_edit
 
     @property
     def id_(self) -> str:
@@ -76,16 +68,19 @@ class Chunk(EpisodeView):
         self.is_numpy = True
         return self
 
-    def _as_kept(self, picked: Any, column: int | None = None) -> Any:
-        return stacked(picked) if self.is_numpy and type(picked) is list and column != INFOS else picked
+    def _as_kept(self, picked: Any, column: HistoryColumn | None = None) -> Any:
+        """Return what a getter has picked, as arrays if `to_numpy` has asked for that."""
+        if self.is_numpy and type(picked) is list and column is not INFOS:
+            return stacked(picked)
+        return picked
 
     def _end(self) -> int:
-        return self._core._end if self._cut_at is None else 0
+        return self._core_state.end if self._cut_at is None else RUNNING
 
     @property
     def is_done(self) -> bool:
         """Whether the episode ends in this chunk."""
-        return self._end() != 0
+        return self._end() != RUNNING
 
     @property
     def is_terminated(self) -> bool:
@@ -125,7 +120,7 @@ class Chunk(EpisodeView):
         return self._timestep_data.get(key, [])
 
 
-def copy_chunk(chunk: _ChunkT, state: EpisodeState, start: int, cut_at: int | None) -> _ChunkT:
+def copy_chunk(chunk: _ChunkT, state: ViewState, start: int, cut_at: int | None) -> _ChunkT:
     """Return a chunk of the same episode, with whatever attributes the program has set on `chunk`.
 
     Args:
@@ -143,25 +138,70 @@ class SingleAgentEpisode(Chunk):
     """n steps hold n actions and rewards, and n + 1 observations and infos. Actions are as the env received them."""
 
     _agent: Hashable = SOLE_AGENT
-    get_observations = _getter(OBS)
-    get_actions = _getter(ACTIONS)
-    get_rewards = _getter(REWARDS)
-    get_infos = _getter(INFOS)
-    observations = property(lambda self: Column(self.get_observations, self._count(OBS)))
-    actions = property(lambda self: Column(self.get_actions, self._count(ACTIONS)))
-    rewards = property(lambda self: Column(self.get_rewards, self._count(REWARDS), self.set_rewards))
-    infos = property(lambda self: Column(self.get_infos, self._count(INFOS)))
-    observation_space = property(lambda self: self._core._adapter.spaces(self._agent).observation)
-    action_space = property(lambda self: self._core._adapter.spaces(self._agent).action)
 
-    def _history(self, column: int) -> tuple[list[Any], int]:
+    @staticmethod
+    def _getter_for(column: HistoryColumn) -> Callable[..., Any]:
+        """Return the method that reads one column, with RLlib's arguments."""
+
+        def get(
+            self: "SingleAgentEpisode", indices: Any = None, *, neg_index_as_lookback: bool = False, fill: Any = None
+        ) -> Any:
+            items, stop = self._history(column)
+            # Step hooks mostly ask for the latest item.
+            if type(indices) is int and indices == -1 and stop > self.t_started and not neg_index_as_lookback:
+                return items[stop - 1]
+            window = Window(self.t_started, stop, self._lookback)
+            picked = window.pick(items, indices, neg_index_as_lookback=neg_index_as_lookback, fill=fill)
+            return self._as_kept(picked, column)
+
+        return get
+
+    get_observations = _getter_for(OBS)
+    get_actions = _getter_for(ACTIONS)
+    get_rewards = _getter_for(REWARDS)
+    get_infos = _getter_for(INFOS)
+
+    @property
+    def observations(self) -> Column:
+        """This chunk's observations, read as a list."""
+        return Column(self.get_observations, self._count(OBS))
+
+    @property
+    def actions(self) -> Column:
+        """This chunk's actions, read as a list."""
+        return Column(self.get_actions, self._count(ACTIONS))
+
+    @property
+    def rewards(self) -> Column:
+        """This chunk's rewards, as a list whose items can be assigned too."""
+        return Column(self.get_rewards, self._count(REWARDS), self.set_rewards)
+
+    @property
+    def infos(self) -> Column:
+        """This chunk's infos, read as a list."""
+        return Column(self.get_infos, self._count(INFOS))
+
+    @property
+    def observation_space(self) -> gymnasium.Space:
+        """The agent's observation space."""
+        return self._core_state.adapter.spaces(self._agent).observation
+
+    @property
+    def action_space(self) -> gymnasium.Space:
+        """The agent's action space."""
+        return self._core_state.adapter.spaces(self._agent).action
+
+    def _history(self, column: HistoryColumn) -> tuple[list[Any], int]:
         """Return a column from the agent's first step on, and where this chunk stops in it."""
-        slot = self._core._slots.get(self._agent)
-        items = ((slot and slot.past) or _NO_PAST)[column]
-        return items, min(self.t + EXTRA[column], len(items))
+        life = self._core_state.latest_lives.get(self._agent)
+        if life is None or life.history is None:
+            return [], 0
+        items = column.read(life.history)
+        return items, min(self.t + column.extra_entries, len(items))
 
-    def _count(self, column: int) -> int:
-        return self._history(column)[1] - self.t_started
+    def _count(self, column: HistoryColumn) -> int:
+        _, stop = self._history(column)
+        return stop - self.t_started
 
     def __getitem__(self, steps: slice) -> Self:
         """Return a run of steps as a chunk of their own."""
@@ -178,16 +218,20 @@ class SingleAgentEpisode(Chunk):
 
     def set_rewards(self, *, new_data: Any, at_indices: Any = None, neg_index_as_lookback: bool = False) -> None:
         """Replace rewards of this chunk while it is being sampled. They are trained on, and count in the return."""
-        slot = self._core._slots[self._agent]
-        one = isinstance(at_indices, int | np.integer)
-        places = places_of([at_indices] if one else at_indices, self.t_started, self.t, 0, neg_index_as_lookback, False)
-        for place, value in zip(places, map(float, [new_data] if one else new_data), strict=True):
-            if not self.t_started <= place < self.t or not math.isfinite(value):
+        life = self._core_state.latest_lives[self._agent]
+        if is_single_index(at_indices):
+            at_indices = [at_indices]
+            new_data = [new_data]
+        places = Window(self.t_started, self.t).places(at_indices, neg_index_as_lookback=neg_index_as_lookback)
+        for place, reward in zip(places, map(float, new_data), strict=True):
+            if not self.t_started <= place < self.t or not math.isfinite(reward):
                 raise IndexError(f"Rewards must be finite, at indices inside this chunk of {len(self)} steps.")
-            if self._cut_at is not None or slot.episode is None or slot.past is None:
+            if self._cut_at is not None or life.episode is None or life.history is None:
                 refuse("setting rewards after their chunk was cut", "Set them in on_episode_step or on_episode_end.")
-            slot.total += value - slot.past[REWARDS][place]
-            slot.earned[place - slot.steps] = slot.past[REWARDS][place] = value
+            life.total_reward += reward - life.history.rewards[place]
+            # The life's own list, which is what is trained on, starts with the batch in hand.
+            life.rewards[place - life.flushed_steps] = reward
+            life.history.rewards[place] = reward
 
     def get_return(self) -> float:
         """Return the reward in this chunk."""
@@ -199,11 +243,11 @@ class SingleAgentEpisode(Chunk):
 
     def _outputs(self) -> dict[str, np.ndarray]:
         """Return the network's outputs from this chunk's first step on, or none if its rows are gone."""
-        slot = self._core._slots[self._agent]
+        life = self._core_state.latest_lives[self._agent]
         if self._state.kept_outputs is None:
-            outputs = ModelOutputs(slot.steps, model_outputs(slot, acted_rows(slot)))
+            outputs = ModelOutputs(life.flushed_steps, model_outputs(life, acted_rows(life)))
         else:
-            outputs = self._state.kept_outputs[slot.life]
+            outputs = self._state.kept_outputs[life.number]
         if outputs.first_step > self.t_started:
             return {}
         start = self.t_started - outputs.first_step
@@ -218,26 +262,28 @@ class SingleAgentEpisode(Chunk):
 
     def get_extra_model_outputs(self, key: str, indices: Any = None, *, fill: Any = None, **_: Any) -> Any:
         """Return `vf_preds`, `action_dist_inputs` or `action_logp`."""
-        items = list(outputs[key]) if (outputs := self._outputs()) else []
-        return self._as_kept(pick(items, 0, len(items), 0, indices, False, fill))
+        outputs = self._outputs()
+        items = list(outputs[key]) if outputs else []
+        return self._as_kept(Window(0, len(items)).pick(items, indices, fill=fill))
 
     def get_data_dict(self) -> dict[str, Any]:
         """Return one entry for each step, in columns that are named as a `SampleBatch`'s."""
         steps = range(self.t_started, self.t)
-        before_last = np.s_[: len(self)]
-        columns: dict[str, list[Any]] = {
+        before_last = slice(len(self))
+        lists: dict[str, list[Any]] = {
             "t": list(steps),
             "eps_id": [self.id_] * len(self),
             "terminateds": [bool(self.is_terminated) and step == steps[-1] for step in steps],
             "truncateds": [bool(self.is_truncated) and step == steps[-1] for step in steps],
-            **{name: list(column[before_last]) for name, column in self._outputs().items()},
         }
-        return {name: self._as_kept(column) for name, column in columns.items()} | {
-            "obs": self.get_observations(before_last),
-            "infos": self.get_infos(before_last),
-            "actions": self.get_actions(),
-            "rewards": self.get_rewards(),
-        }
+        for name, column in self._outputs().items():
+            lists[name] = list(column[before_last])
+        columns = {name: self._as_kept(items) for name, items in lists.items()}
+        columns["obs"] = self.get_observations(before_last)
+        columns["infos"] = self.get_infos(before_last)
+        columns["actions"] = self.get_actions()
+        columns["rewards"] = self.get_rewards()
+        return columns
 
     def get_sample_batch(self) -> SampleBatch:
         """Return `get_data_dict` as a batch."""

@@ -14,6 +14,7 @@ from rollscope.rllib.data.overrides import POLICY_MEMBERS
 from rollscope.rllib.data.preprocessing import Preprocessor, map_leaves, to_numpy, unbatch
 from rollscope.rllib.data.space_utils import normalize_action
 from rollscope.rllib.data.unsupported import Partial, refuse, refuse_replacing
+from rollscope.rllib.models.core_networks import torch_network_of
 from rollscope.rllib.names import exists, load
 from rollscope.spaces import VECTOR, Columns
 from rollscope.utils.imports import parameters
@@ -152,9 +153,10 @@ class LearnedPolicy(Policy):
         self.core = core
         self.preprocessor = Preprocessor(core.spaces.observation)
         super().__init__(self.preprocessor.observation_space, core.spaces.action, config)
-        self._state_shapes = getattr(core.network, "_state_shapes", [])
+        self._state_shapes = list(core.network.state_shapes)
         self._rng = np.random.default_rng(config.get("seed"))
-        self.device = getattr(core.network, "device", "cpu")
+        torch_network = torch_network_of(core)
+        self.device = "cpu" if torch_network is None else torch_network.device
         # The rates of the latest update. One that a program assigns hides these until the next update takes it.
         self._rates = initial_rates(config) if rates is None else rates
 

@@ -5,11 +5,12 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from rollscope.errors import ConfigError, brief
-from rollscope.policies.network import NetworkPolicy
+from rollscope.policies.kinds import restore_policy
 from rollscope.rllib.data.model_keys import MODEL_DEFAULTS, MODEL_RENAMED
 from rollscope.rllib.data.preprocessing import map_leaves, to_numpy
 from rollscope.rllib.data.specs import Described
 from rollscope.rllib.data.unsupported import Partial, describe, lacking_member, refuse, stands_for
+from rollscope.rllib.models.policy import LearnedPolicy
 
 _DEFAULT_MODULES = ("DefaultPPOTorchRLModule", "PPOTorchRLModule", "ActionMaskingTorchRLModule", "RandomRLModule")
 
@@ -110,7 +111,7 @@ class RLModule(Partial):
         self._id = module_id
 
     @property
-    def _policy(self) -> Any:
+    def _policy(self) -> LearnedPolicy:
         return self._policies[self._id]
 
     observation_space = property(lambda self: self._policy.preprocessor.original)
@@ -169,7 +170,7 @@ class RLModule(Partial):
 
     def __deepcopy__(self, memo: Any) -> "RLModule":
         policy = self._policy
-        twin = type(policy)(NetworkPolicy.restore(policy.core.snapshot()), policy.config)
+        twin = type(policy)(restore_policy(policy.core.snapshot()), policy.config)
         return RLModule({self._id: twin}, self._id)
 
     def get_initial_state(self) -> dict[str, Any]:

@@ -9,11 +9,13 @@ import torch
 from torch import Tensor, nn
 
 from rollscope.errors import ConfigError
-from rollscope.policies.base import OBS_LIMIT
+from rollscope.networks.mlp import MLP
+from rollscope.networks.torch.mlp import TorchMLP
 from rollscope.policies.network import NetworkPolicy
 from rollscope.rllib.data.actions import flat_actions, nested_actions
 from rollscope.rllib.data.preprocessing import Preprocessor, map_leaves, to_numpy, unbatch
 from rollscope.rllib.data.unsupported import refuse
+from rollscope.rllib.models.core_networks import torch_network_of
 from rollscope.rllib.models.initializers import initialize
 from rollscope.rllib.models.model_v2 import (
     FullyConnectedNetwork,
@@ -185,23 +187,17 @@ class BuiltInModel(RecurrentNetwork, nn.Module):
     def __init__(self, policy: PolicyView) -> None:
         nn.Module.__init__(self)
         outputs = policy.core.distribution.input_size
-        network = policy.core.network
         super().__init__(
             policy.observation_space, policy.action_space, outputs, policy.config["model"], "default_model"
         )
         self._policy = policy
-        if hasattr(network, "module"):
-            for store in ("_modules", "_parameters"):
-                getattr(self, store).update(getattr(network.module, store))
-            return
-        for name, array in network._named(network._flat).items():  # type: ignore[attr-defined]
-            layer, _, part = name.rpartition(".")
-            tower, _, place = layer.rpartition(".")
-            if tower and not hasattr(self, tower):
-                self.add_module(tower, nn.ModuleList())
-            if part == "weight":
-                self.get_submodule(tower).add_module(place, nn.Linear(*array.shape[::-1]))
-            setattr(self.get_submodule(layer), part, nn.Parameter(torch.from_numpy(array)))
+        module = _module_of(policy.core)
+        for name, layer in module.named_children():
+            self.add_module(name, layer)
+        for name, parameter in module.named_parameters(recurse=False):
+            self.register_parameter(name, parameter)
+        # The method is kept and not the module, which torch would list as one more layer.
+        self._run_mlp = module.forward if isinstance(module, TorchMLP) else None
 
     def get_initial_state(self) -> list[Any]:
         return [torch.from_numpy(part) for part in self._policy.get_initial_state()]
@@ -209,27 +205,12 @@ class BuiltInModel(RecurrentNetwork, nn.Module):
     def forward(self, input_dict: Any, state: list[Tensor], seq_lens: Any) -> tuple[Tensor, list[Tensor]]:
         if self._policy.is_recurrent():
             return super().forward(input_dict, state, seq_lens)
-        if not hasattr(self._policy.core.network, "module"):
-            return self._through_mlp(torch.as_tensor(input_dict["obs_flat"], dtype=torch.float32)), []
+        if self._run_mlp is not None:
+            obs = torch.as_tensor(input_dict["obs_flat"], dtype=torch.float32)
+            dist_inputs, self._values = self._run_mlp(obs.reshape(-1, self._policy.core.observations.size))
+            return dist_inputs, []
         inputs, self._values, _ = self._policy.forward(self._shaped(input_dict["obs_flat"]), None)
         return torch.from_numpy(inputs), []
-
-    def _through_mlp(self, obs: Tensor) -> Tensor:
-        core = self._policy.core
-        layers = dict(self.named_children())
-        rows = obs.reshape(-1, core.observations.size)
-        if core._normalizes:
-            rows = (rows - torch.from_numpy(core._shift)) * torch.from_numpy(core._gain)
-            rows = rows.clamp(-float(OBS_LIMIT), float(OBS_LIMIT))
-
-        def head(name: str) -> Tensor:
-            units = rows
-            for layer in layers.get("shared", layers.get(name, nn.ModuleList())).children():
-                units = getattr(torch, core.config.activation)(layer(units))
-            return layers[f"{name}_head"](units)
-
-        self._values = head("value")
-        return head("policy")
 
     def _shaped(self, rows: Any) -> np.ndarray:
         return to_numpy(rows).reshape(-1, *self.obs_space.shape)
@@ -247,16 +228,33 @@ class BuiltInModel(RecurrentNetwork, nn.Module):
         return torch.as_tensor(self._values).reshape(-1)
 
 
+def _module_of(core: NetworkPolicy) -> nn.Module:
+    """Return a torch module that shares its parameters with one of the core's networks."""
+    torch_network = torch_network_of(core)
+    if torch_network is not None:
+        return torch_network.module
+    assert isinstance(core.network, MLP)
+    return TorchMLP(core.network, core.normalizer)
+
+
+def custom_model_of(core: NetworkPolicy) -> TorchModelV2 | None:
+    """Return the ModelV2 that a policy's network runs, or None if the network is one of the core's own."""
+    network = torch_network_of(core)
+    if network is not None and isinstance(network.module, ModelModule):
+        return network.module.model
+    return None
+
+
 def model_of(policy: PolicyView) -> TorchModelV2:
     """Return a policy's `model`."""
-    module = getattr(policy.core.network, "module", None)
-    return module.model if isinstance(module, ModelModule) else BuiltInModel(policy)
+    model = custom_model_of(policy.core)
+    return BuiltInModel(policy) if model is None else model
 
 
 class _Distribution:
     """A policy's action distribution, with tensors in and out."""
 
-    _core: Any
+    _core: NetworkPolicy
 
     def __init__(self, inputs: Any, model: Any = None, *, greedy: bool = False) -> None:
         self.inputs = inputs
@@ -291,6 +289,6 @@ class _Distribution:
         return self._tensor(distribution.terms(self._rows, distribution.sample(self._rows, None)).entropy())
 
 
-def distribution_class(core: Any) -> type:
+def distribution_class(core: NetworkPolicy) -> type:
     """Return the distribution class of one policy."""
     return type("ActionDistribution", (_Distribution,), {"_core": core})

@@ -8,14 +8,16 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from rollscope.rllib.runners.callbacks import Functions, MultiCallbacks, RLlibCallback
-from rollscope.workers.callback_sync import CallbackReceiver, CallbackSender, Key
+from rollscope.workers.callback_sync.packing import AttributeKey
+from rollscope.workers.callback_sync.receiver import CallbackReceiver
+from rollscope.workers.callback_sync.sender import CallbackSender
 
 # Each attribute that has changed since construction: the version at which it last did, and its value.
-Updates = Mapping[Key, tuple[int, bytes]]
+Updates = Mapping[AttributeKey, tuple[int, bytes]]
 
 
 def _stateful(callbacks: Sequence[Any]) -> list[Any]:
-    return [each for each in callbacks if type(each) not in (Functions, MultiCallbacks)]
+    return [callback for callback in callbacks if type(callback) not in (Functions, MultiCallbacks)]
 
 
 class Sender:
@@ -30,12 +32,12 @@ class Sender:
         """Return every change so far. What cannot be pickled is left out, and workers keep their own."""
         known = self._sender.version
         self._sender.refresh()
-        changed = self._sender.since(known).items()
+        changed = self._sender.updates_since(known).items()
         fresh = {key: (self._sender.version, packed) for key, packed in changed if isinstance(packed, bytes)}
         self._updates = {**self._updates, **fresh}
         return self._updates
 
-    def note_changed_by_workers(self, keys: set[Key]) -> None:
+    def note_changed_by_workers(self, keys: set[AttributeKey]) -> None:
         """Remember attributes that workers' hooks change, so that reading one here gets a warning."""
         self._sender.changed_by_workers |= keys
 
@@ -56,6 +58,6 @@ class Receiver:
         self._receiver.apply({key: packed for key, (version, packed) in updates.items() if version > self._version})
         self._version = max((version for version, _ in updates.values()), default=0)
 
-    def changed(self) -> set[Key]:
+    def changed(self) -> set[AttributeKey]:
         """Return the attributes that this worker's hooks have changed."""
         return set(self._receiver.changed())

@@ -12,10 +12,12 @@ from rollscope.rllib.runners.env_runner import make_runner
 from rollscope.rllib.runners.episode_metrics import RunnerMetrics
 from rollscope.rllib.runners.fixed_policy import FixedPolicy
 from rollscope.rllib.runners.play import play
+from rollscope.rllib.runners.policy_mapping import RLlibPolicies
 from rollscope.rllib.runners.runner import Runner
 from rollscope.rllib.runners.worker_adapter import WorkerAdapter
 from rollscope.spaces import Spaces
 from rollscope.workers.group import WorkerGroup
+from rollscope.workers.worker import Worker
 
 Task = Callable[[Runner], Any]
 
@@ -73,7 +75,7 @@ class RunnerGroup:
     def call(self, tasks: Mapping[int, Task]) -> list[Any]:
         """Run tasks, given by index, on the runners that sample. Returns their results in the order of the indices."""
         self.share_callback_state()
-        calls = [("apply", functools.partial(_run, tasks.get(index))) for index in self._sampling_indices]
+        calls = [functools.partial(_run, tasks.get(index)) for index in self._sampling_indices]
         results = self.workers.call(calls, harmless=True)
         return [result for index, result in zip(self._sampling_indices, results, strict=True) if index in tasks]
 
@@ -103,7 +105,9 @@ class RunnerGroup:
         fixed_weights = self.local.fixed_weights() if self.remote_indices else {}
         if policy_ids is not None:
             fixed_weights = {name: weights for name, weights in fixed_weights.items() if name in policy_ids}
-        self.call(dict.fromkeys(self.remote_indices, functools.partial(_reload_weights, policy_ids, fixed_weights)))
+        self.workers.resend_weights(policy_ids)
+        set_fixed_weights = functools.partial(Runner.set_known_weights, weights=fixed_weights)
+        self.call(dict.fromkeys(self.remote_indices, set_fixed_weights))
 
     def stop(self) -> None:
         """Close the envs and end the workers."""
@@ -112,15 +116,14 @@ class RunnerGroup:
         self.workers.close()
 
 
-def _run(task: Task | None, worker: Any) -> Any:
-    return None if task is None else task(worker.roster.runner)
+def _run(task: Task | None, worker: Worker) -> Any:
+    """Run a task on a worker's runner. With None, the call has only brought the worker up to date."""
+    if task is None:
+        return None
+    policies = worker.run_policies
+    assert isinstance(policies, RLlibPolicies)
+    return task(policies.runner)
 
 
 def _fixed_policy_spaces(runner: Runner) -> dict[str, Spaces]:
     return {name: policy.spaces for name, policy in runner.core_policies.items() if isinstance(policy, FixedPolicy)}
-
-
-def _reload_weights(policy_ids: Container[str] | None, fixed_weights: Mapping[str, Any], runner: Runner) -> None:
-    worker: Any = runner.worker
-    worker.roster.reload(policy_ids)
-    runner.set_known_weights(fixed_weights)

@@ -10,10 +10,11 @@ import numpy as np
 from rollscope.callbacks.base import Callback
 from rollscope.callbacks.transitions import Trajectory, WorkerBatch
 from rollscope.episode import Episode
-from rollscope.metrics.collector import MetricCollector
+from rollscope.metrics.hook_metrics import HookMetrics
 from rollscope.rllib.data.api_stack import Stack
 from rollscope.rllib.data.constants import DEFAULT_POLICY_ID
-from rollscope.rllib.data.episode_v2 import EpisodeV2, agent_rewards
+from rollscope.rllib.data.core_episodes import agent_rewards, unclipped_total_reward
+from rollscope.rllib.data.episode_v2 import EpisodeV2
 from rollscope.rllib.data.multi_agent_episode import MultiAgentEpisode
 from rollscope.rllib.data.sample_batch import EditableBatch, MultiAgentBatch, SampleBatch, concat_samples
 from rollscope.rllib.data.single_agent_episode import Chunk
@@ -21,7 +22,13 @@ from rollscope.rllib.envs.atari import preprocessing_in
 from rollscope.rllib.runners.dispatch import Hooks
 from rollscope.rllib.runners.episode_metrics import RolloutMetrics
 from rollscope.rllib.runners.runner import Runner
-from rollscope.rllib.runners.running_episode import RUNNING, FinishedChunk, RunningEpisode, keep_model_outputs
+from rollscope.rllib.runners.tracked_episode import (
+    TRACKED,
+    FinishedChunk,
+    TrackedEpisode,
+    keep_model_outputs,
+    tracked_episode,
+)
 
 _EPISODE_HOOKS = ("on_episode_created", "on_episode_start", "on_episode_step", "on_episode_end")
 _BATCH_HOOKS = ("on_postprocess_trajectory", "on_sample_end", "on_learn_on_batch")
@@ -36,8 +43,6 @@ class _LifeLabels(NamedTuple):
 
 class HookAdapter(Callback):
     """Turns the core's events into calls of a runner's hooks. Events that no hook needs are switched off."""
-
-    _reads_raw_history = True
 
     runner: Runner
 
@@ -57,7 +62,7 @@ class HookAdapter(Callback):
         self.runner = runner
         self.kept_samples: list[Any] = []
         # By env index.
-        self._running: dict[int, RunningEpisode] = {}
+        self._tracked: dict[int, TrackedEpisode] = {}
         # Since the last batch: the last chunks of the episodes that have ended, and each policy's labels.
         self._ended_chunks: list[FinishedChunk] = []
         self._labels: dict[str, list[_LifeLabels]] = {}
@@ -82,22 +87,22 @@ class HookAdapter(Callback):
 
     def on_episode_created(self, episode: Episode) -> None:
         runner = self.runner
-        running = RunningEpisode(episode, runner, runner.new_episode_id())
-        episode.data[RUNNING] = running
-        self._running[episode.env_index] = running
+        tracked = TrackedEpisode(episode, runner, runner.new_episode_id())
+        episode.data[TRACKED] = tracked
+        self._tracked[episode.env_index] = tracked
         runner.is_sampling = True
         self._seed_as_rllib_does(episode)
         if not self.keep_history:
             return
 
         env_index = runner.env_index_of(episode)
-        running.hook_arguments = {**self._shared_arguments, "episode": running.view, "env_index": env_index}
-        if episode._adapter.multi_agent and self.on_trajectory is not None:
-            running.step_calls.append(running.note_observation_steps)
-        if isinstance(running.view, MultiAgentEpisode):
-            running.step_calls.append(running.log_step)
-        running.step_calls += runner.hooks.prepare("on_episode_step", running.hook_arguments)
-        runner.hooks.fire("on_episode_created", running.hook_arguments)
+        tracked.hook_arguments = {**self._shared_arguments, "episode": tracked.view, "env_index": env_index}
+        if tracked.core_state.adapter.multi_agent and self.on_trajectory is not None:
+            tracked.step_calls.append(tracked.note_observation_steps)
+        if isinstance(tracked.view, MultiAgentEpisode):
+            tracked.step_calls.append(tracked.log_step)
+        tracked.step_calls += runner.hooks.prepare("on_episode_step", tracked.hook_arguments)
+        runner.hooks.fire("on_episode_created", tracked.hook_arguments)
 
     def _seed_as_rllib_does(self, episode: Episode) -> None:
         """Replace the seed that the core has chosen for an env's first episode."""
@@ -109,16 +114,17 @@ class HookAdapter(Callback):
         episode.seed = None if maker.seeds_when_made else maker.seed_for(context)
 
     def on_episode_start(self, episode: Episode) -> None:
-        running: RunningEpisode = episode.data[RUNNING]
-        running.state.has_started = True
-        if self.keep_history and isinstance(running.view, MultiAgentEpisode):
-            running.log_step()
-        if episode._adapter.multi_agent and self.on_trajectory is not None:
-            running.note_observation_steps()
-        self.runner.hooks.fire("on_episode_start", running.hook_arguments)
+        tracked = tracked_episode(episode)
+        tracked.state.has_started = True
+        if self.keep_history and isinstance(tracked.view, MultiAgentEpisode):
+            tracked.log_step()
+        if tracked.core_state.adapter.multi_agent and self.on_trajectory is not None:
+            tracked.note_observation_steps()
+        self.runner.hooks.fire("on_episode_start", tracked.hook_arguments)
 
-    def on_episode_step(self, episode: Episode, env: Any, metrics: MetricCollector) -> None:
-        for call in episode.data[RUNNING].step_calls:
+    def on_episode_step(self, episode: Episode, env: Any, metrics: HookMetrics) -> None:
+        # This is `tracked_episode` written out, which saves a call at every step.
+        for call in episode.data[TRACKED].step_calls:
             call()
 
     def on_trajectory(self, episode: Episode, trajectory: Trajectory) -> None:
@@ -127,7 +133,7 @@ class HookAdapter(Callback):
             self._label(episode, trajectory)
             return
 
-        trajectories = trajectory._all
+        trajectories = trajectory.by_agent
         if self._trajectories is not trajectories:
             self._trajectories = trajectories
             self._batches = {agent: self._editable(episode, other) for agent, other in trajectories.items()}
@@ -142,7 +148,7 @@ class HookAdapter(Callback):
             for agent, other in trajectories.items()
         }
         arguments = {
-            **episode.data[RUNNING].hook_arguments,
+            **tracked_episode(episode).hook_arguments,
             "agent_id": trajectory.agent,
             "policy_id": trajectory.policy,
             "original_batches": original_batches,
@@ -163,16 +169,16 @@ class HookAdapter(Callback):
 
     def _label(self, episode: Episode, trajectory: Trajectory) -> SampleBatch:
         """Return a trajectory's labels, and keep them if a later hook needs them."""
-        running: RunningEpisode = episode.data[RUNNING]
+        tracked = tracked_episode(episode)
         count = len(trajectory)
-        life = int(trajectory._batch.life[0])
+        life = int(trajectory.editor.batch.life[0])
         stop = trajectory.start + count
-        env_steps = running.observation_steps.get(life, range(stop))
+        env_steps = tracked.observation_steps.get(life, range(stop))
         infos = np.empty(count, object)
         infos[:] = (trajectory.infos or [])[:count]
         self._unroll_id += 1
         labels = SampleBatch(
-            eps_id=np.full(count, running.state.episode_id),
+            eps_id=np.full(count, tracked.state.episode_id),
             unroll_id=np.full(count, self._unroll_id),
             agent_index=np.full(count, episode.agents.index(trajectory.agent)),
             env_id=np.full(count, self.runner.env_index_of(episode)),
@@ -184,32 +190,30 @@ class HookAdapter(Callback):
 
     def on_episode_end(self, episode: Episode) -> None:
         runner = self.runner
-        running = self._running.pop(episode.env_index)
+        tracked = self._tracked.pop(episode.env_index)
         if runner.hooks.any("on_episode_end"):
-            arguments = {**running.hook_arguments, "prev_episode_chunks": running.earlier_chunks}
+            arguments = {**tracked.hook_arguments, "prev_episode_chunks": tracked.earlier_chunks}
             runner.hooks.fire("on_episode_end", arguments)
         if runner.stack.new and self.keep_history:
-            assert isinstance(running.view, Chunk)
-            self._ended_chunks.append(FinishedChunk(running.view, episode, running.state))
-        self._report(running)
-        running.release()
+            assert isinstance(tracked.view, Chunk)
+            self._ended_chunks.append(FinishedChunk(tracked.view, episode, tracked.state))
+        self._report(tracked)
+        tracked.release()
 
-    def _report(self, running: RunningEpisode) -> None:
+    def _report(self, tracked: TrackedEpisode) -> None:
         """Add an episode that has ended to the runner's metrics."""
-        episode = running.core
+        episode = tracked.core
         metrics = self.runner.unsent_metrics
-        unclipped = getattr(episode._adapter, "unclipped", None)
-        total_reward = episode.total_reward if unclipped is None else sum(unclipped.values())
-        seconds = time.perf_counter() - running.state.created_at
-        summary = RolloutMetrics(episode.length, total_reward, agent_rewards(episode), seconds)
-        if episode._adapter.multi_agent:
-            running.count_actions(metrics.agent_steps)
-            summary.agent_steps = {agent: slot.steps + len(slot.earned) for agent, slot in episode._slots.items()}
-        if isinstance(running.view, EpisodeV2):
-            metrics.left_out |= summary.take_from(running.view)
+        seconds = time.perf_counter() - tracked.state.created_at
+        summary = RolloutMetrics(episode.length, unclipped_total_reward(episode), agent_rewards(episode), seconds)
+        if tracked.core_state.adapter.multi_agent:
+            tracked.count_actions(metrics.agent_steps)
+            summary.agent_steps = {agent: life.steps for agent, life in tracked.core_state.latest_lives.items()}
+        if isinstance(tracked.view, EpisodeV2):
+            metrics.left_out |= summary.take_from(tracked.view)
 
         # An Atari game is reported whole, though each of its lives is an episode.
-        atari = preprocessing_in(episode._adapter)
+        atari = preprocessing_in(tracked.core_state.adapter)
         if atari:
             if atari.game_goes_on:
                 return
@@ -217,7 +221,7 @@ class HookAdapter(Callback):
             summary.agent_rewards = dict.fromkeys(summary.agent_rewards, atari.game.score)
         metrics.episodes.append(summary)
 
-    def on_sample_end(self, batch: WorkerBatch, metrics: MetricCollector) -> None:
+    def on_sample_end(self, batch: WorkerBatch, metrics: HookMetrics) -> None:
         self._finish_batch(batch)
 
     def _finish_batch(self, batch: WorkerBatch) -> dict[str, SampleBatch]:
@@ -234,8 +238,8 @@ class HookAdapter(Callback):
 
         metrics = runner.unsent_metrics
         if runner.adapters()[0].multi_agent:
-            for running in self._running.values():
-                running.count_actions(metrics.agent_steps)
+            for tracked in self._tracked.values():
+                tracked.count_actions(metrics.agent_steps)
         metrics.env_steps += batch.env_steps
         metrics.module_steps.update({policy_id: len(batch[policy_id]) for policy_id in batch})
         return labels
@@ -253,8 +257,8 @@ class HookAdapter(Callback):
         """Return the batch's chunks: those of the episodes that have ended, and then those that go on."""
         chunks = self._ended_chunks
         self._ended_chunks = []
-        for running in self._running.values():
-            chunk = running.cut()
+        for tracked in self._tracked.values():
+            chunk = tracked.cut()
             if chunk is not None:
                 chunks.append(chunk)
         return chunks

@@ -4,12 +4,11 @@ import math
 from dataclasses import replace
 from typing import Any
 
-from rollscope.callbacks.base import EnvHooks
 from rollscope.errors import ConfigError
 from rollscope.rllib.data.unsupported import refuse
 from rollscope.rllib.runners.hook_adapter import HookAdapter
 from rollscope.rllib.runners.runner import Runner
-from rollscope.rollout.loop import Rollout
+from rollscope.rollout.running_env import EnvProgress
 
 # With no horizon, a whole episode outside training is refused here, so that an env that never ends cannot hang a run.
 _LONGEST_EPISODE = 100_000
@@ -40,26 +39,26 @@ def play(
         raise ConfigError("This worker has no envs. Sample on the remote ones, through foreach_worker.")
     if runner.is_sampling:
         refuse("sample inside an episode hook", "Call it from a custom evaluation function or on_train_result.")
-    runner.abandon_episodes()
     adapter = HookAdapter(runner.stack, runner.hooks, keeps_samples=keep)
     adapter.attach(runner)
     runner.play_count += 1
 
     horizon = runner.view.config.horizon
     could_hang = steps is None and not horizon
-    rules = replace(
-        worker._rules(),
-        seed=worker._rules().seed + runner.play_count,
+    training_options = worker.rollout_options()
+    options = replace(
+        training_options,
+        seed=training_options.seed + runner.play_count,
+        progress_of=lambda env_index: EnvProgress(),
+        already_seeded=runner.play_count > 1,
         whole_episodes=steps is None,
         max_episode_steps=_LONGEST_EPISODE if could_hang else horizon or math.inf,
     )
     runner.forced_explore = explore
     try:
-        rollout = Rollout(worker.pool, worker.roster, EnvHooks([adapter]), worker.metrics, rules)
-        for lane in rollout.lanes:
-            lane.was_seeded = runner.play_count > 1
+        sampler = worker.extra_sampler([adapter], options)
         for steps_by_env in _rounds(steps, episodes or 0, len(worker.pool.adapters)):
-            records = rollout.sample(0, steps_by_env).records
+            records = sampler.sample(0, steps_by_env).records
             if could_hang and any(record.length >= _LONGEST_EPISODE for record in records):
                 raise ConfigError(
                     f"An episode had not ended after {_LONGEST_EPISODE:,} steps. Have the env end its episodes, "

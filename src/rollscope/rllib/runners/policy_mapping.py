@@ -1,26 +1,27 @@
 """Which policy plays which agent, by RLlib's rules."""
 
 import contextlib
-from collections.abc import Callable, Container, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
 import gymnasium
-import numpy as np
 
 from rollscope.envs.adapters.base import ANY_AGENT, Adapter
 from rollscope.episode import Episode
 from rollscope.errors import ConfigError, EnvError, brief, listing, suggest
 from rollscope.policies.base import Policy
-from rollscope.policies.mapping import RunPolicies
-from rollscope.policies.network import PolicySnapshot
+from rollscope.policies.network import NetworkPolicy, PolicySnapshot
+from rollscope.policies.run_policies import RunPolicies
 from rollscope.policy_store import PolicyStore
 from rollscope.rllib.config.keys import FIRST_FORMAT
 from rollscope.rllib.config.translation import PolicyConfig
 from rollscope.rllib.data.unsupported import refuse
+from rollscope.rllib.models.core_networks import torch_network_of
 from rollscope.rllib.runners.fixed_policy import FixedPolicy
 from rollscope.rllib.runners.runner import Runner
-from rollscope.rllib.runners.running_episode import RUNNING
-from rollscope.spaces import ActionCodec, Spaces, as_gymnasium
+from rollscope.rllib.runners.tracked_episode import tracked_episode
+from rollscope.spaces import Spaces, as_gymnasium
+from rollscope.workers.worker import Worker
 
 # RLlib has default filters for squares of these sides, and takes no other observation of three axes without filters.
 _SIDES_WITH_FILTERS = (10, 42, 64, 84, 96)
@@ -29,34 +30,25 @@ _SIDES_WITH_FILTERS = (10, 42, 64, 84, 96)
 class RLlibPolicies(RunPolicies):
     """A policy's own spaces win over the env's. In the algorithm's process, the networks are the trainer's own."""
 
-    def __init__(self, plain: RunPolicies, runner: Runner, store: PolicyStore | None) -> None:
-        """Take the place of a worker's `plain` policies. `store` is the trainer's, if that is in this process."""
-        super().__init__(plain._config, plain._device)
+    def __init__(self, worker: Worker, runner: Runner, store: PolicyStore | None) -> None:
+        """`store` is the trainer's, if that is in this process."""
+        super().__init__(worker.config, worker.device, worker.make_policy)
         self.runner = runner
         self._store = store
         self._policy_configs = runner.translated.policy_configs
-        self.policies.update(store.policies if store else plain.policies)
         self._agents: set[Hashable] = set()
-        self._received: Mapping[str, PolicySnapshot] = {}
 
     def load(self, snapshots: Mapping[str, PolicySnapshot]) -> None:
-        if self._store:
+        if self._store is None:
+            super().load(snapshots)
+        else:
             self.policies.update(self._store.policies)
-            return
-        # Weights that a program has set on this worker alone last until the algorithm's own change.
-        earlier = self._received
-        self._received = snapshots
-        super().load({name: new for name, new in snapshots.items() if not _same_weights(new, earlier.get(name))})
-
-    def reload(self, names: Container[str] | None) -> None:
-        """Take the algorithm's weights again, for some or all policies."""
-        super().load({name: each for name, each in self._received.items() if names is None or name in names})
 
     def greedy(self, name: str) -> bool:
         return not self.runner.explores(name)
 
     def choose(self, agent: Hashable, episode: Episode) -> str:
-        name = self.runner.map_agent(agent, episode.data[RUNNING].view)
+        name = self.runner.map_agent(agent, tracked_episode(episode).view)
         if isinstance(name, str) and name in self._policy_configs:
             return str(name)
         if self.runner.view.policy_mapping_fn is None:
@@ -97,29 +89,32 @@ class RLlibPolicies(RunPolicies):
         else:
             policy = self._build_for(name, lambda: adapter.spaces(agent))
         if not self.runner.translated.clips_actions:
-            _lift_bounds(policy.actions)
+            policy.actions.lift_bounds()
         return policy
 
     def _build(self, name: str, spaces: Spaces) -> Policy:
         if name in self.policies:
             return self.policies[name]
-        if self._policy_configs[name].fixed:
-            self.policies[name] = FixedPolicy(spaces, self._config.model_for(name), self._policy_configs[name])
-        elif self._store:
-            self._store.adopt(name, spaces)
-            self.policies[name] = self._store.policies[name]
-        policy = super()._build(name, spaces)
         policy_config = self._policy_configs[name]
-        if not (
-            policy_config.fixed or policy_config.flattens or policy_config.config[FIRST_FORMAT] or policy.config.module
-        ):
+        if policy_config.fixed:
+            self.policies[name] = FixedPolicy(spaces, self._config.model_for(name), policy_config)
+            return self.policies[name]
+
+        if self._store is None:
+            policy = self._make_policy(name, spaces, self._device)
+        else:
+            self._store.add(name, spaces)
+            policy = self._store.policies[name]
+        self.policies[name] = policy
+        may_flatten_images = policy_config.flattens or policy_config.config[FIRST_FORMAT]
+        if not may_flatten_images and not policy.config.module:
             _require_convolution(name, policy)
         return policy
 
     def declare(self, adapter: Adapter) -> None:
         declared = _declared(adapter, self._policy_configs)
         self._agents = set(declared)
-        alike = len(self._kinds(declared)) == 1
+        alike = len(self._first_agents(declared)) == 1
         players = {} if alike else self._first_players(declared)
         for name in self._policy_configs:
             agent = next(iter(declared)) if alike else players.get(name, name)
@@ -138,10 +133,10 @@ class RLlibPolicies(RunPolicies):
         return players
 
 
-def _require_convolution(name: str, policy: Any) -> None:
+def _require_convolution(name: str, policy: NetworkPolicy) -> None:
     """Refuse a built-in network that flattens a field which RLlib would convolve."""
-    module = getattr(policy.network, "module", None)
-    if module is not None and any(type(layer).__name__ == "Conv2d" for layer in module.modules()):
+    network = torch_network_of(policy)
+    if network is not None and any(type(layer).__name__ == "Conv2d" for layer in network.module.modules()):
         return
     for field in policy.observations.fields:
         shape = field.space.shape
@@ -151,18 +146,6 @@ def _require_convolution(name: str, policy: Any) -> None:
                 "Set conv_filters, such as [[16, 4, 2], [32, 4, 2]]. To flatten it instead, set "
                 "env_to_module_connector=lambda env: FlattenObservations().",
             )
-
-
-def _lift_bounds(actions: ActionCodec) -> None:
-    """Let real-valued actions reach the env as they were chosen, within its bounds or not."""
-    for field in actions.fields:
-        if isinstance(field.space, gymnasium.spaces.Box) and field.space.dtype.kind == "f":
-            actions.low[field.span] = -np.inf
-            actions.high[field.span] = np.inf
-
-
-def _same_weights(one: PolicySnapshot, other: PolicySnapshot | None) -> bool:
-    return other is not None and all(np.array_equal(each, other.weights[name]) for name, each in one.weights.items())
 
 
 def _declared(adapter: Adapter, policy_configs: Mapping[str, PolicyConfig]) -> dict[Hashable, Spaces]:

@@ -59,7 +59,7 @@ class Runner:
         self.translated = translated
         self.stack = translated.stack
         self.worker = worker
-        self.worker_index = worker.setup.worker_index if worker else 0
+        self.worker_index = worker.spec.worker_index if worker else 0
         self.callbacks = list(callbacks)
         self.hooks = Hooks(callbacks, translated.stack)
         self.core_policies: Mapping[str, CorePolicy] = {}
@@ -117,19 +117,10 @@ class Runner:
             refuse("make_env inside an episode hook", "Call it from on_train_result, through foreach_env_runner.")
         maker = replace(self.translated.maker, env_config=self.view.config.env_config)
         pool = self.worker.pool
-        self.abandon_episodes()
+        self.worker.give_up_episodes()
         pool.factory = replace(pool.factory, source=maker)
         for index in range(len(pool.adapters)):
             pool.rebuild(index)
-
-    def abandon_episodes(self) -> None:
-        """Drop the episodes that training has left unfinished."""
-        rollout = self.worker._rollout if self.worker else None
-        if rollout is None:
-            return
-        for lane in rollout.lanes:
-            if lane.episode is not None:
-                rollout._abandon(lane)
 
     def env_index_of(self, episode: Episode) -> int:
         """Return the index of an episode's env within this worker."""

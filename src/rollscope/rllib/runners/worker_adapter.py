@@ -2,13 +2,13 @@
 
 import os
 import pickle
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from rollscope.callbacks.transitions import WorkerBatch
 from rollscope.envs.adapters.base import Context
 from rollscope.ipc import pickling
-from rollscope.metrics.collector import MetricCollector
+from rollscope.metrics.hook_metrics import HookMetrics
 from rollscope.policy_store import PolicyStore
 from rollscope.rllib.config.translation import TranslatedConfig
 from rollscope.rllib.runners.callback_sync import Receiver, Updates
@@ -18,6 +18,7 @@ from rollscope.rllib.runners.env_runner import make_runner
 from rollscope.rllib.runners.hook_adapter import HookAdapter
 from rollscope.rllib.runners.policy_mapping import RLlibPolicies
 from rollscope.workers.backends.base import unsendable
+from rollscope.workers.extension import WorkerExtension
 from rollscope.workers.worker import Worker
 
 # The names under which a worker attaches to a sample its `RunnerMetrics`, and each policy's labels.
@@ -25,8 +26,11 @@ RUNNER_METRICS = "rllib/runner_metrics"
 LABELS = "rllib/labels"
 
 
-class WorkerAdapter(HookAdapter):
+class WorkerAdapter(HookAdapter, WorkerExtension):
     """Makes a runner in each worker, keeps it up to date, and sends its metrics to the algorithm."""
+
+    # The episodes that hooks get read the lists of a life's history directly.
+    history_in_memory = True
 
     # The algorithm assigns these two, and the core sends them to each worker's copy of this object.
     callback_updates: Updates = {}  # noqa: RUF012
@@ -36,7 +40,7 @@ class WorkerAdapter(HookAdapter):
         self,
         translated: TranslatedConfig,
         hooks: Hooks,
-        get_store: Callable[[], PolicyStore],
+        store: PolicyStore,
         callbacks: Sequence[Any] | None,
     ) -> None:
         """Make the adapter of one group of workers.
@@ -44,38 +48,36 @@ class WorkerAdapter(HookAdapter):
         Args:
             translated: The group's config.
             hooks: The program's hooks, which tell what events are needed.
-            get_store: Returns the trainer's policies, for a worker in the algorithm's process.
+            store: The trainer's policies, for a worker in the algorithm's process.
             callbacks: The objects for such a worker to use, or None if it should make its own, as remote ones do.
         """
         super().__init__(translated.stack, hooks, keeps_samples=False)
         is_remote = bool(translated.config.num_env_runners)
         # Pickled once, so that the core has only bytes to compare when it looks for changed attributes.
         self._translated = _pickled(translated) if is_remote else translated
-        self._get_store = None if is_remote else get_store
+        self._store = None if is_remote else store
         self._callbacks = None if is_remote else callbacks
 
-    def _join(self, worker: Worker) -> None:
-        """The core calls this before each of a worker's tasks."""
-        if not isinstance(worker.roster, RLlibPolicies):
-            self._start_runner(worker)
+    def make_policies(self, worker: Worker) -> RLlibPolicies:
+        """Make the worker's runner, and return the policies that it acts with."""
+        translated = pickle.loads(self._translated) if isinstance(self._translated, bytes) else self._translated
+        if worker.spec.worker_index:
+            variables = translated.config.extra_python_environs_for_worker
+            os.environ.update({name: str(value) for name, value in variables.items()})
+        callbacks = make_callbacks(translated.config) if self._callbacks is None else self._callbacks
+        self.attach(make_runner(translated, callbacks, worker))
+        self._receiver = Receiver(callbacks) if self._callbacks is None else None
+        policies = RLlibPolicies(worker, self.runner, self._store)
+        self.runner.core_policies = policies.policies
+        return policies
+
+    def before_call(self, worker: Worker) -> None:
         runner = self.runner
         runner.is_sampling = False
         runner.view.global_vars["timestep"] = self.trained_env_steps
         runner.metric_store.built_in = {"num_env_steps_sampled_lifetime": self.trained_env_steps}
         if self._receiver:
             self._receiver.apply(self.callback_updates)
-
-    def _start_runner(self, worker: Worker) -> None:
-        translated = pickle.loads(self._translated) if isinstance(self._translated, bytes) else self._translated
-        if worker.setup.worker_index:
-            variables = translated.config.extra_python_environs_for_worker
-            os.environ.update({name: str(value) for name, value in variables.items()})
-        callbacks = make_callbacks(translated.config) if self._callbacks is None else self._callbacks
-        self.attach(make_runner(translated, callbacks, worker))
-        self._receiver = Receiver(callbacks) if self._callbacks is None else None
-        store = self._get_store() if self._get_store else None
-        worker.roster = RLlibPolicies(worker.roster, self.runner, store)
-        self.runner.core_policies = worker.roster.policies
 
     def on_env_created(self, env: Any, context: Context) -> None:
         runner = self.runner
@@ -92,7 +94,7 @@ class WorkerAdapter(HookAdapter):
             arguments |= {"env_runner": runner.view, "metrics_logger": runner.view.metrics, "env": runner.vector_env}
             runner.hooks.fire("on_environment_created", arguments)
 
-    def on_sample_end(self, batch: WorkerBatch, metrics: MetricCollector) -> None:
+    def on_sample_end(self, batch: WorkerBatch, metrics: HookMetrics) -> None:
         labels = self._finish_batch(batch)
         runner_metrics = self.runner.take_metrics()
         if self._receiver:

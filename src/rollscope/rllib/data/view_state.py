@@ -13,9 +13,10 @@ import numpy as np
 from rollscope.episode import Episode
 from rollscope.policies.base import Policy
 from rollscope.rllib.data.api_stack import Stack
+from rollscope.rllib.data.columns import ACTIONS, INFOS, OBS, REWARDS
 from rollscope.rllib.data.preprocessing import Preprocessor
 
-# In `EpisodeState.starts`: the life ended in an earlier chunk.
+# In `ViewState.starts`: the life ended in an earlier chunk.
 LEFT_EARLIER = -1
 
 
@@ -43,20 +44,24 @@ class ModelOutputs(NamedTuple):
     columns: dict[str, np.ndarray]
 
 
+def _empty_step_log() -> dict[str, list[dict[Hashable, Any]]]:
+    return {column.name: [] for column in (OBS, ACTIONS, REWARDS, INFOS)}
+
+
 @dataclass(eq=False)
-class EpisodeState:
+class ViewState:
     """The runner writes this, and the episode that programs see reads it. A chunk that is cut off gets a copy."""
 
     episode_id: int
     created_at: float = field(default_factory=time.perf_counter)
     has_started: bool = False
     kept_outputs: Mapping[int, ModelOutputs] | None = None
-    """By life. It is set once the chunk's rows have left with their batch."""
+    """By the life's number. It is set once the chunk's rows have left with their batch."""
 
     # The rest is for the new stack's multi-agent episodes.
-    step_log: tuple[list[dict[Hashable, Any]], ...] = field(default_factory=lambda: ([], [], [], []))
-    """For each column, one dict by agent for each env step."""
+    step_log: dict[str, list[dict[Hashable, Any]]] = field(default_factory=_empty_step_log)
+    """By the column's name: one dict by agent for each env step."""
     starts: dict[int, int] = field(default_factory=dict)
-    """By life: the agent's own step at which this chunk starts, or `LEFT_EARLIER`."""
+    """By the life's number: the agent's own step at which this chunk starts, or `LEFT_EARLIER`."""
     stops: dict[int, int] | None = None
-    """By life: the agent's own step at which this chunk was cut. None while it can still grow."""
+    """By the life's number: the agent's own step at which this chunk was cut. None while it can still grow."""
