@@ -132,7 +132,7 @@ def test_weights_that_cannot_be_saved_are_refused():
     algorithm = train(against(Stubborn), 0)[0]
     algorithm.set_weights({"b": {"choice": object()}})
 
-    with pytest.raises(NotSupportedError, match=r"weights\.choice.* of the policy 'b'"):
+    with pytest.raises(NotSupportedError, match=r"saving weights\.weights\.choice of the policy 'b'"):
         algorithm.save_to_path("saved")
 
 

@@ -24,28 +24,30 @@ Arrays = dict[str, np.ndarray]
 
 def encode(by_policy: Mapping[str, Any], arrays: Arrays) -> dict[str, Any]:
     """Return each policy's values ready for JSON, with their arrays moved into `arrays`."""
-    encoded = {name: serialization.encode(_without_tensors(each), arrays=arrays) for name, each in by_policy.items()}
-    for name, each in encoded.items():
-        for part in find_missing(serialization.decode(each, arrays), "weights"):
+    encoded = {
+        name: serialization.encode(_without_tensors(values), arrays=arrays) for name, values in by_policy.items()
+    }
+    for name, values in encoded.items():
+        for missing in find_missing(serialization.decode(values, arrays), "weights"):
             refuse(
-                f"saving {part} of the policy {name!r}, since checkpoints hold no pickle",
+                f"saving {missing.path} of the policy {name!r}, since checkpoints hold no pickle",
                 "Have its get_weights return numbers, text, arrays, tensors, and lists, tuples and dicts of these.",
             )
     return encoded
 
 
 def decode(encoded: Mapping[str, Any], folder: Path) -> dict[str, Any]:
-    """Undo `encode`, with the arrays that `write_arrays` left in a folder."""
+    """Return the values that `encode` was given, with the arrays that `write_arrays` left in a folder."""
     try:
         arrays = safetensors.numpy.load_file(folder / _FILE) if encoded else {}
     except (OSError, safetensors.SafetensorError) as error:
         raise CheckpointError(f"{folder / _FILE} is missing or damaged ({error}). Copy it again.") from None
-    return {name: _with_tensors(serialization.decode(each, arrays)) for name, each in encoded.items()}
+    return {name: _with_tensors(serialization.decode(values, arrays)) for name, values in encoded.items()}
 
 
 def write_arrays(folder: Path, arrays: Arrays) -> None:
     """Write the arrays that `encode` has gathered."""
-    contiguous = {name: np.array(each, order="C") for name, each in arrays.items()}
+    contiguous = {name: np.array(array, order="C") for name, array in arrays.items()}
     (folder / _FILE).write_bytes(safetensors.numpy.save(contiguous))
 
 
@@ -63,5 +65,5 @@ def _with_tensors(value: Any) -> Any:
 
 def _map_contents(function: Any, value: Any) -> Any:
     if type(value) in (dict, OrderedDict):
-        return {key: function(each) for key, each in value.items()}
+        return {key: function(item) for key, item in value.items()}
     return type(value)(map(function, value)) if type(value) in (list, tuple) else value
