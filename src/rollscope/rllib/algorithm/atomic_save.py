@@ -12,8 +12,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from rollscope.storage.checkpoints import STATE
+from rollscope.storage.files import PARTIAL_FOLDER_PREFIX, atomic_folder
 
-_SCRATCH = ".partial-"
 _PENDING = ".pending"
 
 
@@ -24,17 +24,15 @@ def whole_files(folder: Path) -> Path:
 
 @contextlib.contextmanager
 def replacing(folder: Path) -> Iterator[Path]:
-    """Yield a path at which to make a folder. When the block ends, its files replace their namesakes in `folder`."""
+    """Yield an empty folder to fill. When the block ends, its files replace their namesakes in `folder`."""
     folder.mkdir(parents=True, exist_ok=True)
     _finish_pending(folder)
-    for leftover in folder.glob(f"{_SCRATCH}*"):
+    for leftover in folder.glob(f"{PARTIAL_FOLDER_PREFIX}*"):
         shutil.rmtree(leftover, ignore_errors=True)
-    with tempfile.TemporaryDirectory(prefix=_SCRATCH, dir=folder) as scratch:
-        gathered = Path(scratch, "checkpoint")
+    with atomic_folder(folder / _PENDING) as gathered:
         yield gathered
         for file in _files_in(gathered):
             _flush(file)
-        gathered.rename(folder / _PENDING)
     _finish_pending(folder)
 
 
@@ -44,7 +42,8 @@ def _finish_pending(folder: Path) -> None:
         return
     # The native loaders know nothing of pending saves. They refuse a folder that lacks this file, so it comes last.
     (folder / STATE).unlink(missing_ok=True)
-    with tempfile.TemporaryDirectory(prefix=_SCRATCH, dir=folder) as scratch:
+    # Not `atomic_file`: a kill would leave its partial file among the user's, where no later save looks for it.
+    with tempfile.TemporaryDirectory(prefix=PARTIAL_FOLDER_PREFIX, dir=folder) as scratch:
         for file in sorted(_files_in(pending), key=lambda file: file == pending / STATE):
             copy = Path(shutil.copyfile(file, Path(scratch, "file")))
             _flush(copy)

@@ -111,7 +111,7 @@ def _placeholders(translated: TranslatedConfig, iteration: int) -> list[str]:
 def copy(source: Path, folder: Path) -> None:
     """Copy a checkpoint into a folder, replacing any that it holds, whole or not at all."""
     with replacing(folder) as staging:
-        shutil.copytree(source, staging)
+        shutil.copytree(source, staging, dirs_exist_ok=True)
 
 
 @dataclass(frozen=True)
