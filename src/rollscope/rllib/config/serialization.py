@@ -1,5 +1,6 @@
 """A config as JSON, with no pickle. Code is written by name, and found again among what this process has seen."""
 
+import contextlib
 import sys
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -19,6 +20,9 @@ from rollscope.utils.imports import Missing, resolve
 from rollscope.utils.serialization import CodeFinder, Secret
 
 _PLAIN = (type(None), bool, int, float, str, np.generic)
+_COLLECTIONS = {"list": list, "tuple": tuple, "set": set}
+_MAX_ARRAY_SIZE = 10_000
+
 # By setting and label: the code and objects of every config that this process has built, or handed to Tune.
 _SEEN: dict[tuple[str, str], Any] = {}
 # By place: each different secret that those configs have had there.
@@ -26,18 +30,22 @@ _SEEN_SECRETS: dict[str, list[Any]] = {}
 
 
 def _label(value: Any, key: Any) -> str:
+    """Return the name under which a checkpoint lists code, or an object that stands under `key` in a config."""
     name = getattr(value, "__qualname__", None) if callable(value) else None
     if not isinstance(name, str):
         return f"{key} (a {type(value).__qualname__})"
     code = getattr(value, "__code__", None)
-    return f"{name} at line {code.co_firstlineno}" if code and "<" in name else name
+    # Lambdas and local functions may share a name, such as "<lambda>".
+    if code and "<" in name:
+        return f"{name} at line {code.co_firstlineno}"
+    return name
 
 
 def remember_code(settings: Mapping[str, Any]) -> None:
     """Note a config's code and objects, so that a checkpoint that names them can be loaded in this process."""
-    for key, value in _flat(settings).items():
-        _note(value, RENAMED.get(key, key), key, 0)
-    without_secrets(_flat(settings), _note_secret)
+    for key, value in _without_multiagent_level(settings).items():
+        _note_code(value, RENAMED.get(key, key), key, depth=0)
+    without_secrets(_without_multiagent_level(settings), _note_secret)
 
 
 def _is_written(value: Any) -> bool:
@@ -51,51 +59,67 @@ def _note_secret(place: str, value: Any) -> None:
         seen.append(value)
 
 
-def _flat(settings: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in settings.items() if key != "multiagent"} | (settings.get("multiagent") or {})
+def _without_multiagent_level(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the settings with those under "multiagent" moved to the top."""
+    top_level = {key: value for key, value in settings.items() if key != "multiagent"}
+    return top_level | (settings.get("multiagent") or {})
 
 
-def _note(value: Any, setting: str, key: Any, depth: int) -> None:
+def _note_code(value: Any, setting: str, key: Any, depth: int) -> None:
+    """Add the code and objects anywhere inside one setting's value to `_SEEN`. `key` is the nearest key above."""
     if isinstance(value, _PLAIN) or depth > serialization.MAX_DEPTH:
         return
-    if copied_env(value):
-        _note(copied_env(value), setting, key, depth + 1)
-    value = vars(value) if isinstance(value, Described) else value
-    if isinstance(value, dict) or type(value) in (list, tuple, set):
-        for name, each in value.items() if isinstance(value, dict) else ((key, each) for each in value):
-            _note(each, setting, key if name == "grid_search" else name, depth + 1)
+    single_env = copied_env(value)
+    if single_env:
+        _note_code(single_env, setting, key, depth + 1)
+    if isinstance(value, Described):
+        value = vars(value)
+
+    if isinstance(value, dict):
+        for inner_key, item in value.items():
+            # In a trial, one of the grid's items stands where the grid did.
+            _note_code(item, setting, key if inner_key == "grid_search" else inner_key, depth + 1)
+    elif type(value) in _COLLECTIONS.values():
+        for item in value:
+            _note_code(item, setting, key, depth + 1)
     else:
         _SEEN[setting, _label(value, key)] = value
 
 
 def describe_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
     """Return settings as strict JSON. Of a secret, only its place is kept."""
-    public = without_secrets(_flat(settings), lambda place, value: Secret(place) if _is_written(value) else value)
-    return {str(key): _describe(value, key, 0) for key, value in public.items()}
+
+    def hide(place: str, value: Any) -> Any:
+        return Secret(place) if _is_written(value) else value
+
+    public = without_secrets(_without_multiagent_level(settings), hide)
+    return {str(key): _describe(value, key, depth=0) for key, value in public.items()}
 
 
-def _describe(value: Any, key: Any, depth: int) -> Any:
-    def inner(each: Any, name: Any = key) -> Any:
-        return _describe(each, name, depth + 1)
+def _describe(value: Any, key: Any, depth: int) -> dict[str, Any]:
+    """Return a value as a dict with one entry, whose key is a tag that says how to rebuild it."""
+
+    def describe_inner(inner: Any, inner_key: Any = key) -> dict[str, Any]:
+        return _describe(inner, inner_key, depth + 1)
 
     if isinstance(value, Secret):
         return {"secret": value.name}
-    if isinstance(value, _PLAIN) or (isinstance(value, np.ndarray) and value.size <= 10_000):
+    is_small_array = isinstance(value, np.ndarray) and value.size <= _MAX_ARRAY_SIZE
+    if isinstance(value, _PLAIN) or is_small_array:
         return {"plain": serialization.encode(value)}
     if depth < serialization.MAX_DEPTH:
         if isinstance(value, dict):
-            return {"dict": [[inner(name), inner(each, name)] for name, each in value.items()]}
-        if type(value) in (list, tuple, set):
-            return {type(value).__name__: [inner(each) for each in value]}
+            return {"dict": [[describe_inner(name), describe_inner(item, name)] for name, item in value.items()]}
+        if type(value) in _COLLECTIONS.values():
+            return {type(value).__name__: [describe_inner(item) for item in value]}
         if copied_env(value):
-            return {"multi_agent": inner(copied_env(value))}
+            return {"multi_agent": describe_inner(copied_env(value))}
         if isinstance(value, Described):
-            return {"spec": [stored_reference(type(value)), inner(vars(value))]}
+            return {"spec": [stored_reference(type(value)), describe_inner(vars(value))]}
     if isinstance(value, gymnasium.Space):
-        try:
+        # A space that has no JSON form is written by name, like any other object.
+        with contextlib.suppress(ConfigError):
             return {"space": spaces.to_json(spaces.as_gymnasium(value))}
-        except ConfigError:
-            pass
     reference = stored_reference(value) if callable(value) else None
     return {"code": [_label(value, key), reference]}
 
@@ -111,68 +135,87 @@ def recall_settings(
     lost = {}
     for key, value in described.items():
         setting = RENAMED.get(key, key)
-        missing: list[str] = []
-        settings[key] = _recall(value, setting, missing, finder_for(setting))
-        if missing:
-            lost[setting] = missing[0]
-            del settings[key]
+        reader = _SettingReader(setting, finder_for(setting))
+        rebuilt = reader.read(value)
+        if reader.missing:
+            lost[setting] = reader.missing[0]
+        else:
+            settings[key] = rebuilt
     return settings, lost
 
 
-def _recall(described: Mapping[str, Any], setting: str, missing: list[str], finder: CodeFinder) -> Any:
-    def inner(each: Mapping[str, Any]) -> Any:
-        return _recall(each, setting, missing, finder)
+class _SettingReader:
+    """Rebuilds the value of one setting, and lists what it names that this process lacks."""
 
-    ((kind, value),) = described.items()
-    if kind == "plain":
-        return serialization.decode(value)
-    if kind == "space":
-        return spaces.from_json(value)
-    if kind == "dict":
-        return {inner(key): inner(each) for key, each in value}
-    if kind == "multi_agent":
-        return make_multi_agent(inner(value))
-    if kind in ("list", "tuple", "set"):
-        return {"list": list, "tuple": tuple, "set": set}[kind](inner(each) for each in value)
-    if kind == "spec":
-        found = _blank_spec(value[0], setting, finder)
-        if not isinstance(found, Missing):
-            vars(found).update(inner(value[1]))
-    elif kind == "secret":
-        seen = _SEEN_SECRETS.get(value, [])
-        found = seen[0] if len(seen) == 1 else Missing(f"the secret {value} (no checkpoint holds a secret)")
-    else:
-        found = _find(setting, value[0], value[1], finder)
-    if isinstance(found, Missing):
-        missing.append(found.name)
-    return found
+    def __init__(self, setting: str, finder: CodeFinder) -> None:
+        self.missing: list[str] = []
+        self._setting = setting
+        self._finder = finder
+
+    def read(self, described: Mapping[str, Any]) -> Any:
+        """Return the value that `_describe` was given, with `Missing` in place of whatever cannot be found."""
+        ((tag, content),) = described.items()
+        if tag == "plain":
+            return serialization.decode(content)
+        if tag == "space":
+            return spaces.from_json(content)
+        if tag == "dict":
+            return {self.read(key): self.read(item) for key, item in content}
+        if tag in _COLLECTIONS:
+            return _COLLECTIONS[tag](self.read(item) for item in content)
+        if tag == "multi_agent":
+            return make_multi_agent(self.read(content))
+
+        if tag == "spec":
+            value = self._read_spec(*content)
+        elif tag == "secret":
+            value = _find_secret(content)
+        else:
+            value = self._find_code(*content)
+        if isinstance(value, Missing):
+            self.missing.append(value.name)
+        return value
+
+    def _read_spec(self, reference: str, attributes: Mapping[str, Any]) -> Described | Missing:
+        """Rebuild an object such as a `PolicySpec` from its attributes, without running its constructor."""
+        module, _, name = reference.rpartition(":")
+        spec_class = resolve(reference) if module == PACKAGE else self._find_code(name, reference)
+        if isinstance(spec_class, Missing):
+            return spec_class
+        if not (isinstance(spec_class, type) and issubclass(spec_class, Described)):
+            raise ConfigError(f"The checkpoint's {self._setting!r} names {reference}, which is no settings class.")
+        spec = object.__new__(spec_class)
+        vars(spec).update(self.read(attributes))
+        return spec
+
+    def _find_code(self, label: str, reference: str | None) -> Any:
+        """Look among this process's configs, then in its main module, and last where `reference` points."""
+        if (self._setting, label) in _SEEN:
+            return _SEEN[self._setting, label]
+        main = sys.modules["__main__"]
+        was_in_a_script = reference is None or ".py:" in reference
+        if was_in_a_script and hasattr(main, label):
+            return getattr(main, label)
+        if not reference:
+            return _find_made_class(label)
+        try:
+            code = self._finder(reference)
+        except CheckpointError:
+            return Missing(f"{reference} (not imported, since it is not this project's code)")
+        return Missing(label) if code is None or isinstance(code, Missing) else code
 
 
-def _blank_spec(reference: str, setting: str, finder: CodeFinder) -> Any:
-    module, _, name = reference.rpartition(":")
-    kind = resolve(reference) if module == PACKAGE else _find(setting, name, reference, finder)
-    if isinstance(kind, Missing):
-        return kind
-    if not (isinstance(kind, type) and issubclass(kind, Described)):
-        raise ConfigError(f"The checkpoint's {setting!r} names {reference}, which is no settings class.")
-    return object.__new__(kind)
+def _find_made_class(label: str) -> type | Missing:
+    """Return the main module's only class of this name, whatever variable holds it.
+
+    What a function returns, such as the class from `make_multi_agent`, has another name than the program gave it.
+    """
+    values = vars(sys.modules["__main__"]).values()
+    classes = {id(value): value for value in values if isinstance(value, type) and value.__qualname__ == label}
+    return next(iter(classes.values())) if len(classes) == 1 else Missing(label)
 
 
-def _is_made_class(value: Any, label: str) -> bool:
-    return isinstance(value, type) and value.__qualname__ == label
-
-
-def _find(setting: str, label: str, reference: str | None, finder: CodeFinder) -> Any:
-    if (setting, label) in _SEEN:
-        return _SEEN[setting, label]
-    if (reference is None or ".py:" in reference) and hasattr(sys.modules["__main__"], label):
-        return getattr(sys.modules["__main__"], label)
-    # What a function returns, such as the class from `make_multi_agent`, has another name than the program gave it.
-    made = {id(each): each for each in vars(sys.modules["__main__"]).values() if _is_made_class(each, label)}
-    if reference is None and len(made) == 1:
-        return made.popitem()[1]
-    try:
-        found = finder(reference) if reference else None
-    except CheckpointError:
-        return Missing(f"{reference} (not imported, since it is not this project's code)")
-    return Missing(label) if found is None or isinstance(found, Missing) else found
+def _find_secret(place: str) -> Any:
+    """Return the secret that this process's configs have had at a place, unless they had none or several."""
+    seen = _SEEN_SECRETS.get(place, [])
+    return seen[0] if len(seen) == 1 else Missing(f"the secret {place} (no checkpoint holds a secret)")
