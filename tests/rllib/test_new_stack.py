@@ -254,4 +254,4 @@ def test_steps_and_returns_by_agent_and_module():
 
 
 def test_a_state_of_many_parts_keeps_its_order():
-    assert rl_module._parts(rl_module._named(list(range(12)))) == list(range(12))
+    assert rl_module.state_as_list(rl_module.state_as_dict(list(range(12)))) == list(range(12))

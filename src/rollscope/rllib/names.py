@@ -43,15 +43,14 @@ _RLLIB_NAMES = {
     "models.layers": (
         "SlimFC SlimConv2d normc_initializer same_padding get_activation_fn add_time_dimension convert_to_torch_tensor"
     ),
-    "models.model_v2": (
-        "ModelV2 TorchModelV2 RecurrentNetwork FullyConnectedNetwork VisionNetwork ComplexInputNetwork=VisionNetwork "
-        "DQNTorchModel restore_original_dimensions"
+    "models.model_v2": "ModelV2 TorchModelV2 RecurrentNetwork DQNTorchModel restore_original_dimensions",
+    "models.module_specs": (
+        "RLModuleSpec SingleAgentRLModuleSpec=RLModuleSpec DefaultModelConfig "
+        "MultiRLModuleSpec MultiAgentRLModuleSpec=MultiRLModuleSpec"
     ),
     "models.policy": "Policy RandomPolicy ViewRequirement",
-    "models.rl_module": (
-        "RLModule MultiRLModule MultiAgentRLModule=MultiRLModule RLModuleSpec DefaultModelConfig "
-        "SingleAgentRLModuleSpec=RLModuleSpec MultiRLModuleSpec MultiAgentRLModuleSpec=MultiRLModuleSpec"
-    ),
+    "models.rl_module": "RLModule MultiRLModule MultiAgentRLModule=MultiRLModule",
+    "models.stock_models": "FullyConnectedNetwork VisionNetwork ComplexInputNetwork=VisionNetwork",
     "config.algorithm_config": "AlgorithmConfig TrainerConfig=AlgorithmConfig PPOConfig NotProvided",
     "runners.callbacks": (
         "RLlibCallback DefaultCallbacks=RLlibCallback Callbacks=RLlibCallback MultiCallbacks make_multi_callbacks "

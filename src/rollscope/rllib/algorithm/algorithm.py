@@ -27,7 +27,7 @@ from rollscope.rllib.data.api_stack import Stack
 from rollscope.rllib.data.constants import DEFAULT_POLICY_ID
 from rollscope.rllib.data.space_utils import clip_action
 from rollscope.rllib.data.unsupported import Partial, is_ours, refuse
-from rollscope.rllib.models.policy import LearnedPolicy
+from rollscope.rllib.models.learned_policy import LearnedPolicy
 from rollscope.rllib.models.rl_module import RLModule
 from rollscope.rllib.runners.env_runner import EnvRunner
 from rollscope.rllib.runners.env_runner_group import EnvRunnerGroup, refuse_new_policies
@@ -448,9 +448,7 @@ class Algorithm(Partial):
         """Give one policy the weights that a checkpoint holds under `saved_id`."""
         core = self._runtime.local_runner.core_policies[module_id]
         if not isinstance(core, NetworkPolicy):
-            raise CheckpointError(
-                f"The policy {module_id!r} is hand-written, so a saved network does not fit it."
-            )
+            raise CheckpointError(f"The policy {module_id!r} is hand-written, so a saved network does not fit it.")
         snapshot = saved.snapshot(saved_id, model=core.config)
         core.take_over(snapshot)
         self.env_runner.policy_map[module_id].set_weights(snapshot.weights)

@@ -11,7 +11,7 @@ from rollscope.rllib.config.algorithm_config import refuse_change
 from rollscope.rllib.config.translation import vf_clip_setting
 from rollscope.rllib.data.api_stack import Stack
 from rollscope.rllib.data.unsupported import refuse, warn
-from rollscope.rllib.models.policy import LearnedPolicy
+from rollscope.rllib.models.learned_policy import LearnedPolicy
 from rollscope.rllib.runners.runner import ShownPolicy
 
 # The core's name for each attribute of a policy, and for each key of its config that RLlib reads at every update.

@@ -17,7 +17,7 @@ from rollscope.rllib.data.unsupported import NotSupportedError
 from rollscope.rllib.envs.creators import find_creator
 from rollscope.rllib.envs.gymnasium_ids import newest_version
 from rollscope.rllib.models.connectors import FlattenObservations
-from rollscope.rllib.models.policy import LearnedPolicy
+from rollscope.rllib.models.learned_policy import LearnedPolicy
 from rollscope.spaces import from_json
 from rollscope.storage.checkpoints import Checkpoint
 from rollscope.utils.serialization import CodeFinder, no_code

@@ -19,7 +19,7 @@ from rollscope.rllib.data.constants import DEFAULT_POLICY_ID
 from rollscope.rllib.data.dicts import copied, merge_dicts
 from rollscope.rllib.data.flag import Flag
 from rollscope.rllib.data.unsupported import Partial, lacking_member, refuse, stand_in, warn
-from rollscope.rllib.models.rl_module import RLModuleSpec
+from rollscope.rllib.models.module_specs import RLModuleSpec
 
 _MULTI_AGENT = ("policies", "policy_mapping_fn", "policies_to_train", "count_steps_by", "observation_fn")
 # Dicts that an update is merged into, and the keys that `to_dict` spells as RLlib does.

@@ -28,8 +28,8 @@ from rollscope.rllib.envs.creators import find_creator
 from rollscope.rllib.envs.factory import EnvMaker, NoEnv
 from rollscope.rllib.models.catalog import model_settings
 from rollscope.rllib.models.connectors import FlattenObservations, MeanStdFilter, SampleEnvs, connector_kinds
+from rollscope.rllib.models.module_specs import spec_for
 from rollscope.rllib.models.policy import Policy, RandomPolicy
-from rollscope.rllib.models.rl_module import spec_for
 from rollscope.rllib.names import stored_reference
 from rollscope.spaces import Spaces, as_gymnasium
 from rollscope.utils.imports import parameters

@@ -12,6 +12,8 @@ from rollscope.rllib.data.unsupported import Lacking, Partial, describe, refuse
 from rollscope.rllib.envs import registry
 from rollscope.rllib.models.initializers import read_initializers
 
+_KEYS_THAT_NEED_TORCH = ("custom_model", "conv_filters", "post_fcnet_hiddens", "no_final_linear")
+
 
 class ModelCatalog(Partial):
     """Custom models by name."""
@@ -43,7 +45,7 @@ class ModelCatalog(Partial):
         for name in ("model_interface", "default_model"):
             if options.get(name) is not None:
                 refuse(f"get_model_v2({name}=...)", "Construct that model class yourself.")
-        settings = _checked(model_config)
+        settings = _checked_settings(model_config)
         own = {key: value for key, value in options.items() if key not in ("name", "model_interface", "default_model")}
         settings["custom_model_config"] = settings["custom_model_config"] | own
         return build_model(obs_space, action_space, num_outputs, settings, options.get("name", "default_model"))
@@ -71,31 +73,38 @@ class ModelMaker:
         return ModelModule(observation_space, action_space, outputs, self.settings)
 
 
-def _checked(given: dict[str, Any]) -> dict[str, Any]:
+def _checked_settings(given: dict[str, Any]) -> dict[str, Any]:
     """Return all model settings under the old stack's names, with `custom_model` as a class."""
     settings = MODEL_DEFAULTS | {MODEL_RENAMED.get(key, key): value for key, value in given.items()}
     for key, value in settings.items():
         if key in MODEL_REFUSED and value:
             refuse(f"the model setting {key}", MODEL_REFUSED[key])
-        if not (
-            key in MODEL_DEFAULTS or "initializer" in key or key.startswith(MODEL_INERT) or settings["custom_model"]
-        ):
+        is_known = key in MODEL_DEFAULTS or "initializer" in key or key.startswith(MODEL_INERT)
+        # A custom model may read any key.
+        if not is_known and not settings["custom_model"]:
             raise ConfigError(f"There is no model setting {key!r}. {suggest(key, MODEL_DEFAULTS)}")
-    model = settings["custom_model"]
-    if isinstance(model, str):
-        settings["custom_model"] = registry.find(registry.MODELS, model)
-        if settings["custom_model"] is None:
-            known = suggest(model, registry.names(registry.MODELS))
-            raise ConfigError(f"No custom_model is registered as {model!r}. {known} See register_custom_model.")
-    if isinstance(model := settings["custom_model"], type) and issubclass(model, Lacking):
-        refuse(describe(model))
+    settings["custom_model"] = _find_custom_model(settings["custom_model"])
     return settings
+
+
+def _find_custom_model(given: Any) -> Any:
+    """Return what the `custom_model` setting stands for, looking a name up among the registered models."""
+    model = given
+    if isinstance(given, str):
+        model = registry.find(registry.MODELS, given)
+        if model is None:
+            known = suggest(given, registry.names(registry.MODELS))
+            raise ConfigError(f"No custom_model is registered as {given!r}. {known} See register_custom_model.")
+    if isinstance(model, type) and issubclass(model, Lacking):
+        refuse(describe(model))
+    return model
 
 
 def _stock_model_options(model: dict[str, Any], stack: Stack) -> dict[str, Any]:
     """Return the ways in which the new stack's default module differs from the old stack's stock models."""
     options: dict[str, Any] = {}
-    if initializers := read_initializers(model, new_stack=stack.new):
+    initializers = read_initializers(model, new_stack=stack.new)
+    if initializers:
         options["_initializers"] = initializers
     if stack.new and model["conv_filters"]:
         options["_pads_last_filter"] = True
@@ -106,19 +115,26 @@ def _stock_model_options(model: dict[str, Any], stack: Stack) -> dict[str, Any]:
 
 def model_settings(config: Any, stack: Stack, *, is_first_format: bool) -> dict[str, Any]:
     """Return the core's `model` section. Only what its own networks cannot be goes through a torch ModelV2."""
-    model = _checked({**config.model, **config.model_config})
+    model = _checked_settings({**config.model, **config.model_config})
     # The stock models make discrete fields one-hot either way.
     raw = model["_disable_preprocessor_api"] or config["_disable_preprocessor_api"] or config.preprocessor_pref is None
     model["_disable_preprocessor_api"] = bool(raw and model["custom_model"])
     options = {} if model["custom_model"] or is_first_format else _stock_model_options(model, stack)
-    common = {"sequence_length": model["max_seq_len"]}
-    special = ("custom_model", "conv_filters", "post_fcnet_hiddens", "no_final_linear")
     # Nothing says beforehand whether a custom model reads prev_actions or prev_rewards.
     previous = ["action", "reward"] if model["custom_model"] or lstm_inputs(model) else []
-    if previous or options or any(model[key] for key in special) or model["fcnet_activation"] not in ("tanh", "relu"):
+
+    has_other_layers = any(model[key] for key in _KEYS_THAT_NEED_TORCH)
+    has_other_activation = model["fcnet_activation"] not in ("tanh", "relu")
+    if previous or options or has_other_layers or has_other_activation:
         import_extra("torch", "torch", "This model")
-        return common | {"module": ModelMaker(model | options), "previous": previous, "train_mode": True}
-    return common | {
+        return {
+            "sequence_length": model["max_seq_len"],
+            "module": ModelMaker(model | options),
+            "previous": previous,
+            "train_mode": True,
+        }
+    return {
+        "sequence_length": model["max_seq_len"],
         "hidden": list(model["fcnet_hiddens"] or ()),
         "activation": model["fcnet_activation"],
         # The old stack's LSTM feeds both heads, so its state is one pair of vectors.

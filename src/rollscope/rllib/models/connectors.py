@@ -37,12 +37,13 @@ class SampleEnvs:
     def __init__(self, maker: EnvMaker) -> None:
         self._maker = maker
         self._adapters: list[Adapter] = []
-        self.vector = MultiAgentView(self._made)
+        self.vector = MultiAgentView(self._make_envs)
 
-    def _made(self) -> list[Adapter]:
+    def _make_envs(self) -> list[Adapter]:
         maker = self._maker
         for index in range(len(self._adapters), maker.envs_per_worker):
-            self._adapters.append(Adapter(maker.create(maker.settings_for(Context(0, index)))))
+            settings = maker.settings_for(Context(worker_index=0, env_index=index))
+            self._adapters.append(Adapter(maker.create(settings)))
         return self._adapters
 
     def close(self) -> None:
@@ -79,10 +80,13 @@ def connector_kinds(make: Any, envs: SampleEnvs) -> set[type]:
     """Return the classes that the `env_to_module_connector` setting asks for, and refuse any but the two above."""
     if make is None:
         return set()
-    kinds = [each.kind for each in parameters(make).values()]
-    takes_all = inspect.Parameter.VAR_POSITIONAL in kinds
-    count = 3 if takes_all else sum(kind <= inspect.Parameter.POSITIONAL_OR_KEYWORD for kind in kinds)
-    made = make(*(envs.vector, _SpacesOf(envs.vector), None)[:count])
+    # Releases differ in how many of (env, spaces, device) a factory takes.
+    arguments = [envs.vector, _SpacesOf(envs.vector), None]
+    kinds = [parameter.kind for parameter in parameters(make).values()]
+    if inspect.Parameter.VAR_POSITIONAL not in kinds:
+        positional_count = sum(kind <= inspect.Parameter.POSITIONAL_OR_KEYWORD for kind in kinds)
+        arguments = arguments[:positional_count]
+    made = make(*arguments)
     pieces = made if isinstance(made, list | tuple) else [made]
     for piece in pieces:
         if type(piece) not in (FlattenObservations, MeanStdFilter):

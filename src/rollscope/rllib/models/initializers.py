@@ -9,7 +9,7 @@ from rollscope.errors import ConfigError, brief, import_extra, suggest
 from rollscope.rllib.data.unsupported import warn
 
 # RLlib's PPO reads no other: the heads' initialisers have no effect there.
-_FOLLOWED = re.compile(r"(fcnet|conv|lstm)_(kernel|weights|bias)_initializer")
+_FOLLOWED = re.compile(r"(?P<layer>fcnet|conv|lstm)_(?P<part>kernel|weights|bias)_initializer")
 
 # By the kind of layer, and by "weight" or "bias": a function that fills a tensor in place.
 Initializers = dict[tuple[str, str], Callable[[Any], Any]]
@@ -17,22 +17,23 @@ Initializers = dict[tuple[str, str], Callable[[Any], Any]]
 
 def read_initializers(settings: Mapping[str, Any], *, new_stack: bool) -> Initializers:
     """Return the initialisers that RLlib would apply, and point out any others."""
-    found: Initializers = {}
+    initializers: Initializers = {}
     for key, value in settings.items():
         if not (key.endswith("_initializer") and value):
             continue
         match = _FOLLOWED.fullmatch(key)
         if match and new_stack:
             options = settings.get(f"{key}_kwargs") or settings.get(f"{key}_config") or {}
-            part = "bias" if match[2] == "bias" else "weight"
-            found[match[1], part] = functools.partial(_function(key, value), **options)
+            part = "bias" if match["part"] == "bias" else "weight"
+            initializers[match["layer"], part] = functools.partial(_find_function(key, value), **options)
         else:
             stack = "new" if new_stack else "old"
             warn(f"The model setting {key} has no effect on PPO's {stack} API stack, here or in RLlib.")
-    return found
+    return initializers
 
 
-def _function(key: str, value: Any) -> Callable[..., Any]:
+def _find_function(key: str, value: Any) -> Callable[..., Any]:
+    """Return the function that a setting gives, itself or by its name in `torch.nn.init`."""
     if callable(value):
         return value
     functions = vars(import_extra("torch", "torch", key).nn.init)
@@ -47,14 +48,14 @@ def initialize(model: Any, initializers: Initializers) -> None:
     import torch
 
     layers = {
-        "conv": [each for each in model.modules() if isinstance(each, torch.nn.Conv2d)],
-        "lstm": [each for each in model.modules() if isinstance(each, torch.nn.LSTM)],
+        "conv": [layer for layer in model.modules() if isinstance(layer, torch.nn.Conv2d)],
+        "lstm": [layer for layer in model.modules() if isinstance(layer, torch.nn.LSTM)],
         # An LSTM wraps the model that has these.
         "fcnet": getattr(model, "wrapped", model).fcnet_layers(),
     }
     with torch.no_grad():
-        for (kind, part), fill in initializers.items():
-            for layer in layers[kind]:
+        for (layer_type, part), fill in initializers.items():
+            for layer in layers[layer_type]:
                 for name, parameter in layer.named_parameters():
                     if part in name:
                         fill(parameter)

@@ -17,8 +17,10 @@ def get_activation_fn(name: Any = None, framework: str = "torch") -> Any:
     """Return the layer class for an activation's name, or None for "linear"."""
     if not isinstance(name, str):
         return name
-    known = {each.lower(): getattr(nn, each) for each in nn.modules.activation.__all__} | _ACTIVATIONS
-    if (key := name.lower().replace("_", "")) not in known:
+    torch_activations = {torch_name.lower(): getattr(nn, torch_name) for torch_name in nn.modules.activation.__all__}
+    known = torch_activations | _ACTIVATIONS
+    key = name.lower().replace("_", "")
+    if key not in known:
         raise ConfigError(f"There is no activation {name!r}. {suggest(name, known)}")
     return known[key]
 
@@ -34,13 +36,28 @@ def normc_initializer(std: float = 1.0) -> Callable[[Tensor], None]:
 
 
 class _Slim(nn.Module):
-    def __init__(self, before: list[nn.Module], layer: Any, initializer: Any, bias: float, activation: Any) -> None:
+    """One layer, initialised as RLlib does, with any padding before it and any activation after it."""
+
+    def __init__(
+        self,
+        layer: nn.Linear | nn.Conv2d,
+        initializer: Any,
+        bias_init: float,
+        activation_fn: Any,
+        padding: nn.Module | None = None,
+    ) -> None:
         super().__init__()
-        (initializer if callable(initializer) else nn.init.xavier_uniform_)(layer.weight)
+        initialize = initializer if callable(initializer) else nn.init.xavier_uniform_
+        initialize(layer.weight)
         if layer.bias is not None:
-            nn.init.constant_(layer.bias, bias)
-        kind = get_activation_fn(activation)
-        self._model = nn.Sequential(*before, layer, *([kind()] if kind else []))
+            nn.init.constant_(layer.bias, bias_init)
+
+        layers: list[nn.Module] = [layer] if padding is None else [padding, layer]
+        activation_class = get_activation_fn(activation_fn)
+        if activation_class:
+            layers.append(activation_class())
+        # The attribute's name is RLlib's, and is part of the weights' names.
+        self._model = nn.Sequential(*layers)
 
     def forward(self, x: Tensor) -> Tensor:
         return self._model(x)
@@ -58,7 +75,7 @@ class SlimFC(_Slim):
         use_bias: bool = True,
         bias_init: float = 0.0,
     ) -> None:
-        super().__init__([], nn.Linear(in_size, out_size, bias=use_bias), initializer, bias_init, activation_fn)
+        super().__init__(nn.Linear(in_size, out_size, bias=use_bias), initializer, bias_init, activation_fn)
 
 
 class SlimConv2d(_Slim):
@@ -76,21 +93,34 @@ class SlimConv2d(_Slim):
         bias_init: float = 0.0,
     ) -> None:
         layer = nn.Conv2d(in_channels, out_channels, kernel, stride)
-        activation = activation_fn
-        before: list[nn.Module] = [nn.ZeroPad2d(padding)] if padding else []
-        super().__init__(before, layer, initializer, bias_init, "relu" if activation == "default" else activation)
+        activation = "relu" if activation_fn == "default" else activation_fn
+        padding_layer = nn.ZeroPad2d(padding) if padding else None
+        super().__init__(layer, initializer, bias_init, activation, padding_layer)
 
 
 def same_padding(in_size: Sequence[int], filter_size: Any, stride_size: Any) -> tuple[tuple[int, ...], tuple[int, ...]]:
-    """Return the padding (left, right, top, bottom) that makes the output the input over the stride, and that size."""
-    axes = list(
-        zip(in_size, np.broadcast_to(filter_size, 2).tolist(), np.broadcast_to(stride_size, 2).tolist(), strict=True)
-    )
-    out = tuple(math.ceil(size / stride) for size, _, stride in axes)
-    rows, columns = (
-        max((n - 1) * stride + kernel - size, 0) for n, (size, kernel, stride) in zip(out, axes, strict=True)
-    )
-    return (columns // 2, columns - columns // 2, rows // 2, rows - rows // 2), out
+    """Return the padding that makes a convolution's output the size of its input over the stride.
+
+    Args:
+        in_size: The input's height and width.
+        filter_size: One number, or one for each of the two axes.
+        stride_size: One number, or one for each of the two axes.
+
+    Returns:
+        The padding as (left, right, top, bottom), and the output's height and width.
+    """
+    kernels = np.broadcast_to(filter_size, 2).tolist()
+    strides = np.broadcast_to(stride_size, 2).tolist()
+    out_size = []
+    total_padding = []
+    for size, kernel, stride in zip(in_size, kernels, strides, strict=True):
+        outputs = math.ceil(size / stride)
+        out_size.append(outputs)
+        total_padding.append(max((outputs - 1) * stride + kernel - size, 0))
+    rows, columns = total_padding
+    top = rows // 2
+    left = columns // 2
+    return (left, columns - left, top, rows - top), tuple(out_size)
 
 
 def add_time_dimension(
@@ -105,9 +135,9 @@ def add_time_dimension(
 def convert_to_torch_tensor(x: Any, device: Any = None) -> Any:
     """Turn every array in nested dicts, lists and tuples into a tensor. Doubles become float32."""
     if isinstance(x, Mapping):
-        return {key: convert_to_torch_tensor(each, device) for key, each in x.items()}
+        return {key: convert_to_torch_tensor(item, device) for key, item in x.items()}
     if type(x) in (list, tuple):
-        return type(x)(convert_to_torch_tensor(each, device) for each in x)
+        return type(x)(convert_to_torch_tensor(item, device) for item in x)
     if x is None or getattr(x, "dtype", None) == np.dtype(object):
         return x
     tensor = torch.as_tensor(x, device=device)

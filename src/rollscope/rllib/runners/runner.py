@@ -18,7 +18,8 @@ from rollscope.rllib.data.overrides import is_overridden
 from rollscope.rllib.data.preprocessing import Preprocessor
 from rollscope.rllib.data.unsupported import refuse
 from rollscope.rllib.envs.views import BaseEnv, MultiAgentView, VectorView
-from rollscope.rllib.models.policy import LearnedPolicy, Policy, initial_rates
+from rollscope.rllib.models.learned_policy import LearnedPolicy, initial_rates
+from rollscope.rllib.models.policy import Policy
 from rollscope.rllib.runners.dispatch import Hooks
 from rollscope.rllib.runners.episode_metrics import RunnerMetrics
 from rollscope.rllib.runners.fixed_policy import FixedPolicy
