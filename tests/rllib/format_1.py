@@ -83,6 +83,6 @@ def outputs(algorithm):
     for name, policy in algorithm.env_runner.policy_map.items():
         obs = np.full(policy.observation_space.shape, 2, np.float32)
         action, _, extra = algorithm.compute_single_action(obs, policy_id=name, explore=False, full_fetch=True)
-        figures = [action, extra.get("action_dist_inputs", []), extra.get("vf_preds", [])]
-        answers[name] = np.concatenate([np.ravel(each) for each in figures]).tolist()
+        parts = [action, extra.get("action_dist_inputs", []), extra.get("vf_preds", [])]
+        answers[name] = np.concatenate([np.ravel(part) for part in parts]).tolist()
     return answers

@@ -8,10 +8,11 @@ from pathlib import Path
 import gymnasium
 import numpy as np
 
-from rollscope.rllib import MultiAgentEnv, PPOConfig
+from rollscope.rllib import DefaultCallbacks, MultiAgentEnv, PPOConfig
 
 HERE = Path(__file__).parent
-BOX, TWO = gymnasium.spaces.Box(-100, 100, (1,), np.float32), gymnasium.spaces.Discrete(2)
+BOX = gymnasium.spaces.Box(-100, 100, (1,), np.float32)
+TWO = gymnasium.spaces.Discrete(2)
 
 
 class Steps(gymnasium.Env):
@@ -20,8 +21,12 @@ class Steps(gymnasium.Env):
     observation_space = BOX
 
     def __init__(self, config):
-        self.context, self.length, self.taken, self.t = config, config.get("length", 3), [], 0
-        self.action_space, self.pay = config.get("actions", TWO), config.get("pay", 1.0)
+        self.context = config
+        self.length = config.get("length", 3)
+        self.action_space = config.get("actions", TWO)
+        self.pay = config.get("pay", 1.0)
+        self.taken = []
+        self.t = 0
 
     def reset(self, *, seed=None, options=None):
         self.t = 0
@@ -39,7 +44,8 @@ class Steps(gymnasium.Env):
 class Choice(gymnasium.Env):
     """One step, in which action 1 pays `pay` and action 0 nothing."""
 
-    observation_space, action_space = BOX, TWO
+    observation_space = BOX
+    action_space = TWO
 
     def __init__(self, config):
         self.pay = config.get("pay", 1.0)
@@ -54,11 +60,13 @@ class Choice(gymnasium.Env):
 class Pair(MultiAgentEnv):
     """ "a" is paid 1 and "b" 2 at each step. "b" leaves after two steps, and "a" after four."""
 
-    observation_space, action_space = BOX, TWO
+    observation_space = BOX
+    action_space = TWO
 
     def __init__(self, config=None):
         super().__init__()
-        self._agent_ids, self.taken = {"a", "b"}, []
+        self._agent_ids = {"a", "b"}
+        self.taken = []
 
     def reset(self, *, seed=None, options=None):
         self.t = 0
@@ -76,7 +84,8 @@ class Pair(MultiAgentEnv):
 class Turns(MultiAgentEnv):
     """ "a" and "b" take turns for five moves. Move n pays its mover n."""
 
-    observation_space, action_space = BOX, TWO
+    observation_space = BOX
+    action_space = TWO
 
     def __init__(self, config=None):
         super().__init__()
@@ -111,13 +120,23 @@ def train(config, iterations=1):
 
 
 def seen(hook, look, config, iterations=1):
+    """Return what `look` gives at each call of a hook that is given as a function."""
     values = []
     train(config.callbacks(**{hook: lambda **given: values.append(look(**given))}), iterations)
     return values
 
 
 def at(hook, look, env=Steps, iterations=1, **options):
+    """Return what `look` gives for the new stack's episode at each call of a hook."""
     return seen(hook, lambda episode, **_: look(episode), small(env, new=True, **options), iterations)
+
+
+def seen_by_subclass(hook, look, config, iterations=1):
+    """Return what `look` gives at each call of a hook that a `DefaultCallbacks` subclass defines."""
+    values = []
+    callback = type("Watcher", (DefaultCallbacks,), {hook: lambda self, **given: values.append(look(**given))})
+    train(config.callbacks(callback), iterations)
+    return values
 
 
 def result_of(config, iterations=1):

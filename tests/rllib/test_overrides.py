@@ -163,20 +163,36 @@ def test_a_hand_written_policy_plays_unless_it_needs_its_batches():
         with_opponent(Watching, ["a"]).build()
 
 
-def test_changes_to_a_built_config_are_followed_refused_or_ignored_as_in_rllib():
+@pytest.fixture
+def built():
     algorithm = small().build()
-
-    algorithm.config["evaluation_interval"] = 1
-    assert "evaluation" in algorithm.train()
-    with pytest.warns(rs.RollscopeWarning, match="no effect here or in RLlib"):
-        algorithm.config["gamma"] = 0.5
-    with pytest.raises(NotSupportedError, match="changing train_batch_size"):
-        algorithm.config["train_batch_size"] = 12
-    algorithm.config._is_frozen = False
-    algorithm.config.num_sgd_iter = 3
-    with pytest.raises(NotSupportedError, match="changing num_epochs"):
-        algorithm.train()
+    yield algorithm
     algorithm.stop()
+
+
+def test_a_built_configs_new_evaluation_interval_is_followed(built):
+    built.config["evaluation_interval"] = 1
+
+    assert "evaluation" in built.train()
+
+
+def test_a_change_to_a_built_config_that_rllib_ignores_is_pointed_out(built):
+    with pytest.warns(rs.RollscopeWarning, match="no effect here or in RLlib"):
+        built.config["gamma"] = 0.5
+
+
+def test_a_change_to_a_built_config_that_only_rllib_follows_is_refused(built):
+    with pytest.raises(NotSupportedError, match="changing train_batch_size"):
+        built.config["train_batch_size"] = 12
+
+
+def test_such_a_change_to_an_unfrozen_config_is_refused_at_the_next_iteration(built):
+    built.train()
+    built.config._is_frozen = False
+    built.config.num_sgd_iter = 3
+
+    with pytest.raises(NotSupportedError, match="changing num_epochs"):
+        built.train()
 
 
 def test_a_policys_kl_target_and_exploration_can_be_changed():
@@ -191,3 +207,26 @@ def test_a_policys_kl_target_and_exploration_can_be_changed():
     taken = algorithm.env_runner.env.taken
     assert taken == taken[:3] * 10
     algorithm.stop()
+
+
+def test_a_member_that_the_algorithm_lacks_is_named():
+    algorithm, _ = train(small(new=True))
+
+    with pytest.raises(AttributeError, match=r"does not support PPO\.local_replay_buffer"):
+        algorithm.local_replay_buffer  # noqa: B018
+
+
+def test_adding_a_policy_is_refused():
+    algorithm, _ = train(small(), 0)
+
+    with pytest.raises(NotSupportedError, match="add_policy"):
+        algorithm.add_policy("new")
+
+
+def test_overriding_the_training_step_is_refused():
+    class Own(PPO):
+        def training_step(self):
+            return {}
+
+    with pytest.raises(NotSupportedError, match="training_step"):
+        Own(small())

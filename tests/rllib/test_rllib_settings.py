@@ -76,13 +76,16 @@ def test_schedules_follow_env_steps():
     assert result["learners"]["default_policy"]["default_optimizer_learning_rate"] == pytest.approx(5e-4)
 
 
-def test_batch_sizes():
-    def steps(config):
-        return result_of(config)["timesteps_total"]
+def test_a_batch_of_complete_episodes_runs_over():
+    assert result_of(small(batch=7).rollouts(batch_mode="complete_episodes"))["timesteps_total"] == 9
 
-    assert steps(small(batch=7).rollouts(batch_mode="complete_episodes")) == 9
-    assert steps(small(batch=7).rollouts(rollout_fragment_length=5)) == 10
-    assert steps(small(batch=4).reporting(min_sample_timesteps_per_iteration=10)) == 12
+
+def test_a_batch_is_a_whole_number_of_fragments():
+    assert result_of(small(batch=7).rollouts(rollout_fragment_length=5))["timesteps_total"] == 10
+
+
+def test_an_iteration_takes_as_many_batches_as_its_minimum_needs():
+    assert result_of(small(batch=4).reporting(min_sample_timesteps_per_iteration=10))["timesteps_total"] == 12
 
 
 def test_horizon_and_reward_clipping():
@@ -215,3 +218,15 @@ def test_env_task_fn_moves_each_env_on():
     config = small(Levels).environment(env_task_fn=lambda result, env, context: result["episode_reward_mean"])
 
     assert result_of(config, 2)["hist_stats"]["episode_reward"] == [6, 6, 36, 36]
+
+
+def test_an_edit_to_a_dict_holds_under_any_name_even_if_it_is_the_default():
+    settings = PPOConfig().training(minibatch_size=32, num_sgd_iter=2).rollouts(num_rollout_workers=0).to_dict()
+    assert [dict(settings)[key] for key in ("minibatch_size", "num_sgd_iter", "num_workers")] == [32, 2, 0]
+    plain = {**settings, "sgd_minibatch_size": 128, "num_sgd_iter": 30, "num_workers": 2}
+    settings["sgd_minibatch_size"] = 128
+    settings.update(num_epochs=30, num_env_runners=2)
+
+    for config in map(PPOConfig.from_dict, (settings, plain)):
+        assert (config.minibatch_size, config.num_epochs, config.num_env_runners) == (128, 30, 2)
+    assert "minibatch_size" not in dict(settings) and settings.pop("minibatch_size") == 128

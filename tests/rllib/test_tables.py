@@ -33,13 +33,13 @@ def test_every_public_name_loads():
 
 
 def test_every_name_of_the_old_gym_loads():
-    for table in install._GYM.values():
+    for table in install._GYM.values():  # noqa: SLF001
         for reference in table.values():
             assert load(reference) is not None
 
 
 def test_every_name_of_mlagents_envs_loads():
-    for module, names in mlagents_finder._MODULES.values():
+    for module, names in mlagents_finder._MODULES.values():  # noqa: SLF001
         for name in names.split():
             assert load(f"{module}:{name}") is not None
 

@@ -49,16 +49,20 @@ def test_a_custom_loss_gets_each_transitions_own_columns():
     assert rows == [[0, 1, 1, 0], [0, 1, 1, 0], [1, 2, 2, 0], [2, 3, 3, 1]]
 
 
-@pytest.mark.parametrize(
-    ("hook", "argument"),
-    [
-        ("on_postprocess_trajectory", "postprocessed_batch"),
-        ("on_sample_end", "samples"),
-        ("on_learn_on_batch", "train_batch"),
-    ],
-)
-def test_edited_observations_are_trained_on_and_edited_actions_refused(hook, argument):
+BATCH_HOOKS = [
+    ("on_postprocess_trajectory", "postprocessed_batch"),
+    ("on_sample_end", "samples"),
+    ("on_learn_on_batch", "train_batch"),
+]
+
+
+@pytest.mark.parametrize(("hook", "argument"), BATCH_HOOKS)
+def test_edited_observations_are_trained_on(hook, argument):
     assert given_to_the_loss(editing(hook, argument, "obs"), "obs", "rewards") == [[50, 1], [50, 1], [51, 2], [52, 3]]
+
+
+@pytest.mark.parametrize(("hook", "argument"), BATCH_HOOKS)
+def test_edited_actions_are_refused(hook, argument):
     with pytest.raises(NotSupportedError, match="editing a batch's 'actions'"):
         given_to_the_loss(editing(hook, argument, "actions"), "obs")
 
@@ -72,13 +76,25 @@ def test_rates_that_are_assigned_to_a_policy_are_trained_with():
     policy = algorithm.get_policy()
     assert (policy.cur_lr, policy.entropy_coeff, policy.kl_coeff) == (5e-5, 0, 0.2)
 
-    policy.cur_lr, policy.entropy_coeff, policy.kl_coeff, policy.config["vf_clip_param"] = 1e-6, 0.25, 3.0, 0.5
-    first, second = stats(algorithm.train()), stats(algorithm.train())
+    policy.cur_lr = 1e-6
+    policy.entropy_coeff = 0.25
+    policy.kl_coeff = 3.0
+    policy.config["vf_clip_param"] = 0.5
+    first = stats(algorithm.train())
+    second = stats(algorithm.train())
 
     assert [first[key] for key in ("cur_lr", "entropy_coeff", "cur_kl_coeff", "vf_loss")] == [1e-6, 0.25, 3, 0.5]
     # The KL is far below its target, so its weight halves at each update.
     assert (second["entropy_coeff"], second["cur_kl_coeff"], policy.kl_coeff) == (0.25, 1.5, 0.75)
-    policy.config["gamma"] = 0.5
+    algorithm.stop()
+
+
+def test_changing_a_policys_gamma_is_refused():
+    algorithm = small(new=False).build()
+    algorithm.train()
+
+    algorithm.get_policy().config["gamma"] = 0.5
+
     with pytest.raises(NotSupportedError, match=r"changing policy\.config\['gamma'\]"):
         algorithm.train()
     algorithm.stop()
