@@ -16,7 +16,7 @@ from rollscope.rllib.config.secret_settings import without_secrets
 from rollscope.rllib.data.unsupported import is_stand_in, stand_in
 from rollscope.rllib.envs.classes import copied_env, make_multi_agent
 from rollscope.rllib.names import PACKAGE, stored_reference
-from rollscope.utils.readable_json import for_reading
+from rollscope.utils.readable_json import to_readable
 from rollscope.utils.redaction import HIDDEN
 
 # The modules in the `repr` of one of this package's classes or objects.
@@ -41,7 +41,7 @@ class _PublicNamesPickler(pickling.Pickler):
 def write_params(folder: Path, settings: Mapping[str, Any]) -> None:
     """Write the config as `params.json` and `params.pkl`. Neither holds a secret, and rollscope reads neither."""
     folder.mkdir(parents=True, exist_ok=True)
-    text = json.dumps(for_reading(settings), indent=2)
+    text = json.dumps(to_readable(settings), indent=2)
     (folder / "params.json").write_text(_MODULES_IN_REPR.sub("", text), encoding="utf-8")
     shareable = without_secrets(dict(settings), lambda place, value: HIDDEN)
     pickled = io.BytesIO()

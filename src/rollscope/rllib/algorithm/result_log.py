@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from rollscope.config import VideoConfig
-from rollscope.loggers.tensorboard import TensorBoard
+from rollscope.loggers.tensorboard import TensorBoardWriter
 from rollscope.metrics.collector import MAX_DEPTH, Histogram
 from rollscope.metrics.results import Result
 from rollscope.rllib.algorithm.log_files import append_row
 from rollscope.training.result_writer import ResultWriter
 from rollscope.utils.readable_json import json_line
-from rollscope.video.media import Metrics
+from rollscope.video.hook_metrics import Metrics
 
 _VIDEO_FPS = 20
 # Tune's own logger puts this before every TensorBoard tag.
@@ -35,7 +35,7 @@ class ResultLog:
         self._folder = folder
         self._result_writer = result_writer
         self._writes_numbers = writes_numbers
-        self._tensorboard = TensorBoard(folder)
+        self._tensorboard = TensorBoardWriter(folder)
 
     def write(self, result: Mapping[str, Any], iteration: int, env_steps: int) -> None:
         """Log one result."""
@@ -54,7 +54,7 @@ class ResultLog:
             elif self._writes_numbers:
                 _add_numbers(record, _TAG_PREFIX + name, value)
 
-        files = self._result_writer.deliver(media.collector, "train", iteration, env_steps)
+        files = self._result_writer.save_media_and_warn(media.collector, "train", iteration, env_steps)
         record.media = [dataclasses.replace(file, key=_TAG_PREFIX + file.key.partition("/")[2]) for file in files]
         if self._writes_numbers or files:
             self._tensorboard.log(record)

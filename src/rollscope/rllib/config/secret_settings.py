@@ -6,7 +6,7 @@ import types
 from collections.abc import Callable
 from typing import Any
 
-from rollscope.utils.redaction import follows_secret_flag, is_password_name, is_secret_name, masked
+from rollscope.utils.redaction import follows_secret_flag, is_password_name, is_secret_name, mask_secrets
 from rollscope.utils.serialization import MAX_DEPTH
 
 # From a secret's dotted place and its value, to what stands for it.
@@ -22,7 +22,7 @@ def without_secrets(settings: dict[str, Any], stand_in: StandIn) -> dict[str, An
 
 def _replaced(value: Any, place: str, stand_in: StandIn, *, is_secret: bool, depth_left: int) -> Any:
     if isinstance(value, str | bytes):
-        has_secret_part = isinstance(value, str) and masked(value) != value
+        has_secret_part = isinstance(value, str) and mask_secrets(value) != value
         return stand_in(place, value) if (is_secret and value) or has_secret_part else value
     if type(value) is int:
         return stand_in(place, value) if is_password_name(place.rpartition(".")[2]) else value

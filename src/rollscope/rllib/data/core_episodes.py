@@ -35,7 +35,7 @@ def model_outputs(life: Life, rows: Sequence[int]) -> dict[str, np.ndarray]:
         return {}
     dist_inputs = buffer.outputs[DIST_INPUTS][rows]
     log_prob = buffer.policy.distribution.terms(dist_inputs, buffer.action[rows]).log_prob
-    values, _ = buffer.policy.predict(buffer.obs, buffer.state, np.array(rows))
+    values, _ = buffer.policy.predict_values(buffer.obs, buffer.state, np.array(rows))
     return {
         "action_dist_inputs": dist_inputs,
         "action_logp": log_prob,

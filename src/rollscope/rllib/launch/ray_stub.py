@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from rollscope.errors import ConfigError
-from rollscope.utils.readable_json import for_reading
+from rollscope.utils.readable_json import to_readable
 
 TRAINING_ITERATION = "training_iteration"
 
@@ -37,7 +37,7 @@ def get(handles: Any, **options: Any) -> Any:
 def pretty_print(result: Mapping[str, Any]) -> str:
     """Return a result as indented text, without its config and histograms."""
     shown = {key: value for key, value in result.items() if key not in ("config", "hist_stats")}
-    return json.dumps(for_reading(shown), indent=2)
+    return json.dumps(to_readable(shown), indent=2)
 
 
 def flatten_dict(tree: Mapping[str, Any], delimiter: str = "/") -> dict[str, Any]:

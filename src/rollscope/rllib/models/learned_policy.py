@@ -103,7 +103,7 @@ class LearnedPolicy(Policy):
         prepared = core.prepare(obs)
         dist_inputs, values, next_state = core.network.act(prepared, state)
         if values is None:
-            values, _ = core.network.predict(prepared, state)
+            values, _ = core.network.predict_values(prepared, state)
         return dist_inputs, values, [] if next_state is None else self._split_state(next_state)
 
     def _join_state(self, parts: Any, rows: int) -> np.ndarray | None:

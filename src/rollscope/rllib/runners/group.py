@@ -76,7 +76,7 @@ class RunnerGroup:
         """Run tasks, given by index, on the runners that sample. Returns their results in the order of the indices."""
         self.share_callback_state()
         calls = [functools.partial(_run, tasks.get(index)) for index in self._sampling_indices]
-        results = self.workers.call(calls, harmless=True)
+        results = self.workers.call(calls, keep_workers_on_error=True)
         return [result for index, result in zip(self._sampling_indices, results, strict=True) if index in tasks]
 
     def call_everywhere(self, task: Task) -> None:

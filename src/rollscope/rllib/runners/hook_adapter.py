@@ -110,7 +110,7 @@ class HookAdapter(Callback):
         if episode.seed is None or not (runner.worker and runner.worker.pool):
             return
         maker = runner.translated.maker
-        context = runner.worker.pool.orders[runner.env_index_of(episode)].context
+        context = runner.worker.pool.requests[runner.env_index_of(episode)].context
         episode.seed = None if maker.seeds_when_made else maker.seed_for(context)
 
     def on_episode_start(self, episode: Episode) -> None:

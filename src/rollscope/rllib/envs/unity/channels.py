@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from rollscope.rllib.envs.unity.exceptions import UnitySideChannelException
 from rollscope.unity.channels import IncomingMessage, OutgoingMessage, SideChannel
-from rollscope.unity.standard_channels import STATISTICS_ID, Engine, Parameters, read_statistic
+from rollscope.unity.standard_channels import STATISTICS_ID, EngineChannel, ParametersChannel, read_statistic
 
 
 class StatsAggregationMethod(enum.Enum):
@@ -38,7 +38,7 @@ class StatsSideChannel(SideChannel):
         return gathered
 
 
-class EnvironmentParametersChannel(Parameters):
+class EnvironmentParametersChannel(ParametersChannel):
     """Sets the game's environment parameters."""
 
     def set_float_parameter(self, key: str, value: float) -> None:
@@ -76,7 +76,7 @@ class EngineConfig(NamedTuple):
         return cls(width=80, height=80, quality_level=1, time_scale=20.0, target_frame_rate=-1, capture_frame_rate=60)
 
 
-class EngineConfigurationChannel(Engine):
+class EngineConfigurationChannel(EngineChannel):
     """Sets the engine's speed and picture."""
 
     def set_configuration_parameters(

@@ -14,7 +14,7 @@ from rollscope.rllib.envs.unity.steps import ActionTuple, BaseEnv, BehaviorSpec,
 from rollscope.unity import schema
 from rollscope.unity.messages import AgentState
 from rollscope.unity.player import EDITOR_PORT, Launch, Player
-from rollscope.unity.standard_channels import Statistics
+from rollscope.unity.standard_channels import StatisticsChannel
 
 # Outside training, nothing reads rollscope's copy of the statistics.
 _MAX_UNREAD = 100_000
@@ -56,7 +56,7 @@ class UnityEnvironment(BaseEnv):
             num_areas,
         )
         # rollscope's own copy of the statistics, which it logs. The program's channel is left to the program.
-        self.rollscope_statistics = Statistics(_MAX_UNREAD)
+        self.rollscope_statistics = StatisticsChannel(_MAX_UNREAD)
         self._specs: dict[str, BehaviorSpec] = {}
         self._steps: dict[str, tuple[DecisionSteps, TerminalSteps]] = {}
         self._actions: dict[str, ActionTuple] = {}

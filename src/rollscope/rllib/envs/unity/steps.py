@@ -7,7 +7,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from rollscope.unity.messages import AgentState, Behaviour
+from rollscope.unity.messages import AgentState, Behavior
 from rollscope.unity.sensors import Sensor
 
 AgentId = int
@@ -100,7 +100,7 @@ class BehaviorSpec(NamedTuple):
     action_spec: ActionSpec
 
 
-def spec_of(behaviour: Behaviour) -> BehaviorSpec:
+def spec_of(behaviour: Behavior) -> BehaviorSpec:
     """Return a behaviour in ML-Agents' terms."""
     sensors = []
     for sensor in behaviour.sensors:
@@ -144,7 +144,7 @@ class _Steps(Mapping[AgentId, Any]):
 
     _row: ClassVar[Any]
 
-    def __init__(self, behaviour: Behaviour, states: Sequence[AgentState]) -> None:
+    def __init__(self, behaviour: Behavior, states: Sequence[AgentState]) -> None:
         sensors = enumerate(behaviour.sensors)
         self.obs = [_as_floats(sensor, [state.observations[index] for state in states]) for index, sensor in sensors]
         self.agent_id = np.array([state.id for state in states], np.int32)
@@ -173,7 +173,7 @@ class DecisionSteps(_Steps):
 
     _row = DecisionStep
 
-    def __init__(self, behaviour: Behaviour, states: Sequence[AgentState]) -> None:
+    def __init__(self, behaviour: Behavior, states: Sequence[AgentState]) -> None:
         super().__init__(behaviour, states)
         self.action_mask: list[np.ndarray] | None = None
         if behaviour.branches:
@@ -188,7 +188,7 @@ class TerminalSteps(_Steps):
 
     _row = TerminalStep
 
-    def __init__(self, behaviour: Behaviour, states: Sequence[AgentState]) -> None:
+    def __init__(self, behaviour: Behavior, states: Sequence[AgentState]) -> None:
         super().__init__(behaviour, states)
         self.interrupted = np.array([state.interrupted for state in states], bool)
 
