@@ -1,5 +1,7 @@
 """The trainer's own copy of every network policy, and the learner of each that learns."""
 
+import contextlib
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +16,7 @@ from rollscope.networks.base import Arrays
 from rollscope.policies.kinds import restore_policy
 from rollscope.policies.network import NetworkPolicy, PolicySnapshot
 from rollscope.spaces import Spaces, signature
-from rollscope.storage.checkpoints import Checkpoint
+from rollscope.storage.checkpoints import BUFFERS, Checkpoint
 from rollscope.storage.finding import find_checkpoint
 from rollscope.storage.policy_format import NOT_IN_FORMAT_1
 
@@ -89,6 +91,25 @@ class PolicyStore:
         """Return the state of every learner."""
         return {name: learner.state() for name, learner in self.learners.items()}
 
+    def buffer_states(self) -> dict[str, Arrays]:
+        """Return views of every replay buffer that holds something."""
+        states = {name: learner.buffer_state() for name, learner in self.learners.items()}
+        return {name: state for name, state in states.items() if state}
+
+    def load_buffers(self, checkpoint: Checkpoint) -> None:
+        """Take the replay buffers that a checkpoint holds. A learner that finds none there keeps its own."""
+        for name, learner in self.learners.items():
+            state = checkpoint.buffer_state(name) if name in checkpoint.policy_ids else {}
+            if not state:
+                continue
+            try:
+                learner.load_buffer_state(state)
+            except (KeyError, IndexError) as error:
+                raise CheckpointError(
+                    f"The replay buffer in {checkpoint.path / BUFFERS} is not whole ({error}). Copy it again, or "
+                    "delete that folder to go on with an empty buffer."
+                ) from None
+
     def load_frozen(self) -> None:
         """Read the frozen policies that no checkpoint of this run has supplied."""
         for name, spec in self._config.policies.items():
@@ -112,7 +133,8 @@ class PolicyStore:
             if isinstance(spec, Learned) or (was_learned and not listed):
                 self._load_learned(name, checkpoint, saved_name=name)
                 if learning and was_learned:
-                    self.learners[name].load_state(checkpoint.learner_state(name))
+                    with _explaining_misfit(checkpoint, name):
+                        self.learners[name].load_state(checkpoint.learner_state(name))
             elif was_learned and spec is None:
                 raise CheckpointError(f"{checkpoint.path} has a policy {name!r}, and policies has {listing(listed)}.")
             elif not was_learned and isinstance(spec, Frozen):
@@ -134,6 +156,8 @@ class PolicyStore:
             )
         for name, saved_name in saved_names.items():
             self._load_learned(name, parent, saved_name)
+            with _explaining_misfit(parent, saved_name):
+                self.learners[name].start_from(parent.learner_state(saved_name))
 
     def _names_to_learn(self, parent: Checkpoint) -> list[str]:
         listed = [name for name, spec in self._config.policies.items() if isinstance(spec, Learned)]
@@ -149,7 +173,8 @@ class PolicyStore:
         model = self._config.model_for(name)
         saved = checkpoint.snapshot(saved_name, model=model)
         policy = self.policies.get(name)
-        try:
+        with _explaining_misfit(checkpoint, saved_name):
+            _require_same_algorithm(saved, self._config, name)
             _require_same_network(checkpoint.describe(saved_name)["model"], model)
             if policy is None:
                 self._add_learned(name, restore_policy(saved, self._config.device))
@@ -157,11 +182,22 @@ class PolicyStore:
                 policy.take_over(saved)
             else:
                 raise ConfigError(f"It was trained on {tuple(saved.spaces)}, and this env has {tuple(policy.spaces)}.")
-        except (ConfigError, KeyError) as error:
-            raise CheckpointError(
-                f"The policy {saved_name!r} in {checkpoint.path} does not fit the model settings or the spaces. "
-                f"Use those that it was trained with. {error}"
-            ) from None
+
+
+@contextlib.contextmanager
+def _explaining_misfit(checkpoint: Checkpoint, saved_name: str) -> Iterator[None]:
+    try:
+        yield
+    except (ConfigError, KeyError) as error:
+        raise CheckpointError(
+            f"The policy {saved_name!r} in {checkpoint.path} does not fit the model settings or the spaces. "
+            f"Use those that it was trained with. {error}"
+        ) from None
+
+
+def _require_same_algorithm(saved: PolicySnapshot, config: Config, name: str) -> None:
+    if saved.kind != algorithm_for(config, name).policy_kind:
+        raise ConfigError(f"It was trained by another algorithm than {config.algorithm_of(name)}.")
 
 
 def _acts_alike(old: PolicySnapshot, new: PolicySnapshot) -> bool:

@@ -8,7 +8,6 @@ import rollscope as rs
 from rollscope.batch import OutputSpec
 from rollscope.learners import ALGORITHMS
 from rollscope.learners.ppo.spec import PPOSpec
-from rollscope.networks import build_network
 from rollscope.policies.base import PolicyOutput
 from rollscope.policies.kinds import POLICY_CLASSES
 from rollscope.policies.network import NetworkPolicy
@@ -20,9 +19,6 @@ class GreedyPolicy(NetworkPolicy):
     kind = "greedy"
     samples = False
     outputs = {"lead": OutputSpec(())}
-
-    def _build_network(self, seed, device):
-        return build_network(self.layout, self.previous, self.distribution, self.config, seed, device)
 
     def choose(self, obs, mask, state, noise, lives):
         scores = self.network.act(self.prepare(obs), state).dist_inputs
@@ -50,6 +46,12 @@ class RecordingLearner:
     def load_state(self, state):
         self.transitions = int(state["transitions"])
 
+    def buffer_bytes(self):
+        return 0
+
+    def buffer_state(self):
+        return {}
+
 
 @pytest.fixture
 def learners(monkeypatch):
@@ -57,6 +59,7 @@ def learners(monkeypatch):
     made = []
 
     class GreedySpec:
+        policy_kind = GreedyPolicy.kind
         advantage_fn = None
 
         def __init__(self, settings, policy_name):

@@ -10,7 +10,6 @@ from numpy.typing import ArrayLike
 
 from rollscope.batch import TERMINATED, TRUNCATED, take
 from rollscope.callbacks.batch_editor import BatchEditor
-from rollscope.policies.actor_critic import DIST_INPUTS, VALUE, ActorCriticPolicy
 
 _SETTABLE = ("rewards", "advantages", "value_targets")
 
@@ -19,7 +18,8 @@ class Transitions:
     """Arrays with one entry per transition. Values, advantages and targets are in the env's reward units.
 
     Edits to `rewards`, `advantages` and `value_targets`, in place or by assignment, are trained on.
-    The network's outputs are None for a scripted policy. Each array can also be read by key, as `batch["rewards"]`.
+    The network's outputs are None for a scripted policy, and so are the values of SAC. Only PPO has advantages.
+    Each array can also be read by key, as `batch["rewards"]`.
     """
 
     def __init__(self, editor: BatchEditor) -> None:
@@ -86,32 +86,22 @@ class Transitions:
     @property
     def dist_inputs(self) -> np.ndarray | None:
         """The logits, or means and log deviations, that each action was drawn from."""
-        column = self._batch.outputs.get(DIST_INPUTS)
-        return None if column is None else column[self._batch.rows]
+        return self._policy.dist_inputs_of(self._batch)
 
     @cached_property
     def log_probs(self) -> np.ndarray | None:
         """The log-probability of each action under the weights that chose it."""
-        dist_inputs = self.dist_inputs
-        if dist_inputs is None:
-            return None
-        return self._policy.distribution.terms(dist_inputs, self.sampled_actions).log_prob
+        return self._policy.log_probs_of(self._batch)
 
     @property
     def values(self) -> np.ndarray | None:
         """The value of each observation."""
-        if not isinstance(self._policy, ActorCriticPolicy):
-            return None
-        self._policy.fill_missing_outputs(self._batch)
-        return self._batch.outputs[VALUE][self._batch.rows] * self._policy.reward_scale
+        return self._policy.values_of(self._batch)
 
     @cached_property
     def activations(self) -> Mapping[str, np.ndarray]:
         """What a user's module exposes in its `activations` dict."""
-        if not isinstance(self._policy, ActorCriticPolicy) or not len(self):
-            return {}
-        _, activations = self._policy.predict_values(self._batch.obs, self._batch.state, self._batch.rows)
-        return activations
+        return self._policy.activations_of(self._batch)
 
     @property
     def advantages(self) -> np.ndarray:

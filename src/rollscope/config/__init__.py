@@ -1,6 +1,7 @@
 """The settings: one validated tree, with the same names in Python, TOML and flags."""
 
 from rollscope.config.learning import ModelConfig, PPOConfig
+from rollscope.config.off_policy import DQNConfig, SACConfig
 from rollscope.config.schema import (
     CheckpointConfig,
     Config,
@@ -19,6 +20,7 @@ from rollscope.config.schema import (
 __all__ = [
     "CheckpointConfig",
     "Config",
+    "DQNConfig",
     "EvaluationConfig",
     "Frozen",
     "Learned",
@@ -27,6 +29,7 @@ __all__ = [
     "PPOConfig",
     "ReplayConfig",
     "RolloutConfig",
+    "SACConfig",
     "Scripted",
     "StepLogConfig",
     "StopConfig",

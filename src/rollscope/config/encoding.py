@@ -14,6 +14,7 @@ from pydantic.fields import FieldInfo
 
 from rollscope.config.facts import Fact, entry_fields, facts_of, is_table, section_in
 from rollscope.config.plugins import ATTRIBUTES, plugin_table
+from rollscope.config.schema import ALGORITHM_NAMES, Config, Learned
 from rollscope.config.section import Section
 from rollscope.config.user_attributes import is_restorable
 from rollscope.errors import ConfigError, listing
@@ -39,6 +40,8 @@ def encode_section(section: Section, *, given_only: bool = False) -> dict[str, A
         value = getattr(section, name)
         if Fact.UNRECORDED in facts_of(field):
             continue
+        if name in _unused_algorithms(section):
+            continue
         if given_only and name not in section.model_fields_set:
             continue
         # TOML has no None, so one is spelt out only where it differs from the default.
@@ -46,6 +49,15 @@ def encode_section(section: Section, *, given_only: bool = False) -> dict[str, A
             continue
         encoded[name] = _encode_setting(field, value)
     return encoded
+
+
+def _unused_algorithms(section: Section) -> set[str]:
+    """Return the algorithms whose sections are left out, since their defaults may differ when the run is read."""
+    if isinstance(section, Learned):
+        return {name for name in ALGORITHM_NAMES if not getattr(section, name)}
+    if isinstance(section, Config):
+        return set(ALGORITHM_NAMES) - (section.algorithms_in_use() or {section.algorithm})
+    return set()
 
 
 def _encode_setting(field: FieldInfo, value: Any) -> object:

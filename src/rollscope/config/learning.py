@@ -64,9 +64,9 @@ class ModelConfig(Section):
     guess_inputs: Annotated[bool, Fact.WEIGHTS] = True
     """Recognise float and stacked images, and integer ids for your module. If off, only uint8 images are recognised."""
     hidden: Annotated[tuple[Size, ...], AsSeveral, Fact.SEVERAL, Fact.WEIGHTS] = (64, 64)
-    """The sizes of the hidden layers."""
+    """The sizes of the hidden layers. With sac or dqn the default is 256 256."""
     activation: Annotated[Literal["tanh", "relu"], AsWord, Fact.WEIGHTS] = "tanh"
-    """The activation function: tanh or relu."""
+    """The activation function: tanh or relu. With sac or dqn the default is relu."""
     share_layers: Annotated[bool, Fact.WEIGHTS] = False
     """Let the policy and the value use the same hidden layers."""
     recurrent: Annotated[bool, Fact.WEIGHTS] = False

@@ -3,12 +3,13 @@
 import re
 from collections.abc import Hashable, Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import BeforeValidator, Field, model_validator
 
 from rollscope.config.facts import Entries, Fact
 from rollscope.config.learning import ModelConfig, PPOConfig
+from rollscope.config.off_policy import DQNConfig, SACConfig
 from rollscope.config.section import (
     AsSeveral,
     AsWord,
@@ -36,6 +37,11 @@ MAX_EPISODES = 1_000_000
 _RESERVED_SUITE_NAMES = ("return", "length", "vs", "policy", "agent")
 
 
+# Each algorithm has a section of its name, in `Config` and in `Learned`.
+AlgorithmName = Literal["ppo", "sac", "dqn"]
+ALGORITHM_NAMES: tuple[str, ...] = get_args(AlgorithmName)
+
+
 class RolloutConfig(Section):
     """How experience is sampled: the `rollout` section.
 
@@ -46,9 +52,9 @@ class RolloutConfig(Section):
     """
 
     envs: Annotated[Size, Field(le=MAX_ENVS), Fact.TRAINING] = 16
-    """How many copies of the env run, over all workers."""
+    """How many copies of the env run, over all workers. With sac or dqn the default is one for each worker."""
     batch_steps: Annotated[Size, Fact.TRAINING] = 2048
-    """How many steps each iteration samples, over all envs."""
+    """How many steps each iteration samples, over all envs. With sac or dqn the default is 128."""
     batch_unit: Annotated[Literal["env_steps", "agent_steps"], AsWord, Fact.TRAINING] = "env_steps"
     """What batch_steps and fragment_steps count: env_steps or agent_steps."""
     fragment_steps: Annotated[Size | None, Fact.TRAINING] = None
@@ -245,7 +251,7 @@ class CheckpointConfig(Section):
     """
 
     every: Count = 10
-    """Save every N iterations. 0 turns that off."""
+    """Save every N iterations. 0 turns that off. With sac or dqn the default is 200."""
     seconds: NonNegative = 300.0
     """The longest time between checkpoints, in seconds. 0 turns that off."""
     keep: Size = 3
@@ -265,10 +271,16 @@ class Learned(Section):
         policies={"worker": rs.Learned(ppo={"lr": 5e-4})}
     """
 
+    algorithm: Annotated[AlgorithmName | None, AsWord] = None
+    """This policy's algorithm, if it is not the run's."""
     model: dict[str, Any] | ModelConfig = {}
     """This policy's changes to the run's `model` section."""
     ppo: dict[str, Any] | PPOConfig = {}
     """This policy's changes to the run's `ppo` section."""
+    sac: dict[str, Any] | SACConfig = {}
+    """This policy's changes to the run's `sac` section."""
+    dqn: dict[str, Any] | DQNConfig = {}
+    """This policy's changes to the run's `dqn` section."""
     observation_space: Any = None
     """With `action_space`, builds the policy at the start. Otherwise it is built when its first agent appears."""
     action_space: Any = None
@@ -357,8 +369,8 @@ class Config(Section):
     """Wrappers round the env, innermost first: each a class, module:name, or a table with class and its arguments."""
     agent_groups: Annotated[dict[str, tuple[Hashable, ...]], Fact.IDS, Fact.TASK] = {}
     """Agents that act as one: a table from a group's name to its agents."""
-    algorithm: Annotated[Literal["ppo"], AsWord, Fact.TRAINING] = "ppo"
-    """The learning algorithm."""
+    algorithm: Annotated[AlgorithmName, AsWord, Fact.TRAINING] = "ppo"
+    """The learning algorithm: ppo, sac (for Box actions) or dqn (for a Discrete one)."""
     seed: Count = 0
     """Decides the first weights, every episode's seed and all sampling."""
     run_dir: Annotated[Path | None, Fact.PATH, Fact.TRAINING] = None
@@ -382,6 +394,8 @@ class Config(Section):
     rollout: RolloutConfig = Field(default_factory=RolloutConfig)
     model: ModelConfig = Field(default_factory=ModelConfig)
     ppo: Annotated[PPOConfig, Fact.TRAINING] = Field(default_factory=PPOConfig)
+    sac: Annotated[SACConfig, Fact.TRAINING] = Field(default_factory=SACConfig)
+    dqn: Annotated[DQNConfig, Fact.TRAINING] = Field(default_factory=DQNConfig)
     stop: Annotated[StopConfig, Fact.TRAINING] = Field(default_factory=StopConfig)
     metrics: MetricsConfig = Field(default_factory=MetricsConfig)
     evaluation: EvaluationConfig = Field(default_factory=EvaluationConfig)
@@ -398,7 +412,39 @@ class Config(Section):
         for policy in self.policies:
             self.model_for(policy)
             self.ppo_for(policy)
+            self.sac_for(policy)
+            self.dqn_for(policy)
         return self
+
+    @model_validator(mode="after")
+    def _refuse_settings_of_other_algorithms(self) -> Self:
+        in_use = self.algorithms_in_use() or {self.algorithm}
+        for algorithm in ALGORITHM_NAMES:
+            section = getattr(self, algorithm)
+            changed = [name for name, value in section if value != type(section).model_fields[name].default]
+            if changed and algorithm not in in_use:
+                raise ValueError(
+                    f"{algorithm}.{changed[0]} is set, but no policy is trained by {algorithm}. Set algorithm = "
+                    f"{algorithm!r}, or use the {' or '.join(sorted(in_use))} section."
+                )
+            for policy, spec in self.policies.items():
+                if isinstance(spec, Learned) and getattr(spec, algorithm) and self.algorithm_of(policy) != algorithm:
+                    raise ValueError(
+                        f"The policy {policy!r} has {algorithm} settings, but is trained by "
+                        f"{self.algorithm_of(policy)}. Give it algorithm = {algorithm!r}, or leave them out."
+                    )
+        return self
+
+    def algorithm_of(self, policy: str) -> str:
+        """Return the name of the algorithm that trains the policy with this id."""
+        spec = self.policies.get(policy)
+        return spec.algorithm if isinstance(spec, Learned) and spec.algorithm else self.algorithm
+
+    def algorithms_in_use(self) -> set[str]:
+        """Return the names of the algorithms that train some policy."""
+        if not self.policies:
+            return {self.algorithm}
+        return {self.algorithm_of(name) for name, spec in self.policies.items() if isinstance(spec, Learned)}
 
     def evaluation_env_config(self, evaluation: EvaluationConfig) -> dict[str, Any]:
         """Return the keyword arguments for an evaluation's envs: `env_config`, with `evaluation.env_config` applied."""
@@ -415,6 +461,18 @@ class Config(Section):
         spec = self.policies.get(policy)
         changes = _as_changes(spec.ppo) if isinstance(spec, Learned) else {}
         return self.ppo.replace(**changes)
+
+    def sac_for(self, policy: str) -> SACConfig:
+        """Return the `sac` section for the policy with this id: the run's, with that policy's own changes."""
+        spec = self.policies.get(policy)
+        changes = _as_changes(spec.sac) if isinstance(spec, Learned) else {}
+        return self.sac.replace(**changes)
+
+    def dqn_for(self, policy: str) -> DQNConfig:
+        """Return the `dqn` section for the policy with this id: the run's, with that policy's own changes."""
+        spec = self.policies.get(policy)
+        changes = _as_changes(spec.dqn) if isinstance(spec, Learned) else {}
+        return self.dqn.replace(**changes)
 
 
 def _as_changes(settings: dict[str, Any] | Section) -> dict[str, Any]:

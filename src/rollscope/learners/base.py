@@ -47,12 +47,33 @@ class Learner(Protocol):
         """Return what a checkpoint keeps besides the policy."""
 
     def load_state(self, state: Mapping[str, np.ndarray]) -> None:
-        """Go on from what `state` returned."""
+        """Go on from what `state` returned. Raises ConfigError if that does not fit the settings."""
+
+    def start_from(self, parent_state: Mapping[str, np.ndarray]) -> None:
+        """Take what belongs with the weights that `init_from` has just given the policy, such as its critics.
+
+        Args:
+            parent_state: The `state` of the parent's learner. It is empty if the parent policy was frozen.
+        """
+
+    def buffer_bytes(self) -> int:
+        """Return the memory that its replay buffer takes when it is full, or 0 if it has none."""
+
+    def buffer_state(self) -> Arrays:
+        """Return its replay buffer, under names fit for files. Only a run's latest checkpoint keeps this.
+
+        The arrays may be views, and are written before the next `update`.
+        """
+
+    def load_buffer_state(self, state: Mapping[str, np.ndarray]) -> None:
+        """Replace its replay buffer with what `buffer_state` returned, which was not empty."""
 
 
 class AlgorithmSpec(Protocol):
     """What differs between algorithms, with one policy's settings. `config.algorithm` picks one."""
 
+    policy_kind: str
+    """The `kind` of the policies that it trains."""
     advantage_fn: AdvantageFn | None
     """Computes the advantages and value targets that hooks read, in workers too. None if the algorithm has none."""
 

@@ -4,15 +4,20 @@ An observation reaches a network in three steps. `wiring.py` decides how each fi
 rows in that way, and `normalizer.py` standardises them. The network is the `MLP`, unless it needs torch.
 """
 
+from collections.abc import Sequence
+
 from rollscope.config import ModelConfig
 from rollscope.errors import ConfigError, import_extra
 from rollscope.networks.adam import Adam
 from rollscope.networks.base import Network, Optimizer
+from rollscope.networks.critics import DenseCritics, TwinCritics
 from rollscope.networks.distributions import ActionDistribution
 from rollscope.networks.inputs import InputLayout
 from rollscope.networks.limits import require_room_for_layers
 from rollscope.networks.mlp import MLP
 from rollscope.networks.previous_step import PreviousStep
+
+_DEFAULT_CRITIC_HIDDEN = (256, 256)
 
 
 def build_network(
@@ -40,6 +45,26 @@ def build_network(
             "Set device to 'auto', which places only torch networks, or give a model.module."
         )
     return MLP(layout.width, distribution, config, seed)
+
+
+def build_critics(
+    layout: InputLayout, actions: int, hidden: Sequence[int] | None, config: ModelConfig, seed: int, device: str
+) -> TwinCritics:
+    """Return SAC's critics for a policy with these inputs and settings. They need torch only for images.
+
+    Without `hidden` sizes of their own, they take those of the policy's built-in network.
+    """
+    has_own_layers = config.module is None and bool(config.hidden)
+    if hidden is None:
+        hidden = config.hidden if has_own_layers else _DEFAULT_CRITIC_HIDDEN
+    activation = config.activation if has_own_layers else "relu"
+    require_room_for_layers(layout.width + actions, 1, config.replace(hidden=hidden, share_layers=False))
+    if not layout.images:
+        return DenseCritics(layout.width, actions, hidden, activation, seed)
+
+    from rollscope.networks.torch.critics import TorchCritics
+
+    return TorchCritics(layout, actions, hidden, activation, seed, device)
 
 
 def _reason_for_torch(layout: InputLayout, config: ModelConfig) -> str | None:

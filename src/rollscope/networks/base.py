@@ -63,6 +63,9 @@ class Network(Protocol):
     def infer_dist_inputs(self, obs: Columns, sequences: Sequences | None) -> np.ndarray:
         """Return the distribution inputs of a minibatch as sampling would compute them, with no gradient."""
 
+    def infer(self, obs: Columns) -> tuple[np.ndarray, np.ndarray]:
+        """Return both outputs for a minibatch of single steps, with no gradient. It spoils an earlier `forward`."""
+
     def forward(self, obs: Columns, sequences: Sequences | None) -> tuple[np.ndarray, np.ndarray]:
         """Return the distribution inputs and values of a minibatch, and keep what `backward` needs."""
 

@@ -132,11 +132,25 @@ class DenseNetwork:
 
     def backward(self, d_outputs: Sequence[np.ndarray]) -> None:
         """Write `gradient`, given the loss's float32 gradient for each output of the last `forward`."""
+        self._propagate(d_outputs, to_weights=True)
+
+    def input_gradient(self, d_outputs: Sequence[np.ndarray], columns: slice) -> np.ndarray:
+        """Return the gradient of some input columns, shape [rows, columns]. Call it in place of `backward`."""
+        if not self.layers.hidden:
+            shares = [d_head @ head[:, columns] for d_head, head in zip(d_outputs, self.layers.heads, strict=True)]
+            return np.add.reduce(shares)
+        first_layer = self._propagate(d_outputs, to_weights=False).hidden[0]
+        by_tower = self.layers.hidden[0][:, :, columns].mT @ first_layer.d_units
+        return np.add.reduce(by_tower).T
+
+    def _propagate(self, d_outputs: Sequence[np.ndarray], *, to_weights: bool) -> "_TrainingBuffers":
+        """Carry the outputs' gradient down to every hidden layer, and on to the weights if that is wanted."""
         buffers = self._training_buffers[len(d_outputs[0])]
 
         for head, d_head_outputs in zip(buffers.heads, d_outputs, strict=True):
             d_by_feature = d_head_outputs.T
-            np.matmul(d_by_feature, head.below.T, out=head.d_matrix)
+            if to_weights:
+                np.matmul(d_by_feature, head.below.T, out=head.d_matrix)
             if head.d_below is None:
                 continue
             # For a single output this is an outer product, which takes `matmul` about ten times as long as `dot`.
@@ -155,9 +169,11 @@ class DenseNetwork:
             else:
                 np.sign(slopes, out=slopes)
             np.multiply(layer.d_units, slopes, out=layer.d_units)
-            layer.compute_d_matrices()
+            if to_weights:
+                layer.compute_d_matrices()
             if layer.compute_d_below is not None:
                 layer.compute_d_below()
+        return buffers
 
 
 def _relu(values: np.ndarray, out: np.ndarray) -> None:

@@ -56,6 +56,9 @@ class MLP:
     def infer_dist_inputs(self, obs: Columns, sequences: Sequences | None) -> np.ndarray:
         return self.dense.run(obs[VECTOR], _POLICY_HEAD)
 
+    def infer(self, obs: Columns) -> tuple[np.ndarray, np.ndarray]:
+        return self.forward(obs, None)
+
     def forward(self, obs: Columns, sequences: Sequences | None) -> tuple[np.ndarray, np.ndarray]:
         dist_inputs, values = self.dense.forward(obs[VECTOR])
         return dist_inputs, values[:, 0]

@@ -1,15 +1,13 @@
 """The policy that PPO trains: one network gives both an action distribution and a value."""
 
-import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from rollscope.batch import Batch, OutputSpec, pieces, take
+from rollscope.batch import Batch, OutputSpec
 from rollscope.config import ModelConfig
 from rollscope.episode import AgentState
-from rollscope.networks import build_network
-from rollscope.networks.base import Arrays, Network, Sequences
+from rollscope.networks.base import Arrays, Sequences
 from rollscope.networks.wiring import Wiring
 from rollscope.policies.base import PolicyOutput
 from rollscope.policies.network import NetworkPolicy
@@ -27,7 +25,6 @@ VALUE_TARGET = "value_target"
 
 # The reward scale's name among the weights.
 _REWARD_SCALE = "normalizer.reward_scale"
-_MAX_PREDICT_ROWS = 512
 
 
 class ActorCriticPolicy(NetworkPolicy):
@@ -42,9 +39,6 @@ class ActorCriticPolicy(NetworkPolicy):
         self.outputs = {DIST_INPUTS: OutputSpec((self.distribution.input_size,)), VALUE: OutputSpec((), expires=True)}
         self.reward_scale = 1.0
         """What a reward is divided by for learning, and so the unit of the network's values."""
-
-    def _build_network(self, seed: int, device: str) -> Network:
-        return build_network(self.layout, self.previous, self.distribution, self.config, seed, device)
 
     def choose(
         self,
@@ -68,22 +62,12 @@ class ActorCriticPolicy(NetworkPolicy):
         if missing.size:
             values[missing], _ = self.predict_values(batch.obs, batch.state, missing)
 
-    def predict_values(self, obs: Columns, state: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, Arrays]:
-        """Return the values of some stored rows, and the activations that a user's module exposes for them."""
-        is_recurrent = self.initial_state.size > 0
-        # A bounded number of rows at a time, so that a large batch needs little more memory.
-        part_count = max(math.ceil(len(rows) / _MAX_PREDICT_ROWS), len(pieces(len(rows), self.layout.width)))
-        values = []
-        activations = []
-        for part in np.array_split(rows, part_count):
-            part_state = state[part] if is_recurrent else None
-            part_values, part_activations = self.network.predict_values(self.prepare(take(obs, part)), part_state)
-            values.append(part_values)
-            activations.append(part_activations)
-        joined_activations = {}
-        for name in activations[0]:
-            joined_activations[name] = np.concatenate([part[name] for part in activations])
-        return np.concatenate(values), joined_activations
+    def dist_inputs_of(self, batch: Batch) -> np.ndarray:
+        return batch.outputs[DIST_INPUTS][batch.rows]
+
+    def values_of(self, batch: Batch) -> np.ndarray:
+        self.fill_missing_outputs(batch)
+        return batch.outputs[VALUE][batch.rows] * self.reward_scale
 
     def infer_dist_inputs(
         self, prepared_obs: Columns, sequences: Sequences | None, mask: np.ndarray | None

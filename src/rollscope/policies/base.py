@@ -74,6 +74,27 @@ class Policy:
     def fill_missing_outputs(self, batch: Batch) -> None:
         """Fill in the entries of `batch.outputs` that are NaN, with the weights as they are now."""
 
+    # What hooks can ask about each transition of a batch. None means that this policy has no such thing.
+
+    def dist_inputs_of(self, batch: Batch) -> np.ndarray | None:
+        """Return the logits, or means and log deviations, that each action was drawn from."""
+        return None
+
+    def log_probs_of(self, batch: Batch) -> np.ndarray | None:
+        """Return the log-probability of each action."""
+        dist_inputs = self.dist_inputs_of(batch)
+        if dist_inputs is None:
+            return None
+        return self.distribution.terms(dist_inputs, batch.action[batch.rows]).log_prob
+
+    def values_of(self, batch: Batch) -> np.ndarray | None:
+        """Return the value of each observation that was acted on, in the env's reward units."""
+        return None
+
+    def activations_of(self, batch: Batch) -> Mapping[str, np.ndarray]:
+        """Return what a user's module exposes in its `activations` dict."""
+        return {}
+
     def to_sent(self, action: np.ndarray) -> np.ndarray:
         """Return chosen actions in the env's units."""
         return action

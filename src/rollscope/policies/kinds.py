@@ -3,8 +3,12 @@
 from rollscope.errors import CheckpointError
 from rollscope.policies.actor_critic import ActorCriticPolicy
 from rollscope.policies.network import NetworkPolicy, PolicySnapshot
+from rollscope.policies.q_values import QPolicy
+from rollscope.policies.squashed_gaussian import SquashedGaussianPolicy
 
-POLICY_CLASSES: dict[str, type[NetworkPolicy]] = {ActorCriticPolicy.kind: ActorCriticPolicy}
+POLICY_CLASSES: dict[str, type[NetworkPolicy]] = {
+    policy_class.kind: policy_class for policy_class in (ActorCriticPolicy, QPolicy, SquashedGaussianPolicy)
+}
 
 
 def restore_policy(snapshot: PolicySnapshot, device: str = "cpu") -> NetworkPolicy:

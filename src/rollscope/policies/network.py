@@ -9,9 +9,10 @@ from typing import ClassVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rollscope.batch import PIECE_NUMBERS, pieces, take
+from rollscope.batch import PIECE_NUMBERS, Batch, pieces, take
 from rollscope.config import ModelConfig
 from rollscope.errors import ConfigError, suggest
+from rollscope.networks import build_network
 from rollscope.networks.base import Arrays, Network
 from rollscope.networks.inputs import InputLayout
 from rollscope.networks.normalizer import Normalizer, RobustNormalizer
@@ -23,6 +24,8 @@ from rollscope.spaces import VECTOR, ActionCodec, Columns, ObservationCodec, Spa
 
 # From the numbers of some stored rows to those rows as the network takes them.
 RowReader = Callable[[np.ndarray], Columns]
+
+_MAX_ROWS_AT_ONCE = 512
 
 
 @dataclass(frozen=True)
@@ -42,7 +45,7 @@ class PolicySnapshot:
 class NetworkPolicy(Policy):
     """A network with its observation normaliser. The same seed gives the same first weights in any process.
 
-    A subclass builds the network, and says in `choose` how its outputs become actions.
+    A subclass says in `choose` how its outputs become actions.
     """
 
     kind: ClassVar[str]
@@ -55,8 +58,8 @@ class NetworkPolicy(Policy):
     ) -> None:
         """Build the policy. Without a `wiring`, one is found from the spaces and the settings."""
         super().__init__(spaces, config)
-        self._seed = seed
-        self._device = device
+        self.seed = seed
+        self.device = device
         self.wiring = wiring or find_wiring(spaces, config)
         self.actions = ActionCodec(spaces.action, scale=config.scale_actions, shift=self.wiring.shift_actions)
         if config.previous:
@@ -68,11 +71,17 @@ class NetworkPolicy(Policy):
         self.normalizer = self._build_normalizer()
         image_numbers = sum(math.prod(image.space.shape) for image in self.observations.images)
         # Sets how many rows can be prepared at once, within bounded memory.
-        self._numbers_in_row = self.observations.width + image_numbers
+        self.numbers_in_row = self.observations.width + image_numbers
 
     def _build_network(self, seed: int, device: str) -> Network:
         """Return a new network that takes the inputs of `self.layout`."""
-        raise NotImplementedError
+        return build_network(self.layout, self.previous, self.distribution, self.config, seed, device)
+
+    def copy_network(self) -> Network:
+        """Return a second network with the same weights, such as a learner's target."""
+        network = self._build_network(self.seed, self.device)
+        network.load_weights(self.network.weights())
+        return network
 
     def _build_normalizer(self) -> Normalizer:
         is_measurement = self.layout.measurement_mask()
@@ -100,7 +109,7 @@ class NetworkPolicy(Policy):
 
     def row_reader(self, obs: Columns) -> RowReader:
         """Return a function from row numbers to prepared rows. Only a small batch is prepared in advance."""
-        if len(obs[VECTOR]) * self._numbers_in_row > PIECE_NUMBERS:
+        if len(obs[VECTOR]) * self.numbers_in_row > PIECE_NUMBERS:
             return lambda rows: self.prepare(take(obs, rows))
         return functools.partial(take, self.prepare(obs))
 
@@ -112,7 +121,7 @@ class NetworkPolicy(Policy):
     def fit_input_scaling(self, obs: Columns, rows: np.ndarray) -> None:
         """Fit the scaling of the inputs to some stored rows. Only the trainer does so, and never within an update."""
         if self.normalizer.active:
-            parts = pieces(len(rows), self._numbers_in_row)
+            parts = pieces(len(rows), self.numbers_in_row)
             self.normalizer.update(self.layout.vector(take(obs, rows[part])) for part in parts)
         if self.wiring.has_images:
             self.network.observe_images(self.layout.other_columns(obs))
@@ -124,6 +133,39 @@ class NetworkPolicy(Policy):
     def unused_settings(self) -> dict[str, str]:
         """Return the `model` settings that have been changed though this policy has no use for them, with reasons."""
         return find_unused_settings(self.spaces, self.config, self.wiring, recurrent=self.initial_state.size > 0)
+
+    # Stored rows, a bounded number at a time, so that a large batch needs little more memory.
+
+    def _split_rows(self, rows: np.ndarray) -> list[np.ndarray]:
+        part_count = max(math.ceil(len(rows) / _MAX_ROWS_AT_ONCE), len(pieces(len(rows), self.layout.width)))
+        return np.array_split(rows, part_count)
+
+    def predict_values(self, obs: Columns, state: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, Arrays]:
+        """Return the values of some stored rows, and the activations that a user's module exposes for them."""
+        is_recurrent = self.initial_state.size > 0
+        values = []
+        activations = []
+        for part in self._split_rows(rows):
+            part_state = state[part] if is_recurrent else None
+            part_values, part_activations = self.network.predict_values(self.prepare(take(obs, part)), part_state)
+            values.append(part_values)
+            activations.append(part_activations)
+        joined_activations = {}
+        for name in activations[0]:
+            joined_activations[name] = np.concatenate([part[name] for part in activations])
+        return np.concatenate(values), joined_activations
+
+    def infer_rows(self, obs: Columns, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return both outputs of a network that is not recurrent, for some stored rows."""
+        parts = [self.network.infer(self.prepare(take(obs, part))) for part in self._split_rows(rows)]
+        dist_inputs, values = zip(*parts, strict=True)
+        return np.concatenate(dist_inputs), np.concatenate(values)
+
+    def activations_of(self, batch: Batch) -> Arrays:
+        if not len(batch):
+            return {}
+        _, activations = self.predict_values(batch.obs, batch.state, batch.rows)
+        return activations
 
     # Weights.
 
@@ -153,11 +195,11 @@ class NetworkPolicy(Policy):
 
     def snapshot(self) -> PolicySnapshot:
         """Return a copy that can be sent or saved."""
-        return PolicySnapshot(self.kind, self.spaces, self.config, self.weights(), self._seed, self.wiring)
+        return PolicySnapshot(self.kind, self.spaces, self.config, self.weights(), self.seed, self.wiring)
 
     def is_built_as(self, snapshot: PolicySnapshot) -> bool:
         """Say whether loading a snapshot's weights is enough to act as it did."""
-        has_same_constants = self.config.module is None or snapshot.seed == self._seed
+        has_same_constants = self.config.module is None or snapshot.seed == self.seed
         return has_same_constants and snapshot.kind == self.kind and snapshot.wiring == self.wiring
 
     def take_over(self, snapshot: PolicySnapshot) -> None:
@@ -178,7 +220,7 @@ class NetworkPolicy(Policy):
             raise ConfigError(
                 f"The saved policy observes {snapshot.spaces.observation}, and this one {self.spaces.observation}."
             )
-        rebuilt = type(self)(self.spaces, self.config, snapshot.seed, self._device, snapshot.wiring)
+        rebuilt = type(self)(self.spaces, self.config, snapshot.seed, self.device, snapshot.wiring)
         rebuilt.check_weights(snapshot.weights)
         # Learners, actors and sampling hold this very object. How rows are stored does not depend on the wiring.
         vars(self).update(vars(rebuilt))

@@ -3,11 +3,16 @@
 `state.json` holds the settings, the scores, a description of each policy, and the state of each part of the trainer.
 `policies.safetensors` holds the weights, and `training.safetensors` the optimisers and the arrays that the JSON
 refers to. An array is named `<group>/<name>`. A policy's group is its index in the JSON, since its id may be any text.
+
+The latest checkpoint of a run also holds its replay buffers, as `buffers/<group>/<name>.npy`. That format can be
+written and read with no second copy in memory.
 """
 
 import json
+import os
+import shutil
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,7 +25,7 @@ from rollscope.errors import CheckpointError, listing, suggest
 from rollscope.networks.base import Arrays
 from rollscope.policies.network import PolicySnapshot
 from rollscope.storage import policy_format
-from rollscope.storage.files import atomic_file, atomic_folder, write_and_sync
+from rollscope.storage.files import PARTIAL_FOLDER_PREFIX, atomic_file, atomic_folder, write_and_sync
 from rollscope.storage.layout import CHECKPOINTS, FORMAT, explain_newer_format, versions
 from rollscope.storage.migrations import upgrade_state
 from rollscope.storage.relocation import Relocation
@@ -31,6 +36,7 @@ from rollscope.utils.serialization import CodeFinder, any_code, decode, find_mis
 STATE = "state.json"
 POLICIES = "policies.safetensors"
 TRAINING = "training.safetensors"
+BUFFERS = "buffers"
 
 # The group of all arrays that the JSON refers to, and not only the callbacks'. The name is part of the format.
 _STATE_GROUP = "callbacks"
@@ -48,6 +54,8 @@ class CheckpointContents:
     """Each part's state by its name, with the settings and the scores, ready for JSON."""
     arrays: Arrays
     """The arrays that `state` refers to."""
+    buffers: Mapping[str, Arrays] = field(default_factory=dict)
+    """The replay buffer of each policy that has one. These alone are views, so set them just before writing."""
 
 
 def write(path: Path, contents: CheckpointContents) -> None:
@@ -74,6 +82,24 @@ def write(path: Path, contents: CheckpointContents) -> None:
         write_and_sync(folder / POLICIES, _to_safetensors(weights))
         write_and_sync(folder / TRAINING, _to_safetensors(training))
         write_and_sync(folder / STATE, _to_json(state))
+        for index, policy in enumerate(contents.policies):
+            for name, array in contents.buffers.get(policy, {}).items():
+                _write_array(folder / BUFFERS / str(index) / f"{name}.npy", array)
+
+
+def _write_array(path: Path, array: np.ndarray) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("wb") as file:
+        np.save(file, array, allow_pickle=False)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def remove_buffers(path: Path) -> None:
+    """Take the replay buffers out of the checkpoint at `path`. A crash leaves all of them or none."""
+    if (path / BUFFERS).exists():
+        retired = (path / BUFFERS).rename(path.with_name(f"{PARTIAL_FOLDER_PREFIX}{path.name}-{BUFFERS}"))
+        shutil.rmtree(retired, ignore_errors=True)
 
 
 def add_scores(path: Path, scores: Mapping[str, Any]) -> None:
@@ -192,6 +218,17 @@ class Checkpoint:
     def learner_state(self, policy: str) -> Arrays:
         """Return the state of a learned policy's learner, such as its optimiser."""
         return self._read_arrays(TRAINING, self._policies[policy].group)
+
+    def buffer_state(self, policy: str) -> Arrays:
+        """Return a policy's replay buffer, mapped from its files. It is empty unless this checkpoint holds one."""
+        folder = self.path / BUFFERS / self._policies[policy].group
+        try:
+            return {file.stem: np.load(file, mmap_mode="r") for file in folder.glob("*.npy")}
+        except (OSError, ValueError, EOFError) as error:
+            raise CheckpointError(
+                f"The replay buffer in {folder} is cut off or damaged ({error}). Copy it again, or delete that folder "
+                "to go on with an empty buffer."
+            ) from None
 
     def state_arrays(self) -> Arrays:
         """Return the arrays that the JSON refers to."""

@@ -4,6 +4,7 @@ A resume may change the task, or how scores are measured, and scores from before
 each checkpoint is ranked only against those that were scored in the same way, and each such ranking keeps its best.
 """
 
+import itertools
 import json
 import math
 import re
@@ -233,7 +234,7 @@ class CheckpointStore:
         return rule.signed_score(entry.scores) is None
 
     def add(self, contents: CheckpointContents, *, replaces: str | None = None, spare: Collection[str] = ()) -> Path:
-        """Write a checkpoint, and only then remove those that are no longer kept.
+        """Write a checkpoint, and only then remove those that are no longer kept, and older replay buffers.
 
         Args:
             contents: What to write.
@@ -249,6 +250,10 @@ class CheckpointStore:
         if replaces in self._entries and replaces not in spare:
             self._retire(replaces)
         self._prune(name, spare)
+        if contents.buffers:
+            for older in itertools.takewhile(name.__ne__, self._entries):
+                if older not in spare:
+                    checkpoints.remove_buffers(self.folder / older)
         return self.folder / name
 
     def add_scores(self, name: str, scores: Mapping[str, Any]) -> None:

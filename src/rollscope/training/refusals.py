@@ -1,10 +1,11 @@
 """Runs that are refused before any time is spent, because they cannot fit or cannot learn."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 from rollscope.config import Config, Frozen, Learned
 from rollscope.errors import ConfigError
 from rollscope.learners import algorithm_for
+from rollscope.learners.base import Learner
 from rollscope.policies.network import NetworkPolicy
 from rollscope.utils.memory import require_memory
 
@@ -32,6 +33,14 @@ def require_room(config: Config, policies: Collection[NetworkPolicy] = ()) -> No
         require_memory(env_bytes, f"A process for each of {rollout.envs:,} envs", "Lower rollout.envs.")
 
 
+def require_room_for_buffers(config: Config, learners: Mapping[str, Learner]) -> None:
+    """Refuse replay buffers that this machine could not hold once they are full."""
+    bytes_by_policy = {name: learner.buffer_bytes() for name, learner in learners.items() if learner.buffer_bytes()}
+    settings = sorted({f"{config.algorithm_of(name)}.buffer_steps" for name in bytes_by_policy})
+    what = "The replay buffer" if len(bytes_by_policy) == 1 else f"Keeping {len(bytes_by_policy)} replay buffers"
+    require_memory(sum(bytes_by_policy.values()), what, f"Lower {' or '.join(settings)}.")
+
+
 def _observation_bytes(policy: NetworkPolicy) -> int:
     one_row = policy.observations.allocate(1)
     return sum(column.nbytes for column in one_row.values())
@@ -46,9 +55,13 @@ def require_learning(config: Config, learned_policies: Collection[str], env_step
             "No policy learns: one that is given a path is frozen. To train on from saved weights, set init_from. "
             "To score them, use rs.evaluate, and to log their steps, set step_log.every."
         )
-    ends = [algorithm_for(config, name).last_learning_step() for name in learned_policies]
-    if ends and env_steps >= max(ends):
+    end_by_policy = {name: algorithm_for(config, name).last_learning_step() for name in learned_policies}
+    if not end_by_policy:
+        return
+    last_to_end = max(end_by_policy, key=end_by_policy.__getitem__)
+    end = end_by_policy[last_to_end]
+    if env_steps >= end:
         raise ConfigError(
-            f"The schedule of {config.algorithm}.lr has reached 0, at {max(ends):,.0f} env steps, so training would "
-            "change nothing. Give it another rate, or start a new run from these weights with init_from."
+            f"The schedule of {config.algorithm_of(last_to_end)}.lr has reached 0, at {end:,.0f} env steps, so "
+            "training would change nothing. Give it another rate, or start a new run from these weights with init_from."
         )

@@ -10,6 +10,7 @@ from rollscope.callbacks.builtin.step_log import STEP_LINES
 from rollscope.config import Config
 from rollscope.errors import RollscopeWarning, listing, printable
 from rollscope.evaluation.replay import replay_lines
+from rollscope.learners.base import Learner
 from rollscope.loggers.background import Background
 from rollscope.loggers.base import Logger, RunInfo
 from rollscope.loggers.tensorboard import TensorBoardWriter
@@ -57,15 +58,23 @@ class ResultWriter:
 
     # Messages.
 
-    def describe_inputs(self, policies: Mapping[str, NetworkPolicy]) -> None:
-        """Say how each field is fed, once for each policy. Policies that are fed alike share a line."""
+    def describe_policies(self, policies: Mapping[str, NetworkPolicy], learners: Mapping[str, Learner]) -> bool:
+        """Say once how each policy is fed, and how large its replay buffer gets. Returns whether any was new."""
+        new_names = sorted(policies.keys() - self._policies_described)
+        # Policies that are fed alike share a line.
         names_by_description: dict[str, list[str]] = {}
-        for name in sorted(policies.keys() - self._policies_described):
+        for name in new_names:
             names_by_description.setdefault(policies[name].describe_inputs(), []).append(name)
             self._policies_described.add(name)
         for description, names in names_by_description.items():
             heading = f"Inputs of {listing(names)}" if len(policies) > 1 else "Inputs"
             self.progress.say(printable(f"{heading}: {description}"))
+        for name in new_names:
+            buffer_bytes = learners[name].buffer_bytes() if name in learners else 0
+            if buffer_bytes:
+                heading = f"Replay buffer of {name}" if len(policies) > 1 else "Replay buffer"
+                self.progress.say(printable(f"{heading}: {buffer_bytes / 1e6:,.1f} MB when it is full"))
+        return bool(new_names)
 
     def warn(self, message: str, once_as: str | None = None) -> None:
         """Warn, unless this run already has. Messages with the same `once_as` count as one."""

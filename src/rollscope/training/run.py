@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from rollscope.config import Config, plugins
+from rollscope.config.algorithm_defaults import with_algorithm_defaults
 from rollscope.config.encoding import ABOUT_TABLE, encode_section, refuse_missing
 from rollscope.config.overrides import describe_scoring_changes
 from rollscope.envs.adapters.base import Context
@@ -89,8 +90,8 @@ class TrainingRun:
         self._parent = find_checkpoint(config.init_from) if config.init_from and not options.resume else None
         if self._parent is not None:
             config = with_parents_model(config, self._parent, trust_code=config.trust_code)
-        self.config = with_env_defaults(config)
-        """The settings, with what `init_from` and the env have filled in."""
+        self.config = with_algorithm_defaults(with_env_defaults(config))
+        """The settings, with what `init_from`, the env and the algorithms have filled in."""
         refusals.require_room(self.config)
         enable_crash_tracebacks()
 
@@ -178,6 +179,7 @@ class TrainingRun:
         else:
             self._start_new()
         refusals.require_room(self.config, self.policy_store.policies.values())
+        refusals.require_room_for_buffers(self.config, self.policy_store.learners)
         self.writer.start_loggers(self._loggers, self._settings, self.counters.env_steps)
         self._hooks.fire("on_trainer_start")
         checkpoint = self.config.checkpoint
@@ -246,7 +248,7 @@ class TrainingRun:
                 with stopwatch.phase("sample"), seeding.restore_globals_on(Abandoned), self._signals.abandonable():
                     sample = self._phases.sample()
                 self._phases.announce_restarts()
-                self.writer.describe_inputs(self.policy_store.policies)
+                self._introduce_new_policies()
                 if before_sampling is not None:
                     before_sampling.add_new_policies(self.policy_store)
 
@@ -300,6 +302,12 @@ class TrainingRun:
             result.update(self._state.patience.result_keys())
             self.writer.write_iteration(result)
 
+    def _introduce_new_policies(self) -> None:
+        """Say how each policy is fed, and what its replay buffer needs, unless that has been said."""
+        store = self.policy_store
+        if self.writer.describe_policies(store.policies, store.learners):
+            refusals.require_room_for_buffers(self.config, store.learners)
+
     def _warn_of_watched_key(self, warning: str | None) -> None:
         if warning:
             self.writer.warn(warning, once_as="watched")
@@ -316,7 +324,7 @@ class TrainingRun:
             self._require_open()
             self._require_work()
             self.writer.progress.say(f"Training into {self.folder.display_path}")
-            self.writer.describe_inputs(self.policy_store.policies)
+            self._introduce_new_policies()
             try:
                 with self.writer.progress.live(), contextlib.suppress(Abandoned):
                     self._make_up_evaluation()

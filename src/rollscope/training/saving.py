@@ -168,6 +168,8 @@ class Saver:
                 self.store.add_scores(before.checkpoint_name, scores)
                 return
             before.contents.state["scores"] |= scores
+            # It may stay the latest checkpoint, and the buffers lose nothing by holding one batch more.
+            before.contents.buffers = self._state.policy_store.buffer_states()
             path = self.store.add(before.contents)
         except OSError as error:
             raise self._not_saved_error(error) from None
@@ -252,6 +254,7 @@ class Saver:
         contents.state["result"] = _finite_numbers(self._state.result)
         contents.state["scores"] = self._earned_scores()
         contents.state["config"] = self._settings
+        contents.buffers = self._state.policy_store.buffer_states()
         return contents
 
     def _announce(self, path: Path) -> None:

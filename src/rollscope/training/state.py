@@ -85,6 +85,9 @@ class RunState:
         trust_code = same_run or self.config.trust_code
         same_task = task_fingerprint(checkpoint.settings) == task_fingerprint(settings)
         self.policy_store.load_state(checkpoint, trust_code=trust_code)
+        if same_task:
+            # Transitions of another task would teach what no longer holds.
+            self.policy_store.load_buffers(checkpoint)
         self.callback_states.load_state(state["callbacks"], arrays, checkpoint.code_finder(trust_code))
         self.counters = Counters.from_state(state["counters"], same_task=same_task)
         self.evaluator.load_state(state["evaluator"])

@@ -23,6 +23,7 @@ from rollscope.learners.ppo.loss import Experience, PPOLoss, ScheduledValues
 from rollscope.learners.ppo.minibatches import shuffle
 from rollscope.learners.ppo.reward_scale import RewardScaler
 from rollscope.learners.ppo.trust_region import Probe, TrustRegion
+from rollscope.learners.schedules import scheduled
 from rollscope.networks import make_optimizer
 from rollscope.networks.base import Arrays, AuxiliaryBatch, Network, Optimizer
 from rollscope.policies.actor_critic import DIST_INPUTS, VALUE, ActorCriticPolicy
@@ -298,19 +299,17 @@ class PPO:
         if self.config.kl_target is not None and state["kl_penalty"]:
             self.kl_penalty = float(state["kl_penalty"])
 
+    def start_from(self, parent_state: Mapping[str, np.ndarray]) -> None:
+        """The policy's weights hold all that PPO takes over."""
 
-def scheduled(schedule: float | tuple[tuple[float, float], ...], env_steps: int) -> float:
-    """Return a setting's value at some point of a run.
+    def buffer_bytes(self) -> int:
+        return 0
 
-    Args:
-        schedule: A constant, or points of (env steps, value). The value is linear between them, and level outside.
-        env_steps: The run's count so far.
-    """
-    if not isinstance(schedule, tuple):
-        return schedule
-    steps = [step for step, _ in schedule]
-    values = [value for _, value in schedule]
-    return float(np.interp(env_steps, steps, values))
+    def buffer_state(self) -> Arrays:
+        return {}
+
+    def load_buffer_state(self, state: Mapping[str, np.ndarray]) -> None:
+        """PPO has no replay buffer."""
 
 
 def standardize(values: np.ndarray) -> np.ndarray:

@@ -1,12 +1,12 @@
 """PPO as the trainer and the workers see it."""
 
 import functools
-import math
 
 from rollscope.callbacks.batch_editor import AdvantageFn
 from rollscope.config import Config
 from rollscope.learners.ppo.advantages import gae
 from rollscope.learners.ppo.learner import PPO
+from rollscope.learners.schedules import first_step_at_zero
 from rollscope.policies.actor_critic import ActorCriticPolicy
 from rollscope.policies.network import NetworkPolicy
 from rollscope.spaces import Spaces
@@ -14,6 +14,8 @@ from rollscope.spaces import Spaces
 
 class PPOSpec:
     """The `AlgorithmSpec` of PPO, with one policy's changes to the `model` and `ppo` settings."""
+
+    policy_kind = ActorCriticPolicy.kind
 
     def __init__(self, config: Config, policy_name: str) -> None:
         self._model = config.model_for(policy_name)
@@ -30,13 +32,4 @@ class PPOSpec:
         return PPO(policy, self._ppo)
 
     def last_learning_step(self) -> float:
-        schedule = self._ppo.lr
-        # A rate that is 0 throughout is taken to be meant.
-        if not isinstance(schedule, tuple) or all(rate == 0 for _, rate in schedule):
-            return math.inf
-        end = math.inf
-        for env_step, rate in reversed(schedule):
-            if rate != 0:
-                break
-            end = env_step
-        return end
+        return first_step_at_zero(self._ppo.lr)

@@ -147,7 +147,7 @@ class StandardModule(nn.Module):
         image_features = sum(encoder.features for encoder in self.encoder_by_field.values())
         sizes = [layout.width + image_features, *config.hidden]
         tower_count = 1 if config.share_layers else 2
-        self.towers = nn.ModuleList(_make_tower(sizes, config.activation) for _ in range(tower_count))
+        self.towers = nn.ModuleList(make_tower(sizes, config.activation) for _ in range(tower_count))
 
         self.memory = config.memory if config.recurrent else 0
         lstm_count = tower_count if config.recurrent else 0
@@ -195,7 +195,8 @@ class StandardModule(nn.Module):
         return dist_inputs, values
 
 
-def _make_tower(sizes: Sequence[int], activation: str) -> nn.Sequential:
+def make_tower(sizes: Sequence[int], activation: str) -> nn.Sequential:
+    """Return fully connected layers from each of the sizes to the next, each followed by the activation."""
     layers: list[nn.Module] = []
     for inputs, outputs in itertools.pairwise(sizes):
         layers.append(_orthogonal(nn.Linear(inputs, outputs)))

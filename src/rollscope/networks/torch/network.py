@@ -119,6 +119,11 @@ class TorchNetwork:
         with torch.no_grad(), same_draws:
             return to_numpy(self._run_minibatch(obs, sequences).dist_inputs)
 
+    def infer(self, obs: Columns) -> tuple[np.ndarray, np.ndarray]:
+        dist_inputs, values, _ = self.act(obs, None)
+        assert values is not None
+        return dist_inputs, values
+
     def forward(self, obs: Columns, sequences: Sequences | None) -> tuple[np.ndarray, np.ndarray]:
         self._set_training(self._train_mode)
         if self._needs_randomness_check:

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from rollscope.config import PPOConfig
-from rollscope.learners.ppo.learner import PPO, scheduled
+from rollscope.learners.ppo.learner import PPO
+from rollscope.learners.schedules import scheduled
 from rollscope.networks.mlp import MLP
 from rollscope.rllib.config.algorithm_config import refuse_change
 from rollscope.rllib.config.translation import vf_clip_setting

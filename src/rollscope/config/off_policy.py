@@ -1,0 +1,74 @@
+"""The settings of the algorithms that learn from a replay buffer."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from rollscope.config.facts import Fact
+from rollscope.config.section import AsSeveral, Count, Fraction, Positive, Real, Schedule, Section, Size
+
+# A return is followed one step at a time, so a slip such as 1e6 is refused.
+_MAX_N_STEPS = 1000
+
+
+class OffPolicyConfig(Section):
+    """What the `sac` and `dqn` sections share."""
+
+    lr: Schedule = 1e-3
+    """Adam's learning rate, or a schedule."""
+    minibatch: Size = 256
+    """How many transitions each update draws from the replay buffer."""
+    gamma: Fraction = 0.99
+    """The discount factor."""
+    n_steps: Annotated[Size, Field(le=_MAX_N_STEPS)] = 3
+    """How many real rewards a target sums before it bootstraps."""
+    buffer_steps: Annotated[Size, Field(ge=2)] = 1_000_000
+    """How many observations the replay buffer holds. Each episode takes one more than it has steps."""
+    warmup_steps: Count = 1000
+    """How many agent steps are sampled before the first update."""
+    updates_per_step: Positive = 1.0
+    """How many updates are made for each agent step. It may be under 1."""
+    scale_rewards: bool = True
+    """Divide rewards by the mean size of those that are not zero, as measured before the first update."""
+
+
+class SACConfig(OffPolicyConfig):
+    """Soft actor-critic, for Box actions with bounds: the `sac` section.
+
+    Example:
+        rs.Config(env="Pendulum-v1", algorithm="sac", sac={"updates_per_step": 2})
+    """
+
+    critic_hidden: Annotated[tuple[Size, ...] | None, AsSeveral, Fact.SEVERAL] = None
+    """The sizes of each critic's hidden layers. The default is model.hidden, or 256 256 if that is empty or unused."""
+    tau: Annotated[Positive, Field(le=1)] = 0.005
+    """How far the target critics move towards the critics in each update."""
+    temperature: Positive = 0.1
+    """The weight of the entropy at the start. It is then tuned."""
+    target_entropy: Real | None = None
+    """The entropy that the temperature is tuned for. The default is minus the number of actions."""
+
+
+class DQNConfig(OffPolicyConfig):
+    """Double, dueling Q-learning, for one Discrete action: the `dqn` section.
+
+    Example:
+        rs.Config(env="CartPole-v1", algorithm="dqn", dqn={"epsilon": [[0, 1], [50_000, 0.02]]})
+    """
+
+    lr: Schedule = 5e-4
+    """Adam's learning rate, or a schedule."""
+    minibatch: Size = 128
+    """How many transitions each update draws from the replay buffer."""
+    buffer_steps: Annotated[Size, Field(ge=2)] = 100_000
+    """How many observations the replay buffer holds. Each episode takes one more than it has steps."""
+    updates_per_step: Positive = 0.25
+    """How many updates are made for each agent step. It may be under 1."""
+    epsilon: Schedule = ((0, 1.0), (10_000, 0.05))
+    """The chance of a random legal action in training, or a schedule."""
+    target_every: Size = 64
+    """Copy the network to its target every this many updates."""
+    prioritized: bool = False
+    """Draw transitions more often the larger their last error was."""
+    max_grad_norm: Positive | None = 10.0
+    """Clip the gradient to this norm."""

@@ -1,0 +1,125 @@
+"""The DQN update. What it shares with SAC is in `off_policy/learner.py`, and its loss in `loss.py`."""
+
+import functools
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from rollscope.batch import Batch
+from rollscope.config import DQNConfig
+from rollscope.learners.dqn.loss import q_loss
+from rollscope.learners.dqn.priorities import Priorities
+from rollscope.learners.off_policy.learner import ADAM_EPS, Minibatch, OffPolicyLearner, Stats, prefixed, unprefixed
+from rollscope.learners.schedules import scheduled
+from rollscope.networks.base import Arrays, Network
+from rollscope.policies.q_values import QPolicy, best_legal, dueling_q
+
+
+class DQN(OffPolicyLearner):
+    """The `Learner` of DQN."""
+
+    name = "dqn"
+    config: DQNConfig
+
+    def __init__(self, policy: QPolicy, config: DQNConfig) -> None:
+        super().__init__(policy, config)
+        # A policy that starts from trained weights explores no more than it did.
+        self._max_epsilon = 1.0
+        self._target: Network | None = None
+        self._target_is_for: Network | None = None
+
+    @property
+    def target(self) -> Network:
+        """The network that targets are read from. It is a copy of the policy's, some updates behind."""
+        if self._target is None or self._target_is_for is not self.policy.network:
+            self._target = self.policy.copy_network()
+            self._target_is_for = self.policy.network
+        return self._target
+
+    @functools.cached_property
+    def priorities(self) -> Priorities:
+        """Used only with `dqn.prioritized`."""
+        return Priorities(self.config.buffer_steps)
+
+    def _update_once(self, minibatch: Minibatch, lr: float, rng: np.random.Generator, with_stats: bool) -> Stats:
+        network = self.policy.network
+        if self.updates % self.config.target_every == 0:
+            self.target.load_weights(network.weights())
+
+        # The network picks the next action and its target values it, which curbs overestimates (van Hasselt, 2016).
+        next_advantages, _ = network.infer(minibatch.next_obs)
+        next_actions = best_legal(next_advantages, minibatch.next_mask)
+        next_q = dueling_q(*self.target.infer(minibatch.next_obs))
+        targets = minibatch.reward + minibatch.discount * next_q[np.arange(len(next_q)), next_actions]
+
+        advantages, values = network.forward(minibatch.obs, None)
+        weights = self.priorities.weights(minibatch.rows) if self.config.prioritized else None
+        loss = q_loss(advantages, values, minibatch.action[:, 0].astype(np.intp), targets, weights)
+        auxiliary_loss = network.backward(loss.d_advantages, loss.d_values, self._auxiliary_batch(minibatch))
+        grad_norm = self.optimizer.step(lr, self.config.max_grad_norm, ADAM_EPS)
+
+        if self.config.prioritized:
+            self.priorities.note_errors(minibatch.rows, loss.errors)
+        if not with_stats:
+            return {}
+        mean_q = float((loss.errors + targets).mean()) * self.policy.reward_scale
+        stats = {"q_loss": loss.mean(), "q": mean_q, "grad_norm": grad_norm}
+        if auxiliary_loss is not None:
+            stats["auxiliary_loss"] = auxiliary_loss
+        return stats
+
+    def _set_exploration(self, env_steps: int) -> Stats:
+        self.policy.epsilon = min(scheduled(self.config.epsilon, env_steps), self._max_epsilon)
+        return {"epsilon": self.policy.epsilon}
+
+    # Prioritised replay.
+
+    def _store(self, batch: Batch) -> None:
+        rows = self.buffer.add(batch)
+        if self.config.prioritized:
+            self._give_highest_priority(rows)
+
+    def _give_highest_priority(self, rows: np.ndarray) -> None:
+        self.priorities.assign(rows, np.where(self.buffer.gap[rows] > 0, self.priorities.highest, 0.0))
+
+    def _minibatches(self, count: int, rng: np.random.Generator) -> Iterator[Minibatch]:
+        if not self.config.prioritized:
+            yield from super()._minibatches(count, rng)
+            return
+        for _ in range(count):
+            yield self._gather(self.priorities.draw(self.config.minibatch, rng))
+
+    # Checkpoints.
+
+    def state(self) -> Arrays:
+        return (
+            super().state() | prefixed("target.", self.target.weights()) | {"max_epsilon": np.array(self._max_epsilon)}
+        )
+
+    def load_state(self, state: Mapping[str, np.ndarray]) -> None:
+        super().load_state(state)
+        self.target.load_weights(unprefixed("target.", state))
+        self._max_epsilon = float(state["max_epsilon"])
+
+    def start_from(self, parent_state: Mapping[str, np.ndarray]) -> None:
+        super().start_from(parent_state)
+        self._max_epsilon = self.policy.epsilon
+
+    def buffer_state(self) -> Arrays:
+        state = super().buffer_state()
+        if state and self.config.prioritized:
+            state["priority"] = self.priorities.by_row[: len(self.buffer)]
+            state["highest_priority"] = np.array(self.priorities.highest)
+        return state
+
+    def _load_buffer(self, state: Mapping[str, np.ndarray]) -> None:
+        saved_places = self.buffer.load_state(state)
+        if not self.config.prioritized:
+            return
+        self.priorities = Priorities(self.config.buffer_steps)
+        rows = np.arange(len(self.buffer))
+        if "priority" in state:
+            self.priorities.highest = float(state["highest_priority"])
+            self.priorities.assign(rows, state["priority"][saved_places])
+        else:
+            self._give_highest_priority(rows)

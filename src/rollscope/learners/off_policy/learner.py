@@ -1,0 +1,258 @@
+"""The part of a learner that is the same for SAC and DQN: filling the replay buffer, and drawing from it."""
+
+import functools
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from rollscope.batch import PIECE_NUMBERS, Batch, take
+from rollscope.config.off_policy import OffPolicyConfig
+from rollscope.errors import DivergedError
+from rollscope.learners.off_policy.replay_buffer import ReplayBuffer
+from rollscope.learners.schedules import scheduled
+from rollscope.networks import make_optimizer
+from rollscope.networks.base import Arrays, AuxiliaryBatch, Network, Optimizer
+from rollscope.policies.off_policy import OffPolicy
+from rollscope.spaces import Columns
+
+Stats = dict[str, float]
+
+ADAM_EPS = 1e-8
+# Stats are means over this many of an iteration's last updates. For speed, the earlier ones compute none.
+_UPDATES_WITH_STATS = 8
+
+
+class Minibatch(NamedTuple):
+    """Transitions for one update. A target is `reward + discount * value(next_obs)`."""
+
+    rows: np.ndarray
+    """Their places in the replay buffer."""
+    obs: Columns
+    """As the network takes them, by the normaliser as it is now."""
+    action: np.ndarray
+    reward: np.ndarray
+    """The n-step return, in units of the policy's `reward_scale`."""
+    discount: np.ndarray
+    next_obs: Columns
+    """The observation after those steps."""
+    next_mask: np.ndarray | None
+
+
+class OffPolicyLearner:
+    """A `Learner` that makes `updates_per_step` updates for each new transition. A subclass says what one is."""
+
+    name: str
+    """The algorithm's name, which is also that of its section."""
+
+    def __init__(self, policy: OffPolicy, config: OffPolicyConfig) -> None:
+        self.policy = policy
+        self.config = config
+        self.updates = 0
+        """How many updates it has made."""
+        self._updates_owed = 0.0
+        self._has_reward_scale = not config.scale_rewards
+        self._is_warm = False
+        self._batch: Batch | None = None
+        self._optimizer: Optimizer | None = None
+        self._optimized_network: Network | None = None
+
+    @functools.cached_property
+    def buffer(self) -> ReplayBuffer:
+        """The replay buffer. It is made on first use, so that evaluating a saved run needs none."""
+        return ReplayBuffer(self.policy, self.config.buffer_steps)
+
+    @property
+    def optimizer(self) -> Optimizer:
+        """The optimiser of the policy's network. `NetworkPolicy.take_over` may replace that network."""
+        network = self.policy.network
+        if self._optimizer is None or network is not self._optimized_network:
+            self._optimizer = make_optimizer(network)
+            self._optimized_network = network
+        return self._optimizer
+
+    # What a subclass supplies.
+
+    def _update_once(self, minibatch: Minibatch, lr: float, rng: np.random.Generator, with_stats: bool) -> Stats:
+        """Take one gradient step. Without `with_stats`, the stats may be left out."""
+        raise NotImplementedError
+
+    def _set_exploration(self, env_steps: int) -> Stats:
+        """Set how the policy explores in the next iteration."""
+        raise NotImplementedError
+
+    # An iteration.
+
+    def add(self, batch: Batch, *, inputs_rescaled: bool = False) -> None:
+        # It is stored in `update`, once hooks have edited its rewards.
+        self._batch = batch
+
+    def _store(self, batch: Batch) -> None:
+        self.buffer.add(batch)
+
+    def update(self, env_steps: int, seed: int) -> Stats:
+        assert self._batch is not None
+        batch = self._batch.by_life()
+        self._batch = None
+        self._store(batch)
+        lr = scheduled(self.config.lr, env_steps)
+        count = self._count_updates(new_transitions=len(batch))
+
+        stats = self._run_updates(count, lr, env_steps, np.random.default_rng(seed)) if count else {}
+
+        stats |= self._set_exploration(env_steps)
+        stats |= {"lr": lr, "rows": len(batch), "updates": self.updates, "buffer_rows": len(self.buffer)}
+        if self.config.scale_rewards:
+            stats["reward_scale"] = self.policy.reward_scale
+        return stats
+
+    def _count_updates(self, new_transitions: int) -> int:
+        """Return how many updates are due. Steps of the warm-up earn none."""
+        if not self._is_warm:
+            steps_past_warmup = self.buffer.count_transitions() - self.config.warmup_steps
+            is_full = len(self.buffer) == self.buffer.capacity
+            if steps_past_warmup < 0 and not is_full:
+                return 0
+            self._is_warm = True
+            new_transitions = min(new_transitions, max(steps_past_warmup, 0))
+        self._updates_owed += new_transitions * self.config.updates_per_step
+        count = int(self._updates_owed)
+        self._updates_owed -= count
+        return count
+
+    def _run_updates(self, count: int, lr: float, env_steps: int, rng: np.random.Generator) -> Stats:
+        start_weights = self.policy.weights()
+        start_state = self.state()
+        values_by_stat = defaultdict(list)
+        try:
+            self._measure_rewards()
+            # NumPy's warnings would only repeat what `_require_finite` says.
+            with np.errstate(all="ignore"):
+                for index, minibatch in enumerate(self._minibatches(count, rng)):
+                    with_stats = index >= count - _UPDATES_WITH_STATS
+                    for name, value in self._update_once(minibatch, lr, rng, with_stats).items():
+                        values_by_stat[name].append(value)
+                    self.updates += 1
+                self.policy.network.observe_minibatch(minibatch.obs, None)
+            stats = {name: float(np.mean(values)) for name, values in values_by_stat.items()}
+            self._require_finite(stats, env_steps)
+        except BaseException:
+            # Whatever cut it short, the trainer can then save all of an iteration's updates or none.
+            self.policy.load_weights(start_weights)
+            self.load_state(start_state)
+            raise
+        return stats
+
+    def _measure_rewards(self) -> None:
+        """Fix the unit of Q-values, as soon as there is any reward. One that moved would outdate all that is learnt."""
+        if self._has_reward_scale:
+            return
+        stored = len(self.buffer)
+        rewards = self.buffer.reward[:stored][self.buffer.gap[:stored] > 0]
+        sizes = np.sort(np.abs(rewards[rewards != 0]))
+        if sizes.size:
+            # The largest in each 200 are left out, since one outlier could make all others too small to learn from.
+            ordinary = sizes[: len(sizes) - len(sizes) // 200]
+            self.policy.reward_scale = float(ordinary.mean(dtype=float))
+            self._has_reward_scale = True
+
+    def _require_finite(self, stats: Stats, env_steps: int) -> None:
+        weights_are_finite = all(np.isfinite(array).all() for array in self.policy.network.weights().values())
+        if not (weights_are_finite and math.isfinite(sum(stats.values()))):
+            raise DivergedError(
+                f"The updates at {env_steps:,} env steps diverged to NaN or infinity. They were undone, and no "
+                f"checkpoint holds them. Lower {self.name}.lr, or keep {self.name}.scale_rewards and "
+                "model.normalize_obs on."
+            )
+
+    # Minibatches.
+
+    def _minibatches(self, count: int, rng: np.random.Generator) -> Iterator[Minibatch]:
+        """Yield minibatches of uniform draws. Many are gathered at once, which costs little more than one."""
+        size = self.config.minibatch
+        at_once = max(PIECE_NUMBERS // (2 * size * self.policy.numbers_in_row), 1)
+        for done in range(0, count, at_once):
+            gathered = self._gather(self.buffer.draw(min(at_once, count - done) * size, rng))
+            for start in range(0, len(gathered.rows), size):
+                yield _part_of(gathered, slice(start, start + size))
+
+    def _gather(self, rows: np.ndarray) -> Minibatch:
+        buffer = self.buffer
+        returns = buffer.returns(rows, self.config.n_steps, self.config.gamma)
+        return Minibatch(
+            rows=rows,
+            obs=self.policy.prepare(take(buffer.obs, rows)),
+            action=buffer.action[rows],
+            reward=returns.reward / np.float32(self.policy.reward_scale),
+            discount=returns.discount,
+            next_obs=self.policy.prepare(take(buffer.obs, returns.last_row)),
+            next_mask=buffer.masks(returns.last_row),
+        )
+
+    def _auxiliary_batch(self, minibatch: Minibatch) -> Callable[[], AuxiliaryBatch]:
+        """Return what gives a user's `auxiliary_loss` the minibatch as single steps, if it asks."""
+
+        def single_steps() -> AuxiliaryBatch:
+            buffer = self.buffer
+            rows = minibatch.rows
+            next_obs = self.policy.prepare(take(buffer.obs, (rows + buffer.gap[rows]) % buffer.capacity))
+            columns = {"actions": buffer.action[rows], "rewards": buffer.reward[rows]}
+            return AuxiliaryBatch(next_obs, columns | {"terminated": buffer.terminated[rows]})
+
+        return single_steps
+
+    # Checkpoints.
+
+    def state(self) -> Arrays:
+        state = prefixed("adam.", self.optimizer.state())
+        state["updates"] = np.array(self.updates)
+        state["updates_owed"] = np.array(self._updates_owed)
+        state["has_reward_scale"] = np.array(self._has_reward_scale)
+        return state
+
+    def load_state(self, state: Mapping[str, np.ndarray]) -> None:
+        self.optimizer.load_state(unprefixed("adam.", state))
+        self.updates = int(state["updates"])
+        self._updates_owed = float(state["updates_owed"])
+        self._has_reward_scale = bool(state["has_reward_scale"])
+
+    def start_from(self, parent_state: Mapping[str, np.ndarray]) -> None:
+        # The parent's Q-values are in the parent's unit.
+        self._has_reward_scale = self._has_reward_scale or bool(parent_state.get("has_reward_scale", False))
+
+    def buffer_bytes(self) -> int:
+        return ReplayBuffer(self.policy, capacity=1).nbytes * self.config.buffer_steps
+
+    def buffer_state(self) -> Arrays:
+        return self.buffer.state() if len(self.buffer) else {}
+
+    def load_buffer_state(self, state: Mapping[str, np.ndarray]) -> None:
+        self._load_buffer(state)
+        self._is_warm = False
+
+    def _load_buffer(self, state: Mapping[str, np.ndarray]) -> None:
+        self.buffer.load_state(state)
+
+
+def _part_of(minibatch: Minibatch, part: slice) -> Minibatch:
+    return Minibatch(
+        rows=minibatch.rows[part],
+        obs=take(minibatch.obs, part),
+        action=minibatch.action[part],
+        reward=minibatch.reward[part],
+        discount=minibatch.discount[part],
+        next_obs=take(minibatch.next_obs, part),
+        next_mask=None if minibatch.next_mask is None else minibatch.next_mask[part],
+    )
+
+
+def prefixed(prefix: str, arrays: Mapping[str, np.ndarray]) -> Arrays:
+    """Return arrays under names that start with a prefix."""
+    return {prefix + name: array for name, array in arrays.items()}
+
+
+def unprefixed(prefix: str, arrays: Mapping[str, np.ndarray]) -> Arrays:
+    """Return the arrays whose names start with a prefix, without it."""
+    return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
