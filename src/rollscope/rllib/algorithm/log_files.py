@@ -4,18 +4,14 @@ import csv
 import io
 import json
 import pickle
-import pkgutil
 import re
-import types
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from rollscope.ipc import pickling
+from rollscope.rllib.algorithm.public_pickles import public_reduction
 from rollscope.rllib.config.secret_settings import without_secrets
-from rollscope.rllib.data.unsupported import is_stand_in, stand_in
-from rollscope.rllib.envs.classes import copied_env, make_multi_agent
-from rollscope.rllib.names import PACKAGE, stored_reference
 from rollscope.utils.readable_json import for_reading
 from rollscope.utils.redaction import HIDDEN
 
@@ -27,15 +23,7 @@ class _PublicNamesPickler(pickling.Pickler):
     """Pickles this package's classes and functions by their public names, so that a later release can load them."""
 
     def reducer_override(self, value: Any) -> Any:
-        if is_stand_in(value):
-            return stand_in, (value.__rllib_name__,)
-        if copied_env(value):
-            return make_multi_agent, (copied_env(value),)
-        if isinstance(value, type | types.FunctionType) and str(value.__module__).startswith(f"{PACKAGE}."):
-            reference = stored_reference(value)
-            if reference is not None:
-                return pkgutil.resolve_name, (reference,)
-        return super().reducer_override(value)
+        return public_reduction(value) or super().reducer_override(value)
 
 
 def write_params(folder: Path, settings: Mapping[str, Any]) -> None:

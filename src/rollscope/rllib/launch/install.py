@@ -7,7 +7,7 @@ from typing import Any
 from rollscope.envs import numpy_compat
 from rollscope.ipc.process import SETUP_VARIABLE
 from rollscope.rllib.envs.unity import mlagents_finder
-from rollscope.rllib.launch import aliases, ray_patches
+from rollscope.rllib.launch import aliases, pickle_patches, ray_patches
 from rollscope.rllib.launch.lazy_modules import FINDER, when_imported
 from rollscope.rllib.names import exists, load
 
@@ -68,6 +68,7 @@ def install() -> None:
     sys.meta_path.insert(0, FINDER)
     FINDER.claim = aliases.claim
     numpy_compat.restore_names()
+    pickle_patches.read_old_pickles()
     if has_gym:
         when_imported("gym", numpy_compat.mend_gym)
         when_imported("gym.wrappers", _add_monitor)

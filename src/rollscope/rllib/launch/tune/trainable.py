@@ -8,7 +8,7 @@ from rollscope.rllib.algorithm.algorithm import PPO, Algorithm, build_algorithm
 from rollscope.rllib.config.algorithm_config import AlgorithmConfig
 from rollscope.rllib.data.overrides import refuse_overrides
 from rollscope.rllib.envs import registry
-from rollscope.rllib.launch.tune import ranking
+from rollscope.rllib.launch.tune import ranking, restoring
 from rollscope.rllib.launch.tune.functions import lasting_folder
 
 tune: Any = import_extra("ray.tune", "ray", "Tuning")
@@ -73,6 +73,7 @@ def as_trainable(algorithm_class: type[Algorithm] = PPO) -> Any:
     """Return the class that `Tuner` and `tune.run` take for an algorithm. Under `rollscope rllib` this is automatic."""
     registry.share_with_tune()
     ranking.mend()
+    restoring.patch_tune()
     tune.tune._Config.register(AlgorithmConfig)  # noqa: SLF001, RUF100 (how Tune knows a config object)
     return type(algorithm_class.__name__, (_Trial,), {"algorithm_class": algorithm_class})
 

@@ -10,7 +10,7 @@ from typing import Any
 from rollscope.errors import ConfigError
 from rollscope.rllib.config.algorithm_config import AlgorithmConfig
 from rollscope.rllib.config.serialization import remember_code
-from rollscope.rllib.launch.tune import functions, ranking
+from rollscope.rllib.launch.tune import functions, ranking, restoring
 from rollscope.rllib.launch.tune.functions import storage_folder
 from rollscope.rllib.names import load
 
@@ -189,6 +189,7 @@ def apply(tune: Any) -> None:
     tune.ExperimentAnalysis.trial_dataframes = _with_folders(tune.ExperimentAnalysis.trial_dataframes)
     _patch_tuner(tune.Tuner)
     ranking.mend()
+    restoring.patch_tune()
     # Checkpoints were paths once, and programs still open them and join names to them.
     tune.Checkpoint.__mro__[-2].__fspath__ = lambda checkpoint: checkpoint.path
     missing: dict[Any, dict[str, Any]] = {
