@@ -1,44 +1,33 @@
 """The files that RLlib's own logger leaves in a log folder, and that later scripts read."""
 
 import csv
-import io
 import json
+import os
 import pickle
 import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from rollscope.ipc import pickling
-from rollscope.rllib.algorithm.public_pickles import public_reduction
-from rollscope.rllib.config.secret_settings import without_secrets
+from rollscope.rllib.algorithm import params_pickle
+from rollscope.storage.files import write_atomically
 from rollscope.utils.readable_json import for_reading
-from rollscope.utils.redaction import HIDDEN
 
 # The modules in the `repr` of one of this package's classes or objects.
 _MODULES_IN_REPR = re.compile(r"(?<=rollscope\.rllib)(\.[a-z_0-9]+)+(?=\.\w)")
-
-
-class _PublicNamesPickler(pickling.Pickler):
-    """Pickles this package's classes and functions by their public names, so that a later release can load them."""
-
-    def reducer_override(self, value: Any) -> Any:
-        return public_reduction(value) or super().reducer_override(value)
 
 
 def write_params(folder: Path, settings: Mapping[str, Any]) -> None:
     """Write the config as `params.json` and `params.pkl`. Neither holds a secret, and rollscope reads neither."""
     folder.mkdir(parents=True, exist_ok=True)
     text = json.dumps(for_reading(settings), indent=2)
-    (folder / "params.json").write_text(_MODULES_IN_REPR.sub("", text), encoding="utf-8")
-    shareable = without_secrets(dict(settings), lambda place, value: HIDDEN)
-    pickled = io.BytesIO()
+    write_atomically(folder / "params.json", _MODULES_IN_REPR.sub("", text).encode())
     try:
-        _PublicNamesPickler(pickled, protocol=5).dump(shareable)
+        pickled = params_pickle.dumps(settings)
     except (TypeError, AttributeError, RuntimeError, pickle.PicklingError):
         # Without workers a config may hold what cannot be pickled, such as an open connection.
         return
-    (folder / "params.pkl").write_bytes(pickled.getvalue())
+    write_atomically(folder / "params.pkl", pickled)
 
 
 def append_row(folder: Path, values: Mapping[str, Any]) -> None:
@@ -46,7 +35,7 @@ def append_row(folder: Path, values: Mapping[str, Any]) -> None:
     with (folder / "progress.csv").open("a+", newline="", encoding="utf-8") as file:
         file.seek(0)
         header = next(csv.reader(file), None)
-        file.seek(0, 2)
+        file.seek(0, os.SEEK_END)
         writer = csv.DictWriter(file, header or list(values), extrasaction="ignore")
         if header is None:
             writer.writeheader()
