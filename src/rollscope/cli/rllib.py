@@ -17,15 +17,16 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> int:
     parser.add_argument("script", metavar="SCRIPT", help="the RLlib program")
     parser.add_argument("arguments", metavar="ARG", nargs="*", default=[], help="its own arguments")
     # Everything after the script's name is the script's, whatever it looks like.
-    own = next((place + 1 for place, word in enumerate(arguments) if not word.startswith("-")), len(arguments))
-    options = parser.parse_args(arguments[:own])
+    own_count = _count_own_arguments(arguments)
+    options = parser.parse_args(arguments[:own_count])
     script = Path(options.script)
     if not (options.module or script.is_file()):
         near = suggest(script.name, (path.name for path in script.parent.glob("*.py")), otherwise="")
         raise ConfigError(f"There is no file {script}. {near}".strip())
     install()
-    sys.argv = [options.script, *arguments[own:]]
-    sys.path.insert(0, str(Path.cwd() if options.module else script.resolve().parent))
+    sys.argv = [options.script, *arguments[own_count:]]
+    import_folder = Path.cwd() if options.module else script.resolve().parent
+    sys.path.insert(0, str(import_folder))
     try:
         if options.module:
             runpy.run_module(options.script, run_name="__main__", alter_sys=True)
@@ -35,6 +36,14 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> int:
         _note_line(error, script.resolve())
         raise
     return 0
+
+
+def _count_own_arguments(arguments: Sequence[str]) -> int:
+    """Return how many arguments are this command's own: its flags, and the script's name."""
+    for index, argument in enumerate(arguments):
+        if not argument.startswith("-"):
+            return index + 1
+    return len(arguments)
 
 
 def _note_line(error: BaseException, script: Path) -> None:

@@ -15,10 +15,25 @@ from rollscope.rllib.data.unsupported import LackingValue, refuse, refuse_replac
 from rollscope.rllib.launch.lazy_modules import TableModule
 from rollscope.rllib.names import EXPORTS, load
 
+# The packages directly under `ray.rllib`.
 _PACKAGES = (
-    *("agents", "algorithms", "callbacks", "connectors", "contrib", "core", "env", "evaluation", "examples"),
-    *("execution", "models", "offline", "policy", "utils"),
+    "agents",
+    "algorithms",
+    "callbacks",
+    "connectors",
+    "contrib",
+    "core",
+    "env",
+    "evaluation",
+    "examples",
+    "execution",
+    "models",
+    "offline",
+    "policy",
+    "utils",
 )
+# A name in capitals that is no longer than this is an algorithm, such as SAC or IMPALA, and not a constant.
+_LONGEST_ALGORITHM_NAME = 6
 _UNITY = ".envs.unity.unity3d_env"
 # Modules in which a name means something else than it does in the rest, by how the module's name begins.
 _LOCAL_NAMES = {
@@ -47,48 +62,82 @@ _STARRED = {
 
 
 class AliasModule(TableModule):
-    """An unknown class is a stand-in, and an unknown function or sub-module is a module that refuses to be called."""
+    """A module under `ray.rllib`.
+
+    An unknown class is a stand-in, and an unknown function or sub-module is a module that refuses to be called.
+    """
 
     @property
     def __all__(self) -> list[str]:
-        last = self.__name__.rpartition(".")[2]
-        alike = (name for name in EXPORTS if last.replace("_", "") in name.lower())
-        return _STARRED[last].split() if last in _STARRED else list(alike)
+        last_part = self.__name__.rpartition(".")[2]
+        if last_part in _STARRED:
+            return _STARRED[last_part].split()
+        word = last_part.replace("_", "")
+        return [name for name in EXPORTS if word in name.lower()]
 
     def _look_up(self, name: str) -> Any:
-        here = self.__name__
-        if here.endswith(".unity3d_env"):
+        module = self.__name__
+        if module.endswith(".unity3d_env"):
             return getattr(load(_UNITY), name)
-        local = next((names for start, names in _LOCAL_NAMES.items() if here.startswith(start)), {})
-        if not _NAMESAKES.search(f"{here}.{name}") and (reference := local.get(name) or EXPORTS.get(name)):
+        reference = _reference_to_export(module, name)
+        if reference is not None:
             return load(reference)
-        if here.endswith(".typing") and name in typing.__all__:
+        if module.endswith(".typing") and name in typing.__all__:
             return getattr(typing, name)
         if name.isupper():
             with contextlib.suppress(KeyError):
-                return constants.value_of(here, name)
-        if name.startswith("_") or (here == "ray.rllib" and name.islower() and name not in _PACKAGES):
-            raise AttributeError(name)
-        if here.endswith(".typing"):
-            return load("gymnasium") if name == "gym" else Any
-        # Short names in capitals are algorithms, such as SAC and IMPALA.
-        if name.isupper() and ("_" in name or len(name) > 6 or here.startswith("ray.rllib.utils.metrics")):
-            return LackingValue(f"{here}.{name}")
-        return stand_in(f"{here}.{name}") if name[0].isupper() else importlib.import_module(f"{here}.{name}")
+                return constants.value_of(module, name)
+        return _placeholder(module, name)
 
     def __setattr__(self, name: str, value: Any) -> None:
         # The import system sets a module's own attributes, and its sub-modules.
-        is_patch = not (name.startswith("__") or isinstance(value, ModuleType) or value is vars(self).get(name))
-        if is_patch and takes_part_in_training(f"{self.__name__}.{name}"):
-            refuse_replacing(f"{self.__name__}.{name}")
+        is_set_by_import = name.startswith("__") or isinstance(value, ModuleType)
+        is_unchanged = value is vars(self).get(name)
+        dotted_name = f"{self.__name__}.{name}"
+        if not is_set_by_import and not is_unchanged and takes_part_in_training(dotted_name):
+            refuse_replacing(dotted_name)
         super().__setattr__(name, value)
 
     def __call__(self, *args: Any, **kwargs: Any) -> None:
         refuse(self.__name__)
 
 
-def claim(name: str) -> type[ModuleType] | None:
-    """Return the class of a module under `ray.rllib`."""
-    root = name.split(".")[:2]
-    package = name.split(".")[2:3]
-    return AliasModule if root == ["ray", "rllib"] and (not package or package[0] in _PACKAGES) else None
+def _reference_to_export(module: str, name: str) -> str | None:
+    """Return where this package has what a name means in one of RLlib's modules, or None if it has no such thing."""
+    if _NAMESAKES.search(f"{module}.{name}"):
+        return None
+    for prefix, local_names in _LOCAL_NAMES.items():
+        if module.startswith(prefix) and name in local_names:
+            return local_names[name]
+    return EXPORTS.get(name)
+
+
+def _placeholder(module: str, name: str) -> Any:
+    """Return something that can be imported under a name that this package lacks. Its spelling tells what it is."""
+    is_unknown_package = module == "ray.rllib" and name.islower() and name not in _PACKAGES
+    if name.startswith("_") or is_unknown_package:
+        raise AttributeError(name)
+    if module.endswith(".typing"):
+        return load("gymnasium") if name == "gym" else Any
+    dotted_name = f"{module}.{name}"
+    if _is_constant(module, name):
+        return LackingValue(dotted_name)
+    if name[0].isupper():
+        return stand_in(dotted_name)
+    return importlib.import_module(dotted_name)
+
+
+def _is_constant(module: str, name: str) -> bool:
+    if not name.isupper():
+        return False
+    return "_" in name or len(name) > _LONGEST_ALGORITHM_NAME or module.startswith("ray.rllib.utils.metrics")
+
+
+def class_for_module(name: str) -> type[ModuleType] | None:
+    """Return the class of `ray.rllib` and of the modules under it, and None for any other name."""
+    if name == "ray.rllib":
+        return AliasModule
+    if not name.startswith("ray.rllib."):
+        return None
+    package = name.split(".")[2]
+    return AliasModule if package in _PACKAGES else None

@@ -84,7 +84,7 @@ def write_public_names() -> None:
     def reducer_override(pickler: Any, value: Any) -> Any:
         return public_reduction(value) or _tune_reduction(value) or reduce_as_ray_does(pickler, value)
 
-    CloudPickler.reducer_override = reducer_override  # type: ignore[method-assign, assignment]
+    CloudPickler.reducer_override = reducer_override  # type: ignore[method-assign]
 
 
 def _tune_reduction(value: object) -> tuple[Any, ...] | None:

@@ -3,22 +3,20 @@
 import functools
 import os
 import sys
-import tempfile
-import uuid
-from collections.abc import Callable
-from pathlib import Path
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from rollscope.rllib.data.api_stack import EARLY_VARIABLE, is_early
 from rollscope.rllib.data.unsupported import warn
-from rollscope.rllib.launch.lazy_modules import FINDER, when_imported
+from rollscope.rllib.launch.lazy_modules import FALLBACK, FINDER, when_imported
 from rollscope.rllib.launch.tune.functions import storage_folder
-from rollscope.rllib.names import load
+from rollscope.rllib.names import PACKAGE, load
 
 _SETUP_HOOK = "rollscope.rllib.install"
+# Arguments of `ray.init`.
 _INIT_RENAMED = {"redis_address": "address", "include_webui": "include_dashboard", "temp_dir": "_temp_dir"}
 _INIT_DROPPED = ("webui_host", "memory", "redis_max_memory", "_redis_max_memory", "lru_evict", "_lru_evict", "storage")
-_MOVED = {
+_MOVED_MODULES = {
     "ray.tune.suggest": "ray.tune.search",
     "ray.tune.trial": "ray.tune.experiment.trial",
     "ray.tune.sample": "ray.tune.search.sample",
@@ -28,10 +26,10 @@ _MOVED = {
     "ray.air.callbacks.wandb": "ray.air.integrations.wandb",
     "ray.air.callbacks.mlflow": "ray.air.integrations.mlflow",
     "ray.air.checkpoint": "ray.tune",
-    **{
-        f"ray.tune.suggest.{name}": f"ray.tune.search.{name}"
-        for name in ("basic_variant", "bayesopt", "hyperopt", "optuna")
-    },
+    "ray.tune.suggest.basic_variant": "ray.tune.search.basic_variant",
+    "ray.tune.suggest.bayesopt": "ray.tune.search.bayesopt",
+    "ray.tune.suggest.hyperopt": "ray.tune.search.hyperopt",
+    "ray.tune.suggest.optuna": "ray.tune.search.optuna",
 }
 
 
@@ -40,7 +38,8 @@ def install() -> None:
     # Programs pass `ray.train.RunConfig(stop=...)` to Tune, which the second version of Ray Train refuses.
     os.environ.setdefault("RAY_TRAIN_V2_ENABLED", "0")
     os.environ.setdefault("RAY_TRAIN_ENABLE_V2_MIGRATION_WARNINGS", "0")
-    FINDER.tables |= {old: {"*": new} for old, new in _MOVED.items()}
+    for old_name, new_name in _MOVED_MODULES.items():
+        FINDER.tables[old_name] = {FALLBACK: new_name}
     when_imported("ray", _patch_ray)
     when_imported("ray.air.config", _patch_run_config)
     when_imported("ray.tune", _patch_tune)
@@ -49,9 +48,9 @@ def install() -> None:
 
 def supply_ray() -> None:
     """Without Ray, offer the few calls that a program makes around an algorithm."""
-    tune = {"register_env": ".envs.registry:register_env", "*": ".launch.ray_stub"}
-    FINDER.tables |= {"ray": {"*": ".launch.ray_stub", "rllib": "ray.rllib"}, "ray.air": tune, "ray.train": tune}
-    FINDER.tables |= {f"ray.tune{inner}": tune for inner in ("", ".registry", ".logger", ".utils", ".result")}
+    FINDER.tables["ray"] = {FALLBACK: ".launch.ray_stub", "rllib": "ray.rllib"}
+    for module in ("air", "train", "tune", "tune.registry", "tune.logger", "tune.utils", "tune.result"):
+        FINDER.tables[f"ray.{module}"] = {FALLBACK: ".launch.ray_stub", "register_env": ".envs.registry:register_env"}
 
 
 def _chained(own_hook: str | Callable[[], None]) -> Callable[[], None]:
@@ -69,37 +68,57 @@ def _chained(own_hook: str | Callable[[], None]) -> Callable[[], None]:
 
 
 def _patch_ray(ray: Any) -> None:
-    init = ray.init
-    get = ray.get
+    ray.init = _translated_init(ray.init)
+    ray.get = _with_worker_results(ray.get)
+    _offer_packages(ray)
 
+
+def _translated_init(init: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(init)
-    def init_with_aliases(*args: Any, **options: Any) -> Any:
-        options = {_INIT_RENAMED.get(key, key): value for key, value in options.items() if key not in _INIT_DROPPED}
+    def translated(*args: Any, **given: Any) -> Any:
+        options = {_INIT_RENAMED.get(name, name): value for name, value in given.items() if name not in _INIT_DROPPED}
         if options.pop("local_mode", False):
             warn(
                 "Ray has dropped local_mode. With no workers, an algorithm that is built directly runs in this process."
             )
         # Ray connects by itself at its first use in a worker, and would not read this variable.
         options.setdefault("namespace", os.environ.get("RAY_NAMESPACE"))
-        environment = dict(options.get("runtime_env") or {})
-        if is_early():
-            environment["env_vars"] = {**environment.get("env_vars", {}), EARLY_VARIABLE: "1"}
-        own_hook = environment.get("worker_process_setup_hook")
-        environment["worker_process_setup_hook"] = _chained(own_hook) if own_hook else _SETUP_HOOK
-        return init(*args, **options | {"runtime_env": environment})
+        options["runtime_env"] = _with_aliases(options.get("runtime_env") or {})
+        return init(*args, **options)
+
+    return translated
+
+
+def _with_aliases(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a `runtime_env` in which each of Ray's workers has the same aliases as this process."""
+    runtime_env = dict(given)
+    if is_early():
+        runtime_env["env_vars"] = {**runtime_env.get("env_vars", {}), EARLY_VARIABLE: "1"}
+    own_hook = runtime_env.get("worker_process_setup_hook")
+    runtime_env["worker_process_setup_hook"] = _chained(own_hook) if own_hook else _SETUP_HOOK
+    return runtime_env
+
+
+def _with_worker_results(get: Callable[..., Any]) -> Callable[..., Any]:
+    """Let `ray.get` also take what a `.remote()` call on one of an algorithm's workers returns."""
 
     @functools.wraps(get)
-    def get_with_workers(object_refs: Any, **options: Any) -> Any:
-        done = getattr(sys.modules.get("rollscope.rllib.runners.env_runner_group"), "Done", ())
-        if isinstance(object_refs, done):
+    def translated(object_refs: Any, **options: Any) -> Any:
+        done_class = _class_if_imported("runners.env_runner_group", "Done")
+        if done_class is None:
+            return get(object_refs, **options)
+        if isinstance(object_refs, done_class):
             return object_refs.value
-        if isinstance(object_refs, list) and any(isinstance(each, done) for each in object_refs):
-            return [get_with_workers(each, **options) for each in object_refs]
+        if isinstance(object_refs, list) and any(isinstance(ref, done_class) for ref in object_refs):
+            return [translated(ref, **options) for ref in object_refs]
         return get(object_refs, **options)
 
-    ray.init = init_with_aliases
-    ray.get = get_with_workers
-    _offer_packages(ray)
+    return translated
+
+
+def _class_if_imported(module: str, name: str) -> Any:
+    """Return one of this package's classes, or None if its module is not loaded. Nothing can be of that class then."""
+    return getattr(sys.modules.get(f"{PACKAGE}.{module}"), name, None)
 
 
 def _offer_packages(ray: Any) -> None:
@@ -107,57 +126,30 @@ def _offer_packages(ray: Any) -> None:
     find_other = ray.__getattr__
 
     def find(name: str) -> Any:
-        return load(f"ray.{name}") if name in ("tune", "air", "train", "rllib") else find_other(name)
+        if name in ("tune", "air", "train", "rllib"):
+            return load(f"ray.{name}")
+        return find_other(name)
 
     ray.__getattr__ = find
 
 
-def _patch_run_config(config: Any) -> None:
-    finish = config.RunConfig.__post_init__
+def _patch_run_config(air_config: Any) -> None:
+    """Let `RunConfig` take `local_dir`, and a relative `storage_path`."""
+    post_init = air_config.RunConfig.__post_init__
 
-    def translate(self: Any) -> None:
-        path = self.storage_path or getattr(self, "local_dir", None)
-        self.local_dir = None
-        self.storage_path = path if self.storage_filesystem else storage_folder(path)
-        finish(self)
+    def translated(run_config: Any) -> None:
+        path = run_config.storage_path or getattr(run_config, "local_dir", None)
+        run_config.local_dir = None
+        run_config.storage_path = path if run_config.storage_filesystem else storage_folder(path)
+        post_init(run_config)
 
-    config.RunConfig.__post_init__ = translate
+    air_config.RunConfig.__post_init__ = translated
 
 
 def _patch_wandb(integration: Any) -> None:
-    """Give Tune's W&B logger its old name, have it take images as RLlib lays them out, and encode without moviepy."""
-    from rollscope.rllib.envs.monitor import Recorder
-    from rollscope.rllib.launch.tune.loggers import WandbLogger
-    from rollscope.video.frames import channels_last
+    from rollscope.rllib.launch import wandb_patches
 
-    integration.WandbLogger = WandbLogger
-    video, image = (getattr(integration, name, None) for name in ("Video", "Image"))
-    if not (isinstance(video, type) and isinstance(image, type)):
-        return
-    folder = tempfile.TemporaryDirectory(prefix="rollscope-wandb-")
-
-    def encoded(kind: type, frames: Any, fps: float = 20, **options: Any) -> Any:
-        recorder = Recorder()
-        path = Path(folder.name, f"{uuid.uuid4().hex}.mp4")
-        recorder.start(path, fps)
-        for frame in frames:
-            recorder.capture(frame.copy)
-        recorder.finish()
-        return video(str(path), **options | {"format": "mp4"}) if path.exists() else None
-
-    def turned(kind: type, picture: Any, **options: Any) -> Any:
-        return image(channels_last(picture), **options)
-
-    integration.Image = type("Image", (), {"__new__": turned})
-    integration.Video = type("Video", (), {"__new__": encoded})
-
-
-def _replace_everywhere(original: Any, replacement: Any) -> None:
-    """Rebind a function in each of Tune's modules that has imported it."""
-    own_name = original.__name__
-    for name, module in list(sys.modules.items()):
-        if name.startswith("ray.tune") and vars(module).get(own_name) is original:
-            setattr(module, own_name, replacement)
+    wandb_patches.apply(integration)
 
 
 def _patch_tune(tune: Any) -> None:
@@ -166,30 +158,50 @@ def _patch_tune(tune: Any) -> None:
 
     register = tune.register_trainable
     validate = tune.registry.validate_trainable
+    _replace_in_tune(register, _taking_algorithms(register))
+    _replace_in_tune(validate, _naming_missing_algorithms(validate, tune.TuneError))
+    tune.register_env = registry.register_env
+    tune.registry.register_env = registry.register_env
+    registry.share_with_tune()
+    translation.apply(tune)
 
-    @functools.wraps(register)
-    def register_algorithms_too(name: str, trainable: Any, *args: Any, **kwargs: Any) -> None:
-        algorithm = getattr(sys.modules.get("rollscope.rllib.algorithm.algorithm"), "Algorithm", ())
-        if isinstance(trainable, type) and issubclass(trainable, algorithm):
+
+def _replace_in_tune(original: Callable[..., None], replacement: Callable[..., None]) -> None:
+    """Rebind a function in each of Tune's modules that has imported it."""
+    for module_name, module in list(sys.modules.items()):
+        if module_name.startswith("ray.tune") and vars(module).get(original.__name__) is original:
+            setattr(module, original.__name__, replacement)
+
+
+def _taking_algorithms(register_trainable: Callable[..., None]) -> Callable[..., None]:
+    """Let Tune register an `Algorithm` class, which here is no `Trainable`."""
+
+    @functools.wraps(register_trainable)
+    def register(name: str, trainable: Any, *args: Any, **kwargs: Any) -> None:
+        algorithm_class = _class_if_imported("algorithm.algorithm", "Algorithm")
+        if algorithm_class is not None and isinstance(trainable, type) and issubclass(trainable, algorithm_class):
             from rollscope.rllib.launch.tune.trainable import as_trainable
 
             trainable = as_trainable(trainable)
-        register(name, trainable, *args, **kwargs)
+        register_trainable(name, trainable, *args, **kwargs)
 
-    @functools.wraps(validate)
-    def name_the_missing_algorithm(trainable_name: str) -> None:
+    return register
+
+
+def _naming_missing_algorithms(
+    validate_trainable: Callable[[str], None], tune_error: type[Exception]
+) -> Callable[[str], None]:
+    """Refuse a name such as "DQN" as an algorithm that is lacking, and not as an unknown trainable."""
+
+    @functools.wraps(validate_trainable)
+    def validate(trainable_name: str) -> None:
         try:
-            validate(trainable_name)
-        except tune.TuneError:
-            if trainable_name.replace("_", "").isupper():
+            validate_trainable(trainable_name)
+        except tune_error:
+            if trainable_name.isupper():
                 from rollscope.rllib.launch.utilities import get_algorithm_class
 
                 get_algorithm_class(trainable_name)
             raise
 
-    _replace_everywhere(register, register_algorithms_too)
-    _replace_everywhere(validate, name_the_missing_algorithm)
-    tune.register_env = registry.register_env
-    tune.registry.register_env = registry.register_env
-    registry.share_with_tune()
-    translation.apply(tune)
+    return validate

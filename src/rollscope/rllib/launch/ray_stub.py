@@ -31,7 +31,9 @@ def put(value: Any) -> Any:
 
 def get(handles: Any, **options: Any) -> Any:
     """Return the value of a call on a worker, or of each in a list."""
-    return [each.value for each in handles] if isinstance(handles, list) else handles.value
+    if isinstance(handles, list):
+        return [handle.value for handle in handles]
+    return handles.value
 
 
 def pretty_print(result: Mapping[str, Any]) -> str:
@@ -44,8 +46,11 @@ def flatten_dict(tree: Mapping[str, Any], delimiter: str = "/") -> dict[str, Any
     """Turn nested dicts into `a/b` keys."""
     flat: dict[str, Any] = {}
     for key, value in tree.items():
-        inner = flatten_dict(value, delimiter) if isinstance(value, Mapping) else None
-        flat |= {key: value} if inner is None else {f"{key}{delimiter}{name}": each for name, each in inner.items()}
+        if isinstance(value, Mapping):
+            for inner_key, leaf in flatten_dict(value, delimiter).items():
+                flat[f"{key}{delimiter}{inner_key}"] = leaf
+        else:
+            flat[key] = value
     return flat
 
 
@@ -53,5 +58,13 @@ def _needs_ray(*args: Any, **kwargs: Any) -> None:
     raise ConfigError('Tune needs Ray, which is not installed. In your clone of rollscope, run: pip install ".[ray]"')
 
 
-run = Tuner = TuneConfig = RunConfig = CheckpointConfig = grid_search = choice = uniform = loguniform = _needs_ray
+CheckpointConfig = _needs_ray
+RunConfig = _needs_ray
+TuneConfig = _needs_ray
+Tuner = _needs_ray
+choice = _needs_ray
+grid_search = _needs_ray
+loguniform = _needs_ray
 remote = _needs_ray
+run = _needs_ray
+uniform = _needs_ray

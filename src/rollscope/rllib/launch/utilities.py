@@ -56,27 +56,34 @@ def try_import_tfp(error: bool = False) -> Any:
 def convert_to_numpy(x: Any, reduce_type: bool = True) -> Any:
     """Turn every tensor in nested dicts, lists and tuples into an array of its own."""
     if isinstance(x, Mapping):
-        return {key: convert_to_numpy(each) for key, each in x.items()}
+        return {key: convert_to_numpy(value) for key, value in x.items()}
     if type(x) in (list, tuple):
         return type(x)(map(convert_to_numpy, x))
-    return to_numpy(x).copy() if hasattr(x, "detach") else x
+    is_tensor = hasattr(x, "detach")
+    return to_numpy(x).copy() if is_tensor else x
 
 
 def softmax(x: Any, axis: int = -1, epsilon: float | None = None) -> np.ndarray:
     """Return probabilities from logits."""
-    weights = np.exp(to_numpy(x) - to_numpy(x).max(axis, keepdims=True))
+    logits = to_numpy(x)
+    weights = np.exp(logits - logits.max(axis, keepdims=True))
     return weights / weights.sum(axis, keepdims=True)
 
 
 def one_hot(x: Any, depth: int = 0, on_value: float = 1.0, off_value: float = 0.0) -> np.ndarray:
     """Return each index as a vector of `depth` entries."""
-    chosen = to_numpy(x)[..., None] == np.arange(depth or int(np.max(x)) + 1)
-    return np.where(chosen, on_value, off_value).astype(np.float32)
+    depth = depth or int(np.max(x)) + 1
+    is_on = to_numpy(x)[..., None] == np.arange(depth)
+    return np.where(is_on, on_value, off_value).astype(np.float32)
 
 
 def force_list(elements: Any = None) -> list[Any]:
     """Return a collection as a list, None as an empty one, and anything else as a list of one."""
-    return [] if elements is None else list(elements) if isinstance(elements, list | tuple | set) else [elements]
+    if elements is None:
+        return []
+    if isinstance(elements, list | tuple | set):
+        return list(elements)
+    return [elements]
 
 
 def flatten_space(space: Any) -> list[Any]:
@@ -84,25 +91,42 @@ def flatten_space(space: Any) -> list[Any]:
     parts = getattr(space, "spaces", None)
     if parts is None:
         return [space]
-    ordered = [parts[key] for key in sorted(parts)] if isinstance(parts, Mapping) else parts
-    return [leaf for part in ordered for leaf in flatten_space(part)]
+    if isinstance(parts, Mapping):
+        parts = [parts[key] for key in sorted(parts)]
+    return [leaf for part in parts for leaf in flatten_space(part)]
 
 
-def check(x: Any, y: Any, decimals: int = 5, atol: Any = None, rtol: Any = None, false: bool = False) -> None:
+def check(
+    x: Any, y: Any, decimals: int = 5, atol: float | None = None, rtol: float | None = None, false: bool = False
+) -> None:
     """Raise AssertionError unless two nested values are nearly equal, or with `false` unless they differ."""
-    bounds = {"atol": 1.5 * 10.0**-decimals if atol is None and rtol is None else atol or 0, "rtol": rtol or 0}
-    if _close(convert_to_numpy(x), convert_to_numpy(y), bounds) == false:
-        raise AssertionError(f"{brief(x)} and {brief(y)} {'are equal' if false else 'differ'}.")
+    if atol is None and rtol is None:
+        atol = 1.5 * 10.0**-decimals
+    are_close = _are_close(convert_to_numpy(x), convert_to_numpy(y), atol=atol or 0, rtol=rtol or 0)
+    if false and are_close:
+        raise AssertionError(f"{brief(x)} and {brief(y)} are equal.")
+    if not false and not are_close:
+        raise AssertionError(f"{brief(x)} and {brief(y)} differ.")
 
 
-def _close(x: Any, y: Any, bounds: Mapping[str, Any]) -> bool:
+def _are_close(x: Any, y: Any, *, atol: float, rtol: float) -> bool:
     if isinstance(x, Mapping):
-        return isinstance(y, Mapping) and x.keys() == y.keys() and all(_close(x[key], y[key], bounds) for key in x)
+        if not isinstance(y, Mapping) or x.keys() != y.keys():
+            return False
+        return all(_are_close(x[key], y[key], atol=atol, rtol=rtol) for key in x)
     if isinstance(x, list | tuple):
-        return len(x) == len(y) and all(_close(a, b, bounds) for a, b in zip(x, y, strict=True))
-    if any(np.asarray(each).dtype.kind not in "biuf" for each in (x, y)):
+        if len(x) != len(y):
+            return False
+        return all(_are_close(left, right, atol=atol, rtol=rtol) for left, right in zip(x, y, strict=True))
+    if not (_is_numeric(x) and _is_numeric(y)):
         return np.array_equal(x, y)
-    return (np.shape(x) == np.shape(y) or not np.shape(y)) and np.allclose(x, y, equal_nan=True, **bounds)
+    # A single number is compared with every entry.
+    shapes_fit = np.shape(x) == np.shape(y) or np.ndim(y) == 0
+    return shapes_fit and np.allclose(x, y, atol=atol, rtol=rtol, equal_nan=True)
+
+
+def _is_numeric(value: Any) -> bool:
+    return np.asarray(value).dtype.kind in "biuf"
 
 
 def check_env(env: Any, config: Any = None) -> None:
@@ -111,9 +135,10 @@ def check_env(env: Any, config: Any = None) -> None:
     from rollscope.spaces import ObservationCodec
 
     adapter = EnvFactory(None).adapt(env)
-    first = [event for event in adapter.reset(None)[0] if event[1] is not None]
-    second = adapter.step({event[0]: adapter.spaces(event[0]).action.sample() for event in first})[0]
-    for agent, obs, *_ in (*first, *second):
+    first_events, _, _ = adapter.reset(None)
+    actions = {agent: adapter.spaces(agent).action.sample() for agent, obs, *_ in first_events if obs is not None}
+    next_events, _, _ = adapter.step(actions)
+    for agent, obs, *_ in (*first_events, *next_events):
         if obs is not None:
             ObservationCodec(adapter.spaces(agent).observation).encode([obs])
 
@@ -123,7 +148,9 @@ def check_learning_achieved(
 ) -> None:
     """Raise ValueError unless some trial's last result reached a value."""
     table = tune_results.get_dataframe() if hasattr(tune_results, "get_dataframe") else tune_results.dataframe()
-    best = table[f"evaluation/{metric}" if evaluation else metric].max()
+    column = f"evaluation/{metric}" if evaluation else metric
+    best = table[column].max()
+    # Written so that NaN falls short.
     if not best >= min_value:
         raise ValueError(f"The best {metric} is {best}, which is short of {min_value}.")
 

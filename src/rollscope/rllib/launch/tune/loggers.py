@@ -27,7 +27,8 @@ class Logger:
     def flush(self) -> None:
         """Write whatever a subclass has buffered."""
 
-    close = flush
+    def close(self) -> None:
+        """Close whatever a subclass has opened."""
 
 
 class WandbLogger(Logger):
@@ -38,6 +39,7 @@ class LegacyLoggerCallback(LoggerCallback):
     """Makes one logger of each class for each trial."""
 
     def __init__(self, logger_classes: type[Logger] | Iterable[type[Logger]]) -> None:
+        # `tuner.pkl` holds these two attributes, so their names are part of stored experiments.
         self._kinds = [logger_classes] if isinstance(logger_classes, type) else list(logger_classes)
         self._open: dict[str, list[Logger]] = {}
 
@@ -45,7 +47,8 @@ class LegacyLoggerCallback(LoggerCallback):
         if trial.trial_id not in self._open:
             trial.init_local_path()
             # Tune copies this folder to the trial's own.
-            self._open[trial.trial_id] = [kind(trial.config, trial.local_path, trial) for kind in self._kinds]
+            folder = trial.local_path
+            self._open[trial.trial_id] = [logger_class(trial.config, folder, trial) for logger_class in self._kinds]
 
     def log_trial_result(self, iteration: int, trial: Any, result: Mapping[str, Any]) -> None:
         self.log_trial_start(trial)
@@ -58,14 +61,20 @@ class LegacyLoggerCallback(LoggerCallback):
             logger.close()
 
 
-def as_callbacks(loggers: Iterable[type[Logger]], config: Mapping[str, Any]) -> list[Any]:
+def as_callbacks(loggers: Iterable[type[Logger]], config: Mapping[str, Any]) -> list[LoggerCallback]:
     """Return the callbacks that do these loggers' work. Tune's own, which older Rays still have, run anyway."""
-    own = [kind for kind in loggers if not kind.__module__.startswith("ray.tune.logger")]
-    return [_wandb(config) if kind is WandbLogger else LegacyLoggerCallback(kind) for kind in own]
+    callbacks = []
+    for logger_class in loggers:
+        if logger_class is WandbLogger:
+            callbacks.append(_wandb_callback(config))
+        elif not logger_class.__module__.startswith("ray.tune.logger"):
+            callbacks.append(LegacyLoggerCallback(logger_class))
+    return callbacks
 
 
-def _wandb(config: Mapping[str, Any]) -> Any:
-    settings = (config.get("logger_config") or {}).get("wandb") or config.get("wandb")
+def _wandb_callback(config: Mapping[str, Any]) -> LoggerCallback:
+    logger_config = config.get("logger_config") or {}
+    settings = logger_config.get("wandb") or config.get("wandb")
     if not settings:
         raise ConfigError('WandbLogger needs its settings. Add {"logger_config": {"wandb": {"project": ...}}}.')
     return load("ray.air.integrations.wandb:WandbLoggerCallback")(**settings)

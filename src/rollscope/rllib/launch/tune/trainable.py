@@ -20,11 +20,11 @@ class _Trial(tune.Trainable):
     algorithm_class: type[Algorithm]
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Any:
-        return (
-            super().__new__(cls)
-            if kwargs.get("storage") or not (args or kwargs)
-            else cls.algorithm_class(*args, **kwargs)
-        )
+        # Tune passes `storage`, and unpickling passes nothing. Any other call is a program that wants the algorithm.
+        is_trial = kwargs.get("storage") or not (args or kwargs)
+        if is_trial:
+            return super().__new__(cls)
+        return cls.algorithm_class(*args, **kwargs)
 
     @classmethod
     def get_default_config(cls) -> AlgorithmConfig:
@@ -45,6 +45,7 @@ class _Trial(tune.Trainable):
 
     def setup(self, config: dict[str, Any]) -> None:
         os.makedirs(self.logdir, exist_ok=True)
+        # A program's relative paths should lead to the folder that Tune keeps.
         if self._storage and os.getcwd() == os.path.realpath(self._logdir):
             os.chdir(self.logdir)
         self.algorithm = build_algorithm(self.algorithm_class, config, trial=self)
@@ -70,7 +71,11 @@ class _Trial(tune.Trainable):
 
 
 def as_trainable(algorithm_class: type[Algorithm] = PPO) -> Any:
-    """Return the class that `Tuner` and `tune.run` take for an algorithm. Under `rollscope rllib` this is automatic."""
+    """Return the class that `Tuner` and `tune.run` take for an algorithm. Under `rollscope rllib` this is automatic.
+
+    Args:
+        algorithm_class: `PPO`, or a subclass of it.
+    """
     registry.share_with_tune()
     ranking.mend()
     restoring.patch_tune()
