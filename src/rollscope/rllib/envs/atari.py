@@ -44,8 +44,10 @@ class AtariSettings:
 
 def emulator_of(env: Any) -> Any:
     """Return the Atari env inside any wrappers if the observations are still its colour screen, and otherwise None."""
-    shape: Any = getattr(getattr(env, "observation_space", None), "shape", None) or ()
-    if len(shape) != 3 or shape[2] != 3:
+    space = getattr(env, "observation_space", None)
+    shape: tuple[int, ...] = getattr(space, "shape", None) or ()
+    is_colour_screen = len(shape) == 3 and shape[2] == 3
+    if not is_colour_screen:
         return None
     inner = unwrapped(env)
     return inner if hasattr(inner, "ale") else None
@@ -59,6 +61,8 @@ class Game(NamedTuple):
 
 
 class _Answer(NamedTuple):
+    """What the game gives back for an action."""
+
     screen: np.ndarray
     reward: float
     info: Any
@@ -72,6 +76,7 @@ class Preprocessed(AdapterWrapper):
         super().__init__(inner)
         self._emulator = emulator_of(inner.env)
         self._size = settings.size
+        self._stack_size = settings.stacked_frames
         self._repeat = repeat
         self._ends_with_life = ends_with_life
         self._opening = _OPENING if "FIRE" in self._emulator.get_action_meanings() else ()
@@ -94,7 +99,9 @@ class Preprocessed(AdapterWrapper):
         while answer.end:
             answer = self._new_game(None)
         self.game_goes_on = False
-        return ((SOLE_AGENT, self._stacked(answer.screen, anew=True), 0.0, answer.info, RUNNING),), RUNNING, None
+        obs = self._stacked(answer.screen, anew=True)
+        event = (SOLE_AGENT, obs, 0.0, answer.info, RUNNING)
+        return (event,), RUNNING, None
 
     def step(self, actions: Mapping[Hashable, Any]) -> Step:
         answer = self._act(actions[SOLE_AGENT])
@@ -107,21 +114,25 @@ class Preprocessed(AdapterWrapper):
         elif life_lost:
             answer = self._next_life()._replace(reward=answer.reward)
         obs = self._stacked(answer.screen, anew=life_lost and not self._ends_with_life)
-        return ((SOLE_AGENT, obs, answer.reward, answer.info, answer.end),), answer.end, None
+        event = (SOLE_AGENT, obs, answer.reward, answer.info, answer.end)
+        return (event,), answer.end, None
 
     def _new_game(self, seed: int | None) -> _Answer:
         self.inner.reset(seed)
         self.game = Game(0.0, 0)
-        for _ in range(self._emulator.np_random.integers(1, _MOST_NOOPS + 1)):
+        noops = self._emulator.np_random.integers(1, _MOST_NOOPS + 1)
+        for _ in range(noops):
             answer = self._advance(_NOOP)
-        return self._open(answer)
+        return self._start_play(answer)
 
     def _next_life(self) -> _Answer:
-        return self._open(self._act(_NOOP))
+        return self._start_play(self._act(_NOOP))
 
-    def _open(self, answer: _Answer) -> _Answer:
+    def _start_play(self, answer: _Answer) -> _Answer:
+        """Take the actions that start play, if the game waits for them."""
         for action in self._opening:
-            answer = answer if answer.end else self._act(action)
+            if not answer.end:
+                answer = self._act(action)
         self._lives = self._emulator.ale.lives()
         return answer
 
@@ -130,17 +141,22 @@ class Preprocessed(AdapterWrapper):
         answers = [self._advance(action)]
         while len(answers) < self._repeat and not answers[-1].end:
             answers.append(self._advance(action))
-        screen = np.max([each.screen for each in answers[-2:]], axis=0)
-        return answers[-1]._replace(screen=screen, reward=sum(each.reward for each in answers))
+        screen = np.max([answer.screen for answer in answers[-2:]], axis=0)
+        reward = sum(answer.reward for answer in answers)
+        return answers[-1]._replace(screen=screen, reward=reward)
 
     def _advance(self, action: Any) -> _Answer:
-        ((_, screen, reward, info, end),) = self.inner.step({SOLE_AGENT: action})[0]
+        """Take one step of the env itself."""
+        (event,), _, _ = self.inner.step({SOLE_AGENT: action})
+        _, screen, reward, info, end = event
         self.game = Game(self.game.score + float(reward), self.game.steps + 1)
         return _Answer(screen, float(reward), info, end)
 
     def _stacked(self, screen: np.ndarray, *, anew: bool) -> np.ndarray:
+        """Add a screen to the stack of frames, or with `anew` fill the stack with it, and return the stack."""
         frame = resize(rgb2gray(screen), self._size, self._size)
-        self._frames.extend([frame] * ((self._frames.maxlen or 1) if anew else 1))
+        copies = self._stack_size if anew else 1
+        self._frames.extend([frame] * copies)
         return np.stack(self._frames, axis=2)
 
 

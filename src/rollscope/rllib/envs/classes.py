@@ -7,7 +7,7 @@ from typing import Any
 
 import gymnasium
 
-from rollscope.batch import TERMINATED, TRUNCATED
+from rollscope.batch import RUNNING, TERMINATED, TRUNCATED
 from rollscope.envs.adapters.aec import PettingZooTurns
 from rollscope.envs.adapters.base import SOLE_AGENT, Adapter, Step
 from rollscope.envs.adapters.groups import Grouped
@@ -42,12 +42,15 @@ class EnvContext(dict[str, Any]):
 
     def copy_with_overrides(self, env_config: Mapping[str, Any] | None = None, **changes: Any) -> "EnvContext":
         """Return a copy with other settings or indices."""
+        if env_config is None:
+            env_config = copy.deepcopy(dict(self))
         given = {name: value for name, value in changes.items() if value is not None}
-        return EnvContext(copy.deepcopy(dict(self)) if env_config is None else env_config, **vars(self) | given)
+        return EnvContext(env_config, **{**vars(self), **given})
 
     def set_defaults(self, defaults: Mapping[str, Any]) -> None:
         """Add the settings that are not set yet."""
-        self.update({key: value for key, value in defaults.items() if key not in self})
+        for key, value in defaults.items():
+            self.setdefault(key, value)
 
 
 class _LaterMember:
@@ -59,13 +62,13 @@ class _LaterMember:
     def __set_name__(self, owner: type, name: str) -> None:
         self._name = name
 
-    def __get__(self, env: Any, kind: Any) -> Any:
+    def __get__(self, env: Any, env_class: Any) -> Any:
         if env is None:
             return self
-        if kind.__getattr__ is not MultiAgentEnv.__getattr__:
+        if env_class.__getattr__ is not MultiAgentEnv.__getattr__:
             # A wrapper that has no inner env yet asks itself for one, without end.
             with contextlib.suppress(AttributeError, RecursionError):
-                return kind.__getattr__(env, self._name)
+                return env_class.__getattr__(env, self._name)
         return self._default(env)
 
 
@@ -73,7 +76,8 @@ def _own_agent_list(name: str) -> Callable[[Any], Any]:
     """Return the default for a list of agents, which an env may go on to change in place."""
 
     def default(env: Any) -> Any:
-        return vars(env).setdefault(name, sorted(getattr(env, "_agent_ids", None) or (), key=repr))
+        agent_ids = getattr(env, "_agent_ids", None) or ()
+        return vars(env).setdefault(name, sorted(agent_ids, key=repr))
 
     return default
 
@@ -123,8 +127,10 @@ class MultiAgentEnv(gymnasium.Env):
 
     def __getattr__(self, name: str) -> Any:
         # These are not properties, since envs older than them assign attributes of the same names.
-        if name in ("num_agents", "max_num_agents"):
-            return len(self.agents if name == "num_agents" else self.possible_agents or self.agents)
+        if name == "num_agents":
+            return len(self.agents)
+        if name == "max_num_agents":
+            return len(self.possible_agents or self.agents)
         if isinstance(getattr(type(self), name, None), _LaterMember):
             raise AttributeError(name)
         return object.__getattribute__(self, name)
@@ -132,22 +138,30 @@ class MultiAgentEnv(gymnasium.Env):
     def with_agent_groups(
         self, groups: Mapping[str, Sequence[Hashable]], obs_space: Any = None, act_space: Any = None
     ) -> "MultiAgentEnv":
-        """Return this env with each group as one agent, which sees and does tuples and earns its members' sum."""
+        """Return this env with each group as one agent, which sees and does tuples and earns its members' sum.
+
+        Args:
+            groups: The members of each group, by the group's id.
+            obs_space: A group's observation space: a Tuple with an entry for each member.
+            act_space: A group's action space, likewise.
+        """
         return GroupAgentsWrapper(self, groups, obs_space, act_space)
 
 
 class OwnAgents(DictAgents):
-    """Drives a `MultiAgentEnv`. A wrapper's `_agent_ids` win over any agents that it passes on from an inner game."""
+    """Drives a `MultiAgentEnv`. A wrapper's `_agent_ids` win over any agents that it passes on from an inner env."""
 
     def declared_spaces(self) -> dict[Hashable, Spaces]:
-        own = vars(self.env)
-        passes_on = getattr(type(self.env), "__getattr__", None) not in (None, MultiAgentEnv.__getattr__)
-        if passes_on and own.get("_agent_ids") and "possible_agents" not in own:
-            return {agent: self.spaces(agent) for agent in sorted(own["_agent_ids"], key=repr)}
+        attributes = vars(self.env)
+        is_wrapper = getattr(type(self.env), "__getattr__", None) not in (None, MultiAgentEnv.__getattr__)
+        agent_ids = attributes.get("_agent_ids")
+        if is_wrapper and agent_ids and "possible_agents" not in attributes:
+            return {agent: self.spaces(agent) for agent in sorted(agent_ids, key=repr)}
         return super().declared_spaces()
 
 
 def _space_of(spaces: Any, agent: Hashable) -> Any:
+    """Return an agent's entry in spaces that are given by agent, or else the space that all agents share."""
     by_agent = getattr(spaces, "spaces", spaces)
     if isinstance(by_agent, Mapping) and agent in by_agent:
         return by_agent[agent]
@@ -170,7 +184,7 @@ class _Adapted(MultiAgentEnv):
         self.action_space = gymnasium.spaces.Dict(self.action_spaces)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
-        obs, *_, infos = _as_dicts(self._adapter.reset(seed))
+        obs, _, _, _, infos = _as_dicts(self._adapter.reset(seed))
         return obs, infos
 
     def step(self, action_dict: Any) -> Any:
@@ -183,16 +197,27 @@ class _Adapted(MultiAgentEnv):
         self._adapter.close()
 
 
-def _as_dicts(step: Step) -> tuple[dict[Any, Any], ...]:
-    events, over, extra = step
-    infos = {agent: info for agent, _, _, info, _ in events if info is not None}
-    return (
-        {agent: obs for agent, obs, _, _, _ in events if obs is not None},
-        {agent: reward for agent, _, reward, _, _ in events},
-        {event[0]: event[4] == TERMINATED for event in events} | {ALL: over == TERMINATED},
-        {event[0]: event[4] == TRUNCATED for event in events} | {ALL: over == TRUNCATED},
-        infos | {"__common__": extra.info} if extra and extra.info else infos,
-    )
+def _as_dicts(step: Step) -> tuple[dict[Hashable, Any], ...]:
+    """Return an adapter's step as RLlib's five dicts: observations, rewards, terminateds, truncateds and infos."""
+    events, episode_end, extra = step
+    observations: dict[Hashable, Any] = {}
+    rewards: dict[Hashable, Any] = {}
+    terminateds: dict[Hashable, Any] = {}
+    truncateds: dict[Hashable, Any] = {}
+    infos: dict[Hashable, Any] = {}
+    for agent, obs, reward, info, end in events:
+        if obs is not None:
+            observations[agent] = obs
+        if info is not None:
+            infos[agent] = info
+        rewards[agent] = reward
+        terminateds[agent] = end == TERMINATED
+        truncateds[agent] = end == TRUNCATED
+    terminateds[ALL] = episode_end == TERMINATED
+    truncateds[ALL] = episode_end == TRUNCATED
+    if extra and extra.info:
+        infos["__common__"] = extra.info
+    return observations, rewards, terminateds, truncateds, infos
 
 
 class PettingZooEnv(_Adapted):
@@ -204,7 +229,7 @@ class PettingZooEnv(_Adapted):
 
     @property
     def get_sub_environments(self) -> Any:
-        """The game inside its wrappers."""
+        """The env inside its wrappers."""
         return self.env.unwrapped
 
 
@@ -229,6 +254,17 @@ class _Members(DictAgents):
         return self.given.get(agent) or super().spaces(agent)
 
 
+def _member_spaces(groups: Mapping[str, Sequence[Hashable]], obs_space: Any, act_space: Any) -> dict[Hashable, Spaces]:
+    """Return each member's part of its group's Tuple spaces."""
+    spaces = {}
+    for group, agents in groups.items():
+        observation_spaces: Any = as_gymnasium(_space_of(obs_space, group))
+        action_spaces: Any = as_gymnasium(_space_of(act_space, group))
+        for index, agent in enumerate(agents):
+            spaces[agent] = Spaces(observation_spaces[index], action_spaces[index])
+    return spaces
+
+
 class GroupAgentsWrapper(_Adapted):
     """A group's info lists its members' infos under `_group_info`, and their rewards under `_group_rewards`."""
 
@@ -238,12 +274,13 @@ class GroupAgentsWrapper(_Adapted):
         members = _Members(env)
         self.groups = groups
         members.given = {}
-        for group, agents in groups.items() if obs_space is not None and act_space is not None else ():
-            seen, done = (as_gymnasium(_space_of(space, group)) for space in (obs_space, act_space))
-            members.given |= {agent: Spaces(seen[i], done[i]) for i, agent in enumerate(agents)}  # type: ignore[index]
+        if obs_space is not None and act_space is not None:
+            members.given = _member_spaces(groups, obs_space, act_space)
         super().__init__(Grouped(members, groups))
-        self.observation_space = self.observation_space if obs_space is None else obs_space
-        self.action_space = self.action_space if act_space is None else act_space
+        if obs_space is not None:
+            self.observation_space = obs_space
+        if act_space is not None:
+            self.action_space = act_space
 
     def get_observation_space(self, agent_id: Hashable) -> Any:
         return self._adapter.spaces(agent_id).observation
@@ -253,22 +290,27 @@ class GroupAgentsWrapper(_Adapted):
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
         obs, infos = super().reset(seed=seed)
-        return obs, self._listed(infos)
+        return obs, self._with_member_lists(infos)
 
     def step(self, action_dict: Any) -> Any:
         *rest, infos = super().step(action_dict)
-        return (*rest, self._listed(infos))
+        return (*rest, self._with_member_lists(infos))
 
-    def _listed(self, infos: dict[Any, Any]) -> dict[Any, Any]:
+    def _with_member_lists(self, infos: dict[Any, Any]) -> dict[Any, Any]:
         for group in self.groups.keys() & infos.keys():
             info = infos[group]
             info.pop(MASK_KEY, None)
-            info[GROUP_INFO], info[GROUP_REWARDS] = (list(info.pop(key).values()) for key in ("infos", "rewards"))
+            info[GROUP_INFO] = list(info.pop("infos").values())
+            info[GROUP_REWARDS] = list(info.pop("rewards").values())
         return infos
 
 
 def make_multi_agent(env_name_or_creator: str | Callable[[Any], Any]) -> type[MultiAgentEnv]:
-    """Return an env class that runs `num_agents` copies of a single-agent env, as agents 0, 1, ..."""
+    """Return an env class that runs `num_agents` copies of a single-agent env, as agents 0, 1, ...
+
+    Args:
+        env_name_or_creator: A registered name, or a class or function that takes the `env_config`.
+    """
 
     class MultiEnv(_Copies):
         source = staticmethod(env_name_or_creator) if callable(env_name_or_creator) else env_name_or_creator
@@ -283,6 +325,8 @@ def copied_env(value: Any) -> Any:
 
 
 class _Copies(MultiAgentEnv):
+    """The base of the classes that `make_multi_agent` returns. `source` is what that was given."""
+
     source: Any
 
     def __init__(self, config: Mapping[str, Any] | None = None) -> None:
@@ -298,19 +342,30 @@ class _Copies(MultiAgentEnv):
         self.action_spaces = {index: env.action_space for index, env in enumerate(self.envs)}
         self.observation_space = self.observation_spaces[0]
         self.action_space = self.action_spaces[0]
+        # By agent: how its episode ended, once it has.
         self._ends: dict[int, int] = {}
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
         self._ends = {}
-        steps = [each.reset(None if seed is None else seed + index) for index, each in enumerate(self._adapters)]
-        obs, *_, infos = _as_dicts(([(index, *step[0][0][1:]) for index, step in enumerate(steps)], 0, None))
-        return obs, infos
+        events = []
+        for agent, adapter in enumerate(self._adapters):
+            own_seed = None if seed is None else seed + agent
+            ((_, obs, reward, info, end),), _, _ = adapter.reset(own_seed)
+            events.append((agent, obs, reward, info, end))
+        observations, _, _, _, infos = _as_dicts((events, RUNNING, None))
+        return observations, infos
 
     def step(self, action_dict: Any) -> Any:
-        events = [(i, *self._adapters[i].step({SOLE_AGENT: action})[0][0][1:]) for i, action in action_dict.items()]
-        self._ends |= {event[0]: event[4] for event in events if event[4]}
-        over = min(self._ends.values()) if len(self._ends) == len(self.envs) else 0
-        return _as_dicts((events, over, None))
+        events = []
+        for agent, action in action_dict.items():
+            ((_, obs, reward, info, end),), _, _ = self._adapters[agent].step({SOLE_AGENT: action})
+            events.append((agent, obs, reward, info, end))
+            if end:
+                self._ends[agent] = end
+        episode_end = RUNNING
+        if len(self._ends) == len(self.envs):
+            episode_end = TERMINATED if TERMINATED in self._ends.values() else TRUNCATED
+        return _as_dicts((events, episode_end, None))
 
     def render(self, *args: Any, **kwargs: Any) -> Any:
         return self._adapters[0].render()

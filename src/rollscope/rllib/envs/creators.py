@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import gymnasium
+from gymnasium.envs.registration import EnvSpec
 
 from rollscope.envs import headless
 from rollscope.errors import ConfigError, brief, suggest
@@ -27,7 +28,9 @@ def find_creator(env: Any) -> Creator:
         raise ConfigError(
             f"env is {brief(env)}. Give its class, or a name from register_env, since several copies are made."
         )
-    return env if parameters(env) else functools.partial(_without_settings, env)
+    if parameters(env):
+        return env
+    return functools.partial(_without_settings, env)
 
 
 def _without_settings(make: Callable[[], Any], settings: Any) -> Any:
@@ -35,15 +38,18 @@ def _without_settings(make: Callable[[], Any], settings: Any) -> Any:
 
 
 def _by_id(name: str) -> Creator:
-    module, _, rest = name.rpartition(":")
+    """Return the creator for an id of gym or Gymnasium, `module:id`, or the dotted name of a class."""
+    module, _, env_id = name.rpartition(":")
     if module:
+        # Importing it registers the id.
         importlib.import_module(module)
-    gym: Any = sys.modules.get("gym")
-    old_registry = getattr(getattr(gym, "envs", None), "registry", {})
-    if rest not in gymnasium.registry and rest in (specs := getattr(old_registry, "env_specs", old_registry)):
-        return functools.partial(_make_old, specs[rest])
-    if spec := find_spec(rest):
-        return functools.partial(from_gymnasium if is_early() else make_registered, spec)
+    old_specs = _old_gym_specs()
+    if env_id in old_specs and env_id not in gymnasium.registry:
+        return functools.partial(_make_old, old_specs[env_id])
+    spec = find_spec(env_id)
+    if spec:
+        make = from_gymnasium if is_early() else make_registered
+        return functools.partial(make, spec)
     package, _, attribute = name.rpartition(".")
     if package and attribute.isidentifier():
         return find_creator(getattr(importlib.import_module(package), attribute))
@@ -51,11 +57,19 @@ def _by_id(name: str) -> Creator:
     raise ConfigError(f"No env is registered as {name!r}. {suggest(name, known, limit=8)} See tune.register_env.")
 
 
+def _old_gym_specs() -> Mapping[str, Any]:
+    """Return the old gym's specs by id, if the program has imported it."""
+    gym_envs = getattr(sys.modules.get("gym"), "envs", None)
+    old_registry = getattr(gym_envs, "registry", {})
+    # In early releases the registry is an object that holds the dict.
+    return getattr(old_registry, "env_specs", old_registry)
+
+
 def _make_old(spec: Any, settings: Mapping[str, Any]) -> Any:
     return spec.make(**settings)
 
 
-def make_registered(spec: Any, settings: Mapping[str, Any]) -> Any:
+def make_registered(spec: EnvSpec, settings: Mapping[str, Any]) -> Any:
     """Make the env of one of Gymnasium's specs, with `settings` as its keyword arguments."""
     with headless.drivers_if(settings.get("render_mode") == "rgb_array"):
         return gymnasium.make(spec, **{"disable_env_checker": True, **settings})

@@ -48,26 +48,35 @@ class EnvMaker:
         """Return the seed of one copy's first reset. With no seed in the config, an env keeps its own."""
         if self.seed is None:
             return None
-        own = 1001 * context.worker_index + context.env_index % self.envs_per_worker
-        return self.seed + own + 1_000_000 * self.evaluation + 100_000 * context.restarts
+        index_in_worker = context.env_index % self.envs_per_worker
+        seed = self.seed + 1001 * context.worker_index + index_in_worker + 100_000 * context.restarts
+        if self.evaluation:
+            seed += 1_000_000
+        return seed
 
     def settings_for(self, context: Context) -> EnvContext:
         """Return what one copy's constructor gets."""
-        index = context.env_index % self.envs_per_worker
-        rebuilt = context.restarts > 0
-        return EnvContext(copied(self.env_config), context.worker_index, index, self.remote, self.workers, rebuilt)
+        return EnvContext(
+            copied(self.env_config),
+            worker_index=context.worker_index,
+            vector_index=context.env_index % self.envs_per_worker,
+            remote=self.remote,
+            num_workers=self.workers,
+            recreated_worker=context.restarts > 0,
+        )
 
     def __call__(self, context: Context) -> Any:
         settings = self.settings_for(context)
-        if self.videos and getattr(self.create, "func", None) is make_registered:
+        is_gymnasium_id = getattr(self.create, "func", None) is make_registered
+        if self.videos and is_gymnasium_id:
             settings.setdefault("render_mode", "rgb_array")
         env = self.create(settings)
         if isinstance(env, gymnasium.vector.VectorEnv) or not hasattr(env, "step"):
             return env
-        return _Made(env, self, context)
+        return _MadeEnv(env, self, context)
 
 
-class _Made:
+class _MadeEnv:
     """Hands the core an adapter for the user's env, so that hooks still get that env itself."""
 
     def __init__(self, env: Any, maker: EnvMaker, context: Context) -> None:
@@ -81,33 +90,50 @@ class _Made:
         self._env.close()
 
     def __rollscope_adapter__(self) -> Adapter:
-        env = self._env
         maker = self._maker
-        by_agent = isinstance(unwrapped(env), MultiAgentEnv) and not hasattr(type(env), "__rollscope_adapter__")
-        kind = UnityAgents if hasattr(unwrapped(env), "unity_env") else OwnAgents
-        adapter = kind(env) if by_agent else EnvFactory(None).adapt(env)
-        if isinstance(adapter, SingleAgent | DictAgents):
-            adapter._takes_seed &= all(_takes_seed(layer.reset) for layer in _old_layers(env))
+        adapter = _adapter_for(self._env)
         clip_rewards = maker.clip_rewards
-        if maker.atari and (maker.atari.declared or emulator_of(env)) and clip_rewards is None:
-            clip_rewards = True
-        if maker.atari and maker.atari.preprocesses and emulator_of(env):
-            adapter = _preprocessed(adapter, maker, maker.atari)
-        if maker.seeds_when_made and (seed := maker.seed_for(self._context)) is not None:
+        if maker.atari:
+            has_emulator = bool(emulator_of(self._env))
+            if clip_rewards is None and (has_emulator or maker.atari.declared):
+                clip_rewards = True
+            if has_emulator and maker.atari.preprocesses:
+                adapter = _preprocessed(adapter, maker, maker.atari)
+        seed = maker.seed_for(self._context)
+        if maker.seeds_when_made and seed is not None:
             _seed(adapter, seed)
         if maker.no_done_at_end:
             adapter = _NeverTerminates(adapter)
         if clip_rewards:
             adapter = _ClippedRewards(adapter, clip_rewards)
-        return _Shown(adapter, maker, self._context) if maker.videos or maker.render else adapter
+        if maker.videos or maker.render:
+            adapter = _RenderedAndRecorded(adapter, maker, self._context)
+        return adapter
+
+
+def _adapter_for(env: Any) -> Adapter:
+    """Return the adapter that drives an env, before any of the config's changes to it."""
+    inner = unwrapped(env)
+    adapter: Adapter
+    if not isinstance(inner, MultiAgentEnv) or hasattr(type(env), "__rollscope_adapter__"):
+        adapter = EnvFactory(None).adapt(env)
+    elif hasattr(inner, "unity_env"):
+        adapter = UnityAgents(env)
+    else:
+        adapter = OwnAgents(env)
+    if isinstance(adapter, SingleAgent | DictAgents):
+        adapter._takes_seed &= all(_takes_seed(layer.reset) for layer in _old_layers(env))
+    return adapter
 
 
 def _preprocessed(adapter: Adapter, maker: EnvMaker, settings: AtariSettings) -> Adapter:
     if maker.remote:
         refuse("remote_worker_envs with an Atari game", "Remove it, and raise num_env_runners instead.")
-    name = getattr(getattr(emulator_of(adapter.env), "spec", None), "id", "")
-    shows_every_frame = maker.env_config.get("frameskip") == 1 or "NoFrameskip" in name
-    return Preprocessed(adapter, settings, repeat=4 if shows_every_frame else 1, ends_with_life=not maker.evaluation)
+    spec = getattr(emulator_of(adapter.env), "spec", None)
+    env_id = getattr(spec, "id", "")
+    shows_every_frame = maker.env_config.get("frameskip") == 1 or "NoFrameskip" in env_id
+    repeat = 4 if shows_every_frame else 1
+    return Preprocessed(adapter, settings, repeat=repeat, ends_with_life=not maker.evaluation)
 
 
 def _seed(adapter: Adapter, seed: int) -> None:
@@ -132,8 +158,9 @@ class _NeverTerminates(AdapterWrapper):
     """`no_done_at_end`: every ending is a truncation, so the value after it still counts."""
 
     def step(self, actions: Mapping[Hashable, Any]) -> Step:
-        events, over, extra = self.inner.step(actions)
-        return [(*event[:4], event[4] and TRUNCATED) for event in events], over and TRUNCATED, extra
+        events, episode_end, extra = self.inner.step(actions)
+        truncated = [(agent, obs, reward, info, TRUNCATED if end else end) for agent, obs, reward, info, end in events]
+        return truncated, TRUNCATED if episode_end else episode_end, extra
 
 
 class _ClippedRewards(AdapterWrapper):
@@ -149,18 +176,25 @@ class _ClippedRewards(AdapterWrapper):
         return super().reset(seed)
 
     def step(self, actions: Mapping[Hashable, Any]) -> Step:
-        events, over, extra = self.inner.step(actions)
-        for agent, _, reward, _, _ in events:
+        events, episode_end, extra = self.inner.step(actions)
+        clipped = []
+        for agent, obs, reward, info, end in events:
             self.unclipped[agent] = self.unclipped.get(agent, 0.0) + float(reward)
-        return [(agent, obs, self._clip(float(pay)), info, end) for agent, obs, pay, info, end in events], over, extra
+            clipped.append((agent, obs, self._clip(float(reward)), info, end))
+        return clipped, episode_end, extra
 
     def _clip(self, reward: float) -> float:
         if self._limit is True:
-            return float((reward > 0) - (reward < 0)) if reward == reward else reward
+            if reward > 0:
+                return 1.0
+            if reward < 0:
+                return -1.0
+            # NaN stays NaN, so that the core reports it.
+            return 0.0 if reward == 0 else reward
         return min(max(reward, -self._limit), self._limit)
 
 
-class _Shown(AdapterWrapper):
+class _RenderedAndRecorded(AdapterWrapper):
     """`render_env` and `record_env`. Evaluation records every episode, and training ever fewer."""
 
     def __init__(self, inner: Adapter, maker: EnvMaker, context: Context) -> None:
@@ -168,10 +202,11 @@ class _Shown(AdapterWrapper):
         self._maker = maker
         self._episodes = 0
         self._recorder = Recorder()
-        self._stem = f"{'evaluation' if maker.evaluation else 'training'}-env{context.env_index}"
+        purpose = "evaluation" if maker.evaluation else "training"
+        self._stem = f"{purpose}-env{context.env_index}"
 
     @property
-    def unclipped(self) -> Any:
+    def unclipped(self) -> dict[Hashable, float] | None:
         return getattr(self.inner, "unclipped", None)
 
     def reset(self, seed: int | None) -> Step:
@@ -190,7 +225,8 @@ class _Shown(AdapterWrapper):
         if self._maker.render:
             self.env.render()
         self._recorder.capture(self.inner.render)
-        if step[1]:
+        _, episode_end, _ = step
+        if episode_end:
             self._recorder.finish()
         return step
 

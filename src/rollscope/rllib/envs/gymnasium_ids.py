@@ -8,8 +8,13 @@ from rollscope.rllib.data.unsupported import refuse
 
 # Retired ids whose newest versions pose the same task.
 _SAME_TASK = (
-    *("Pendulum-v0", "FrozenLake-v0", "FrozenLake8x8-v0", "CliffWalking-v0", "Taxi-v3"),
-    *("LunarLander-v2", "LunarLanderContinuous-v2"),
+    "CliffWalking-v0",
+    "FrozenLake-v0",
+    "FrozenLake8x8-v0",
+    "LunarLander-v2",
+    "LunarLanderContinuous-v2",
+    "Pendulum-v0",
+    "Taxi-v3",
 )
 
 
@@ -25,6 +30,9 @@ def find_spec(name: str) -> Any:
     if name in gymnasium.registry:
         return gymnasium.registry[name]
     newest = newest_version(name)
-    if newest and not (name in _SAME_TASK or newest.id.startswith(f"{name}-v")):
+    if newest is None:
+        return None
+    names_no_version = newest.id.startswith(f"{name}-v")
+    if not names_no_version and name not in _SAME_TASK:
         refuse(f"{name}, which the installed Gymnasium lacks", f"Use {newest.id}, whose rules and scores may differ.")
     return newest

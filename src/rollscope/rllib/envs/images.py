@@ -4,6 +4,8 @@ import functools
 
 import numpy as np
 
+_BRIGHTNESS_OF_RGB = np.array([0.299, 0.587, 0.114])
+
 
 @functools.cache
 def _shares(before: int, after: int) -> np.ndarray:
@@ -16,13 +18,19 @@ def _shares(before: int, after: int) -> np.ndarray:
 
 def resize(img: np.ndarray, height: int, width: int) -> np.ndarray:
     """Return a picture of shape (height, width, ...), each pixel the mean of the area that it covers."""
-    rows = _shares(img.shape[0], height) @ img.reshape(len(img), -1).astype(np.float32)
-    picture = _shares(img.shape[1], width) @ rows.reshape(height, img.shape[1], -1)
-    picture = picture.reshape(height, width, *img.shape[2:])
-    return (picture if img.dtype.kind == "f" else picture.round()).astype(img.dtype)
+    old_height, old_width, *channels = img.shape
+    flat_rows = img.reshape(old_height, -1).astype(np.float32)
+    new_rows = _shares(old_height, height) @ flat_rows
+    picture = _shares(old_width, width) @ new_rows.reshape(height, old_width, -1)
+    return _as_dtype(picture.reshape(height, width, *channels), img.dtype)
 
 
 def rgb2gray(img: np.ndarray) -> np.ndarray:
     """Return a picture's brightness."""
-    gray = img[..., :3] @ np.array([0.299, 0.587, 0.114])
-    return (gray if img.dtype.kind == "f" else gray.round()).astype(img.dtype)
+    return _as_dtype(img[..., :3] @ _BRIGHTNESS_OF_RGB, img.dtype)
+
+
+def _as_dtype(picture: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    if dtype.kind != "f":
+        picture = picture.round()
+    return picture.astype(dtype)

@@ -49,9 +49,10 @@ class Wrapper(Env):
 
     def __getattribute__(self, name: str) -> Any:
         # Env's own defaults for these would hide the inner env's.
-        inherited = name in ("metadata", "render_mode", "spec", "reward_range") and name not in vars(self)
-        if inherited and getattr(type(self), name) is getattr(Env, name):
-            return getattr(self.env, name, getattr(Env, name))
+        if name in ("metadata", "render_mode", "spec", "reward_range") and name not in vars(self):
+            default = getattr(Env, name)
+            if getattr(type(self), name) is default:
+                return getattr(self.env, name, default)
         return object.__getattribute__(self, name)
 
     @property
@@ -118,9 +119,11 @@ class TimeLimit(Wrapper):
         self._elapsed_steps += 1
         if self._elapsed_steps < self._max_episode_steps:
             return (obs, reward, *flags, info)
-        if len(flags) == 2:
-            return obs, reward, flags[0], True, info
-        return obs, reward, True, {**info, "TimeLimit.truncated": not flags[0]}
+        terminated = flags[0]
+        has_gymnasium_interface = len(flags) == 2
+        if has_gymnasium_interface:
+            return obs, reward, terminated, True, info
+        return obs, reward, True, {**info, "TimeLimit.truncated": not terminated}
 
 
 class OldInterface(Env):
@@ -136,7 +139,8 @@ class OldInterface(Env):
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
         seed = self._next_seed if seed is None else seed
         self._next_seed = None
-        return super().reset(seed=seed, options=options)[0]
+        obs, _ = super().reset(seed=seed, options=options)
+        return obs
 
     def step(self, action: Any) -> Any:
         obs, reward, terminated, truncated, info = super().step(action)
@@ -145,7 +149,8 @@ class OldInterface(Env):
         return obs, reward, bool(terminated or truncated), info
 
     def render(self, mode: str | None = None) -> Any:
-        mode = self.unwrapped.render_mode = mode or self.render_mode or "rgb_array"
+        mode = mode or self.render_mode or "rgb_array"
+        self.unwrapped.render_mode = mode
         with drivers_if(mode == "rgb_array"):
             if mode == "rgb_array":
                 prepare_to_render(self)
@@ -153,16 +158,19 @@ class OldInterface(Env):
 
 
 @functools.cache
-def _old_class(kind: type) -> type:
-    def reduce(env: Any, protocol: int) -> Any:
+def _old_class(env_class: type) -> type:
+    """Return a subclass of one of Gymnasium's env classes that has the old interface."""
+
+    def reduce(env: Any, protocol: int) -> tuple[Any, ...]:
         # No module holds this class, so a copy is made from its base.
-        return _blank, (kind,), env.__getstate__()
+        return _blank, (env_class,), env.__getstate__()
 
-    return type(kind.__name__, (OldInterface, kind), {"__reduce_ex__": reduce, "__module__": __name__})
+    return type(env_class.__name__, (OldInterface, env_class), {"__reduce_ex__": reduce, "__module__": __name__})
 
 
-def _blank(kind: type) -> Any:
-    return object.__new__(_old_class(kind))
+def _blank(env_class: type) -> Any:
+    """Return an env with the old interface and no state yet, for unpickling."""
+    return object.__new__(_old_class(env_class))
 
 
 @dataclass
@@ -180,7 +188,7 @@ class EnvSpec:
         if isinstance(create, str):
             module, _, name = create.partition(":")
             create = getattr(importlib.import_module(module), name)
-        env = create(**self.kwargs | kwargs)
+        env = create(**{**self.kwargs, **kwargs})
         return TimeLimit(env, self.max_episode_steps) if self.max_episode_steps else env
 
 
@@ -197,28 +205,29 @@ def spec(id: str) -> Any:
     module, _, id = id.rpartition(":")
     if module:
         importlib.import_module(module)
-    if found := registry.get(id) or find_spec(id):
-        return found
+    env_spec = registry.get(id) or find_spec(id)
+    if env_spec:
+        return env_spec
     raise ConfigError(f"No env is registered as {id!r}. {suggest(id, [*registry, *gymnasium.registry], limit=8)}")
 
 
 def make(id: str, **kwargs: Any) -> Any:
     """Return a registered env, with the old interface."""
-    found = spec(id)
-    if isinstance(found, EnvSpec):
-        return found.make(**kwargs)
-    return from_gymnasium(found, kwargs)
+    env_spec = spec(id)
+    if isinstance(env_spec, EnvSpec):
+        return env_spec.make(**kwargs)
+    return from_gymnasium(env_spec, kwargs)
 
 
-def from_gymnasium(found: Any, settings: Mapping[str, Any]) -> Any:
+def from_gymnasium(env_spec: Any, settings: Mapping[str, Any]) -> Any:
     """Make the env of one of Gymnasium's specs, with the old interface."""
     kwargs = dict(settings)
-    limit = kwargs.pop("max_episode_steps", found.max_episode_steps)
-    bare = replace(found, max_episode_steps=None, order_enforce=False)
-    env: Any = gymnasium.make(bare, **{"disable_env_checker": True, **kwargs})
+    limit = kwargs.pop("max_episode_steps", env_spec.max_episode_steps)
+    without_wrappers = replace(env_spec, max_episode_steps=None, order_enforce=False)
+    env: Any = gymnasium.make(without_wrappers, **{"disable_env_checker": True, **kwargs})
     # Programs step `env.env` and `env.unwrapped` too, so the env itself changes its interface.
     env.__class__ = _old_class(env.__class__)
-    env.unwrapped.spec = replace(found, max_episode_steps=limit)
+    env.unwrapped.spec = replace(env_spec, max_episode_steps=limit)
     return TimeLimit(env, limit) if limit else env
 
 

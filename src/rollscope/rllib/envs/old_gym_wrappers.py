@@ -34,7 +34,8 @@ class FrameStack(ObservationWrapper):
         self.frames: deque[Any] = deque(maxlen=num_stack)
         self.num_stack = num_stack
         space = env.observation_space
-        low, high = (np.stack([bound] * num_stack) for bound in (space.low, space.high))
+        low = np.stack([space.low] * num_stack)
+        high = np.stack([space.high] * num_stack)
         self.observation_space = gymnasium.spaces.Box(low, high, dtype=space.dtype)
 
     def reset(self, *args: Any, **kwargs: Any) -> Any:
@@ -42,7 +43,8 @@ class FrameStack(ObservationWrapper):
         return super().reset(*args, **kwargs)
 
     def observation(self, observation: Any) -> Any:
-        self.frames.extend([np.array(observation)] * (1 if self.frames else self.num_stack))
+        copies = 1 if self.frames else self.num_stack
+        self.frames.extend([np.array(observation)] * copies)
         return np.stack(self.frames)
 
 

@@ -22,12 +22,18 @@ def register(category: str, name: str, value: Any) -> None:
     if not callable(value):
         raise ConfigError(f"{name!r} should be registered with a class or a function, not {brief(value)}.")
     _REGISTERED[category, name] = value
-    if shared := _tune_registry():
+    shared = _tune_registry()
+    if shared:
         shared.register(category, name, value)
 
 
 def register_env(name: str, env_creator: Callable[[Any], Any]) -> None:
-    """Name a function that takes the `env_config` and returns an env."""
+    """Name a function that takes the `env_config` and returns an env.
+
+    Args:
+        name: What a config's `env` setting calls it.
+        env_creator: The function, or an env class.
+    """
     register(ENVS, name, env_creator)
 
 
@@ -41,13 +47,22 @@ def find(category: str, name: str) -> Any:
     """Return what a name stands for, or None."""
     if (category, name) in _REGISTERED:
         return _REGISTERED[category, name]
-    ray: Any = sys.modules.get("ray")
-    if ray and ray.is_initialized() and ray.get_runtime_context().worker.mode == ray.WORKER_MODE:
+    if _is_ray_worker():
+        # The driver may have registered the name, and only Tune's registry can fetch it from there.
         importlib.import_module("ray.tune.registry")
     shared = _tune_registry()
-    return shared.get(category, name) if shared and shared.contains(category, name) else None
+    if shared and shared.contains(category, name):
+        return shared.get(category, name)
+    return None
+
+
+def _is_ray_worker() -> bool:
+    ray: Any = sys.modules.get("ray")
+    if not ray or not ray.is_initialized():
+        return False
+    return ray.get_runtime_context().worker.mode == ray.WORKER_MODE
 
 
 def names(category: str) -> list[str]:
     """Return the names that this process has registered."""
-    return [name for kind, name in _REGISTERED if kind == category]
+    return [name for its_category, name in _REGISTERED if its_category == category]

@@ -14,7 +14,10 @@ from rollscope.unity.standard_channels import STATISTICS_ID, Engine, Parameters,
 class StatsAggregationMethod(enum.Enum):
     """How the game wants a statistic summarised."""
 
-    AVERAGE, MOST_RECENT, SUM, HISTOGRAM = range(4)
+    AVERAGE = 0
+    MOST_RECENT = 1
+    SUM = 2
+    HISTOGRAM = 3
 
 
 EnvironmentStats = dict[str, list[tuple[float, StatsAggregationMethod]]]
@@ -85,7 +88,8 @@ class EngineConfigurationChannel(Engine):
         """Send the settings that are given. They have the names and order of EngineConfig."""
         if (width is None) != (height is None):
             raise UnitySideChannelException("Unity takes the width and the height together. Give both.")
-        self.send(None if width is None else (width, height), *more, **named)  # type: ignore[arg-type]
+        resolution = None if width is None else (width, height)
+        self.send(resolution, *more, **named)  # type: ignore[arg-type]
 
     def set_configuration(self, config: EngineConfig) -> None:
         """Send all of an EngineConfig."""
@@ -100,7 +104,8 @@ class FloatPropertiesChannel(SideChannel):
         self._values: dict[str, float] = {}
 
     def on_message_received(self, msg: IncomingMessage) -> None:
-        self._values.update({msg.read_string(): msg.read_float32()})
+        key = msg.read_string()
+        self._values[key] = msg.read_float32()
 
     def set_property(self, key: str, value: float) -> None:
         """Set a value at both ends."""

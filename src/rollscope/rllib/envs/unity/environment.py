@@ -45,14 +45,17 @@ class UnityEnvironment(BaseEnv):
             raise UnityEnvironmentException(f"The Editor is one player, so worker_id must be 0, not {worker_id}.")
         if base_port is None:
             base_port = self.DEFAULT_EDITOR_PORT if file_name is None else self.BASE_ENVIRONMENT_PORT
+        # With `no_graphics_monitor`, only the first player draws.
+        is_headless = bool(no_graphics or (no_graphics_monitor and worker_id))
+        log_file = Path(log_folder, f"Player-{worker_id}.log").absolute() if log_folder else None
         launch = Launch(
             None if file_name is None else Path(file_name),
             base_port + worker_id,
             seed,
             timeout_wait,
-            bool(no_graphics or (no_graphics_monitor and worker_id)),
+            is_headless,
             tuple(additional_args or ()),
-            Path(log_folder, f"Player-{worker_id}.log").absolute() if log_folder else None,
+            log_file,
             num_areas,
         )
         # rollscope's own copy of the statistics, which it logs. The program's channel is left to the program.
@@ -73,25 +76,28 @@ class UnityEnvironment(BaseEnv):
     def reset(self) -> None:
         """Restart the whole scene."""
         with translated():
-            self._take(self._player.reset())
+            self._store_states(self._player.reset())
         self._was_reset = True
 
     def step(self) -> None:
         """Send the actions that were set, zeros for the rest, and wait for the next agents. The first call resets."""
         if not self._was_reset:
-            return self.reset()
-        actions = {
-            name: list(zip(each.continuous.tolist(), each.discrete.tolist(), strict=True))
-            for name, each in self._actions.items()
-        }
+            self.reset()
+            return
+        actions = {}
+        for name, action in self._actions.items():
+            actions[name] = list(zip(action.continuous.tolist(), action.discrete.tolist(), strict=True))
         with translated():
-            return self._take(self._player.step(actions))
+            self._store_states(self._player.step(actions))
 
-    def _take(self, states: Mapping[str, list[AgentState]]) -> None:
+    def _store_states(self, states: Mapping[str, list[AgentState]]) -> None:
+        """Keep the agents that the player has reported, and give those that need an action zeros to begin with."""
         for name, behaviour in self._player.behaviours.items():
             if name not in self._specs:
                 self._specs[name] = spec_of(behaviour)
-            deciding, ended = ([each for each in states.get(name, ()) if each.done == done] for done in (False, True))
+            reported = states.get(name, ())
+            deciding = [state for state in reported if not state.done]
+            ended = [state for state in reported if state.done]
             self._steps[name] = DecisionSteps(behaviour, deciding), TerminalSteps(behaviour, ended)
             self._actions[name] = self._specs[name].action_spec.empty_action(len(deciding))
 
@@ -104,23 +110,28 @@ class UnityEnvironment(BaseEnv):
 
     def set_actions(self, behavior_name: str, action: ActionTuple) -> None:
         """Set the next actions of a behaviour's agents, in the order of its DecisionSteps."""
-        self._put(behavior_name, slice(None), action)
+        self._set_rows(behavior_name, slice(None), action)
 
     def set_action_for_agent(self, behavior_name: str, agent_id: int, action: ActionTuple) -> None:
         """Set the next action of one agent, given as one row."""
-        row = self.get_steps(behavior_name)[0].agent_id_to_index.get(agent_id)
+        decision_steps, _ = self.get_steps(behavior_name)
+        row = decision_steps.agent_id_to_index.get(agent_id)
         if row is None:
             raise IndexError(f"Agent {agent_id} of {behavior_name!r} has not asked for an action in this step.")
-        self._put(behavior_name, slice(row, row + 1), action)
+        self._set_rows(behavior_name, slice(row, row + 1), action)
 
-    def _put(self, name: str, rows: slice, action: ActionTuple) -> None:
+    def _set_rows(self, name: str, rows: slice, action: ActionTuple) -> None:
+        """Set some rows of a behaviour's next actions. Nothing is set unless both parts fit."""
+        # This refuses an unknown behaviour.
         self.get_steps(name)
         targets = {part: getattr(self._actions[name], part)[rows] for part in ("continuous", "discrete")}
         for part, target in targets.items():
-            if (shape := np.shape(getattr(action, part, 0))) != target.shape:
+            shape = np.shape(getattr(action, part, 0))
+            if shape != target.shape:
+                given = shape if hasattr(action, part) else type(action).__name__
                 raise UnityActionException(
                     f"{name!r} takes an ActionTuple whose {part} part has shape {target.shape}, a row for each "
-                    f"agent, but got {shape if hasattr(action, part) else type(action).__name__}."
+                    f"agent, but got {given}."
                 )
         for part, target in targets.items():
             target[:] = getattr(action, part)

@@ -13,13 +13,17 @@ from rollscope.unity.behavior_spaces import action_space, one_or_tuple
 
 
 class _Layout(NamedTuple):
-    sensors: list[Any]
+    """What one policy's agents see and do."""
+
+    # Each sensor's size or shape.
+    sensors: list[int | tuple[int, ...]]
     continuous: int = 0
     branches: tuple[int, ...] = ()
     bound: float = np.inf
 
     def spaces(self) -> Spaces:
-        boxes: list[gym.Space] = [gym.Box(-self.bound, self.bound, tuple(np.ravel(each))) for each in self.sensors]
+        shapes = [(sensor,) if isinstance(sensor, int) else sensor for sensor in self.sensors]
+        boxes: list[gym.Space] = [gym.Box(-self.bound, self.bound, shape) for shape in shapes]
         return Spaces(one_or_tuple(boxes), action_space(self.continuous, self.branches))
 
 
@@ -57,9 +61,8 @@ def policies_of(game: str) -> tuple[dict[str, Spaces], Callable[..., str]]:
             "For your own game, give each policy a PolicySpec."
         )
     usual, other, mark = _TWO_SIDED.get(game, (game, game, ""))
-    return {name: _LAYOUTS[name].spaces() for name in (usual, other)}, functools.partial(
-        policy_of_agent, usual, other, mark
-    )
+    spaces = {policy_id: _LAYOUTS[policy_id].spaces() for policy_id in (usual, other)}
+    return spaces, functools.partial(policy_of_agent, usual, other, mark)
 
 
 def policy_of_agent(usual: str, other: str, mark: str, agent_id: str, *_: Any, **__: Any) -> str:

@@ -44,7 +44,7 @@ class UnitySideChannelException(UnityException):
 
 
 # The first that matches is taken.
-_TWINS = {
+_COUNTERPARTS = {
     errors.PortBusyError: UnityWorkerInUseException,
     errors.PlayerTimeoutError: UnityTimeOutException,
     errors.PlayerStoppedError: UnityCommunicatorStoppedException,
@@ -59,6 +59,6 @@ def translated() -> Iterator[None]:
     """Raise rollscope's errors under the types that programs catch, with their messages."""
     try:
         yield
-    except tuple(_TWINS) as error:
-        twin = next(theirs for ours, theirs in _TWINS.items() if isinstance(error, ours))
-        raise twin(str(error)).with_traceback(error.__traceback__) from None
+    except tuple(_COUNTERPARTS) as error:
+        counterpart = next(theirs for ours, theirs in _COUNTERPARTS.items() if isinstance(error, ours))
+        raise counterpart(str(error)).with_traceback(error.__traceback__) from None

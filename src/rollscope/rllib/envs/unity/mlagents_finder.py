@@ -54,7 +54,8 @@ def _real_one_works() -> bool:
         importlib.import_module(f"{ROOT}.environment")
     except Exception:
         # Beside a current protobuf its generated code raises TypeError, and leaves the package half imported.
-        for name in [name for name in sys.modules if name.partition(".")[0] == ROOT]:
+        half_imported = [name for name in sys.modules if name.partition(".")[0] == ROOT]
+        for name in half_imported:
             del sys.modules[name]
         return False
     return True
@@ -76,7 +77,8 @@ class _Finder(importlib.abc.MetaPathFinder, importlib.abc.Loader):
     def exec_module(self, module: ModuleType) -> None:
         inner = module.__name__.partition(".")[2]
         source, names = _MODULES[inner]
-        vars(module).update({name: getattr(importlib.import_module(source), name) for name in names.split()})
+        for name in names.split():
+            setattr(module, name, getattr(importlib.import_module(source), name))
         if not inner:
             vars(module)["__version__"] = "1.1.0"
             # Programs reach `mlagents_envs.exception` with no import of their own, as the real package has loaded it.

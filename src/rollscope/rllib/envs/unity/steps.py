@@ -13,6 +13,8 @@ from rollscope.unity.sensors import Sensor
 AgentId = int
 GroupId = int
 BehaviorName = str
+# The bits that DimensionProperty has names for.
+_KNOWN_DIMENSION_FLAGS = 0b111
 
 
 class ActionTuple:
@@ -23,9 +25,10 @@ class ActionTuple:
     def __init__(self, continuous: Any = None, discrete: Any = None) -> None:
         self.continuous: Any = None
         self.discrete: Any = None
-        for add, given in (self.add_continuous, continuous), (self.add_discrete, discrete):
-            if given is not None:
-                add(given)
+        if continuous is not None:
+            self.add_continuous(continuous)
+        if discrete is not None:
+            self.add_discrete(discrete)
 
     def add_continuous(self, continuous: Any) -> None:
         """Set the continuous part."""
@@ -65,8 +68,10 @@ class ActionSpec(NamedTuple):
 
     def random_action(self, n_agents: int) -> ActionTuple:
         """Return actions for some agents from NumPy's global generator. Masks are not heeded."""
-        amounts, choices = (np.random.random((n_agents, size)) for size in (self.continuous_size, self.discrete_size))
-        return ActionTuple(2 * amounts - 1, choices * self.discrete_branches)
+        continuous = 2 * np.random.random((n_agents, self.continuous_size)) - 1
+        # ActionTuple rounds these down.
+        discrete = np.random.random((n_agents, self.discrete_size)) * self.discrete_branches
+        return ActionTuple(continuous, discrete)
 
 
 class DimensionProperty(enum.IntFlag):
@@ -81,7 +86,8 @@ class DimensionProperty(enum.IntFlag):
 class ObservationType(enum.Enum):
     """Whether an observation is a goal."""
 
-    DEFAULT, GOAL_SIGNAL = range(2)
+    DEFAULT = 0
+    GOAL_SIGNAL = 1
 
 
 class ObservationSpec(NamedTuple):
@@ -104,8 +110,11 @@ def spec_of(behaviour: Behaviour) -> BehaviorSpec:
     """Return a behaviour in ML-Agents' terms."""
     sensors = []
     for sensor in behaviour.sensors:
-        axes = tuple(DimensionProperty(flags & 7) for flags in sensor.dimensions or [0] * len(sensor.shape))
-        sensors.append(ObservationSpec(sensor.shape, axes, ObservationType(int(sensor.kind == 1)), sensor.name))
+        flags_by_axis = sensor.dimensions or [0] * len(sensor.shape)
+        axes = tuple(DimensionProperty(flags & _KNOWN_DIMENSION_FLAGS) for flags in flags_by_axis)
+        is_goal = sensor.kind == ObservationType.GOAL_SIGNAL.value
+        observation_type = ObservationType.GOAL_SIGNAL if is_goal else ObservationType.DEFAULT
+        sensors.append(ObservationSpec(sensor.shape, axes, observation_type, sensor.name))
     return BehaviorSpec(sensors, ActionSpec(behaviour.continuous, behaviour.branches))
 
 
@@ -142,11 +151,12 @@ def _as_floats(sensor: Sensor, values: Sequence[np.ndarray]) -> np.ndarray:
 class _Steps(Mapping[AgentId, Any]):
     """Some agents of one behaviour. Attributes have a row per agent, and `steps[id]` picks one agent's."""
 
-    _row: ClassVar[Any]
+    _step_class: ClassVar[Any]
 
     def __init__(self, behaviour: Behaviour, states: Sequence[AgentState]) -> None:
-        sensors = enumerate(behaviour.sensors)
-        self.obs = [_as_floats(sensor, [state.observations[index] for state in states]) for index, sensor in sensors]
+        self.obs = []
+        for index, sensor in enumerate(behaviour.sensors):
+            self.obs.append(_as_floats(sensor, [state.observations[index] for state in states]))
         self.agent_id = np.array([state.id for state in states], np.int32)
         self.group_id = np.array([state.group_id for state in states], np.int32)
         self.reward = np.array([state.reward for state in states], np.float32)
@@ -161,17 +171,23 @@ class _Steps(Mapping[AgentId, Any]):
 
     def __getitem__(self, agent_id: AgentId) -> Any:
         index = self.agent_id_to_index[agent_id]
+        values = [_row_of(getattr(self, name), index) for name in self._step_class._fields]
+        return self._step_class(*values)
 
-        def pick(column: Any) -> Any:
-            return None if column is None else list(map(pick, column)) if isinstance(column, list) else column[index]
 
-        return self._row(*(pick(getattr(self, name)) for name in self._row._fields))
+def _row_of(column: np.ndarray | list[np.ndarray] | None, index: int) -> Any:
+    """Return one agent's part of an attribute, which may be a list with an array for each sensor or branch."""
+    if column is None:
+        return None
+    if isinstance(column, list):
+        return [array[index] for array in column]
+    return column[index]
 
 
 class DecisionSteps(_Steps):
     """The agents that need actions. `action_mask` has an array per branch, in which True means forbidden."""
 
-    _row = DecisionStep
+    _step_class = DecisionStep
 
     def __init__(self, behaviour: Behaviour, states: Sequence[AgentState]) -> None:
         super().__init__(behaviour, states)
@@ -179,14 +195,16 @@ class DecisionSteps(_Steps):
         if behaviour.branches:
             forbidden = np.zeros((len(states), sum(behaviour.branches)), bool)
             for row, state in zip(forbidden, states, strict=True):
-                row[:] = False if state.forbidden is None else state.forbidden
-            self.action_mask = np.split(forbidden, np.cumsum(behaviour.branches)[:-1], axis=1)
+                if state.forbidden is not None:
+                    row[:] = state.forbidden
+            branch_starts = np.cumsum(behaviour.branches)[:-1]
+            self.action_mask = np.split(forbidden, branch_starts, axis=1)
 
 
 class TerminalSteps(_Steps):
     """The agents whose episodes have ended. `interrupted` marks those that ran out of steps."""
 
-    _row = TerminalStep
+    _step_class = TerminalStep
 
     def __init__(self, behaviour: Behaviour, states: Sequence[AgentState]) -> None:
         super().__init__(behaviour, states)

@@ -5,7 +5,7 @@ Subclasses often replace the constructor to pass side channels. So the methods n
 """
 
 import importlib
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -32,7 +32,17 @@ def _library(module: str) -> Any:
 
 
 class Unity3DEnv(MultiAgentEnv):
-    """A Unity build, or the Editor. Agents are named by behaviour and Unity's id, as in `3DBall?team=0_5`."""
+    """A Unity build, or the Editor. Agents are named by behaviour and Unity's id, as in `3DBall?team=0_5`.
+
+    Args:
+        file_name: The build's executable. None connects to the Editor.
+        port: The first port to try.
+        seed: The player's seed.
+        no_graphics: Whether the player runs without drawing.
+        timeout_wait: How many seconds to wait for the player.
+        episode_horizon: The steps after which an episode is truncated.
+        side_channels: The program's own side channels.
+    """
 
     _BASE_PORT_EDITOR = EDITOR_PORT
     _BASE_PORT_ENVIRONMENT = EDITOR_PORT + 1
@@ -61,12 +71,15 @@ class Unity3DEnv(MultiAgentEnv):
         """Restart the scene. `seed` does nothing: a player is seeded once, at its launch."""
         self.unity_env.reset()
         self.episode_timesteps = 0
-        results = self._get_step_results()
-        return results[0], results[-1]
+        # A subclass may return the four values of the old interface.
+        obs, *_, infos = self._get_step_results()
+        return obs, infos
 
     def step(self, action_dict: Any) -> Any:
         """Send the actions of the agents that asked for one. The step after `episode_horizon` is the last."""
-        acted = [agent for name in self.unity_env.behavior_specs for agent in self._set_actions(name, action_dict)]
+        acted = []
+        for behaviour in self.unity_env.behavior_specs:
+            acted += self._set_actions(behaviour, action_dict)
         self.unity_env.step()
         self.episode_timesteps += 1
         obs, rewards, terminated, truncated, infos = self._get_step_results()
@@ -74,15 +87,19 @@ class Unity3DEnv(MultiAgentEnv):
             truncated = dict.fromkeys([ALL, *acted], True)
         return obs, rewards, terminated, truncated, infos
 
-    def _set_actions(self, behaviour: str, actions: Any) -> list[str]:
-        agents = [f"{behaviour}_{id}" for id in self.unity_env.get_steps(behaviour)[0].agent_id]
-        if missing := [agent for agent in agents if agent not in actions]:
+    def _set_actions(self, behaviour: str, actions: Mapping[str, Any]) -> list[str]:
+        """Set the actions of one behaviour's agents, and return those that had asked for one."""
+        decision_steps, _ = self.unity_env.get_steps(behaviour)
+        agents = [f"{behaviour}_{unity_id}" for unity_id in decision_steps.agent_id]
+        missing = [agent for agent in agents if agent not in actions]
+        if missing:
             raise EnvError(f"These agents asked for an action and got none: {listing(missing)}.")
         if agents:
-            continuous, branches = self.unity_env.behavior_specs[behaviour].action_spec
-            rows = [split_action(actions[agent], continuous, branches, agent) for agent in agents]
-            parts = (np.array(part) for part in zip(*rows, strict=True))
-            self.unity_env.set_actions(behaviour, _library("base_env").ActionTuple(*parts))
+            continuous_size, branches = self.unity_env.behavior_specs[behaviour].action_spec
+            rows = [split_action(actions[agent], continuous_size, branches, agent) for agent in agents]
+            continuous, discrete = zip(*rows, strict=True)
+            action_tuple = _library("base_env").ActionTuple(np.array(continuous), np.array(discrete))
+            self.unity_env.set_actions(behaviour, action_tuple)
         return agents
 
     def _get_step_results(self) -> tuple[dict[Any, Any], ...]:
@@ -91,33 +108,41 @@ class Unity3DEnv(MultiAgentEnv):
         rewards = {}
         for behaviour in self.unity_env.behavior_specs:
             for steps in self.unity_env.get_steps(behaviour):
-                for row, id in enumerate(steps.agent_id):
-                    agent = f"{behaviour}_{id}"
-                    seen = tuple(sensor[row] for sensor in steps.obs)
-                    obs.setdefault(agent, seen[0] if len(seen) == 1 else seen)
+                for row, unity_id in enumerate(steps.agent_id):
+                    agent = f"{behaviour}_{unity_id}"
+                    readings = tuple(sensor[row] for sensor in steps.obs)
+                    obs.setdefault(agent, readings[0] if len(readings) == 1 else readings)
                     rewards[agent] = steps.reward[row] + steps.group_reward[row]
         return obs, rewards, {ALL: False}, {ALL: False}, {}
 
     def _spec(self, agent_id: Hashable) -> Any:
-        return self.unity_env.behavior_specs.get(str(agent_id).rpartition("_")[0])
+        behaviour, _, _ = str(agent_id).rpartition("_")
+        return self.unity_env.behavior_specs.get(behaviour)
 
     def get_observation_space(self, agent_id: Hashable) -> Any:
         """Return the space that the env declares, or else that of the agent's behaviour once it has reported."""
         declared = super().get_observation_space(agent_id)
-        if declared is not None or (spec := self._spec(agent_id)) is None:
+        if declared is not None:
             return declared
+        spec = self._spec(agent_id)
+        if spec is None:
+            return None
         return one_or_tuple([gym.Box(-np.inf, np.inf, sensor.shape) for sensor in spec.observation_specs])
 
     def get_action_space(self, agent_id: Hashable) -> Any:
         """Return the space that the env declares, or else that of the agent's behaviour once it has reported."""
         declared = super().get_action_space(agent_id)
-        if declared is not None or (spec := self._spec(agent_id)) is None:
+        if declared is not None:
             return declared
+        spec = self._spec(agent_id)
+        if spec is None:
+            return None
         return action_space(*spec.action_spec)
 
     def close(self) -> None:
         """End the player."""
-        if player := vars(self).pop("unity_env", None):
+        player = vars(self).pop("unity_env", None)
+        if player:
             player.close()
 
     def __rollscope_adapter__(self) -> Adapter:
@@ -126,8 +151,12 @@ class Unity3DEnv(MultiAgentEnv):
     @staticmethod
     def get_policy_configs_for_game(game_name: str) -> tuple[dict[str, PolicySpec], Callable[..., str]]:
         """Return `policies` and `policy_mapping_fn` for one of ML-Agents' example games."""
-        spaces, mapping = example_games.policies_of(game_name)
-        return {name: PolicySpec(None, *each) for name, each in spaces.items()}, mapping
+        spaces_by_policy, policy_mapping_fn = example_games.policies_of(game_name)
+        policies = {
+            policy_id: PolicySpec(observation_space=spaces.observation, action_space=spaces.action)
+            for policy_id, spaces in spaces_by_policy.items()
+        }
+        return policies, policy_mapping_fn
 
 
 def _open(file_name: str | None, **settings: Any) -> Any:
