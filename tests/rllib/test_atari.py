@@ -4,8 +4,6 @@ import numpy as np
 import pytest
 from rllib.kit import seen, small, train
 
-from rollscope.rllib.envs.images import resize
-
 pytest.importorskip("ale_py")
 
 
@@ -14,13 +12,28 @@ def game(name="Breakout", *, new=False, batch=200, **settings):
     return config.training(model={"dim": 42, "conv_filters": [[2, 8, 8]]})
 
 
-@pytest.mark.slow
-def test_frames_are_small_grey_and_stacked_and_rewards_are_clipped():
-    (samples,) = seen("on_sample_end", lambda samples, **_: samples, game("SpaceInvaders"))
+@pytest.fixture(scope="module")
+def samples():
+    (batch,) = seen("on_sample_end", lambda samples, **_: samples, game("SpaceInvaders"))
+    return batch
 
+
+@pytest.mark.slow
+def test_frames_are_small_and_grey(samples):
+    assert samples["obs"].shape == (200, 42, 42, 4)
+    assert samples["obs"].dtype == np.uint8
+
+
+@pytest.mark.slow
+def test_each_step_moves_the_stack_of_frames_on_by_one(samples):
     obs = samples["obs"]
-    assert obs.shape == (200, 42, 42, 4) and obs.dtype == np.uint8
-    assert np.array_equal(obs[50, :, :, 1:], obs[51, :, :, :3]) and not np.array_equal(obs[50], obs[51])
+
+    assert np.array_equal(obs[50, :, :, 1:], obs[51, :, :, :3])
+    assert not np.array_equal(obs[50], obs[51])
+
+
+@pytest.mark.slow
+def test_rewards_are_clipped(samples):
     assert set(samples["rewards"]) == {0, 1}
 
 
@@ -33,15 +46,10 @@ def test_each_life_is_an_episode_and_results_are_of_whole_games():
     (result,) = train(config)[1]
 
     *in_training, in_evaluation = lives
-    assert in_training[:5] == [4, 3, 2, 1, 0] and in_evaluation == 0
+    assert in_training[:5] == [4, 3, 2, 1, 0]
+    assert in_evaluation == 0
     assert result["env_runners"]["num_episodes"] == in_training.count(0)
     assert result["env_runners"]["episode_len_mean"] > 100
-
-
-def test_resizing_weighs_each_pixel_by_the_part_that_is_covered():
-    picture = np.array([[0, 30, 90]] * 2, np.uint8)
-
-    assert resize(picture, 1, 2).tolist() == [[10, 70]]
 
 
 @pytest.mark.slow

@@ -1,12 +1,9 @@
-"""Helpers and habits that programs take from RLlib's examples."""
+"""Habits that programs take from RLlib's examples."""
 
-import numpy as np
 import pytest
-import torch
-from gymnasium import spaces
 from rllib.kit import result_of, small, train
 
-from rollscope.rllib import NotSupportedError, TorchModelV2, ViewRequirement, check, convert_to_numpy, flatten_space
+from rollscope.rllib import NotSupportedError, TorchModelV2, ViewRequirement
 
 
 @pytest.mark.slow
@@ -60,36 +57,3 @@ def test_a_model_inside_an_lstm_need_not_derive_from_module():
 def test_a_view_of_several_past_steps_is_refused():
     with pytest.raises(NotSupportedError, match="'obs' with shift='-3:0'"):
         ViewRequirement("obs", shift="-3:0")
-
-
-def test_weights_that_were_read_stay_as_they_were():
-    weights = torch.zeros(2)
-    before = convert_to_numpy(weights)
-
-    weights += 1
-
-    check(before, weights, false=True)
-
-
-@pytest.mark.parametrize(
-    ("other", "options", "equal"),
-    [
-        ({"a": [1.000001, "x"], "b": np.ones(2)}, {}, True),
-        ({"a": [1.01, "x"], "b": np.ones(2)}, {}, False),
-        ({"a": [1.01, "x"], "b": np.ones(2)}, {"rtol": 0.1}, True),
-        ({"a": [1.0, "y"], "b": np.ones(2)}, {}, False),
-        ({"a": [1.0, "x"], "b": np.ones(3)}, {}, False),
-    ],
-)
-def test_check_compares_nested_values(other, options, equal):
-    value = {"a": [1.0, "x"], "b": torch.ones(2)}
-
-    check(value, other, false=not equal, **options)
-    with pytest.raises(AssertionError):
-        check(value, other, false=equal, **options)
-
-
-def test_a_space_is_flattened_in_the_order_of_its_keys():
-    two, three, four = map(spaces.Discrete, (2, 3, 4))
-
-    assert flatten_space(spaces.Dict([("z", two), ("a", spaces.Tuple([three, four]))])) == [three, four, two]

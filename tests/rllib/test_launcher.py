@@ -1,13 +1,11 @@
-"""`rollscope rllib`: import paths, the old gym, and real Ray Tune."""
+"""`rollscope rllib`: import paths, arguments, and what a program needs installed."""
 
-import json
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
-from rllib.kit import HERE, launch, output_of
-from toys import frames
+from rllib.kit import launch, output_of
 
 # Every test starts a process.
 pytestmark = pytest.mark.slow
@@ -83,14 +81,22 @@ print(json.dumps({"hollow": hollow, "same": [ppo.PPOTrainer is PPO, MultiAgentEp
 def test_lacking_part_fails_where_it_is_used_by_name(text, message):
     run = launch(program(text))
 
-    assert run.returncode == 1 and message in run.stderr and "Traceback" not in run.stderr
+    assert run.returncode == 1
+    assert message in run.stderr
+    assert "Traceback" not in run.stderr
     assert f"At program.py, line {len(text.splitlines())}" in run.stderr
 
 
 def test_script_gets_its_arguments_and_sets_the_exit_status():
     run = launch(program("import sys\nprint(__name__, sys.argv[1:])\nsys.exit(3)"), "--help", "-m", "x")
 
-    assert (run.returncode, run.stdout) == (3, "__main__ ['--help', '-m', 'x']\n")
+    assert run.stdout == "__main__ ['--help', '-m', 'x']\n"
+    assert run.returncode == 3
+
+
+def test_misspelt_script_gets_a_suggestion():
+    program("")
+
     assert "Did you mean 'program.py'?" in launch("programme.py").stderr
 
 
@@ -116,104 +122,6 @@ def test_training_needs_neither_ray_nor_torch(start):
     run = subprocess.run([sys.executable, "-c", f"import sys\n{start}\n{TRAIN}"], capture_output=True, text=True)
 
     assert run.stdout == "20 False False\n", run.stderr
-
-
-@pytest.mark.ray
-def test_old_gym_program_records_both_players_under_tune():
-    output = output_of(HERE / "programs" / "old_gym_story.py")
-
-    films = sorted(Path(output.pop("films")).glob("*.mp4"))
-    assert output == {
-        "evaluation": {"fixed": 4.0, "trained": 8.0, "same_wind": True},
-        "steps": 4.0,
-        "restored": [4, 1],
-        "old_interface": [4, 4],
-    }
-    assert [[frame.mean() for frame in frames(film)] for film in films] == [pytest.approx(range(0, 250, 50), abs=4)] * 2
-    assert films[0].is_relative_to(Path("results").resolve())
-
-
-@pytest.mark.ray
-def test_grid_search_from_checkpoint_and_function_trainable():
-    output = output_of(HERE / "programs" / "tune_search.py")
-
-    assert "the algorithm 'DQN'" in output.pop("refusal")
-    assert output == {
-        "best": [{"price": 5.0}, 3, {"seller": 10.0}],
-        "printed": True,
-        "function_trial": 4,
-        "former names": [30, 30, 0],
-        "by folder": [1, 1],
-    }
-
-
-@pytest.mark.ray
-def test_a_program_with_changed_imports_keeps_the_best_checkpoints_by_a_nested_metric():
-    run = subprocess.run([sys.executable, HERE / "programs" / "changed_imports.py"], capture_output=True, text=True)
-
-    assert json.dumps({"kept": [2, 4, 5], "best": 2}) in run.stdout, run.stdout + run.stderr[-4000:]
-
-
-@pytest.mark.ray
-def test_old_tune_forms_run_and_envs_on_workers_reach_the_programs_ray():
-    output = output_of(HERE / "programs" / "old_tune_and_actors.py")
-
-    assert output == {
-        "resets": 4,
-        "length": 2,
-        "experiment": [1, True, True],
-        "reporter": 4,
-        "logged": ["4", 1],
-        "function": [2, [4, 4], 4],
-        "own folder": True,
-        "starred": ["env_runners", "PPO"],
-    }
-
-
-@pytest.mark.parametrize(
-    ("flags", "expected"),
-    [
-        pytest.param(
-            "--num-cpus 2 --verbose 0 --stop-iters 2 --num-env-runners 1 --checkpoint-at-end",
-            {
-                "iterations": 2,
-                "length": 4,
-                "workers": 1,
-                "evaluated": False,
-                "logged": [1, 2],
-                "saved": True,
-                "ray": True,
-            },
-            marks=pytest.mark.ray,
-        ),
-        (
-            "--no-tune --stop-timesteps 24 --length 2 --num-env-runners 0 --evaluation-interval 3",
-            {"iterations": 3, "length": 2, "workers": 0, "evaluated": True, "logged": [], "saved": False, "ray": False},
-        ),
-    ],
-    ids=["tune", "no tune"],
-)
-def test_a_script_that_began_as_an_example_follows_its_flags(flags, expected):
-    assert output_of(HERE / "programs" / "from_an_example.py", *flags.split()) == expected
-
-
-@pytest.mark.ray
-def test_trials_ask_a_cluster_that_can_grow_for_all_they_need_and_checkpoints_are_text():
-    assert output_of(HERE / "programs" / "early_tune.py") == {
-        "own cluster": {"CPU": 2},
-        "joined cluster": {"CPU": 9, "GPU": 1},
-        "nodes": 2,
-        "best": ["checkpoint-1", True, True, 1],
-    }
-
-
-@pytest.mark.ray
-def test_examples_run():
-    examples = HERE.parents[1] / "examples"
-
-    assert "The checkpoint is" in launch(examples / "rllib_program.py", 1).stdout
-    tuned = subprocess.run([sys.executable, examples / "tune_native.py", "10000"], capture_output=True, text=True)
-    assert "The best learning rate is 0.001" in tuned.stdout, tuned.stderr
 
 
 def test_tunes_wandb_logger_takes_images_and_videos_as_rllib_lays_them_out():

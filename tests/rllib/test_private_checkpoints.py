@@ -32,19 +32,34 @@ def test_no_file_holds_a_secret():
     assert pickle.loads(Path(algorithm.logdir, "params.pkl").read_bytes())["env_config"]["db"]["pool"] == 4
 
 
-@pytest.mark.slow
-def test_the_same_process_goes_on_and_another_asks_for_the_secret(monkeypatch):
-    path = train(small(Service, **SETTINGS))[0].save_to_path("saved")
-    same = Algorithm.from_checkpoint(path)
-    monkeypatch.setattr(serialization, "_SEEN_SECRETS", {})
+@pytest.fixture
+def checkpoint():
+    return train(small(Service, **SETTINGS))[0].save_to_path("saved")
 
-    lacking, told = Algorithm.from_checkpoint(path), Algorithm.from_checkpoint(path, env_config=SETTINGS)
+
+def next_iteration(algorithm):
+    try:
+        return algorithm.train()["training_iteration"]
+    finally:
+        algorithm.stop()
+
+
+def test_the_process_that_knows_a_secret_goes_on_from_its_checkpoint(checkpoint):
+    assert next_iteration(Algorithm.from_checkpoint(checkpoint)) == 2
+
+
+def test_another_process_asks_for_the_secret(checkpoint, monkeypatch):
+    monkeypatch.setattr(serialization, "_SEEN_SECRETS", {})
+    algorithm = Algorithm.from_checkpoint(checkpoint)
 
     with pytest.raises(rs.ConfigError, match=r"secret env_config\.api_token.*env_config=\.\.\."):
-        lacking.train()
-    assert [each.train()["training_iteration"] for each in (same, told)] == [2, 2]
-    for each in (same, lacking, told):
-        each.stop()
+        next_iteration(algorithm)
+
+
+def test_another_process_goes_on_once_it_is_given_the_secret(checkpoint, monkeypatch):
+    monkeypatch.setattr(serialization, "_SEEN_SECRETS", {})
+
+    assert next_iteration(Algorithm.from_checkpoint(checkpoint, env_config=SETTINGS)) == 2
 
 
 def test_one_accounts_checkpoint_never_gets_anothers_secret():

@@ -1,4 +1,4 @@
-"""A program of RLlib 1.x: old gym, a Dict observation, a recurrent model, and an evaluation function that films."""
+"""A program of RLlib 1.x: old gym, a Dict observation, a recurrent model, and an evaluation function that records."""
 
 import copy
 import json
@@ -34,7 +34,8 @@ class Airspace(MultiAgentEnv):
         return {plane: {"wind": np.array([self.wind]), "fuel": np.full(2, self.t)} for plane in PLANES}
 
     def reset(self):
-        self.t, self.wind = 0, np.random.uniform(-1, 1)
+        self.t = 0
+        self.wind = np.random.uniform(-1, 1)
         return self.look()
 
     def step(self, actions):
@@ -51,7 +52,9 @@ class Controller(RecurrentNetwork, nn.Module):
         nn.Module.__init__(self)
         super().__init__(obs_space, action_space, num_outputs, model_config, name)
         size = sum(space.shape[0] for space in obs_space.original_space.spaces.values())
-        self.gru, self.logits, self.critic = nn.GRU(size, 8, batch_first=True), nn.Linear(8, 2), nn.Linear(8, 1)
+        self.gru = nn.GRU(size, 8, batch_first=True)
+        self.logits = nn.Linear(8, 2)
+        self.critic = nn.Linear(8, 1)
 
     def get_initial_state(self):
         return [self.logits.weight.new(1, 8).zero_().squeeze(0)]
@@ -78,7 +81,8 @@ class Wind(DefaultCallbacks):
 
 
 def play(env, obs, choose):
-    total, dones = 0.0, {"__all__": False}
+    total = 0.0
+    dones = {"__all__": False}
     while not dones["__all__"]:
         obs, rewards, dones, _ = env.step({plane: choose(plane, obs[plane]) for plane in PLANES})
         total += sum(rewards.values())
@@ -109,7 +113,7 @@ tune.register_env("airspace", lambda env_config: Airspace(env_config))
 config = DEFAULT_CONFIG.copy()
 config.update(env="airspace", env_config={"steps": 4}, framework="torch", num_workers=1, callbacks=Wind)
 config.update(train_batch_size=64, sgd_minibatch_size=64, num_sgd_iter=4, lr=0.02, evaluation_interval=4)
-config.update(custom_eval_function=compare, evaluation_config={"record_env": "films"}, seed=0)
+config.update(custom_eval_function=compare, evaluation_config={"record_env": "videos"}, seed=0)
 config["model"]["custom_model"] = "controller"
 config["multiagent"]["policy_mapping_fn"] = lambda agent_id: "default_policy"
 analysis = tune.run(
@@ -131,7 +135,7 @@ print(
         {
             "evaluation": trial.last_result["evaluation"],
             "steps": trial.last_result["custom_metrics"]["steps_mean"],
-            "films": os.path.join(trial.path, "films"),
+            "videos": os.path.join(trial.path, "videos"),
             "restored": [agent.iteration, int(action)],
             "old_interface": [len(cart.reset()), len(cart.step(0))],
         }

@@ -37,9 +37,11 @@ def by_hand(settings):
 run = train.RunConfig(storage_path="results", stop={"training_iteration": 1}, verbose=0)
 (function_trial,) = tune.Tuner(by_hand, param_space={"price": 1.0}, run_config=run).fit()
 edited = config.copy().rollouts(num_rollout_workers=0).to_dict()
-edited["env_config"], edited["num_sgd_iter"] = {"price": 1.0}, tune.grid_search([30])
+edited["env_config"] = {"price": 1.0}
+edited["num_sgd_iter"] = tune.grid_search([30])
 analysis = tune.run("PPO", config=edited, stop={"training_iteration": 1}, local_dir="results", checkpoint_at_end=True)
-folder, chosen = analysis.get_best_logdir(metric, "max"), analysis.get_best_config(metric, "max")
+folder = analysis.get_best_logdir(metric, "max")
+chosen = analysis.get_best_config(metric, "max")
 trained = Algorithm.from_checkpoint(analysis.get_best_checkpoint(folder, metric, "max"))
 trained.stop()
 former = [chosen["num_sgd_iter"], trained.config.num_epochs, chosen["num_workers"]]
