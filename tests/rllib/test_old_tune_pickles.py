@@ -119,5 +119,5 @@ def test_missing_module_of_the_program_is_reported_as_pickle_does():
 
 @pytest.mark.slow
 def test_every_internal_name_leads_to_code_that_exists():
-    for reference in old_pickles._INTERNAL_CODE.values():
+    for reference in old_pickles.INTERNAL_CODE.values():
         assert pickle.dumps(load(reference))

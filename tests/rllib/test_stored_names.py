@@ -125,3 +125,10 @@ def test_params_pkl_gives_back_a_stand_in_and_a_programs_subclass():
 
     assert issubclass(settings["env_config"]["policy"], rllib.Policy)
     assert settings["env_config"]["module"].__name__ == "SomeModule"
+
+
+def test_a_class_is_not_stored_as_the_native_one_of_the_same_name():
+    from rollscope.rllib import PPOConfig
+    from rollscope.rllib.names import stored_reference
+
+    assert stored_reference(PPOConfig) == "rollscope.rllib:PPOConfig"

@@ -33,13 +33,13 @@ def test_every_public_name_loads():
 
 
 def test_every_name_of_the_old_gym_loads():
-    for table in install._GYM.values():  # noqa: SLF001
+    for table in install.GYM_MODULES.values():
         for reference in table.values():
             assert load(reference) is not None
 
 
 def test_every_name_of_mlagents_envs_loads():
-    for module, names in mlagents_finder._MODULES.values():  # noqa: SLF001
+    for module, names in mlagents_finder.MODULES.values():
         for name in names.split():
             assert load(f"{module}:{name}") is not None
 

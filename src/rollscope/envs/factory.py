@@ -155,9 +155,7 @@ class EnvFactory:
             env = wrapper.wrap(env)
             refuse_foreign_vector(env)
 
-        # RLlib runs wrappers with running statistics as they are, and so must its programs here.
-        is_rllib_program = type(source).__module__.startswith("rollscope.rllib.")
-        if not is_rllib_program:
+        if getattr(source, "allows_running_statistics", False) is not True:
             refuse_running_statistics(env)
         return env
 

@@ -234,7 +234,9 @@ def _look_up(module: ModuleType, dotted_name: str) -> object:
 
 def _source_of(module: ModuleType, name: str) -> str | Path | None:
     """Return the module name or the file from which a later process can load `name`, or None if it cannot."""
-    if module.__name__.startswith(f"{_PACKAGE}.") and name in sys.modules[_PACKAGE].__all__:
+    # The RLlib front has classes of the same names as some public ones, such as PPOConfig.
+    is_ours = module.__name__.startswith(f"{_PACKAGE}.")
+    if is_ours and _look_up(sys.modules[_PACKAGE], name) is _look_up(module, name) and "." not in name:
         # A run outlives the layout of this package, so it records the public name.
         return _PACKAGE
     if module.__name__ in _FILE_MODULES:

@@ -25,12 +25,12 @@ class ResetStepAdapter(Adapter):
         super().__init__(env)
         inner = unwrapped(env)
         resets = [env.reset, inner.reset]
-        self._takes_seed = all(_takes_seed(reset) for reset in resets)
+        self.takes_seed = all(accepts_seed(reset) for reset in resets)
         # A reset that takes only **kwargs may drop the seed, so such an env's `seed` method is called as well.
-        self._names_seed = self._takes_seed and any("seed" in parameters(reset) for reset in resets)
+        self._names_seed = self.takes_seed and any("seed" in parameters(reset) for reset in resets)
         # An env with a render mode may draw its first frame in reset(), as one that collects frames does.
         self._may_draw_in_reset = headless.gives_pictures(getattr(inner, "render_mode", None))
-        if not self._takes_seed:
+        if not self.takes_seed:
             self.kind = "old gym multi-agent env" if self.multi_agent else "old gym env"
 
     def _reset_env(self, seed: int | None) -> tuple[Any, Any]:
@@ -49,7 +49,7 @@ class ResetStepAdapter(Adapter):
     def _seed_and_reset(self, seed: int | None) -> Any:
         if not self._names_seed and seed is not None and callable(getattr(self.env, "seed", None)):
             self.env.seed(seed)
-        if not self._takes_seed:
+        if not self.takes_seed:
             return self.env.reset()
 
         try:
@@ -58,7 +58,7 @@ class ResetStepAdapter(Adapter):
             if self._names_seed or "unexpected keyword argument 'seed'" not in str(error):
                 raise
         # A wrapper that takes **kwargs has passed the seed on to an old env, which takes none.
-        self._takes_seed = False
+        self.takes_seed = False
         return self.env.reset()
 
     def _is_obs_and_info(self, answer: object) -> bool:
@@ -78,7 +78,7 @@ class ResetStepAdapter(Adapter):
         return set(second) != set(entries_of(halves[1]))
 
 
-def _takes_seed(reset: Callable[..., Any]) -> bool:
+def accepts_seed(reset: Callable[..., Any]) -> bool:
     """Say whether a `reset` method can be called with `seed=`."""
     return "seed" in parameters(reset) or takes_any_keyword(reset)
 

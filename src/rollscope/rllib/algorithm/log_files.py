@@ -11,7 +11,7 @@ from typing import Any
 
 from rollscope.rllib.algorithm import params_pickle
 from rollscope.storage.files import write_atomically
-from rollscope.utils.readable_json import for_reading
+from rollscope.utils.readable_json import to_readable
 
 # The modules in the `repr` of one of this package's classes or objects.
 _MODULES_IN_REPR = re.compile(r"(?<=rollscope\.rllib)(\.[a-z_0-9]+)+(?=\.\w)")
@@ -20,7 +20,7 @@ _MODULES_IN_REPR = re.compile(r"(?<=rollscope\.rllib)(\.[a-z_0-9]+)+(?=\.\w)")
 def write_params(folder: Path, settings: Mapping[str, Any]) -> None:
     """Write the config as `params.json` and `params.pkl`. Neither holds a secret, and rollscope reads neither."""
     folder.mkdir(parents=True, exist_ok=True)
-    text = json.dumps(for_reading(settings), indent=2)
+    text = json.dumps(to_readable(settings), indent=2)
     write_atomically(folder / "params.json", _MODULES_IN_REPR.sub("", text).encode())
     try:
         pickled = params_pickle.dumps(settings)

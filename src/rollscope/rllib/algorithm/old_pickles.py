@@ -11,7 +11,7 @@ from rollscope.rllib.data.dicts import copied
 from rollscope.rllib.names import PACKAGE, load
 
 # Code without a public name that a config or an experiment may hold, and where it is today.
-_INTERNAL_CODE = {
+INTERNAL_CODE = {
     "config:SettingsDict": ".config.algorithm_config:SettingsDict",
     "config:_NotProvided": ".config.algorithm_config:_NotProvided",
     "config:_Overrides": ".config.algorithm_config:_Overrides",
@@ -60,7 +60,7 @@ class OldUnpickler(pickle.Unpickler):
 
 def _moved_code(module: str, name: str) -> Any:
     old_reference = f"{module}:{name}"
-    reference = _INTERNAL_CODE.get(old_reference.removeprefix(f"{PACKAGE}.")) or public_reference(old_reference)
+    reference = INTERNAL_CODE.get(old_reference.removeprefix(f"{PACKAGE}.")) or public_reference(old_reference)
     if reference is None:
         raise CheckpointError(
             f"This pickle holds {module}.{name}, an internal part of the rollscope that wrote it, which this release "

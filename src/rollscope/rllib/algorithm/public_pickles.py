@@ -40,9 +40,7 @@ def public_reduction(value: object) -> Reduction | None:
         return None
     reference = stored_reference(value)
     if reference is not None:
-        # `stored_reference` mistakes a class for the native one of the same name, such as `rollscope:PPOConfig`.
-        public_name = reference.partition(":")[2]
-        return pkgutil.resolve_name, (f"{PACKAGE}:{public_name}",)
+        return pkgutil.resolve_name, (reference,)
     if value is SettingsDict:
         # Programs know this class only as that of `PPOConfig().to_dict()`.
         return type, (CallOnLoad(operator.methodcaller("to_dict"), CallOnLoad(PPOConfig)),)

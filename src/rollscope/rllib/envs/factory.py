@@ -3,14 +3,14 @@
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import gymnasium
 
 from rollscope.batch import TRUNCATED
 from rollscope.envs.adapters.base import ANY_AGENT, Adapter, AdapterWrapper, Context, Step, unwrapped
 from rollscope.envs.adapters.multi_agent import DictAgents
-from rollscope.envs.adapters.reset_step import _takes_seed
+from rollscope.envs.adapters.reset_step import accepts_seed
 from rollscope.envs.adapters.single_agent import SingleAgent
 from rollscope.envs.factory import EnvFactory
 from rollscope.errors import ConfigError
@@ -28,6 +28,9 @@ from rollscope.spaces import Spaces
 @dataclass(frozen=True)
 class EnvMaker:
     """The core's `env` setting for an RLlib program."""
+
+    # RLlib runs wrappers with running statistics as they are, and so must its programs here.
+    allows_running_statistics: ClassVar[bool] = True
 
     create: Creator
     env_config: Mapping[str, Any]
@@ -122,7 +125,7 @@ def _adapter_for(env: Any) -> Adapter:
     else:
         adapter = OwnAgents(env)
     if isinstance(adapter, SingleAgent | DictAgents):
-        adapter._takes_seed &= all(_takes_seed(layer.reset) for layer in _old_layers(env))
+        adapter.takes_seed &= all(accepts_seed(layer.reset) for layer in _old_layers(env))
     return adapter
 
 
@@ -139,7 +142,7 @@ def _preprocessed(adapter: Adapter, maker: EnvMaker, settings: AtariSettings) ->
 def _seed(adapter: Adapter, seed: int) -> None:
     """Seed an env through a reset, or through the old gym's `seed` if its reset takes none."""
     try:
-        if getattr(adapter, "_takes_seed", True):
+        if getattr(adapter, "takes_seed", True):
             adapter.reset(seed)
         elif callable(getattr(adapter.env, "seed", None)):
             adapter.env.seed(seed)

@@ -191,5 +191,5 @@ class Monitor(Wrapper):
                 memo[id(attribute)] = None
         state = {name: value for name, value in vars(self).items() if name != "_recorder"}
         vars(duplicate).update(copy.deepcopy(state, memo), _recorder=Recorder(), _name=f"{self._name}-copy")
-        duplicate._start_video()  # noqa: SLF001, RUF100 (another object of this class)
+        duplicate._start_video()
         return duplicate

@@ -25,7 +25,7 @@ _MONITOR = _table(".envs.monitor", "Monitor", "capped_cubic_video_schedule")
 _SPACE_MODULES = ("box", "dict", "discrete", "multi_binary", "multi_discrete", "space", "tuple", "utils")
 
 # The modules of the old `gym`, for where it is not installed.
-_GYM: dict[str, NameTable] = {
+GYM_MODULES: dict[str, NameTable] = {
     "gym": {**_CORE, **_REGISTRY, "Space": "gymnasium:Space", "__version__": f"{_OLD_GYM}:VERSION"},
     "gym.core": {**_CORE, FALLBACK: "gymnasium.core"},
     "gym.envs": _REGISTRY,
@@ -76,7 +76,7 @@ def install() -> None:
         when_imported("gym", numpy_compat.mend_gym)
         when_imported("gym.wrappers", _add_monitor)
     else:
-        FINDER.tables |= _GYM
+        FINDER.tables |= GYM_MODULES
     if has_ray:
         ray_patches.install()
     else:

@@ -12,7 +12,7 @@ ROOT = "mlagents_envs"
 _HERE = "rollscope.rllib.envs.unity"
 _CORE = "rollscope.unity.channels"
 # Each module under ROOT, with the module of ours that has its names, and those names.
-_MODULES = {
+MODULES = {
     "": (_HERE, ""),
     "environment": (f"{_HERE}.environment", "UnityEnvironment"),
     "base_env": (
@@ -66,7 +66,7 @@ class _Finder(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         root, _, inner = name.partition(".")
         if root != ROOT:
             return None
-        if inner not in _MODULES:
+        if inner not in MODULES:
             raise ModuleNotFoundError(
                 f"The real {ROOT} cannot be imported here, and rollscope's has no {name}. "
                 "It has environment, base_env, exception and side_channel.",
@@ -76,11 +76,11 @@ class _Finder(importlib.abc.MetaPathFinder, importlib.abc.Loader):
 
     def exec_module(self, module: ModuleType) -> None:
         inner = module.__name__.partition(".")[2]
-        source, names = _MODULES[inner]
+        source, names = MODULES[inner]
         for name in names.split():
             setattr(module, name, getattr(importlib.import_module(source), name))
         if not inner:
             vars(module)["__version__"] = "1.1.0"
             # Programs reach `mlagents_envs.exception` with no import of their own, as the real package has loaded it.
-            for child in filter(None, _MODULES):
+            for child in filter(None, MODULES):
                 importlib.import_module(f"{ROOT}.{child}")

@@ -153,7 +153,7 @@ class _Steps(Mapping[AgentId, Any]):
 
     _step_class: ClassVar[Any]
 
-    def __init__(self, behaviour: Behaviour, states: Sequence[AgentState]) -> None:
+    def __init__(self, behaviour: Behavior, states: Sequence[AgentState]) -> None:
         self.obs = []
         for index, sensor in enumerate(behaviour.sensors):
             self.obs.append(_as_floats(sensor, [state.observations[index] for state in states]))

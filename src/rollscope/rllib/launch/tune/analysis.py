@@ -73,7 +73,7 @@ def _with_folders_as_keys(trial_dataframes: property) -> property:
 
 def _checkpoint_paths(analysis: Any, trial: Any, metric: str | None = None) -> list[tuple[str, Any]]:
     """Return the path of each of a trial's checkpoints, with its value of a metric."""
-    with_metric = analysis._get_trial_checkpoints_with_metric  # noqa: SLF001, RUF100 (Tune has no public form)
+    with_metric = analysis._get_trial_checkpoints_with_metric  # noqa: SLF001 (Tune has no public form)
     pairs = with_metric(_find_trial(analysis, trial), metric or "training_iteration")
     return [(_path_for_program(checkpoint.path), value) for checkpoint, value in pairs]
 

@@ -16,7 +16,7 @@ def patch_tune() -> None:
     pickle_patches.write_public_names()
     tuner_class = load("ray.tune.impl.tuner_internal:TunerInternal")
     # Tune has no public form of this check.
-    validate = tuner_class._validate_param_space_on_restore  # noqa: SLF001, RUF100
+    validate = tuner_class._validate_param_space_on_restore  # noqa: SLF001
 
     @functools.wraps(validate)
     def validate_known_keys(tuner: Any, new_param_space: Any, flattened_param_space_keys: list[str] | None) -> None:
@@ -25,7 +25,7 @@ def patch_tune() -> None:
             stored_keys = sorted({*stored_keys, *_model_keys_at_default(new_param_space)})
         validate(tuner, new_param_space, stored_keys)
 
-    tuner_class._validate_param_space_on_restore = validate_known_keys  # noqa: SLF001, RUF100
+    tuner_class._validate_param_space_on_restore = validate_known_keys  # noqa: SLF001
 
 
 def _model_keys_at_default(param_space: Mapping[str, Any]) -> list[str]:

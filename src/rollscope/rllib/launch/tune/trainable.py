@@ -79,7 +79,7 @@ def as_trainable(algorithm_class: type[Algorithm] = PPO) -> Any:
     registry.share_with_tune()
     ranking.mend()
     restoring.patch_tune()
-    tune.tune._Config.register(AlgorithmConfig)  # noqa: SLF001, RUF100 (how Tune knows a config object)
+    tune.tune._Config.register(AlgorithmConfig)  # noqa: SLF001 (how Tune knows a config object)
     return type(algorithm_class.__name__, (_Trial,), {"algorithm_class": algorithm_class})
 
 
