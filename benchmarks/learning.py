@@ -12,12 +12,18 @@ import rollscope as rs
 from rollscope.config.toml_file import read_settings
 
 EXAMPLES = Path(__file__).resolve().parent.parent / "examples"
+RANKED = {"evaluation": {"every": 40}, "checkpoint": {"best_by": "eval/return/mean"}}
 TASKS = {
     "cartpole": lambda: {"env": "CartPole-v1", "stop": {"env_steps": 100_000}},
     "acrobot": lambda: {"env": "Acrobot-v1", "stop": {"env_steps": 200_000}},
     "pendulum": lambda: read_settings(EXAMPLES / "pendulum.toml"),
     "lunar-lander": lambda: read_settings(EXAMPLES / "lunar_lander.toml"),
     "half-cheetah": lambda: read_settings(EXAMPLES / "half_cheetah.toml"),
+    "sac-pendulum": lambda: {"env": "Pendulum-v1", "algorithm": "sac", "stop": {"env_steps": 10_000}},
+    "sac-lunar-lander": lambda: read_settings(EXAMPLES / "lunar_lander_sac.toml"),
+    "dqn-cartpole": lambda: {"env": "CartPole-v1", "algorithm": "dqn", "stop": {"env_steps": 50_000}, **RANKED},
+    "dqn-acrobot": lambda: {"env": "Acrobot-v1", "algorithm": "dqn", "stop": {"env_steps": 100_000}, **RANKED},
+    "dqn-mountain-car": lambda: read_settings(EXAMPLES / "mountain_car.toml"),
 }
 
 
@@ -26,7 +32,10 @@ def score(settings: dict, seed: int) -> float:
         config = rs.Config(**settings, seed=seed, run_dir=folder, progress=False)
         with rs.Trainer(config) as trainer:
             trainer.fit()
-            return trainer.evaluate(episodes=50)["eval/return/mean"]
+            if config.checkpoint.best_by is None:
+                return trainer.evaluate(episodes=50)["eval/return/mean"]
+        # The best checkpoint, on seeds that had no part in choosing it.
+        return rs.evaluate(folder, episodes=50)["eval/return/mean"]
 
 
 if __name__ == "__main__":

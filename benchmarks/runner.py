@@ -7,6 +7,7 @@ import sys
 import tempfile
 import time
 
+import off_policy
 from workloads import WORKLOADS, Workload
 
 
@@ -115,9 +116,13 @@ SYSTEMS = {
 }
 
 if __name__ == "__main__":
-    workload = WORKLOADS[sys.argv[2]]
+    system, name = sys.argv[1:]
+    workload = (WORKLOADS | off_policy.WORKLOADS)[name]
     with tempfile.TemporaryDirectory() as scratch:
-        iterate = SYSTEMS[sys.argv[1]](workload, scratch)
+        if name in off_policy.WORKLOADS:
+            iterate = off_policy.iteration(system, workload, scratch)
+        else:
+            iterate = SYSTEMS[system](workload, scratch)
         iterate()
         print("ready", flush=True)
         for _ in sys.stdin:

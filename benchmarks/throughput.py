@@ -22,6 +22,10 @@ CONTESTS = {
     "lstm": ["rollscope", "sb3"],
     "cnn": ["rollscope", "sb3"],
     "rllib-script": ["rollscope", "rllib"],
+    "sac-256": ["rollscope", "sb3", "sbx"],
+    "sac-64": ["rollscope", "sb3", "sbx"],
+    "dqn-256": ["rollscope", "sb3", "sbx"],
+    "dqn-64": ["rollscope", "sb3", "sbx"],
 }
 
 

@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
+from off_policy import PUSH
 from pettingzoo import AECEnv
-from toys import BOX, TWO, config, iterations, kept, lines, same_weights, vector
+from toys import BOX, TWO, iterations, kept, lines, same_weights, vector
 
 import rollscope as rs
 from rollscope.storage.finding import find_checkpoint
@@ -30,7 +31,7 @@ class Alone(gymnasium.Env):
 
     def step(self, action):
         self.t += 1
-        return vector(self.t), self.t + int(action) / 1000, self.t == self.length, False, {}
+        return vector(self.t), self.t + int(np.sum(action) > 0) / 1000, self.t == self.length, False, {}
 
 
 class Together:
@@ -81,8 +82,28 @@ class InTurns(AECEnv):
         self.terminations, self.agent_selection = dict.fromkeys("ab", over), "ab"[self.inner.t % 2]
 
 
+class AlonePushing(Alone):
+    action_space = PUSH
+
+
+class TogetherPushing(Together):
+    action_spaces = dict.fromkeys("ab", PUSH)
+
+
+class InTurnsPushing(InTurns):
+    def action_space(self, agent):
+        return PUSH
+
+
 def vectorised():
     return gymnasium.vector.SyncVectorEnv([Alone] * 2)
+
+
+def vectorised_pushing():
+    return gymnasium.vector.SyncVectorEnv([AlonePushing] * 2)
+
+
+VECTOR_ENVS = (vectorised, vectorised_pushing)
 
 
 class Batches(rs.Callback):
@@ -113,11 +134,23 @@ def runs(draw):
     }
     every = draw(st.integers(0, 2))
     best_by = draw(st.sampled_from([None, "train/return/mean", *(["eval/return/mean"] if every else [])]))
-    return config(
-        draw(st.sampled_from([Alone, Together, InTurns, vectorised])),
-        envs=draw(st.integers(2, 4)),
-        steps=draw(st.integers(28, 45)),
-        rollout=rollout,
+    algorithm = draw(st.sampled_from(["ppo", "sac", "dqn"]))
+    if algorithm == "sac":
+        env = draw(st.sampled_from([AlonePushing, TogetherPushing, InTurnsPushing, vectorised_pushing]))
+    else:
+        env = draw(st.sampled_from([Alone, Together, InTurns, vectorised]))
+    if algorithm == "ppo":
+        learning = {"epochs": 1}
+    else:
+        learning = {"minibatch": 8, "updates_per_step": 0.1, "warmup_steps": draw(st.sampled_from([0, 50]))}
+        learning["buffer_steps"] = draw(st.sampled_from([70, 1000]))
+    return rs.Config(
+        env=env,
+        algorithm=algorithm,
+        progress=False,
+        model={"hidden": [8]},
+        rollout={"envs": draw(st.integers(2, 4)), "batch_steps": draw(st.integers(28, 45)), **rollout},
+        **{algorithm: learning},
         seed=draw(st.integers(0, 99)),
         evaluation={"every": every, "episodes": 2, "sample": True},
         checkpoint={"every": draw(st.integers(0, 3)), "keep": draw(st.integers(1, 2)), "best_by": best_by},
@@ -131,9 +164,9 @@ def check_counts_and_returns(base, run):
     results, episodes = lines(f"{run}/metrics.jsonl"), lines(f"{run}/episodes.jsonl")
     for before, after in zip([{"env_steps": 0}, *results], results, strict=False):
         over = after["env_steps"] - before["env_steps"] - base.rollout.batch_steps
-        if base.rollout.whole_episodes or base.env is vectorised:
+        if base.rollout.whole_episodes or base.env in VECTOR_ENVS:
             # No episode is over 6 steps long, and a vector env has two copies.
-            assert 0 <= over < 6 * base.rollout.envs * (2 if base.env is vectorised else 1)
+            assert 0 <= over < 6 * base.rollout.envs * (2 if base.env in VECTOR_ENVS else 1)
         else:
             assert over == 0
     for episode in episodes:
@@ -160,7 +193,7 @@ def check_nothing_is_lost(base, run):
 
 
 @pytest.mark.slow
-@settings(max_examples=40)
+@settings(max_examples=60)
 @given(runs(), STOPS)
 def test_counts_and_returns_are_exact_and_nothing_is_lost(base, stops):
     with tempfile.TemporaryDirectory() as folder:
@@ -168,14 +201,14 @@ def test_counts_and_returns_are_exact_and_nothing_is_lost(base, stops):
 
         check_counts_and_returns(base, f"{folder}/parts")
         check_nothing_is_lost(base, f"{folder}/parts")
-        if base.rollout.whole_episodes and base.env is not vectorised:
+        if base.rollout.whole_episodes and base.env not in VECTOR_ENVS:
             assert same_weights(weights, run_in_parts(base.replace(run_dir=f"{folder}/whole"), [5])[0])
 
 
 # Each example starts processes, which makes shrinking too slow.
 @pytest.mark.slow
 @settings(max_examples=6, phases=[Phase.generate])
-@given(runs().filter(lambda base: base.env is not vectorised), STOPS, st.integers(1, 2))
+@given(runs().filter(lambda base: base.env not in VECTOR_ENVS), STOPS, st.integers(1, 2))
 def test_any_number_of_workers_gives_the_same_batches(base, stops, workers):
     with tempfile.TemporaryDirectory() as folder:
         weights, batches = run_in_parts(base.replace(run_dir=f"{folder}/none"), stops)

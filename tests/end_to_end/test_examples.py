@@ -69,6 +69,13 @@ def test_a_longer_example_starts(name):
     assert lines("run/metrics.jsonl")[0]["learn/default/rows"] >= 2000
 
 
+@pytest.mark.parametrize("name", ["mountain_car", "lunar_lander_sac"])
+def test_an_example_with_a_replay_buffer_starts(name):
+    train(f"{name}.toml", "--stop.iterations 1")
+
+    assert lines("run/metrics.jsonl")[0]["learn/default/buffer_rows"] > 128
+
+
 @pytest.mark.parametrize("page", PAGES)
 def test_the_python_in_the_docs_runs(page):
     Path("page.py").write_text(python_in(page))
