@@ -8,8 +8,8 @@ from torch.nn import functional
 
 from rollscope.config import ModelConfig, SACConfig
 from rollscope.learners.dqn.loss import q_loss
-from rollscope.learners.off_policy.learner import Minibatch
-from rollscope.learners.sac.learner import HUBER_LIMIT, SAC
+from rollscope.learners.off_policy.learner import HUBER_LIMIT, Minibatch
+from rollscope.learners.sac.learner import SAC
 from rollscope.networks.distributions import ActionDistribution
 from rollscope.networks.squashed_gaussian import SquashedGaussian
 from rollscope.policies.squashed_gaussian import SquashedGaussianPolicy
@@ -36,7 +36,7 @@ def leaf(array):
 @pytest.mark.parametrize("is_weighted", [False, True])
 def test_the_dueling_huber_loss(is_weighted):
     rng = np.random.default_rng(0)
-    advantages, values, targets = normal(rng, ROWS, 4), normal(rng, ROWS), 2 * normal(rng, ROWS)
+    advantages, values, targets = normal(rng, ROWS, 4), normal(rng, ROWS), 2 * HUBER_LIMIT * normal(rng, ROWS)
     actions = rng.integers(4, size=ROWS)
     weights = rng.random(ROWS, np.float32) if is_weighted else None
 
@@ -44,11 +44,13 @@ def test_the_dueling_huber_loss(is_weighted):
 
     torch_advantages, torch_values = leaf(advantages), leaf(values)
     q_values = torch_values[:, None] + torch_advantages - torch_advantages.mean(1, keepdim=True)
-    losses = functional.huber_loss(q_values[range(ROWS), actions], torch.tensor(targets).double(), reduction="none")
+    losses = functional.huber_loss(
+        q_values[range(ROWS), actions], torch.tensor(targets).double(), reduction="none", delta=HUBER_LIMIT
+    )
     (losses * torch.tensor(weights if is_weighted else 1.0)).mean().backward()
     assert loss.mean() == pytest.approx(losses.mean().item(), rel=1e-5)
-    np.testing.assert_allclose(loss.d_advantages, torch_advantages.grad, atol=1e-6)
-    np.testing.assert_allclose(loss.d_values, torch_values.grad, atol=1e-6)
+    np.testing.assert_allclose(loss.d_advantages, torch_advantages.grad, atol=1e-4)
+    np.testing.assert_allclose(loss.d_values, torch_values.grad, atol=1e-4)
 
 
 def torch_draw(dist_inputs, noise):

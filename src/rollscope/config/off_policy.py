@@ -56,7 +56,7 @@ class DQNConfig(OffPolicyConfig):
         rs.Config(env="CartPole-v1", algorithm="dqn", dqn={"epsilon": [[0, 1], [50_000, 0.02]]})
     """
 
-    lr: Schedule = 5e-4
+    lr: Schedule = 3e-4
     """Adam's learning rate, or a schedule."""
     minibatch: Size = 128
     """How many transitions each update draws from the replay buffer."""

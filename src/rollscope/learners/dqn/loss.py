@@ -4,11 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rollscope.learners.off_policy.learner import HUBER_LIMIT
 from rollscope.policies.q_values import dueling_q
 
 
 class QLoss(NamedTuple):
-    """The Huber loss of one minibatch. Unlike the squared error, it bounds what one outlying reward can do."""
+    """The Huber loss of one minibatch."""
 
     errors: np.ndarray
     """Each taken action's Q-value less its target, shape [rows]."""
@@ -18,7 +19,9 @@ class QLoss(NamedTuple):
     def mean(self) -> float:
         """Return the loss itself, without weights."""
         sizes = np.abs(self.errors)
-        return float(np.where(sizes < 1, 0.5 * np.square(sizes), sizes - 0.5).mean())
+        return float(
+            np.where(sizes < HUBER_LIMIT, 0.5 * np.square(sizes), HUBER_LIMIT * (sizes - HUBER_LIMIT / 2)).mean()
+        )
 
 
 def q_loss(
@@ -37,7 +40,7 @@ def q_loss(
     taken = np.arange(rows), actions
     errors = dueling_q(advantages, values)[taken] - targets
 
-    d_q = np.minimum(np.maximum(errors, -1.0), 1.0) / rows
+    d_q = np.minimum(np.maximum(errors, -HUBER_LIMIT), HUBER_LIMIT) / rows
     if weights is not None:
         d_q *= weights
     # Q = value + advantage - mean advantage, so every advantage gets a share, and the taken one all of it besides.

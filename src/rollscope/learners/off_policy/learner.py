@@ -21,6 +21,10 @@ from rollscope.spaces import Columns
 Stats = dict[str, float]
 
 ADAM_EPS = 1e-8
+# The loss on a Q-value is its squared error up to this size, in units of the reward scale, and grows linearly beyond.
+# That bounds what one outlying reward can do. With the usual limit of 1, Q-values tend to the median return and not the
+# mean, and the few transitions that end an episode cannot hold them down: on CartPole they grew to 100,000.
+HUBER_LIMIT = 100.0
 # Stats are means over this many of an iteration's last updates. For speed, the earlier ones compute none.
 _UPDATES_WITH_STATS = 8
 

@@ -8,14 +8,19 @@ import numpy as np
 from rollscope.batch import Batch
 from rollscope.config import SACConfig
 from rollscope.errors import ConfigError
-from rollscope.learners.off_policy.learner import ADAM_EPS, Minibatch, OffPolicyLearner, Stats, prefixed, unprefixed
+from rollscope.learners.off_policy.learner import (
+    ADAM_EPS,
+    HUBER_LIMIT,
+    Minibatch,
+    OffPolicyLearner,
+    Stats,
+    prefixed,
+    unprefixed,
+)
 from rollscope.networks import build_critics
 from rollscope.networks.adam import Adam
 from rollscope.networks.base import Arrays
 from rollscope.policies.squashed_gaussian import SquashedGaussianPolicy
-
-# Beyond this error, in units of the reward scale, a critic's loss grows linearly. It bounds what one outlier can do.
-HUBER_LIMIT = 100.0
 
 
 class SAC(OffPolicyLearner):
