@@ -13,7 +13,10 @@ pytestmark = pytest.mark.slow
 ROOT = Path(__file__).parents[2]
 EXAMPLES = ROOT / "examples"
 # The pages whose Python blocks, joined in order, are one program.
-PAGES = ["README.md", *(f"docs/{name}.md" for name in ("callbacks", "envs", "models", "evaluation", "workers", "runs"))]
+PAGES = [
+    "README.md",
+    *(f"docs/{name}.md" for name in ("callbacks", "envs", "models", "algorithms", "evaluation", "workers", "runs")),
+]
 
 
 def run(*arguments):
