@@ -22,7 +22,7 @@ class Probe(gymnasium.Env):
         self.length = length
         self.truncate = truncate
 
-    def fit_input_scaling(self):
+    def observe(self):
         return vector(self.t if self.length == 2 else self.sign)
 
     def reset(self, *, seed=None, options=None):
