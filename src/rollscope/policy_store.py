@@ -10,7 +10,7 @@ from rollscope.config import Config, Frozen, Learned, ModelConfig
 from rollscope.config.encoding import encode_section
 from rollscope.config.facts import Fact, names_with
 from rollscope.errors import CheckpointError, ConfigError, listing, suggest
-from rollscope.learners import algorithm_for, new_policy
+from rollscope.learners import ALGORITHMS, algorithm_for, new_policy
 from rollscope.learners.base import Learner
 from rollscope.networks.base import Arrays
 from rollscope.policies.kinds import restore_policy
@@ -196,8 +196,9 @@ def _explaining_misfit(checkpoint: Checkpoint, saved_name: str) -> Iterator[None
 
 
 def _require_same_algorithm(saved: PolicySnapshot, config: Config, name: str) -> None:
-    if saved.kind != algorithm_for(config, name).policy_kind:
-        raise ConfigError(f"It was trained by another algorithm than {config.algorithm_of(name)}.")
+    for algorithm, spec in ALGORITHMS.items():
+        if spec.policy_kind == saved.kind and algorithm != config.algorithm_of(name):
+            raise ConfigError(f"It was trained with algorithm = {algorithm!r}, and not {config.algorithm_of(name)!r}.")
 
 
 def _acts_alike(old: PolicySnapshot, new: PolicySnapshot) -> bool:

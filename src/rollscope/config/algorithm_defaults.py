@@ -13,7 +13,7 @@ _MODEL_DEFAULTS: dict[str, dict[str, Any]] = {
     "dqn": _OFF_POLICY_MODEL,
     "sac": _OFF_POLICY_MODEL | {"state_dependent_std": True},
 }
-_CHANGED_MODEL_SETTINGS = sorted({name for defaults in _MODEL_DEFAULTS.values() for name in defaults})
+ALGORITHM_DEPENDENT_MODEL_SETTINGS = sorted({name for defaults in _MODEL_DEFAULTS.values() for name in defaults})
 
 # New steps are learnt from only at the end of an iteration, so iterations are short.
 _OFF_POLICY_BATCH_STEPS = 128
@@ -52,9 +52,14 @@ def with_algorithm_defaults(config: Config) -> Config:
 
 def _model_defaults(algorithm: str, model: ModelConfig) -> dict[str, Any]:
     """Return an algorithm's default for each `model` setting that some algorithm changes."""
-    defaults = {name: ModelConfig.model_fields[name].default for name in _CHANGED_MODEL_SETTINGS}
+    defaults = {name: ModelConfig.model_fields[name].default for name in ALGORITHM_DEPENDENT_MODEL_SETTINGS}
     # A user's module replaces the network that they describe.
-    return defaults if model.module is not None else defaults | _MODEL_DEFAULTS[algorithm]
+    if model.module is not None:
+        return defaults
+    own = dict(_MODEL_DEFAULTS[algorithm])
+    if not model.hidden:
+        own.pop("activation", None)
+    return defaults | own
 
 
 def _not_given(section: Section, defaults: dict[str, Any]) -> dict[str, Any]:

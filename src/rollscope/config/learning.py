@@ -68,7 +68,7 @@ class ModelConfig(Section):
     activation: Annotated[Literal["tanh", "relu"], AsWord, Fact.WEIGHTS] = "tanh"
     """The activation function: tanh or relu. With sac or dqn the default is relu."""
     share_layers: Annotated[bool, Fact.WEIGHTS] = False
-    """Let the policy and the value use the same hidden layers."""
+    """Let the policy and the value use the same hidden layers. With sac or dqn the default is true."""
     recurrent: Annotated[bool, Fact.WEIGHTS] = False
     """Add an LSTM, which gives the policy a memory."""
     memory: Annotated[Size, Fact.WEIGHTS] = 64
@@ -96,7 +96,7 @@ class ModelConfig(Section):
     log_std: Real = 0.0
     """The initial log standard deviation of Box actions."""
     state_dependent_std: Annotated[bool, Fact.WEIGHTS] = False
-    """Compute the standard deviation of Box actions from the observation."""
+    """Compute the standard deviation of Box actions from the observation. With sac the default is true."""
     action_masks: bool = True
     """Choose only among the actions that an action_mask in the observation or the info allows."""
 

@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from rollscope.config.facts import Fact
 from rollscope.config.section import AsSeveral, Count, Fraction, Positive, Real, Schedule, Section, Size
@@ -72,3 +72,11 @@ class DQNConfig(OffPolicyConfig):
     """Draw transitions more often the larger their last error was."""
     max_grad_norm: Positive | None = 10.0
     """Clip the gradient to this norm."""
+
+    @field_validator("epsilon")
+    @classmethod
+    def _check_is_a_chance(cls, epsilon: Schedule) -> Schedule:
+        values = [value for _, value in epsilon] if isinstance(epsilon, tuple) else [epsilon]
+        if max(values) > 1:
+            raise ValueError(f"should be a chance from 0 to 1, not {max(values):g}")
+        return epsilon

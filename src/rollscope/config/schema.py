@@ -39,7 +39,7 @@ _RESERVED_SUITE_NAMES = ("return", "length", "vs", "policy", "agent")
 
 # Each algorithm has a section of its name, in `Config` and in `Learned`.
 AlgorithmName = Literal["ppo", "sac", "dqn"]
-ALGORITHM_NAMES: tuple[str, ...] = get_args(AlgorithmName)
+ALGORITHM_NAMES: tuple[AlgorithmName, ...] = get_args(AlgorithmName)
 
 
 class RolloutConfig(Section):
@@ -79,12 +79,6 @@ class RolloutConfig(Section):
     """The most seconds that one call to an env may take."""
     max_restarts: Count = 0
     """How many failed envs and workers a run may rebuild."""
-
-    @model_validator(mode="after")
-    def _check_each_worker_has_an_env(self) -> Self:
-        if self.workers > self.envs:
-            raise ValueError(f"{self.workers} workers need an env each, but envs is {self.envs}. Raise rollout.envs.")
-        return self
 
 
 class StopConfig(Section):
@@ -403,6 +397,17 @@ class Config(Section):
     replay: Annotated[ReplayConfig, Fact.TRAINING] = Field(default_factory=ReplayConfig)
     step_log: Annotated[StepLogConfig, Fact.TRAINING] = Field(default_factory=StepLogConfig)
     checkpoint: Annotated[CheckpointConfig, Fact.TRAINING] = Field(default_factory=CheckpointConfig)
+
+    @model_validator(mode="after")
+    def _check_each_worker_has_an_env(self) -> Self:
+        rollout = self.rollout
+        in_use = self.algorithms_in_use()
+        gets_an_env_each = "envs" not in rollout.model_fields_set and bool(in_use) and "ppo" not in in_use
+        if rollout.workers > rollout.envs and not gets_an_env_each:
+            raise ValueError(
+                f"{rollout.workers} workers need an env each, but rollout.envs is {rollout.envs}. Raise rollout.envs."
+            )
+        return self
 
     @model_validator(mode="after")
     def _check_policies(self) -> Self:

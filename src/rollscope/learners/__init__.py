@@ -16,8 +16,6 @@ The loop, the workers and checkpoints need no change. `dqn/` is the shortest exa
 buffer and a learner to derive from.
 """
 
-from collections.abc import Callable
-
 from rollscope.callbacks.batch_editor import AdvantageFn, BatchEditors
 from rollscope.config import Config
 from rollscope.learners.base import AlgorithmSpec
@@ -30,8 +28,7 @@ from rollscope.policies.run_policies import is_learned
 from rollscope.spaces import Spaces
 from rollscope.utils.seeding import derive
 
-# Each takes the run's settings and the id of one policy.
-ALGORITHMS: dict[str, Callable[[Config, str], AlgorithmSpec]] = {"ppo": PPOSpec, "sac": SACSpec, "dqn": DQNSpec}
+ALGORITHMS: dict[str, type[AlgorithmSpec]] = {"ppo": PPOSpec, "sac": SACSpec, "dqn": DQNSpec}
 
 
 def algorithm_for(config: Config, name: str) -> AlgorithmSpec:

@@ -7,6 +7,7 @@ import numpy as np
 
 from rollscope.batch import Batch
 from rollscope.callbacks.batch_editor import AdvantageFn
+from rollscope.config import Config
 from rollscope.networks.base import Arrays
 from rollscope.policies.network import NetworkPolicy
 from rollscope.spaces import Spaces
@@ -59,6 +60,9 @@ class Learner(Protocol):
     def buffer_bytes(self) -> int:
         """Return the memory that its replay buffer takes when it is full, or 0 if it has none."""
 
+    def buffer_rows(self) -> int:
+        """Return how many observations its replay buffer holds."""
+
     def buffer_state(self) -> Arrays:
         """Return its replay buffer, under names fit for files. Only a run's latest checkpoint keeps this.
 
@@ -76,6 +80,9 @@ class AlgorithmSpec(Protocol):
     """The `kind` of the policies that it trains."""
     advantage_fn: AdvantageFn | None
     """Computes the advantages and value targets that hooks read, in workers too. None if the algorithm has none."""
+
+    def __init__(self, config: Config, policy_name: str) -> None:
+        """Take the run's settings, with the changes of the policy that has this id."""
 
     def make_policy(self, spaces: Spaces, seed: int, device: str) -> NetworkPolicy:
         """Return a new policy. The trainer and each worker call this, and the same seed must give the same weights."""

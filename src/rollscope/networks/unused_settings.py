@@ -46,7 +46,9 @@ def _all_unused(spaces: Spaces, config: ModelConfig, wiring: Wiring, recurrent: 
 
     has_box_action = any(isinstance(leaf, gym.Box) for _, leaf in leaves(spaces.action))
     if not has_box_action:
-        yield _Unused(("log_std", "state_dependent_std"), "no action is a Box. For choices, use ppo.entropy")
+        yield _Unused(
+            ("log_std", "state_dependent_std"), "no action is a Box. For choices, use ppo.entropy or dqn.epsilon"
+        )
 
     if not config.hidden and not wiring.has_images:
         yield _Unused(("activation",), "model.hidden is empty. Give it a layer")

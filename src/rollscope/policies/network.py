@@ -1,5 +1,6 @@
 """What all policies with a network share: their inputs, their normaliser and their weights."""
 
+import copy
 import functools
 import math
 from collections.abc import Callable, Mapping
@@ -80,6 +81,9 @@ class NetworkPolicy(Policy):
     def copy_network(self) -> Network:
         """Return a second network with the same weights, such as a learner's target."""
         network = self._build_network(self.seed, self.device)
+        if self.config.module is not None:
+            # The user's factory may hand out layers that it has handed out before.
+            network = copy.deepcopy(network)
         network.load_weights(self.network.weights())
         return network
 

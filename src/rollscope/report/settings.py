@@ -7,6 +7,7 @@ from typing import Any, TypedDict
 
 from rollscope.config import Config
 from rollscope.config.encoding import encode_section
+from rollscope.config.schema import ALGORITHM_NAMES
 from rollscope.report.limits import shortened
 from rollscope.storage.run_reader import Run
 from rollscope.utils.readable_json import to_readable
@@ -63,7 +64,11 @@ def _setting_texts(run: Run) -> dict[str, str]:
 
 @functools.cache
 def _default_texts() -> dict[str, str]:
-    return _flatten(_without_marks(encode_section(Config(env=""))))
+    # A run holds only the sections of its own algorithms. The defaults outside those are the first algorithm's.
+    defaults: dict[str, Any] = {}
+    for algorithm in ALGORITHM_NAMES:
+        defaults = encode_section(Config(env="", algorithm=algorithm)) | defaults
+    return _flatten(_without_marks(defaults))
 
 
 def _flatten(settings: Mapping[str, object], prefix: str = "") -> dict[str, str]:

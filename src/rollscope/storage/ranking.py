@@ -4,7 +4,6 @@ A resume may change the task, or how scores are measured, and scores from before
 each checkpoint is ranked only against those that were scored in the same way, and each such ranking keeps its best.
 """
 
-import itertools
 import json
 import math
 import re
@@ -251,10 +250,16 @@ class CheckpointStore:
             self._retire(replaces)
         self._prune(name, spare)
         if contents.buffers:
-            for older in itertools.takewhile(name.__ne__, self._entries):
-                if older not in spare:
-                    checkpoints.remove_buffers(self.folder / older)
+            self._remove_older_buffers(name, spare)
         return self.folder / name
+
+    def _remove_older_buffers(self, name: str, spare: Collection[str]) -> None:
+        """Remove the replay buffers that a new checkpoint supersedes. One of another task holds other steps."""
+        entries = self._scan()
+        written = next(entry for entry in entries if entry.name == name)
+        for older in entries[: entries.index(written)]:
+            if older.name not in spare and older.rule.task == written.rule.task:
+                checkpoints.remove_buffers(self.folder / older.name)
 
     def add_scores(self, name: str, scores: Mapping[str, Any]) -> None:
         """Record what a checkpoint's weights went on to earn after it was written, and remove those that it beats."""

@@ -58,8 +58,8 @@ class ResultWriter:
 
     # Messages.
 
-    def describe_policies(self, policies: Mapping[str, NetworkPolicy], learners: Mapping[str, Learner]) -> bool:
-        """Say once how each policy is fed, and how large its replay buffer gets. Returns whether any was new."""
+    def describe_policies(self, policies: Mapping[str, NetworkPolicy], learners: Mapping[str, Learner]) -> None:
+        """Say once how each policy is fed, and how large its replay buffer gets."""
         new_names = sorted(policies.keys() - self._policies_described)
         # Policies that are fed alike share a line.
         names_by_description: dict[str, list[str]] = {}
@@ -73,8 +73,9 @@ class ResultWriter:
             buffer_bytes = learners[name].buffer_bytes() if name in learners else 0
             if buffer_bytes:
                 heading = f"Replay buffer of {name}" if len(policies) > 1 else "Replay buffer"
-                self.progress.say(printable(f"{heading}: {buffer_bytes / 1e6:,.1f} MB when it is full"))
-        return bool(new_names)
+                rows = learners[name].buffer_rows()
+                contents = f"holds {rows:,} observations" if rows else "starts empty"
+                self.progress.say(printable(f"{heading}: {buffer_bytes / 1e6:,.1f} MB when it is full; it {contents}"))
 
     def warn(self, message: str, once_as: str | None = None) -> None:
         """Warn, unless this run already has. Messages with the same `once_as` count as one."""

@@ -99,6 +99,7 @@ class TrainingRun:
         self._options = options
         self._settings = encode_section(self.config)
         self._signals = Signals()
+        self._learners_with_room: set[str] = set()
         generator_seed = seeding.derive(self.config.seed, "globals", 0, 0, 0)
         self._generators = seeding.PrivateGlobalState(generator_seed, is_private=not options.share_global_generators)
         self._is_closed = False
@@ -305,8 +306,10 @@ class TrainingRun:
     def _introduce_new_policies(self) -> None:
         """Say how each policy is fed, and what its replay buffer needs, unless that has been said."""
         store = self.policy_store
-        if self.writer.describe_policies(store.policies, store.learners):
+        if store.learners.keys() != self._learners_with_room:
             refusals.require_room_for_buffers(self.config, store.learners)
+            self._learners_with_room = set(store.learners)
+        self.writer.describe_policies(store.policies, store.learners)
 
     def _warn_of_watched_key(self, warning: str | None) -> None:
         if warning:

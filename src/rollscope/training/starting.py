@@ -6,8 +6,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rollscope.config import Config, Learned, ModelConfig
+from rollscope.config.algorithm_defaults import ALGORITHM_DEPENDENT_MODEL_SETTINGS
 from rollscope.config.facts import Fact, names_with
 from rollscope.config.overrides import apply_changes
+from rollscope.config.schema import ALGORITHM_NAMES
 from rollscope.errors import CheckpointError, ConfigError
 from rollscope.storage import rewinding
 from rollscope.storage.checkpoints import Checkpoint
@@ -42,7 +44,7 @@ def find_resume_point(source: Config | str | os.PathLike[str], changes: Mapping[
         if is_checkpoint(run):
             checkpoint = run
             run = _run_holding(checkpoint)
-        config = Config(**apply_changes(run_settings(run), changes))
+        config = Config(**_without_unused_sections(apply_changes(run_settings(run), changes), changes))
         if config.run_dir is None or config.run_dir.expanduser().resolve() != run.resolve():
             raise ConfigError(f"A run resumes in its own folder. To branch {run}, copy it and resume the copy.")
 
@@ -55,6 +57,15 @@ def find_resume_point(source: Config | str | os.PathLike[str], changes: Mapping[
         # The run's own checkpoints have the model that it took from its parent, which may be gone by now.
         config = with_parents_model(config, CheckpointStore(run / CHECKPOINTS).latest(), trust_code=True)
     return ResumePoint(config, checkpoint)
+
+
+def _without_unused_sections(settings: dict[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """Drop the stored settings of algorithms that the changes leave with no policy to train, as by freezing one."""
+    if "policies" not in changes:
+        return settings
+    without_any = {name: value for name, value in settings.items() if name not in ALGORITHM_NAMES}
+    unused = set(ALGORITHM_NAMES) - Config(**without_any).algorithms_in_use() - changes.keys()
+    return {name: value for name, value in settings.items() if name not in unused}
 
 
 def _run_holding(checkpoint: Path) -> Path:
@@ -93,7 +104,7 @@ def _stated_settings(model: ModelConfig) -> dict[str, Any]:
 
 
 def _inherited_settings(model: ModelConfig, parent: Checkpoint, saved_name: str, trust_code: bool) -> dict[str, Any]:
-    """Return the settings of a saved policy's network that `model` does not state, and that are not the defaults."""
+    """Return the settings of a saved policy's network that `model` does not state, and would not get anyway."""
     stated = _stated_settings(model)
     # Where the user names a module, the one that the checkpoint names need not be imported.
     stated_module = {name: stated[name] for name in _MODULE_SETTINGS if name in stated}
@@ -101,7 +112,8 @@ def _inherited_settings(model: ModelConfig, parent: Checkpoint, saved_name: str,
     default = ModelConfig()
     inherited = {}
     for name in sorted({*names_with(ModelConfig, Fact.WEIGHTS), *_MODULE_SETTINGS}):
-        if name not in stated and getattr(saved, name) != getattr(default, name):
+        could_differ = name in ALGORITHM_DEPENDENT_MODEL_SETTINGS or getattr(saved, name) != getattr(default, name)
+        if name not in stated and could_differ:
             inherited[name] = getattr(saved, name)
     return inherited
 

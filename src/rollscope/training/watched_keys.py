@@ -11,6 +11,8 @@ from rollscope.errors import ConfigError, listing, suggest
 
 # A key that this many results could have held, and none has, gets a warning.
 _OVERDUE_RESULTS = 20
+# The same for keys that come from sampling, where iterations are as short as those of SAC and DQN.
+_OVERDUE_SHORT_ITERATIONS = 320
 
 
 class WatchedKeys:
@@ -31,6 +33,7 @@ class WatchedKeys:
         # By setting: how many results could have held its key.
         self._chances: Counter[str] = Counter()
         self._strict = strict
+        self._has_short_iterations = bool(config.algorithms_in_use()) and "ppo" not in config.algorithms_in_use()
         self._evaluates = bool(config.evaluation.every)
         for setting, key in self._unseen.items():
             if key.startswith("eval/") and not self._evaluates and not hooks_write_keys:
@@ -55,7 +58,8 @@ class WatchedKeys:
         for setting, key in self._unseen.items():
             if could_hold_eval_keys or not key.startswith("eval/"):
                 self._chances[setting] += 1
-                if self._chances[setting] == _OVERDUE_RESULTS:
+                needs_longer = self._has_short_iterations and not key.startswith("eval/")
+                if self._chances[setting] == (_OVERDUE_SHORT_ITERATIONS if needs_longer else _OVERDUE_RESULTS):
                     return self._warning(setting)
         return None
 

@@ -4,11 +4,14 @@ import contextlib
 from collections.abc import Iterator, Sequence
 
 from rollscope.config import Config, Learned
+from rollscope.config.algorithm_defaults import with_algorithm_defaults
 from rollscope.envs.adapters.base import UNSCORED
 from rollscope.errors import ConfigError, brief, listing
 from rollscope.evaluation.env_check.base import MAX_STEPS, Finding
 from rollscope.evaluation.env_check.inspector import Inspector
+from rollscope.learners import new_policy
 from rollscope.networks.wiring import describe_inputs
+from rollscope.policies.run_policies import DEFAULT_POLICY
 from rollscope.rollout.single_episode import EpisodeResult
 from rollscope.spaces import Spaces
 
@@ -56,9 +59,16 @@ def describe_network_inputs(inspector: Inspector, config: Config) -> Iterator[Fi
     for agent, spaces in inspector.agent_kinds.values():
         whose = f" for agents like {agent!r}" if len(inspector.agent_kinds) > 1 else ""
         if not config.policies:
+            _require_algorithm_fits(config, spaces)
             yield Finding("ok", f"The network's inputs{whose} would be {describe_inputs(spaces, config.model)}.")
         for description, names in _policies_by_inputs(config, spaces).items():
             yield Finding("ok", f"The inputs of {listing(names)}{whose} would be {description}.")
+
+
+def _require_algorithm_fits(config: Config, spaces: Spaces) -> None:
+    """Raise the ConfigError with which the run's algorithm would refuse these spaces or the model. PPO takes all."""
+    if config.algorithm != "ppo":
+        new_policy(with_algorithm_defaults(config), DEFAULT_POLICY, spaces, "cpu")
 
 
 def _policies_by_inputs(config: Config, spaces: Spaces) -> dict[str, list[str]]:

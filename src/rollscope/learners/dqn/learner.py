@@ -23,7 +23,7 @@ class DQN(OffPolicyLearner):
 
     def __init__(self, policy: QPolicy, config: DQNConfig) -> None:
         super().__init__(policy, config)
-        # A policy that starts from trained weights explores no more than it did.
+        # Under the default schedule, a policy that starts from trained weights explores no more than it did.
         self._max_epsilon = 1.0
         self._target: Network | None = None
         self._target_is_for: Network | None = None
@@ -69,7 +69,9 @@ class DQN(OffPolicyLearner):
         return stats
 
     def _set_exploration(self, env_steps: int) -> Stats:
-        self.policy.epsilon = min(scheduled(self.config.epsilon, env_steps), self._max_epsilon)
+        self.policy.epsilon = scheduled(self.config.epsilon, env_steps)
+        if self.config.epsilon == DQNConfig().epsilon:
+            self.policy.epsilon = min(self.policy.epsilon, self._max_epsilon)
         return {"epsilon": self.policy.epsilon}
 
     # Prioritised replay.
@@ -104,6 +106,7 @@ class DQN(OffPolicyLearner):
     def start_from(self, parent_state: Mapping[str, np.ndarray]) -> None:
         super().start_from(parent_state)
         self._max_epsilon = self.policy.epsilon
+        self._set_exploration(env_steps=0)
 
     def buffer_state(self) -> Arrays:
         state = super().buffer_state()

@@ -25,7 +25,7 @@ class DQNSpec:
     def make_policy(self, spaces: Spaces, seed: int, device: str) -> QPolicy:
         _require_one_choice(spaces.action)
         policy = QPolicy(spaces, self._model, seed, device)
-        policy.epsilon = min(scheduled(self._dqn.epsilon, 0), 1.0)
+        policy.epsilon = scheduled(self._dqn.epsilon, 0)
         return policy
 
     def make_learner(self, policy: NetworkPolicy) -> DQN:

@@ -10,7 +10,7 @@ import numpy as np
 
 from rollscope.batch import PIECE_NUMBERS, Batch, take
 from rollscope.config.off_policy import OffPolicyConfig
-from rollscope.errors import DivergedError
+from rollscope.errors import ConfigError, DivergedError
 from rollscope.learners.off_policy.replay_buffer import ReplayBuffer
 from rollscope.learners.schedules import scheduled
 from rollscope.networks import make_optimizer
@@ -108,9 +108,7 @@ class OffPolicyLearner:
 
         stats |= self._set_exploration(env_steps)
         stats |= {"lr": lr, "rows": len(batch), "updates": self.updates, "buffer_rows": len(self.buffer)}
-        if self.config.scale_rewards:
-            stats["reward_scale"] = self.policy.reward_scale
-        return stats
+        return stats | {"reward_scale": self.policy.reward_scale}
 
     def _count_updates(self, new_transitions: int) -> int:
         """Return how many updates are due. Steps of the warm-up earn none."""
@@ -151,7 +149,8 @@ class OffPolicyLearner:
 
     def _measure_rewards(self) -> None:
         """Fix the unit of Q-values, as soon as there is any reward. One that moved would outdate all that is learnt."""
-        if self._has_reward_scale:
+        # A policy that was given trained weights has their unit.
+        if self._has_reward_scale or self.policy.reward_scale != 1:
             return
         stored = len(self.buffer)
         rewards = self.buffer.reward[:stored][self.buffer.gap[:stored] > 0]
@@ -214,27 +213,40 @@ class OffPolicyLearner:
         state["updates"] = np.array(self.updates)
         state["updates_owed"] = np.array(self._updates_owed)
         state["has_reward_scale"] = np.array(self._has_reward_scale)
+        state["scale_rewards"] = np.array(self.config.scale_rewards)
         return state
 
     def load_state(self, state: Mapping[str, np.ndarray]) -> None:
+        self._require_same_reward_unit(state)
         self.optimizer.load_state(unprefixed("adam.", state))
         self.updates = int(state["updates"])
         self._updates_owed = float(state["updates_owed"])
         self._has_reward_scale = bool(state["has_reward_scale"])
 
     def start_from(self, parent_state: Mapping[str, np.ndarray]) -> None:
-        # The parent's Q-values are in the parent's unit.
+        self._require_same_reward_unit(parent_state)
         self._has_reward_scale = self._has_reward_scale or bool(parent_state.get("has_reward_scale", False))
+
+    def _require_same_reward_unit(self, state: Mapping[str, np.ndarray]) -> None:
+        """Refuse a change of `scale_rewards`, under which every saved Q-value would be wrong."""
+        was_scaled = bool(state.get("scale_rewards", self.config.scale_rewards or self.policy.reward_scale != 1))
+        if was_scaled != self.config.scale_rewards:
+            raise ConfigError(f"It was trained with {self.name}.scale_rewards = {str(was_scaled).lower()}.")
 
     def buffer_bytes(self) -> int:
         return ReplayBuffer(self.policy, capacity=1).nbytes * self.config.buffer_steps
 
+    def buffer_rows(self) -> int:
+        return len(self.buffer)
+
     def buffer_state(self) -> Arrays:
-        return self.buffer.state() if len(self.buffer) else {}
+        if not len(self.buffer):
+            return {}
+        return self.buffer.state() | {"is_warm": np.array(self._is_warm)}
 
     def load_buffer_state(self, state: Mapping[str, np.ndarray]) -> None:
         self._load_buffer(state)
-        self._is_warm = False
+        self._is_warm = bool(state["is_warm"])
 
     def _load_buffer(self, state: Mapping[str, np.ndarray]) -> None:
         self.buffer.load_state(state)

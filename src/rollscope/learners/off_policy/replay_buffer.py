@@ -170,7 +170,7 @@ class ReplayBuffer:
         columns = {name: column[: len(self)] for name, column in self._columns().items()}
         if not self.has_masks:
             del columns["illegal"]
-        return columns | {"added_rows": np.array(self.added_rows)}
+        return columns | {"added_rows": np.array(self.added_rows), "has_masks": np.array(self.has_masks)}
 
     def load_state(self, state: Mapping[str, np.ndarray]) -> np.ndarray:
         """Take the rows of a `state`, or its newest if it has more than fit. Returns the saved place of each row."""
@@ -183,7 +183,7 @@ class ReplayBuffer:
         places = np.arange(self.added_rows - kept_rows, self.added_rows) % self.capacity
         saved_places[places] = np.arange(saved_count - kept_rows, saved_count) % saved_rows
 
-        self.has_masks = "illegal" in state and self.illegal.size > 0
+        self.has_masks = bool(state["has_masks"]) and self.illegal.size > 0
         for name, column in self._columns().items():
             if name != "illegal" or self.has_masks:
                 # The saved columns are mapped from their files, and are copied a piece at a time.

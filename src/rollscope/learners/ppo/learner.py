@@ -305,6 +305,9 @@ class PPO:
     def buffer_bytes(self) -> int:
         return 0
 
+    def buffer_rows(self) -> int:
+        return 0
+
     def buffer_state(self) -> Arrays:
         return {}
 

@@ -133,8 +133,11 @@ class SAC(OffPolicyLearner):
     def start_from(self, parent_state: Mapping[str, np.ndarray]) -> None:
         # Untrained critics would soon undo what the policy has learnt.
         super().start_from(parent_state)
-        if parent_state:
-            self._load_critics(parent_state)
+        if not parent_state:
+            return
+        self._load_critics(parent_state)
+        if self.config.temperature != SACConfig().temperature:
+            self._log_temperature[:] = math.log(self.config.temperature)
 
     def _load_critics(self, state: Mapping[str, np.ndarray]) -> None:
         try:

@@ -294,6 +294,11 @@ class TorchNetwork:
             raise ConfigError(f"model.module should return {wanted}, but returned {brief(answer)}.")
 
         dist_inputs, values = answer[:2]
+        if not isinstance(dist_inputs, Tensor) or not isinstance(values, Tensor):
+            raise ConfigError(
+                f"model.module should return tensors, but returned {brief(answer)}. "
+                "Where the value is not used, as by SAC, return one zero for each row."
+            )
         wanted_shape = (*leading_shape, self._output_size)
         if dist_inputs.shape != wanted_shape or values.numel() != math.prod(leading_shape):
             raise ConfigError(
