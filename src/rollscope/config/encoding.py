@@ -54,7 +54,7 @@ def encode_section(section: Section, *, given_only: bool = False) -> dict[str, A
 def _unused_algorithms(section: Section) -> set[str]:
     """Return the algorithms whose sections are left out, since their defaults may differ when the run is read."""
     if isinstance(section, Learned):
-        return {name for name in ALGORITHM_NAMES if not getattr(section, name)}
+        return {str(name) for name in ALGORITHM_NAMES if not getattr(section, name)}
     if isinstance(section, Config):
         return set(ALGORITHM_NAMES) - (section.algorithms_in_use() or {section.algorithm})
     return set()

@@ -46,7 +46,7 @@ def has_small_kernels() -> bool:
 
 
 def count_splits(left: np.ndarray, right: np.ndarray) -> int:
-    """Return into how many parts to split the rows of `left` so that each product is small, or 1 if 4 are too few."""
+    """Return into how many parts to split the rows of `left` so that each product is small, or 1 if that takes many."""
     if not has_small_kernels():
         return 1
     rows, inner = left.shape[-2:]
@@ -57,7 +57,8 @@ def count_splits(left: np.ndarray, right: np.ndarray) -> int:
     if right_is_transposed:
         max_results = min(max_results, _MAX_SMALL_TRANSPOSED_RESULTS)
 
-    for splits in (1, 2, 4):
+    # Each part reads all of `right` again. Up to 32 parts still gain a fifth, unless `right` is transposed.
+    for splits in (1, 2, 4) if right_is_transposed else (1, 2, 4, 8, 16, 32):
         if rows % splits == 0 and rows // splits * columns <= max_results:
             return splits
     return 1
