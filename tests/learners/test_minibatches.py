@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from learners.batches import LIVES, make_batch
 
-from rollscope.learners.ppo.minibatches import shuffle_sequences
+from rollscope.learners.minibatches import shuffle_sequences
 
 
 @given(LIVES, st.integers(1, 30), st.integers(1, 8))

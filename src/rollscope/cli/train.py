@@ -23,7 +23,8 @@ def main(parser: argparse.ArgumentParser, arguments: list[str]) -> int:
     has_limit = any(name in config.stop.model_fields_set for name in names_with(StopConfig, Fact.LIMIT))
     if not has_limit:
         config = config.replace(stop={"env_steps": DEFAULT_ENV_STEPS})
-    if config.evaluation.baselines and not (config.evaluation.every or config.video.every):
+    will_evaluate = config.evaluation.every or config.video.every or config.imitate.source is not None
+    if config.evaluation.baselines and not will_evaluate:
         message = "No baseline will play in this run. Set evaluation.every, or run `rollscope evaluate` afterwards."
         warnings.warn(message, RollscopeWarning, stacklevel=1)
     return fit(Trainer(config))
@@ -31,11 +32,14 @@ def main(parser: argparse.ArgumentParser, arguments: list[str]) -> int:
 
 def fit(trainer: Trainer) -> int:
     """Run a trainer to its end, close it, and return the exit code. However it ends, what it logged gets a report."""
+    run = run_of(trainer)
+    run.says_verdict = False
     try:
         with trainer:
             trainer.fit()
     finally:
-        _write_report(run_of(trainer))
+        _write_report(run)
+    run.writer.progress.say(run.verdict)
     # As a shell reports Ctrl-C, so that a loop over runs stops too.
     return 128 + signal.SIGINT if trainer.interrupted else 0
 

@@ -1,5 +1,6 @@
 """The settings: one validated tree, with the same names in Python, TOML and flags."""
 
+from rollscope.config.imitation import ImitateConfig
 from rollscope.config.learning import ModelConfig, PPOConfig
 from rollscope.config.off_policy import DQNConfig, SACConfig
 from rollscope.config.schema import (
@@ -23,6 +24,7 @@ __all__ = [
     "DQNConfig",
     "EvaluationConfig",
     "Frozen",
+    "ImitateConfig",
     "Learned",
     "MetricsConfig",
     "ModelConfig",

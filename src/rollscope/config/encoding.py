@@ -40,7 +40,7 @@ def encode_section(section: Section, *, given_only: bool = False) -> dict[str, A
         value = getattr(section, name)
         if Fact.UNRECORDED in facts_of(field):
             continue
-        if name in _unused_algorithms(section):
+        if name in _unused_sections(section):
             continue
         if given_only and name not in section.model_fields_set:
             continue
@@ -51,12 +51,15 @@ def encode_section(section: Section, *, given_only: bool = False) -> dict[str, A
     return encoded
 
 
-def _unused_algorithms(section: Section) -> set[str]:
-    """Return the algorithms whose sections are left out, since their defaults may differ when the run is read."""
+def _unused_sections(section: Section) -> set[str]:
+    """Return the sections that are left out, since their defaults may differ when the run is read."""
     if isinstance(section, Learned):
         return {str(name) for name in ALGORITHM_NAMES if not getattr(section, name)}
     if isinstance(section, Config):
-        return set(ALGORITHM_NAMES) - (section.algorithms_in_use() or {section.algorithm})
+        unused = set[str](ALGORITHM_NAMES) - (section.algorithms_in_use() or {section.algorithm})
+        if section.imitate.source is None:
+            unused.add("imitate")
+        return unused
     return set()
 
 
@@ -79,6 +82,8 @@ def _encode_setting(field: FieldInfo, value: Any) -> object:
     if Fact.CODE in facts:
         if is_table(field):
             return {name: _encode_baseline(baseline) for name, baseline in value.items()}
+        if Fact.PATH in facts:
+            return _encode_baseline(value)
         if env_spec := _encode_env_spec(value):
             return env_spec
         if callable(value) or isinstance(value, str):
@@ -135,8 +140,8 @@ def _encode_baseline(baseline: object) -> object:
         for key in table.keys() & {"path", "function"}:
             table[key] = _encode_baseline(table[key])
         return table
-    if isinstance(baseline, str | Path) and baseline != "random" and Path(baseline).exists():
-        return encode(str(Path(baseline).resolve()))
+    if isinstance(baseline, str | Path) and baseline != "random" and Path(baseline).expanduser().exists():
+        return encode(str(Path(baseline).expanduser().resolve()))
     return _encode_code(baseline)
 
 

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, Self, get_args
 from pydantic import BeforeValidator, Field, model_validator
 
 from rollscope.config.facts import Entries, Fact
+from rollscope.config.imitation import ImitateConfig
 from rollscope.config.learning import ModelConfig, PPOConfig
 from rollscope.config.off_policy import DQNConfig, SACConfig
 from rollscope.config.section import (
@@ -390,6 +391,7 @@ class Config(Section):
     ppo: Annotated[PPOConfig, Fact.TRAINING] = Field(default_factory=PPOConfig)
     sac: Annotated[SACConfig, Fact.TRAINING] = Field(default_factory=SACConfig)
     dqn: Annotated[DQNConfig, Fact.TRAINING] = Field(default_factory=DQNConfig)
+    imitate: Annotated[ImitateConfig, Fact.TRAINING] = Field(default_factory=ImitateConfig)
     stop: Annotated[StopConfig, Fact.TRAINING] = Field(default_factory=StopConfig)
     metrics: MetricsConfig = Field(default_factory=MetricsConfig)
     evaluation: EvaluationConfig = Field(default_factory=EvaluationConfig)

@@ -14,6 +14,7 @@ from rollscope.config.section import merge
 from rollscope.errors import ConfigError
 from rollscope.evaluation.baselines import load_baseline
 from rollscope.evaluation.dispatcher import EpisodeDispatcher
+from rollscope.evaluation.source import SourceBaseline
 from rollscope.evaluation.suite_summary import SuiteSummary
 from rollscope.metrics.collector import MetricCollector
 from rollscope.metrics.results import EpisodeRecord, Result
@@ -58,12 +59,15 @@ class Evaluator:
             repeatedly: Whether more evaluations will follow, so that envs stay open for the next.
         """
         self.agent_names = AgentNames(config.metrics.max_agents)
+        self.source = SourceBaseline(config)
         self._group = group
         self._config = config
         self._repeatedly = repeatedly
         # Read once, so that a baseline stays the same while its own run goes on.
-        specs = config.evaluation.baselines
-        self._run_baselines = {name: load_baseline(name, spec, config.trust_code) for name, spec in specs.items()}
+        self._run_specs = self.source.specs(config.evaluation)
+        self._run_baselines = {
+            name: load_baseline(name, spec, config.trust_code) for name, spec in self._run_specs.items()
+        }
         has_env_hooks = any(overrides(callback, event) for callback in callbacks for event in ENV_SIDE)
         self._dispatcher = EpisodeDispatcher(group, self._run_baselines, has_env_hooks=has_env_hooks)
         # How many evaluations each iteration has had, which keeps their episodes' ids apart.
@@ -86,12 +90,17 @@ class Evaluator:
 
     def state(self) -> dict[str, Any]:
         """Return what a checkpoint keeps."""
-        return {"agent_names": list(self.agent_names.known), "env_steps": self.env_steps}
+        return {
+            "agent_names": list(self.agent_names.known),
+            "env_steps": self.env_steps,
+            "source_scores": self.source.state(),
+        }
 
     def load_state(self, state: Mapping[str, Any]) -> None:
         """Restore what `state` returned."""
         self.agent_names = AgentNames(self._config.metrics.max_agents, state["agent_names"])
         self._dispatcher.env_steps = state["env_steps"]
+        self.source.load_state(state)
 
     def run(self, settings: EvaluationConfig, iteration: int, videos: int) -> Evaluation:
         """Play and score `settings.episodes` episodes in each suite.
@@ -117,14 +126,15 @@ class Evaluator:
             if suite.name:
                 _add_named_suite(evaluation.result, suite.name, result)
             else:
+                self.source.add_recorded_comparison(result, settings)
                 evaluation.result = result
         return evaluation
 
     def _baselines_for(self, settings: EvaluationConfig) -> dict[str, Baseline]:
         """Return an evaluation's baselines. Those that are not the run's own are loaded for it."""
         baselines = {}
-        for name, spec in settings.baselines.items():
-            if name in self._run_baselines and spec is self._config.evaluation.baselines[name]:
+        for name, spec in self.source.specs(settings).items():
+            if name in self._run_baselines and spec is self._run_specs[name]:
                 baselines[name] = self._run_baselines[name]
             else:
                 baselines[name] = load_baseline(name, spec, self._config.trust_code)

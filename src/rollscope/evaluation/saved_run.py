@@ -8,8 +8,9 @@ from typing import Any
 
 from rollscope.callbacks.base import Callback
 from rollscope.callbacks.binding import make_callbacks
-from rollscope.config import Config, EvaluationConfig
+from rollscope.config import Config, EvaluationConfig, ImitateConfig
 from rollscope.config.encoding import refuse_missing
+from rollscope.config.imitation import SOURCE
 from rollscope.config.overrides import apply_changes, describe_scoring_changes, refuse_training_settings
 from rollscope.config.section import merge
 from rollscope.errors import ConfigError, RollscopeWarning, listing
@@ -68,7 +69,8 @@ def evaluate(
     refuse_training_settings(settings, "an evaluation")
     checkpoint = find_checkpoint(path)
     config = _evaluation_config(checkpoint, settings, episodes, baselines, video)
-    evaluation = _play(checkpoint, config, videos=config.video.episodes if video else 0)
+    is_runs_own_comparison = baselines is None and not describe_scoring_changes(settings)
+    evaluation = _play(checkpoint, config, config.video.episodes if video else 0, is_runs_own_comparison)
     if "function" in checkpoint.settings["evaluation"]:
         evaluation.metrics.warn("evaluation.function needs a trainer. To run it: rs.Trainer.resume(run).evaluate().")
 
@@ -87,7 +89,7 @@ def evaluate(
     return result
 
 
-def _play(checkpoint: Checkpoint, config: Config, videos: int) -> Evaluation:
+def _play(checkpoint: Checkpoint, config: Config, videos: int, with_recorded_source: bool) -> Evaluation:
     callbacks = _restore_callbacks(checkpoint, config)
     policies = PolicyStore(config)
     policies.load_state(checkpoint, trust_code=True, learning=False)
@@ -95,6 +97,8 @@ def _play(checkpoint: Checkpoint, config: Config, videos: int) -> Evaluation:
     group = WorkerGroup(config, callbacks, policies, training=False)
     try:
         evaluator = Evaluator(group, config, callbacks, repeatedly=False)
+        if with_recorded_source:
+            evaluator.source.load_state(checkpoint.state["evaluator"])
         return evaluator.run(config.evaluation, checkpoint.iteration, videos)
     finally:
         group.close()
@@ -150,6 +154,10 @@ def _evaluation_config(
         # What the caller asks for beats the run's own changes for evaluation.
         env_config = merge(evaluation["env_config"], changes["env_config"])
         evaluation["env_config"] = merge(env_config, asked.get("env_config", {}))
+    imitate = settings.pop("imitate", None)
+    has_function = imitate and ImitateConfig(**imitate).kind == "function"
+    if has_function and baselines is None and _without_missing({SOURCE: _missing_if_gone(imitate["source"])}):
+        settings["imitate"] = imitate
     if baselines is None:
         baselines = {name: _missing_if_gone(spec) for name, spec in evaluation["baselines"].items()}
     evaluation["baselines"] = _without_missing(baselines)

@@ -1,6 +1,6 @@
 """What an algorithm supplies: a policy that acts, and a learner that changes it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Protocol
 
 import numpy as np
@@ -55,6 +55,18 @@ class Learner(Protocol):
 
         Args:
             parent_state: The `state` of the parent's learner. It is empty if the parent policy was frozen.
+        """
+
+    def explore_as_clone(self) -> None:
+        """Stop acting at random, now that `imitate` has fitted the policy to a controller."""
+
+    def warm_up(self, lives: Batch, run_hooks: Callable[[Batch], None], seed: int) -> None:
+        """Learn the value of a policy that has just been cloned, without changing how it acts, and set the anchor.
+
+        Args:
+            lives: The demonstrations, as whole lives. Their `outputs` are not the policy's.
+            run_hooks: Shows a batch to `on_learn_start`, which may edit its rewards.
+            seed: For every random choice.
         """
 
     def buffer_bytes(self) -> int:

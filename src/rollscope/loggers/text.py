@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any, TextIO
 
+from rollscope.config.imitation import SOURCE
 from rollscope.errors import printable
 
 _MAX_TRAINING_METRICS_IN_LINE = 8
@@ -89,6 +90,27 @@ def comparison_tables(result: Mapping[str, Any]) -> str:
         if match:
             tables.append(_comparison(result, match["suite"], match["baseline"]))
     return "\n\n".join(tables)
+
+
+def source_verdict(result: Mapping[str, Any]) -> str:
+    """Return one line that says whether an evaluation's return beats that of `imitate.source`."""
+    prefix = f"eval/vs/{SOURCE}/return/"
+    if f"{prefix}diff" not in result:
+        return "The policy cannot be compared with the source, which has no whole episode of the task that is scored."
+    scores = f"{format_number(result[f'{prefix}trained_mean'])} against {format_number(result[f'{prefix}mean'])}"
+    if f"{prefix}ci_low" not in result:
+        return f"The policy scores {scores} for the source, in one episode, which cannot tell whether it was beaten."
+
+    low = result[f"{prefix}ci_low"]
+    high = result[f"{prefix}ci_high"]
+    evidence = (
+        f"{scores}, a difference of {_format_difference(result[f'{prefix}diff'])} "
+        f"(95% interval {format_number(low)} to {format_number(high)}, n = {result[f'{prefix}count']})"
+    )
+    if low <= 0 <= high:
+        return f"The source was not clearly beaten: {evidence}. More evaluation.episodes would narrow that."
+    is_better = (low > 0) == (result[f"{prefix}direction"] > 0)
+    return f"The source was beaten: {evidence}." if is_better else f"The source was not beaten: {evidence}."
 
 
 def _comparison(result: Mapping[str, Any], suite: str | None, baseline: str) -> str:

@@ -81,6 +81,7 @@ class Network(Protocol):
             d_dist_inputs: The loss's gradient with respect to the distribution inputs that `forward` returned.
             d_values: The same for the values.
             auxiliary_batch: Returns the minibatch's transitions. It is called only if an auxiliary loss reads them.
+                With None, there is no auxiliary loss.
 
         Returns:
             The network's own auxiliary loss, whose gradient has been added, or None if it has none.

@@ -64,6 +64,11 @@ class _Categorical:
         scores = inputs if noise is None else inputs + noise
         return scores.reshape(-1, self._heads, self._count).argmax(axis=2)
 
+    def logits_favouring(self, actions: np.ndarray, other_chance: float) -> np.ndarray:
+        lead = math.log((1 - other_chance) / other_chance * max(self._count - 1, 1))
+        is_chosen = actions[:, :, None] == np.arange(self._count)
+        return lead * is_chosen.reshape(len(actions), -1)
+
     def terms(self, inputs: np.ndarray, actions: np.ndarray, old_inputs: np.ndarray | None) -> Terms:
         log_p, p = self._log_softmax_and_softmax(inputs)
         one_hot = (actions.T[:, None, :] == self._possible_values).astype(p.dtype)
@@ -216,15 +221,21 @@ class ActionDistribution:
 
         is_logit = np.zeros(self.input_size, bool)
         is_log_std = np.zeros(self.input_size, bool)
+        is_box_entry = np.zeros(self._parts[-1].actions.stop, bool)
         for part in self._parts:
             if isinstance(part.distribution, _Categorical):
                 is_logit[part.inputs] = True
             else:
                 first_log_std = part.inputs.start + part.distribution.action_size
                 is_log_std[first_log_std : part.inputs.stop] = True
+                is_box_entry[part.actions] = True
         self._logit_columns = slice(None) if is_logit.all() else np.flatnonzero(is_logit)
         self.log_std_columns = np.flatnonzero(is_log_std)
         """Which inputs are the log deviations of Box actions."""
+        self.mean_columns = np.flatnonzero(~is_logit & ~is_log_std)
+        """Which are their means."""
+        self.box_entries = np.flatnonzero(is_box_entry)
+        """Which entries of an action those two belong to, in the same order."""
 
     def mask(self, inputs: np.ndarray, legal: np.ndarray) -> np.ndarray:
         """Return inputs under which illegal choices have no probability, and so get no gradient.
@@ -236,6 +247,14 @@ class ActionDistribution:
         masked = inputs.copy(order="K")
         masked[:, self._logit_columns] = np.where(legal, inputs[:, self._logit_columns], MASKED_LOGIT)
         return masked
+
+    def logits_favouring(self, actions: np.ndarray, other_chance: float) -> np.ndarray:
+        """Return inputs under which each discrete entry of `actions` has all but `other_chance`. The rest are zero."""
+        inputs = np.zeros((len(actions), self.input_size), np.float32)
+        for part in self._parts:
+            if isinstance(part.distribution, _Categorical):
+                inputs[:, part.inputs] = part.distribution.logits_favouring(actions[:, part.actions], other_chance)
+        return inputs
 
     def deviations(self, inputs: np.ndarray) -> np.ndarray:
         """Return the standard deviation of each Box action, shape [rows, Box actions]."""

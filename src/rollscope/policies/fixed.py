@@ -21,9 +21,11 @@ _OPTIONAL_ARGUMENTS = ("agent", "info", "episode")
 class ScriptedPolicy(Policy):
     """A user's function of the raw observation."""
 
-    def __init__(self, spaces: Spaces, config: ModelConfig, function: Callable[..., Any]) -> None:
+    def __init__(self, spaces: Spaces, config: ModelConfig, function: Callable[..., Any], role: str = "") -> None:
+        """`role` is what errors call it, if it is not the policy of the lives that it is asked about."""
         super().__init__(spaces, config)
         self._function = function
+        self._role = role
         later_parameters = list(parameters(function))[1:]
         self._named_arguments = [name for name in later_parameters if name in _OPTIONAL_ARGUMENTS]
 
@@ -45,8 +47,9 @@ class ScriptedPolicy(Policy):
             episode = life.episode
             assert episode is not None
             function_name = getattr(self._function, "__name__", "function")
+            role = self._role or f"the policy {life.policy!r}"
             error.add_note(
-                f"Raised by the policy {life.policy!r} ({function_name}) for agent {life.agent!r}: "
+                f"Raised by {role} ({function_name}) for agent {life.agent!r}: "
                 f"env {episode.env_index}, episode {episode.id}, step {episode.length}."
             )
             raise

@@ -87,6 +87,13 @@ class NetworkPolicy(Policy):
         network.load_weights(self.network.weights())
         return network
 
+    def frozen_copy(self) -> "NetworkPolicy":
+        """Return a policy that acts as this one does now, whatever happens to this one later."""
+        frozen = copy.copy(self)
+        frozen.network = self.copy_network()
+        frozen.normalizer = copy.deepcopy(self.normalizer)
+        return frozen
+
     def _build_normalizer(self) -> Normalizer:
         is_measurement = self.layout.measurement_mask()
         if self.previous:

@@ -10,6 +10,7 @@ import numpy as np
 from rollscope.batch import RUNNING, Batch, take
 from rollscope.errors import EnvError
 from rollscope.policies.base import FIRST_ROWS, Policy
+from rollscope.policies.teacher import LABEL, Teacher
 from rollscope.rollout.life import Life
 from rollscope.spaces import MASK_KEY, VECTOR, find_mask, fits_float32
 
@@ -30,8 +31,9 @@ class RolloutBuffer:
     `flush` hands the columns out for good, and moves the rows that are still needed to fresh ones.
     """
 
-    def __init__(self, policy: Policy, *, greedy: bool) -> None:
+    def __init__(self, policy: Policy, *, greedy: bool, teacher: Teacher | None = None) -> None:
         self.policy = policy
+        self._teacher = teacher
         self.explores = policy.samples and not greedy
         self.lives: list[Life] = []
         """The lives that have rows here."""
@@ -62,6 +64,8 @@ class RolloutBuffer:
         self.action: np.ndarray = np.zeros((capacity, policy.actions.size), policy.action_dtype)
         self.state = np.zeros((capacity, policy.initial_state.size), np.float32)
         self.outputs = {name: np.zeros((capacity, *spec.shape), np.float32) for name, spec in policy.outputs.items()}
+        if self._teacher is not None:
+            self.outputs[LABEL] = np.zeros((capacity, policy.actions.size), np.float32)
         self._expire_outputs()
         if self.mask is not None:
             self.mask = np.ones((capacity, policy.actions.mask_size), bool)
@@ -160,6 +164,10 @@ class RolloutBuffer:
         noise = _next_noise(lives) if self.explores else None
 
         action, outputs, next_state = policy.choose(take(self.obs, rows), mask, state, noise, lives)
+        if self._teacher is not None:
+            labels = self._teacher.label(lives, mask)
+            self.outputs[LABEL][rows] = labels
+            action = labels if self._teacher.acts() else action
 
         self.action[rows] = action
         for name, output in outputs.items():

@@ -16,6 +16,7 @@ from rollscope.rollout.late_rewards import LateRewards
 from rollscope.rollout.life import Life
 from rollscope.rollout.noise import NoiseStream
 from rollscope.rollout.running_env import RunningEpisode
+from rollscope.rollout.sampler import RolloutOptions
 from rollscope.utils.copying import safe_copy
 from rollscope.utils.seeding import derive
 
@@ -23,7 +24,9 @@ from rollscope.utils.seeding import derive
 class Linker:
     """Gives each arriving agent a life and a policy, and each observation a row in that policy's buffer."""
 
-    def __init__(self, mapper: PolicyMapper, collector: MetricCollector, seed: int, *, keep_history: bool) -> None:
+    def __init__(
+        self, mapper: PolicyMapper, collector: MetricCollector, options: RolloutOptions, *, keep_history: bool
+    ) -> None:
         self.buffers: dict[str, RolloutBuffer] = {}
         """By policy."""
         self.late_rewards = LateRewards()
@@ -31,7 +34,8 @@ class Linker:
         """Whose event is being linked, so that an error can name it."""
         self._mapper = mapper
         self._collector = collector
-        self._seed = seed
+        self._seed = options.seed
+        self._teacher_for = options.teacher_for
         self._keep_history = keep_history
 
     def link(self, episode: RunningEpisode, step: Step) -> None:
@@ -140,7 +144,8 @@ class Linker:
         if name not in env.buffers or episode.adapter.multi_agent:
             policy = self._mapper.policy(name, life.agent, episode.adapter)
             if name not in self.buffers:
-                self.buffers[name] = RolloutBuffer(policy, greedy=self._mapper.greedy(name))
+                teacher = self._teacher_for(name, policy)
+                self.buffers[name] = RolloutBuffer(policy, greedy=self._mapper.greedy(name), teacher=teacher)
             env.buffers[name] = self.buffers[name]
         buffer = env.buffers[name]
         if buffer.explores:

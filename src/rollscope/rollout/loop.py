@@ -68,7 +68,7 @@ class RolloutLoop:
         self._has_step_hooks = bool(hooks.step)
         self._keep_history = hooks.keep_history
         self._history_files = None if options.history_in_memory else HistoryFiles()
-        self._linker = Linker(mapper, self._collector, options.seed, keep_history=hooks.keep_history)
+        self._linker = Linker(mapper, self._collector, options, keep_history=hooks.keep_history)
         self._records = EpisodeRecords(self._collector, options.keep_replays)
 
         self._envs: list[RunningEnv] = []

@@ -8,6 +8,8 @@ from typing import NamedTuple, Protocol
 from rollscope.batch import Batch, concatenate
 from rollscope.callbacks.batch_editor import BatchEditors
 from rollscope.metrics.results import EpisodeRecord
+from rollscope.policies.base import Policy
+from rollscope.policies.teacher import Teacher
 from rollscope.rollout.action_log import ActionLog
 from rollscope.rollout.running_env import EnvProgress
 
@@ -32,6 +34,8 @@ class RolloutOptions:
     editors: BatchEditors = field(default_factory=BatchEditors)
     progress_of: Callable[[int], EnvProgress] = lambda env_index: EnvProgress()
     """Where each env had come to, if this sampler goes on from an earlier one."""
+    teacher_for: Callable[[str, Policy], Teacher | None] = lambda name, policy: None
+    """From a policy and its id to what labels its rows, while `imitate` takes steps from a function."""
     evaluation: bool = False
     baseline: str | None = None
     reseed: bool = True

@@ -58,6 +58,7 @@ class ActionCodec:
         self._is_integer_box = np.zeros(self.size, bool)
 
         choice_counts: list[int] = []
+        self._is_choice = np.zeros(self.size, bool)
         for field in self.fields:
             if isinstance(field.space, gym.Box):
                 self._set_up_box(field, scale)
@@ -65,6 +66,7 @@ class ActionCodec:
                     self._shift_inside_single_bounds(field)
             else:
                 self._set_up_discrete(field)
+                self._is_choice[field.span] = True
                 choice_counts += choices(field.space).counts.tolist()
 
         self.mask_size = sum(choice_counts)
@@ -183,6 +185,11 @@ class ActionCodec:
         if has_nan or flat.dtype.kind not in NUMBER_KINDS:
             raise EnvError(f"{MASK_KEY} should be 1 for a legal action and 0 for the rest, but is {brief(mask)}.")
         return flat > 0
+
+    def illegal_rows(self, sampled: np.ndarray, masks: np.ndarray) -> np.ndarray:
+        """Return the indices of the sampled actions, shape [rows, size], that their flat masks forbid."""
+        flags = self._mask_starts + sampled[:, self._is_choice].astype(np.intp)
+        return np.flatnonzero(~np.take_along_axis(masks, flags, axis=1).all(axis=1))
 
     def stuck_rows(self, masks: np.ndarray) -> np.ndarray:
         """Return the indices of the flat masks, shape [rows, mask_size], that leave some entry no legal value."""

@@ -98,7 +98,7 @@ class IterationPhases:
                 store.policies[name],
                 store.learners[name],
                 batch,
-                run_hooks=partial(self._on_learn_start, name, batch),
+                run_hooks=partial(self.on_learn_start, name, batch),
                 env_steps=env_steps,
                 seed=seeding.derive(self._config.seed, "update", name, self._state.counters.iteration),
             )
@@ -106,7 +106,8 @@ class IterationPhases:
             keys |= {f"learn/{name}/{stat}": value for stat, value in stats.items()}
         return keys
 
-    def _on_learn_start(self, name: str, batch: Batch) -> None:
+    def on_learn_start(self, name: str, batch: Batch) -> None:
+        """Show a policy's batch to the hooks of that name, which may edit it in place."""
         if not self._hooks.has("on_learn_start"):
             return
         editor = batch_editors(self._config).open(name, self._state.policy_store.policies[name], batch)
@@ -126,6 +127,8 @@ class IterationPhases:
             )
         result = summarize("train", sample.records, logged, self._state.evaluator.agent_names)
         counts = self._state.counters.result_keys(with_restarts=self._config.rollout.max_restarts > 0)
+        if self._state.imitation.env_steps:
+            counts["imitate_env_steps"] = self._state.imitation.env_steps
         # The logs show the keys in order, and the counts come first.
         ordered_keys = counts | result
         result.clear()

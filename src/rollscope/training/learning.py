@@ -32,14 +32,18 @@ def learn_from_batch(
 
     learner.add(batch, inputs_rescaled=is_first_batch)
     run_hooks()
-    # A user's module may draw from the global generators, as dropout does.
-    has_users_module = policy.config.module is not None
-    with seeding.seeded_globals(seed) if has_users_module else contextlib.nullcontext():
+    with own_random_numbers(policy, seed):
         stats = learner.update(env_steps, seed)
 
     if not is_first_batch:
         _update_normalizer(policy, batch)
     return stats
+
+
+def own_random_numbers(policy: NetworkPolicy, seed: int) -> contextlib.AbstractContextManager[object]:
+    """Seed the global generators for a block, if the policy has a user's module. That may draw, as dropout does."""
+    has_users_module = policy.config.module is not None
+    return seeding.seeded_globals(seed) if has_users_module else contextlib.nullcontext()
 
 
 def _update_normalizer(policy: NetworkPolicy, batch: Batch) -> None:

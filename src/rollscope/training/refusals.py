@@ -41,6 +41,13 @@ def require_room_for_buffers(config: Config, learners: Mapping[str, Learner]) ->
     require_memory(sum(bytes_by_policy.values()), what, f"Lower {' or '.join(settings)}.")
 
 
+def require_room_for_demonstrations(env_steps: int, policies: Collection[NetworkPolicy]) -> None:
+    """Refuse more steps from `imitate.source` than this machine can hold. Joining a round to them takes a copy."""
+    observation_bytes = min((_observation_bytes(policy) for policy in policies), default=0)
+    needed_bytes = 2 * env_steps * (_STEP_BYTES + observation_bytes)
+    require_memory(needed_bytes, f"Cloning {env_steps:,} steps", "Lower imitate.steps.")
+
+
 def _observation_bytes(policy: NetworkPolicy) -> int:
     one_row = policy.observations.allocate(1)
     return sum(column.nbytes for column in one_row.values())

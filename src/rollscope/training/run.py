@@ -3,6 +3,7 @@
 import contextlib
 import os
 import signal
+import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -35,6 +36,7 @@ from rollscope.training import refusals
 from rollscope.training.counters import Counters
 from rollscope.training.evaluating import EvaluationPhases
 from rollscope.training.hooks import TrainerHooks
+from rollscope.training.imitating import Imitator, check_source
 from rollscope.training.iteration import IterationPhases
 from rollscope.training.result_writer import ResultWriter
 from rollscope.training.saving import Saver
@@ -93,8 +95,14 @@ class TrainingRun:
         self.config = with_algorithm_defaults(with_env_defaults(config))
         """The settings, with what `init_from`, the env and the algorithms have filled in."""
         refusals.require_room(self.config)
+        if not options.resume:
+            check_source(self.config)
         enable_crash_tracebacks()
 
+        self.verdict = ""
+        """After a `fit` that went on from a clone and was not interrupted: whether the source was beaten, in words."""
+        self.says_verdict = True
+        """Whether `fit` ends by printing that. A caller that has more to say turns this off, and prints it last."""
         self.policy_store = options.policy_store or PolicyStore(self.config)
         self._options = options
         self._settings = encode_section(self.config)
@@ -165,7 +173,7 @@ class TrainingRun:
     # Starting and ending.
 
     def start(self) -> None:
-        """Make the envs, load what the run goes on from, start the loggers, and run `on_trainer_start`."""
+        """Make the envs, load what the run goes on from, start the loggers, run `on_trainer_start`, and clone."""
         with self._generators.in_use():
             try:
                 self._start()
@@ -186,6 +194,8 @@ class TrainingRun:
         checkpoint = self.config.checkpoint
         if checkpoint.every or checkpoint.seconds or checkpoint.at_end:
             self._state.callback_states.check()
+        if self._state.imitation.is_pending:
+            self._imitate()
 
     def _start_new(self) -> None:
         self._state.start()
@@ -202,6 +212,36 @@ class TrainingRun:
         self._state.start()
         self._watched_keys.recall(read_lines(self.run_dir / METRICS))
         self._after_load(checkpoint)
+
+    def _imitate(self) -> None:
+        """Clone `imitate.source`, save the clone, and score it. If that is cut short, the steps so far are saved."""
+        progress = self.writer.progress
+        checkpoint = self.config.checkpoint
+        last_round_ended = time.monotonic()
+
+        def after_round() -> None:
+            nonlocal last_round_ended
+            self._saver.weights_changed()
+            if self._saver.is_overdue(time.monotonic() - last_round_ended):
+                self._saver.save()
+            last_round_ended = time.monotonic()
+
+        try:
+            with self._few_threads():
+                Imitator(self._state, self._phases, progress).run(after_round)
+        except KeyboardInterrupt:
+            if self._state.imitation.rounds:
+                self._saver.save()
+                progress.notify(f"Stopped while cloning. Go on with: {self._resume_command()}")
+            raise
+        self._saver.weights_changed()
+        if checkpoint.every or checkpoint.seconds:
+            self._saver.save()
+
+        if self.config.evaluation.episodes:
+            evaluation = self.evaluate(videos=0, changes={})
+            self._saver.weights_scored(evaluation)
+            self._saver.save_if_best()
 
     def close(self) -> None:
         """Save what is unsaved, and end the workers and loggers. It is safe to call twice."""
@@ -326,6 +366,7 @@ class TrainingRun:
         with self._working(), self._signals.caught():
             self._require_open()
             self._require_work()
+            self.verdict = ""
             self.writer.progress.say(f"Training into {self.folder.display_path}")
             self._introduce_new_policies()
             try:
@@ -333,10 +374,13 @@ class TrainingRun:
                     self._make_up_evaluation()
                     while not self.interrupted and not self._limit_reached():
                         train()
+                    self._compare_with_source()
             finally:
                 self._saver.save_at_end(interrupted=self.interrupted)
         self._warn_of_watched_key(self._watched_keys.final_warning())
         self._say_how_it_ended()
+        if self.says_verdict:
+            self.writer.progress.say(self.verdict)
         received = self._signals.received
         if received is not None and received != signal.SIGINT:
             raise SystemExit(128 + received)
@@ -370,11 +414,22 @@ class TrainingRun:
         self._saver.weights_scored(evaluation)
         self._saver.save()
 
+    def _compare_with_source(self) -> None:
+        """Find out whether the final weights beat `imitate.source`, with one more evaluation if they have had none."""
+        config = self.config
+        if config.imitate.source is None or not config.evaluation.episodes or self.interrupted:
+            return
+        result = self._state.result
+        if "eval/return/mean" not in result:
+            with self._signals.abandonable():
+                result.update(self.evaluate(videos=0, changes={}))
+            self._saver.weights_scored(result)
+        self.verdict = text.source_verdict(result)
+
     def _say_how_it_ended(self) -> None:
         progress = self.writer.progress
         if self.interrupted:
-            command = f"rollscope resume {shell_word(self.folder.display_path)}"
-            progress.say(f"Stopped at iteration {self.counters.iteration}. Go on with: {command}")
+            progress.say(f"Stopped at iteration {self.counters.iteration}. Go on with: {self._resume_command()}")
         elif self._has_trained:
             progress.say(f"Reached {self._limit_reached()}.")
         else:
@@ -382,6 +437,9 @@ class TrainingRun:
                 f"Nothing was trained: the run had already finished, at {self._limit_reached()}. "
                 "Give it a further limit, such as --stop.env-steps N."
             )
+
+    def _resume_command(self) -> str:
+        return f"rollscope resume {shell_word(self.folder.display_path)}"
 
     # What can be asked for between iterations, and in hooks.
 

@@ -138,9 +138,13 @@ class Saver:
             return True
         if every and iteration % every == 0:
             return True
-        # It is due if waiting for one more such iteration would take too long.
+        return self.is_overdue(iteration_seconds)
+
+    def is_overdue(self, seconds_ahead: float) -> bool:
+        """Say whether waiting this much longer to save would go past `checkpoint.seconds`."""
+        max_seconds = self._config.seconds
         seconds_unsaved = time.monotonic() - self._last_saved_at
-        return bool(max_seconds) and seconds_unsaved + iteration_seconds >= max_seconds
+        return bool(max_seconds) and seconds_unsaved + seconds_ahead >= max_seconds
 
     def save_if_best(self) -> None:
         """Save weights that are about to be replaced, if their scores would put them among the best."""

@@ -15,6 +15,7 @@ from rollscope.storage.callback_state import CallbackStates
 from rollscope.storage.checkpoints import Checkpoint, CheckpointContents
 from rollscope.storage.ranking import scoring_fingerprint, task_fingerprint
 from rollscope.training.counters import Counters
+from rollscope.training.imitation_state import ImitationState
 from rollscope.training.patience import Patience
 from rollscope.utils import seeding
 from rollscope.utils.imports import resolve
@@ -34,6 +35,7 @@ class RunState:
         self.counters = Counters()
         """`load` replaces this object, and so may any hook that calls `trainer.load`."""
         self.patience = Patience(config)
+        self.imitation = ImitationState(is_pending=config.imitate.source is not None)
         self.result = Result()
         """The latest iteration's, or what a checkpoint kept of it."""
         self._saved_generators: seeding.GlobalState | None = None
@@ -64,6 +66,7 @@ class RunState:
         state = {
             "counters": self.counters.state() | {"seconds": seconds},
             "patience": self.patience.state(),
+            "imitation": self.imitation.state(arrays),
             "evaluator": self.evaluator.state(),
             "workers": self.workers.state(arrays),
             "callbacks": self.callback_states.state(arrays),
@@ -90,6 +93,8 @@ class RunState:
             self.policy_store.load_buffers(checkpoint)
         self.callback_states.load_state(state["callbacks"], arrays, checkpoint.code_finder(trust_code))
         self.counters = Counters.from_state(state["counters"], same_task=same_task)
+        self.imitation = ImitationState.from_state(state.get("imitation", {}), arrays)
+        self.imitation.is_pending &= self.config.imitate.source is not None
         self.evaluator.load_state(state["evaluator"])
         self.workers.load_state(state["workers"], arrays, same_run=same_run)
         if "generators" in state and checkpoint.settings["seed"] == settings["seed"]:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from rollscope.config import Config, EvaluationConfig
+from rollscope.config.imitation import SOURCE
 from rollscope.envs.adapters.base import Adapter
 from rollscope.episode import BASELINE_PREFIX, AgentState, Episode
 from rollscope.errors import ConfigError
@@ -55,7 +56,12 @@ class EvaluationMapper:
     """
 
     def __init__(
-        self, policies: RunPolicies, config: Config, settings: EvaluationConfig, baseline: Baseline | None
+        self,
+        policies: RunPolicies,
+        config: Config,
+        settings: EvaluationConfig,
+        baseline: Baseline | None,
+        baseline_name: str = "",
     ) -> None:
         self.baseline_has_acted = False
         """Whether the baseline has been chosen for some agent."""
@@ -65,6 +71,7 @@ class EvaluationMapper:
         self._config = config
         self._settings = settings
         self._baseline = baseline
+        self._is_source = baseline_name == SOURCE and config.imitate.source is not None
         self._baseline_policies: dict[str, Policy] = {}
         self._baseline_agents = settings.baseline_agents
         if isinstance(self._baseline_agents, str) and ":" in self._baseline_agents:
@@ -96,6 +103,8 @@ class EvaluationMapper:
         return self._policies.greedy(name)
 
     def _is_baseline_agent(self, agent: Hashable, policy_name: str) -> bool:
+        if self._is_source:
+            return self._policies.learns(policy_name) and self._config.imitate.clones(policy_name)
         agents = self._baseline_agents
         if agents is None:
             return self._policies.learns(policy_name)

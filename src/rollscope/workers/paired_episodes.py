@@ -112,7 +112,7 @@ class PairedPlayer:
         """Play one baseline, in a clone if one is waiting, and return `result` with that added."""
         if not isinstance(result, PairedResult) or name in episode.cached_baselines:
             return result
-        mapper = EvaluationMapper(self.policies, self.player.config, self.settings, self.baselines[name])
+        mapper = EvaluationMapper(self.policies, self.player.config, self.settings, self.baselines[name], name)
         request = replace(self._request(episode), id=f"{episode.id}-{name}", baseline=name)
         clone = self.player.clones.pop() if self.player.clones else None
         try:

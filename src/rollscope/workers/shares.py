@@ -14,10 +14,14 @@ def envs_by_worker(config: Config) -> dict[int, range]:
 
 
 def steps_of_env(config: Config, iteration: int, env_index: int) -> int:
-    """Return how many steps one env takes in an iteration. The envs take turns with the remainder."""
-    envs = config.rollout.envs
-    steps, remainder = divmod(config.rollout.batch_steps, envs)
-    first_with_extra_step = (iteration - 1) * remainder
+    """Return how many steps one env takes in an iteration."""
+    return share_of_env(config.rollout.batch_steps, config.rollout.envs, iteration, env_index)
+
+
+def share_of_env(total_steps: int, envs: int, turn: int, env_index: int) -> int:
+    """Return one env's share of some steps. The envs take turns with the remainder, and turns count from 1."""
+    steps, remainder = divmod(total_steps, envs)
+    first_with_extra_step = (turn - 1) * remainder
     has_extra_step = (env_index - first_with_extra_step) % envs < remainder
     return steps + 1 if has_extra_step else steps
 

@@ -25,6 +25,7 @@ from rollscope.utils import seeding
 from rollscope.video.hook_metrics import Metrics
 from rollscope.video.recorder import VideoRecorder
 from rollscope.workers.callback_sync.receiver import CallbackReceiver
+from rollscope.workers.demonstrating import DemonstrationRound, Demonstrator
 from rollscope.workers.evaluation_envs import EvaluationEnvs, Suite
 from rollscope.workers.evaluation_mapper import Baseline
 from rollscope.workers.extension import find_extension
@@ -64,6 +65,7 @@ class Worker:
         self._timeout = CallTimeout(config.rollout.timeout_s, heartbeat_path)
         self._recorder = VideoRecorder(config.video, self._timeout, deliver=True)
         self._sampler: Sampler | None = None
+        self._demonstrator: Demonstrator | None = None
         self._evaluation_envs = EvaluationEnvs(
             config, spec.worker_index, self._timeout, self._callbacks, spec.registry, self._lend_training_env
         )
@@ -217,6 +219,7 @@ class Worker:
         """
         sampler = self._sampler
         assert sampler is not None
+        self._demonstrator = None
         # The envs inside a vector env have other indices than those that the settings count.
         for index_in_settings, env_index in zip(self.spec.env_indices, sampler.progress(), strict=False):
             if index_in_settings in videos:
@@ -254,15 +257,28 @@ class Worker:
             return []
         return [adapter.apply(function) for adapter in self.pool.adapters]
 
+    def demonstrate(self, round: DemonstrationRound) -> RolloutResult:
+        """Take this worker's share of a round of `imitate`. Hooks run as in training, and what they log is dropped."""
+        if self._demonstrator is None:
+            new_sampler = functools.partial(self.extra_sampler, self._callbacks)
+            options = self.rollout_options()
+            self._demonstrator = Demonstrator(self.config, options, new_sampler, round.number, self._total_envs)
+        logged_before = self.metrics.collector.drain()
+        try:
+            return self._demonstrator.play(round, self.spec.env_indices, self._restarts_left)
+        finally:
+            self.metrics.collector.drain()
+            self.metrics.collector.merge(logged_before)
+
     def give_up_episodes(self) -> None:
         """Drop the training episodes in play, unreported. The next batch begins with a reset of every env."""
         if self._sampler is not None:
             self._sampler.give_up_episodes(seed_next=False)
 
     def extra_sampler(self, callbacks: Sequence[Callback], options: RolloutOptions) -> Sampler:
-        """Give up the training episodes, and return a second sampler of the training envs. For a `WorkerExtension`.
+        """Give up the training episodes, and return a second sampler of the training envs.
 
-        It acts with `run_policies`. Nothing that it samples reaches the trainer, except what hooks log to `metrics`.
+        It acts with `run_policies`. Nothing that it samples is trained on, and what its hooks log goes to `metrics`.
         Use it only until this worker next samples a batch.
 
         Args:

@@ -9,10 +9,15 @@ from rollscope.batch import Batch
 from rollscope.config import DQNConfig
 from rollscope.learners.dqn.loss import q_loss
 from rollscope.learners.dqn.priorities import Priorities
+from rollscope.learners.imitation.cloning import divergence
 from rollscope.learners.off_policy.learner import ADAM_EPS, Minibatch, OffPolicyLearner, Stats, prefixed, unprefixed
 from rollscope.learners.schedules import scheduled
 from rollscope.networks.base import Arrays, Network
 from rollscope.policies.q_values import QPolicy, best_legal, dueling_q
+
+# After `imitate`: the first weight of the anchor, beside the loss on Q-values, and the most that a clone explores.
+_ANCHOR_WEIGHT = 100.0
+_CLONE_EPSILON = 0.05
 
 
 class DQN(OffPolicyLearner):
@@ -21,8 +26,8 @@ class DQN(OffPolicyLearner):
     name = "dqn"
     config: DQNConfig
 
-    def __init__(self, policy: QPolicy, config: DQNConfig) -> None:
-        super().__init__(policy, config)
+    def __init__(self, policy: QPolicy, config: DQNConfig, anchor_steps: int | None = None) -> None:
+        super().__init__(policy, config, anchor_steps)
         # Under the default schedule, a policy that starts from trained weights explores no more than it did.
         self._max_epsilon = 1.0
         self._target: Network | None = None
@@ -39,7 +44,7 @@ class DQN(OffPolicyLearner):
     @functools.cached_property
     def priorities(self) -> Priorities:
         """Used only with `dqn.prioritized`."""
-        return Priorities(self.config.buffer_steps)
+        return Priorities(self.buffer.capacity)
 
     def _update_once(self, minibatch: Minibatch, lr: float, rng: np.random.Generator, with_stats: bool) -> Stats:
         network = self.policy.network
@@ -55,7 +60,10 @@ class DQN(OffPolicyLearner):
         advantages, values = network.forward(minibatch.obs, None)
         weights = self.priorities.weights(minibatch.rows) if self.config.prioritized else None
         loss = q_loss(advantages, values, minibatch.action[:, 0].astype(np.intp), targets, weights)
-        auxiliary_loss = network.backward(loss.d_advantages, loss.d_values, self._auxiliary_batch(minibatch))
+        d_advantages = loss.d_advantages
+        if minibatch.anchor_inputs is not None:
+            d_advantages = d_advantages + self._anchor_gradient(minibatch.rows, advantages, minibatch.anchor_inputs)
+        auxiliary_loss = network.backward(d_advantages, loss.d_values, self._auxiliary_batch(minibatch))
         grad_norm = self.optimizer.step(lr, self.config.max_grad_norm, ADAM_EPS)
 
         if self.config.prioritized:
@@ -68,6 +76,20 @@ class DQN(OffPolicyLearner):
             stats["auxiliary_loss"] = auxiliary_loss
         return stats
 
+    def _anchor_gradient(self, rows: np.ndarray, advantages: np.ndarray, anchor_inputs: np.ndarray) -> np.ndarray:
+        """Return the pull towards the clone. As in cloning, the advantages of the legal actions count as logits."""
+        distribution = self.policy.distribution
+        mask = self.buffer.masks(rows)
+        if mask is not None:
+            advantages = distribution.mask(advantages, mask)
+            anchor_inputs = distribution.mask(anchor_inputs, mask)
+        pull = divergence(distribution, advantages, anchor_inputs)
+        return _ANCHOR_WEIGHT * self._anchor.strength * pull.d_dist_inputs
+
+    def explore_as_clone(self) -> None:
+        self._max_epsilon = min(self._max_epsilon, _CLONE_EPSILON)
+        self._set_exploration(env_steps=0)
+
     def _set_exploration(self, env_steps: int) -> Stats:
         self.policy.epsilon = scheduled(self.config.epsilon, env_steps)
         if self.config.epsilon == DQNConfig().epsilon:
@@ -76,10 +98,9 @@ class DQN(OffPolicyLearner):
 
     # Prioritised replay.
 
-    def _store(self, batch: Batch) -> None:
-        rows = self.buffer.add(batch)
+    def _note_stored(self, batch: Batch, places: np.ndarray) -> None:
         if self.config.prioritized:
-            self._give_highest_priority(rows)
+            self._give_highest_priority(places)
 
     def _give_highest_priority(self, rows: np.ndarray) -> None:
         self.priorities.assign(rows, np.where(self.buffer.gap[rows] > 0, self.priorities.highest, 0.0))
@@ -119,7 +140,7 @@ class DQN(OffPolicyLearner):
         saved_places = self.buffer.load_state(state)
         if not self.config.prioritized:
             return
-        self.priorities = Priorities(self.config.buffer_steps)
+        self.priorities = Priorities(self.buffer.capacity)
         rows = np.arange(len(self.buffer))
         if "priority" in state:
             self.priorities.highest = float(state["highest_priority"])

@@ -21,6 +21,7 @@ class DQNSpec:
     def __init__(self, config: Config, policy_name: str) -> None:
         self._model = config.model_for(policy_name)
         self._dqn = config.dqn_for(policy_name)
+        self._anchor_steps = config.imitate.anchor_steps
 
     def make_policy(self, spaces: Spaces, seed: int, device: str) -> QPolicy:
         _require_one_choice(spaces.action)
@@ -30,7 +31,7 @@ class DQNSpec:
 
     def make_learner(self, policy: NetworkPolicy) -> DQN:
         assert isinstance(policy, QPolicy)
-        return DQN(policy, self._dqn)
+        return DQN(policy, self._dqn, self._anchor_steps)
 
     def last_learning_step(self) -> float:
         return first_step_at_zero(self._dqn.lr)

@@ -11,12 +11,14 @@ import numpy as np
 from rollscope.batch import PIECE_NUMBERS, Batch, take
 from rollscope.config.off_policy import OffPolicyConfig
 from rollscope.errors import ConfigError, DivergedError
+from rollscope.learners.imitation.anchor import Anchor
 from rollscope.learners.off_policy.replay_buffer import ReplayBuffer
 from rollscope.learners.schedules import scheduled
 from rollscope.networks import make_optimizer
 from rollscope.networks.base import Arrays, AuxiliaryBatch, Network, Optimizer
 from rollscope.policies.off_policy import OffPolicy
-from rollscope.spaces import Columns
+from rollscope.spaces import VECTOR, Columns
+from rollscope.utils.memory import require_memory
 
 Stats = dict[str, float]
 
@@ -27,6 +29,12 @@ ADAM_EPS = 1e-8
 HUBER_LIMIT = 100.0
 # Stats are means over this many of an iteration's last updates. For speed, the earlier ones compute none.
 _UPDATES_WITH_STATS = 8
+# After `imitate`: the default of `imitate.anchor_steps`.
+_ANCHOR_STEPS = 30_000
+# Q-values are warmed up by this many updates. Their targets are long, since the demonstrations are nearly the policy's
+# own, and with short ones a distant reward would take many times as long to arrive.
+_WARM_UP_UPDATES = 2000
+_WARM_UP_N_STEPS = 20
 
 
 class Minibatch(NamedTuple):
@@ -43,6 +51,8 @@ class Minibatch(NamedTuple):
     next_obs: Columns
     """The observation after those steps."""
     next_mask: np.ndarray | None
+    anchor_inputs: np.ndarray | None = None
+    """What the clone that the policy started as gives for `obs`, while that still pulls."""
 
 
 class OffPolicyLearner:
@@ -51,14 +61,18 @@ class OffPolicyLearner:
     name: str
     """The algorithm's name, which is also that of its section."""
 
-    def __init__(self, policy: OffPolicy, config: OffPolicyConfig) -> None:
+    def __init__(self, policy: OffPolicy, config: OffPolicyConfig, anchor_steps: int | None = None) -> None:
         self.policy = policy
         self.config = config
         self.updates = 0
         """How many updates it has made."""
+        self._anchor = Anchor(policy, _ANCHOR_STEPS if anchor_steps is None else anchor_steps)
+        self._is_warming_up_values = False
         self._updates_owed = 0.0
         self._has_reward_scale = not config.scale_rewards
         self._is_warm = False
+        # The demonstrations in the buffer, which come on top of `buffer_steps`.
+        self._kept_rows = 0
         self._batch: Batch | None = None
         self._optimizer: Optimizer | None = None
         self._optimized_network: Network | None = None
@@ -93,20 +107,23 @@ class OffPolicyLearner:
         # It is stored in `update`, once hooks have edited its rewards.
         self._batch = batch
 
-    def _store(self, batch: Batch) -> None:
-        self.buffer.add(batch)
+    def _note_stored(self, batch: Batch, places: np.ndarray) -> None:
+        """Act on a batch that has just gone into these places of the buffer."""
 
     def update(self, env_steps: int, seed: int) -> Stats:
         assert self._batch is not None
         batch = self._batch.by_life()
         self._batch = None
-        self._store(batch)
+        self._note_stored(batch, self.buffer.add(batch))
         lr = scheduled(self.config.lr, env_steps)
         count = self._count_updates(new_transitions=len(batch))
+        self._anchor.fade(env_steps)
 
         stats = self._run_updates(count, lr, env_steps, np.random.default_rng(seed)) if count else {}
 
         stats |= self._set_exploration(env_steps)
+        if self._anchor.strength:
+            stats["anchor"] = self._anchor.strength
         stats |= {"lr": lr, "rows": len(batch), "updates": self.updates, "buffer_rows": len(self.buffer)}
         return stats | {"reward_scale": self.policy.reward_scale}
 
@@ -170,6 +187,28 @@ class OffPolicyLearner:
                 "model.normalize_obs on."
             )
 
+    # After `imitate`.
+
+    def warm_up(self, lives: Batch, run_hooks: Callable[[Batch], None], seed: int) -> None:
+        run_hooks(lives)
+        row_bytes = ReplayBuffer(self.policy, capacity=1).nbytes
+        require_memory(
+            row_bytes * (len(lives) + self.config.buffer_steps),
+            f"A replay buffer that also keeps {len(lives):,} demonstrations",
+            f"Lower imitate.steps or {self.name}.buffer_steps.",
+        )
+        self.buffer = ReplayBuffer.keeping(lives, self.policy, self.config.buffer_steps)
+        self._kept_rows = self.buffer.kept_rows
+        self._note_stored(lives, np.arange(len(self.buffer)))
+        self._is_warm = True
+        self._anchor.set()
+        self._is_warming_up_values = True
+        try:
+            lr = scheduled(type(self.config)().lr, 0)
+            self._run_updates(min(_WARM_UP_UPDATES, len(lives)), lr, 0, np.random.default_rng(seed))
+        finally:
+            self._is_warming_up_values = False
+
     # Minibatches.
 
     def _minibatches(self, count: int, rng: np.random.Generator) -> Iterator[Minibatch]:
@@ -183,16 +222,25 @@ class OffPolicyLearner:
 
     def _gather(self, rows: np.ndarray) -> Minibatch:
         buffer = self.buffer
-        returns = buffer.returns(rows, self.config.n_steps, self.config.gamma)
+        n_steps = _WARM_UP_N_STEPS if self._is_warming_up_values else self.config.n_steps
+        returns = buffer.returns(rows, n_steps, self.config.gamma)
+        stored_obs = take(buffer.obs, rows)
         return Minibatch(
             rows=rows,
-            obs=self.policy.prepare(take(buffer.obs, rows)),
+            obs=self.policy.prepare(stored_obs),
             action=buffer.action[rows],
             reward=returns.reward / np.float32(self.policy.reward_scale),
             discount=returns.discount,
             next_obs=self.policy.prepare(take(buffer.obs, returns.last_row)),
             next_mask=buffer.masks(returns.last_row),
+            anchor_inputs=self._anchor_inputs(stored_obs) if self._anchor.strength else None,
         )
+
+    def _anchor_inputs(self, stored_obs: Columns) -> np.ndarray:
+        # A network's work arrays are as large as its largest input, so this goes a minibatch at a time.
+        size = self.config.minibatch
+        starts = range(0, len(stored_obs[VECTOR]), size)
+        return np.concatenate([self._anchor.targets(take(stored_obs, slice(start, start + size))) for start in starts])
 
     def _auxiliary_batch(self, minibatch: Minibatch) -> Callable[[], AuxiliaryBatch]:
         """Return what gives a user's `auxiliary_loss` the minibatch as single steps, if it asks."""
@@ -200,7 +248,7 @@ class OffPolicyLearner:
         def single_steps() -> AuxiliaryBatch:
             buffer = self.buffer
             rows = minibatch.rows
-            next_obs = self.policy.prepare(take(buffer.obs, (rows + buffer.gap[rows]) % buffer.capacity))
+            next_obs = self.policy.prepare(take(buffer.obs, buffer.successors(rows)))
             columns = {"actions": buffer.action[rows], "rewards": buffer.reward[rows]}
             return AuxiliaryBatch(next_obs, columns | {"terminated": buffer.terminated[rows]})
 
@@ -209,7 +257,7 @@ class OffPolicyLearner:
     # Checkpoints.
 
     def state(self) -> Arrays:
-        state = prefixed("adam.", self.optimizer.state())
+        state = prefixed("adam.", self.optimizer.state()) | self._anchor.state()
         state["updates"] = np.array(self.updates)
         state["updates_owed"] = np.array(self._updates_owed)
         state["has_reward_scale"] = np.array(self._has_reward_scale)
@@ -219,6 +267,7 @@ class OffPolicyLearner:
     def load_state(self, state: Mapping[str, np.ndarray]) -> None:
         self._require_same_reward_unit(state)
         self.optimizer.load_state(unprefixed("adam.", state))
+        self._anchor.load_state(state)
         self.updates = int(state["updates"])
         self._updates_owed = float(state["updates_owed"])
         self._has_reward_scale = bool(state["has_reward_scale"])
@@ -234,7 +283,7 @@ class OffPolicyLearner:
             raise ConfigError(f"It was trained with {self.name}.scale_rewards = {str(was_scaled).lower()}.")
 
     def buffer_bytes(self) -> int:
-        return ReplayBuffer(self.policy, capacity=1).nbytes * self.config.buffer_steps
+        return ReplayBuffer(self.policy, capacity=1).nbytes * (self.config.buffer_steps + self._kept_rows)
 
     def buffer_rows(self) -> int:
         return len(self.buffer)
@@ -245,6 +294,9 @@ class OffPolicyLearner:
         return self.buffer.state() | {"is_warm": np.array(self._is_warm)}
 
     def load_buffer_state(self, state: Mapping[str, np.ndarray]) -> None:
+        self._kept_rows = int(state.get("kept_rows", 0))
+        if self._kept_rows != self.buffer.kept_rows:
+            self.buffer = ReplayBuffer(self.policy, self.config.buffer_steps + self._kept_rows, self._kept_rows)
         self._load_buffer(state)
         self._is_warm = bool(state["is_warm"])
 
@@ -261,6 +313,7 @@ def _part_of(minibatch: Minibatch, part: slice) -> Minibatch:
         discount=minibatch.discount[part],
         next_obs=take(minibatch.next_obs, part),
         next_mask=None if minibatch.next_mask is None else minibatch.next_mask[part],
+        anchor_inputs=None if minibatch.anchor_inputs is None else minibatch.anchor_inputs[part],
     )
 
 

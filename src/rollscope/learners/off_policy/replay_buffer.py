@@ -28,11 +28,15 @@ class ReplayBuffer:
     As in a `Batch`, a transition links the row that was acted on to its life's next row. The oldest rows are
     overwritten first, and a successor is always younger than its row, so a link never leads to an overwritten row.
 
-    A row's *serial* counts all rows ever added. Its place in the columns is `serial % capacity`.
+    A row's *serial* counts all rows ever added, and `_place` gives its place in the columns. The first `kept_rows`
+    rows, which hold demonstrations, are never overwritten. The ring is the rest.
     """
 
-    def __init__(self, policy: Policy, capacity: int) -> None:
+    def __init__(self, policy: Policy, capacity: int, kept_rows: int = 0) -> None:
+        """`capacity` counts the kept rows too."""
         self.capacity = capacity
+        self.kept_rows = kept_rows
+        self._ring_rows = capacity - kept_rows
         self.added_rows = 0
         self.obs: Columns = policy.observations.allocate(capacity)
         self.action = np.zeros((capacity, policy.actions.size), np.float32)
@@ -65,12 +69,28 @@ class ReplayBuffer:
         """Return how many rows start a transition."""
         return int(np.count_nonzero(self.gap[: len(self)]))
 
+    def _place(self, serials: np.ndarray) -> np.ndarray:
+        return _places_in(serials, self.capacity, self.kept_rows)
+
+    def successors(self, rows: np.ndarray) -> np.ndarray:
+        """Return the place of each row's successor, or its own if it has none."""
+        places = rows + self.gap[rows]
+        return np.where(places < self.capacity, places, places - self._ring_rows)
+
     # Adding.
+
+    @classmethod
+    def keeping(cls, lives: Batch, policy: Policy, ring_rows: int) -> "ReplayBuffer":
+        """Return a buffer that holds some whole lives for good, and has room for `ring_rows` rows besides."""
+        kept_rows = len(lives) + int(np.count_nonzero(lives.end))
+        buffer = cls(policy, kept_rows + ring_rows, kept_rows)
+        buffer._add_part(lives)
+        return buffer
 
     def add(self, batch: Batch) -> np.ndarray:
         """Store a batch that is ordered `by_life`. Returns the places of the rows that were written or linked."""
         # A transition takes two rows at most, and a part must not overwrite itself.
-        part_size = self.capacity // 2
+        part_size = self._ring_rows // 2
         parts = [_transitions(batch, slice(start, start + part_size)) for start in range(0, len(batch), part_size)]
         return np.concatenate([self._add_part(part) for part in parts])
 
@@ -85,8 +105,8 @@ class ReplayBuffer:
         serials[list(stored_serials)] = list(stored_serials.values())
         self.added_rows = int(successor_serials[-1]) + 1
 
-        rows = serials % self.capacity
-        successors = successor_serials % self.capacity
+        rows = self._place(serials)
+        successors = self._place(successor_serials)
         self._write_rows(rows[needs_own_row], batch, batch.rows[needs_own_row])
         self._write_rows(successors, batch, batch.successor)
         self.action[rows] = batch.action[batch.rows]
@@ -100,14 +120,14 @@ class ReplayBuffer:
 
     def _find_stored_first_rows(self, batch: Batch, firsts: np.ndarray) -> dict[int, int]:
         """Return, by transition, the serials of the rows that are here already, as the last of an earlier batch."""
-        oldest_that_stays = self.added_rows + 2 * len(batch) - self.capacity
+        oldest_that_stays = self.added_rows + 2 * len(batch) - self._ring_rows
         serials = {}
         for transition, life in zip(firsts.tolist(), batch.life[firsts].tolist(), strict=True):
             serial = self._last_serial_of_life.pop(life, None)
             if serial is None or serial < oldest_that_stays:
                 continue
             # A rebuilt worker numbers its lives from 0 again, so the number alone does not prove the link.
-            place = serial % self.capacity
+            place = self._place(np.array(serial))
             row = batch.rows[transition]
             if all(np.array_equal(column[place], batch.obs[name][row]) for name, column in self.obs.items()):
                 serials[transition] = serial
@@ -126,7 +146,7 @@ class ReplayBuffer:
             self.illegal[places] = False
 
     def _note_open_lives(self, lives: np.ndarray, serials: np.ndarray) -> None:
-        oldest = self.added_rows - self.capacity
+        oldest = self.added_rows - self._ring_rows
         # A life whose env failed never ends, so it is forgotten when its row is.
         kept = {life: serial for life, serial in self._last_serial_of_life.items() if serial >= oldest}
         self._last_serial_of_life = kept | dict(zip(lives.tolist(), serials.tolist(), strict=True))
@@ -148,15 +168,14 @@ class ReplayBuffer:
         reward = np.zeros(len(rows), np.float32)
         discount = np.ones(len(rows), np.float32)
         for _ in range(n_steps):
-            gap = self.gap[rows]
-            goes_on = gap > 0
+            goes_on = self.gap[rows] > 0
             if not goes_on.any():
                 break
             reward += np.where(goes_on, discount * self.reward[rows], 0.0)
             # A time limit ends the life but not its value, so only termination stops the bootstrap.
             step_discount = np.where(self.terminated[rows], np.float32(0), np.float32(gamma))
             discount = np.where(goes_on, discount * step_discount, discount)
-            rows = (rows + gap) % self.capacity
+            rows = self.successors(rows)
         return Returns(reward, discount, rows)
 
     def masks(self, rows: np.ndarray) -> np.ndarray | None:
@@ -170,27 +189,36 @@ class ReplayBuffer:
         columns = {name: column[: len(self)] for name, column in self._columns().items()}
         if not self.has_masks:
             del columns["illegal"]
-        return columns | {"added_rows": np.array(self.added_rows), "has_masks": np.array(self.has_masks)}
+        counts = {"added_rows": np.array(self.added_rows), "kept_rows": np.array(self.kept_rows)}
+        return columns | counts | {"has_masks": np.array(self.has_masks)}
 
     def load_state(self, state: Mapping[str, np.ndarray]) -> np.ndarray:
-        """Take the rows of a `state`, or its newest if it has more than fit. Returns the saved place of each row."""
+        """Take the rows of a `state`, or its newest if it has more than fit. Returns the saved place of each row.
+
+        It must have been made with the `kept_rows` that the state has.
+        """
         saved_rows = len(state["gap"])
         saved_count = int(state["added_rows"])
-        kept_rows = min(saved_rows, self.capacity)
+        taken_rows = min(saved_rows, self.capacity)
         # With the same capacity, every row stays in its place, so that the run goes on exactly.
-        self.added_rows = saved_count if saved_rows == self.capacity else kept_rows
-        saved_places = np.empty(kept_rows, np.int64)
-        places = np.arange(self.added_rows - kept_rows, self.added_rows) % self.capacity
-        saved_places[places] = np.arange(saved_count - kept_rows, saved_count) % saved_rows
+        self.added_rows = saved_count if saved_rows == self.capacity else taken_rows
+        saved_places = np.arange(taken_rows)
+        ages = np.arange(1, taken_rows - self.kept_rows + 1)
+        saved_places[self._place(self.added_rows - ages)] = _places_in(saved_count - ages, saved_rows, self.kept_rows)
 
         self.has_masks = bool(state["has_masks"]) and self.illegal.size > 0
         for name, column in self._columns().items():
             if name != "illegal" or self.has_masks:
                 # The saved columns are mapped from their files, and are copied a piece at a time.
-                for piece in pieces(kept_rows, column[0].size):
-                    column[:kept_rows][piece] = state[name][saved_places[piece]]
+                for piece in pieces(taken_rows, column[0].size):
+                    column[:taken_rows][piece] = state[name][saved_places[piece]]
         self._last_serial_of_life = {}
         return saved_places
+
+
+def _places_in(serials: np.ndarray, capacity: int, kept_rows: int) -> np.ndarray:
+    ring_rows = max(capacity - kept_rows, 1)
+    return np.where(serials < kept_rows, serials, kept_rows + (serials - kept_rows) % ring_rows)
 
 
 def _transitions(batch: Batch, chosen: slice) -> Batch:

@@ -10,22 +10,25 @@ import dataclasses
 import functools
 import math
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from rollscope.batch import TERMINATED, TRUNCATED, Batch, pieces
+from rollscope.batch import TERMINATED, TRUNCATED, Batch, pieces, take
 from rollscope.config import PPOConfig
 from rollscope.errors import DivergedError
+from rollscope.learners.imitation.anchor import Anchor
+from rollscope.learners.imitation.cloning import divergence
+from rollscope.learners.imitation.demonstrations import last_transitions
+from rollscope.learners.minibatches import shuffle
 from rollscope.learners.ppo.advantages import gae
 from rollscope.learners.ppo.idleness import IdleCounter
 from rollscope.learners.ppo.loss import Experience, PPOLoss, ScheduledValues
-from rollscope.learners.ppo.minibatches import shuffle
 from rollscope.learners.ppo.reward_scale import RewardScaler
 from rollscope.learners.ppo.trust_region import Probe, TrustRegion
 from rollscope.learners.schedules import scheduled
 from rollscope.networks import make_optimizer
-from rollscope.networks.base import Arrays, AuxiliaryBatch, Network, Optimizer
+from rollscope.networks.base import Arrays, AuxiliaryBatch, Network, Optimizer, Sequences
 from rollscope.policies.actor_critic import DIST_INPUTS, VALUE, ActorCriticPolicy
 from rollscope.policies.network import RowReader
 
@@ -35,6 +38,13 @@ Stats = dict[str, float]
 _OPTIMIZER_PREFIX = "adam."
 # The most that a row of the first batch counts for, where its action has become likelier.
 _MAX_IMPORTANCE_WEIGHT = 4.0
+# After `imitate`: the default of `imitate.anchor_steps`, and the anchor's first weight beside standardised advantages.
+_ANCHOR_STEPS = 100_000
+_ANCHOR_WEIGHT = 1.0
+# The value is warmed up on this many of the last demonstrations, by this many updates of this many epochs.
+_WARM_UP_TRANSITIONS = 16_384
+_WARM_UP_UPDATES = 5
+_WARM_UP_EPOCHS = 4
 
 
 class PPO:
@@ -44,7 +54,7 @@ class PPO:
     keeps the `gamma` that it started with.
     """
 
-    def __init__(self, policy: ActorCriticPolicy, config: PPOConfig) -> None:
+    def __init__(self, policy: ActorCriticPolicy, config: PPOConfig, anchor_steps: int | None = None) -> None:
         self.policy = policy
         self.config = config
         self.kl_penalty = config.kl_penalty
@@ -55,6 +65,7 @@ class PPO:
         self._reward_scaler = RewardScaler(config.gamma)
         self._trust_region = TrustRegion()
         self._idle_counter = IdleCounter()
+        self._anchor = Anchor(policy, _ANCHOR_STEPS if anchor_steps is None else anchor_steps)
         self._optimizer: Optimizer | None = None
         self._optimized_network: Network | None = None
 
@@ -102,6 +113,7 @@ class PPO:
             self._reward_scaler = self._scaler_before_batch
             self._scale_rewards(batch)
         self._idle_counter.update(batch)
+        self._anchor.fade(env_steps)
         now = ScheduledValues(
             lr=scheduled(self.config.lr, env_steps),
             clip=scheduled(self.config.clip, env_steps),
@@ -122,7 +134,7 @@ class PPO:
                 if kl_limit is not None:
                     probe.mark_start()
 
-                stats = self._run_epochs(batch, read_rows, experience, now, np.random.default_rng(seed))
+                stats = self._run_epochs(batch, read_rows, experience, now, self.config, np.random.default_rng(seed))
 
                 network.observe_minibatch(probe.obs, probe.sequences)
                 self._require_finite(stats, env_steps)
@@ -168,13 +180,19 @@ class PPO:
             advantage=advantages,
             value_target=value_targets.astype(np.float32),
             dist_inputs=dist_inputs[batch.rows] if needs_exact_kl else None,
+            anchor_inputs=self._anchor_inputs(batch) if self._anchor.strength else None,
         )
 
     def _run_epochs(
-        self, batch: Batch, read_rows: RowReader, experience: Experience, now: ScheduledValues, rng: np.random.Generator
+        self,
+        batch: Batch,
+        read_rows: RowReader,
+        experience: Experience,
+        now: ScheduledValues,
+        config: PPOConfig,
+        rng: np.random.Generator,
     ) -> Stats:
         """Take a gradient step on each minibatch of each epoch. Return the mean stats of the last epoch that ran."""
-        config = self.config
         network = self.policy.network
         distribution = self.policy.distribution
         optimizer = self.optimizer
@@ -202,6 +220,11 @@ class PPO:
                 step_stats.append(stats)
                 if config.kl_stop is not None and stats["kl"] > config.kl_stop:
                     return _mean_stats(step_stats) | {"epochs": epoch_number}
+
+                if old.anchor_inputs is not None:
+                    pull = divergence(distribution, dist_inputs, old.anchor_inputs)
+                    d_dist_inputs += _ANCHOR_WEIGHT * self._anchor.strength * pull.d_dist_inputs
+                    stats["anchor_kl"] = pull.mean
 
                 auxiliary_batch = functools.partial(_auxiliary_batch, batch, read_rows, epoch.transitions[span], old)
                 auxiliary_loss = network.backward(d_dist_inputs, d_values, auxiliary_batch)
@@ -246,6 +269,8 @@ class PPO:
 
         if self.config.idle_batches is not None:
             stats["idle_batches"] = self._idle_counter.batches
+        if self._anchor.strength:
+            stats["anchor"] = self._anchor.strength
         if now.kl_penalty:
             stats["kl_penalty"] = now.kl_penalty
         if self.config.scale_rewards:
@@ -267,14 +292,54 @@ class PPO:
 
     def _current_dist_inputs(self, batch: Batch, read_rows: RowReader) -> np.ndarray:
         """Return the distribution inputs that the policy gives now, for each row that was acted on."""
-        dist_inputs = np.zeros_like(batch.outputs[DIST_INPUTS])
+        return self._by_row(
+            batch, lambda rows, sequences: self.policy.network.infer_dist_inputs(read_rows(rows), sequences)
+        )
+
+    def _anchor_inputs(self, batch: Batch) -> np.ndarray:
+        """Return the distribution inputs that the clone gives, for each transition."""
+        by_row = self._by_row(batch, lambda rows, sequences: self._anchor.targets(take(batch.obs, rows), sequences))
+        return by_row[batch.rows]
+
+    def _by_row(self, batch: Batch, infer: Callable[[np.ndarray, Sequences | None], np.ndarray]) -> np.ndarray:
+        """Return the distribution inputs that `infer` gives for each row that was acted on, with the masks applied."""
+        distribution = self.policy.distribution
+        dist_inputs = np.zeros((len(batch.action), distribution.input_size), np.float32)
         # Any split would do. This one gives a recurrent network the sequences that it is trained on.
         epoch = shuffle(batch, self.config.minibatch, self.policy.config.sequence_length, np.random.default_rng(0))
         for span, sequences in epoch.minibatches:
             rows = batch.rows[epoch.transitions[span]]
-            mask = None if batch.mask is None else batch.mask[rows]
-            dist_inputs[rows] = self.policy.infer_dist_inputs(read_rows(rows), sequences, mask)
+            inferred = infer(rows, sequences)
+            dist_inputs[rows] = inferred if batch.mask is None else distribution.mask(inferred, batch.mask[rows])
         return dist_inputs
+
+    # After `imitate`.
+
+    def explore_as_clone(self) -> None:
+        """PPO explores by its own distribution alone."""
+
+    def warm_up(self, lives: Batch, run_hooks: Callable[[Batch], None], seed: int) -> None:
+        # The anchor holds the policy meanwhile, since it may share layers with the value.
+        self._anchor.set()
+        batch = last_transitions(lives, _WARM_UP_TRANSITIONS)
+        read_rows = self.policy.row_reader(batch.obs)
+        values = np.zeros(len(batch.action), np.float32)
+        batch.outputs = {DIST_INPUTS: self._current_dist_inputs(batch, read_rows), VALUE: values}
+        run_hooks(batch)
+        batch.edits = {}
+        if self.config.scale_rewards:
+            self._scale_rewards(batch)
+
+        config = PPOConfig(epochs=_WARM_UP_EPOCHS, minibatch=self.config.minibatch, kl_limit=None)
+        now = ScheduledValues(lr=scheduled(config.lr, 0), clip=0.0, entropy_weight=0.0, kl_penalty=0.0)
+        rng = np.random.default_rng(seed)
+        for _ in range(_WARM_UP_UPDATES):
+            values[:], _ = self.policy.predict_values(batch.obs, batch.state, np.arange(len(values)))
+            experience = self._compute_experience(batch, read_rows)
+            experience.advantage[:] = 0.0
+            self._require_finite(self._run_epochs(batch, read_rows, experience, now, config, rng), env_steps=0)
+        # Adam has seen almost no gradient for the policy, and would take outsize steps at the first real one.
+        self._optimizer = None
 
     # Checkpoints.
 
@@ -283,6 +348,7 @@ class PPO:
         state |= self._reward_scaler.state()
         state |= self._trust_region.state()
         state |= self._idle_counter.state()
+        state |= self._anchor.state()
         state["kl_penalty"] = np.array(self.kl_penalty)
         return state
 
@@ -295,6 +361,7 @@ class PPO:
         self._reward_scaler.load_state(state)
         self._trust_region.load_state(state)
         self._idle_counter.load_state(state)
+        self._anchor.load_state(state)
         # Only a penalty that is being adapted is restored. A fixed one follows the settings, which may have changed.
         if self.config.kl_target is not None and state["kl_penalty"]:
             self.kl_penalty = float(state["kl_penalty"])

@@ -36,6 +36,8 @@ class Experience:
     value_target: np.ndarray
     dist_inputs: np.ndarray | None = None
     """Shape [rows, input_size]. It is kept only where the exact KL divergence is needed."""
+    anchor_inputs: np.ndarray | None = None
+    """The same of the clone that the policy started as, while that still pulls."""
 
     def __getitem__(self, rows: slice) -> "Experience":
         """Return views of a run of rows."""
@@ -46,6 +48,7 @@ class Experience:
             self.advantage[rows],
             self.value_target[rows],
             None if self.dist_inputs is None else self.dist_inputs[rows],
+            None if self.anchor_inputs is None else self.anchor_inputs[rows],
         )
 
     def reordered(self, order: np.ndarray) -> "Experience":
@@ -57,6 +60,7 @@ class Experience:
             self.advantage.take(order),
             self.value_target.take(order),
             None if self.dist_inputs is None else self.dist_inputs.take(order, axis=0),
+            None if self.anchor_inputs is None else self.anchor_inputs.take(order, axis=0),
         )
 
 

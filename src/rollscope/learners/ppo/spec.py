@@ -20,6 +20,7 @@ class PPOSpec:
     def __init__(self, config: Config, policy_name: str) -> None:
         self._model = config.model_for(policy_name)
         self._ppo = config.ppo_for(policy_name)
+        self._anchor_steps = config.imitate.anchor_steps
         self.advantage_fn: AdvantageFn | None = functools.partial(
             gae, gamma=self._ppo.gamma, gae_lambda=self._ppo.gae_lambda
         )
@@ -29,7 +30,7 @@ class PPOSpec:
 
     def make_learner(self, policy: NetworkPolicy) -> PPO:
         assert isinstance(policy, ActorCriticPolicy)
-        return PPO(policy, self._ppo)
+        return PPO(policy, self._ppo, self._anchor_steps)
 
     def last_learning_step(self) -> float:
         return first_step_at_zero(self._ppo.lr)

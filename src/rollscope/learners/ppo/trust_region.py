@@ -10,7 +10,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from rollscope.batch import Batch
-from rollscope.learners.ppo.minibatches import shuffle
+from rollscope.learners.minibatches import shuffle
 from rollscope.networks.base import Arrays
 from rollscope.policies.actor_critic import ActorCriticPolicy
 from rollscope.policies.network import RowReader

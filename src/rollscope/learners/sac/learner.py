@@ -8,6 +8,7 @@ import numpy as np
 from rollscope.batch import Batch
 from rollscope.config import SACConfig
 from rollscope.errors import ConfigError
+from rollscope.learners.imitation.cloning import divergence
 from rollscope.learners.off_policy.learner import (
     ADAM_EPS,
     HUBER_LIMIT,
@@ -22,6 +23,9 @@ from rollscope.networks.adam import Adam
 from rollscope.networks.base import Arrays
 from rollscope.policies.squashed_gaussian import SquashedGaussianPolicy
 
+# After `imitate`: the first weight of the anchor, beside Q-values in units of the reward scale.
+_ANCHOR_WEIGHT = 1.0
+
 
 class SAC(OffPolicyLearner):
     """The `Learner` of SAC. Only the first of n steps is credited with its entropy, as is usual."""
@@ -30,8 +34,8 @@ class SAC(OffPolicyLearner):
     config: SACConfig
     policy: SquashedGaussianPolicy
 
-    def __init__(self, policy: SquashedGaussianPolicy, config: SACConfig) -> None:
-        super().__init__(policy, config)
+    def __init__(self, policy: SquashedGaussianPolicy, config: SACConfig, anchor_steps: int | None = None) -> None:
+        super().__init__(policy, config, anchor_steps)
         actions = policy.actions.size
         # Another seed than the policy's, whose network may have the same shape.
         seed = policy.seed + 1
@@ -52,6 +56,10 @@ class SAC(OffPolicyLearner):
         errors = self.critic_gradients(minibatch, next_noise)
         self.critics.optimizer.step(lr, None, ADAM_EPS)
 
+        self.critics.move_targets(self.config.tau)
+        if self._is_warming_up_values:
+            return {"q_loss": 0.5 * float(np.square(errors).mean())}
+
         log_probs, q_values, auxiliary_loss = self.policy_gradients(minibatch, noise)
         grad_norm = self.optimizer.step(lr, None, ADAM_EPS)
 
@@ -60,7 +68,6 @@ class SAC(OffPolicyLearner):
         self._log_temperature_gradient[0] = entropy - self._target_entropy
         self._temperature_optimizer.step(lr, None, ADAM_EPS)
 
-        self.critics.move_targets(self.config.tau)
         if not with_stats:
             return {}
         stats = {
@@ -101,11 +108,14 @@ class SAC(OffPolicyLearner):
         first_is_lower = q_values[0] <= q_values[1]
         d_q = np.array([first_is_lower, ~first_is_lower], np.float32) * (-1 / rows)
         d_dist_inputs = self.policy.squashed.backward(draw, self.critics.action_gradient(d_q), self.temperature / rows)
+        if minibatch.anchor_inputs is not None:
+            # Both distributions go through the same tanh, which leaves their divergence as it is.
+            pull = divergence(self.policy.distribution, dist_inputs, minibatch.anchor_inputs)
+            d_dist_inputs += _ANCHOR_WEIGHT * self._anchor.strength * pull.d_dist_inputs
         auxiliary_loss = network.backward(d_dist_inputs, np.zeros_like(unused_values), self._auxiliary_batch(minibatch))
         return draw.log_prob, q_values, auxiliary_loss
 
-    def _store(self, batch: Batch) -> None:
-        super()._store(batch)
+    def _note_stored(self, batch: Batch, places: np.ndarray) -> None:
         if self.policy.wiring.has_images:
             self.critics.observe_images(self.policy.layout.other_columns(batch.obs))
 
@@ -113,6 +123,9 @@ class SAC(OffPolicyLearner):
         if self.updates:
             self.policy.epsilon = 0.0
         return {}
+
+    def explore_as_clone(self) -> None:
+        self.policy.epsilon = 0.0
 
     # Checkpoints.
 

@@ -21,6 +21,7 @@ class SACSpec:
     def __init__(self, config: Config, policy_name: str) -> None:
         self._model = config.model_for(policy_name)
         self._sac = config.sac_for(policy_name)
+        self._anchor_steps = config.imitate.anchor_steps
 
     def make_policy(self, spaces: Spaces, seed: int, device: str) -> SquashedGaussianPolicy:
         _require_bounded_boxes(spaces.action)
@@ -37,7 +38,7 @@ class SACSpec:
 
     def make_learner(self, policy: NetworkPolicy) -> SAC:
         assert isinstance(policy, SquashedGaussianPolicy)
-        return SAC(policy, self._sac)
+        return SAC(policy, self._sac, self._anchor_steps)
 
     def last_learning_step(self) -> float:
         return first_step_at_zero(self._sac.lr)

@@ -180,14 +180,14 @@ class TorchNetwork:
     ) -> Tensor | None:
         """Call the module's `auxiliary_loss`, if it has one, with the arguments that it names. Return the mean."""
         method = getattr(self.module, "auxiliary_loss", None)
-        if method is None:
+        if method is None or auxiliary_batch is None:
             return None
 
         named = parameters(method)
         arguments: dict[str, object] = {}
         if "filled" in named:
             arguments["filled"] = None if sequences is None else to_tensor(sequences.filled, self.device)
-        if "batch" in named and auxiliary_batch is not None:
+        if "batch" in named:
             transitions = auxiliary_batch()
             columns = self._to_tensors(_pad_sequences(transitions.columns, sequences))
             next_obs = self._to_tensors(_pad_sequences(transitions.next_obs, sequences))
