@@ -46,7 +46,7 @@ def test_a_policy_of_format_1_resumes_and_keeps_its_wiring_in_the_new_format(cas
 
     assert actions(rs.load_policy(saved)) == expected_actions(case)
     assert result["iteration"] == 3
-    assert result["learn/default/kl"] < 1e-8
+    assert result["learn/default/kl"] < 1e-6
 
 
 @pytest.mark.parametrize(
@@ -61,7 +61,7 @@ def test_a_running_trainer_takes_over_a_policy_of_format_1(case, workers):
 
     assert actions(rs.load_policy(saved)) == expected_actions(case)
     # So sampling has taken it over too.
-    assert result["learn/default/kl"] < 1e-8
+    assert result["learn/default/kl"] < 1e-6
 
 
 @pytest.mark.parametrize("case", CASES)

@@ -49,15 +49,15 @@ class ImitateConfig(Section):
     source: Annotated[Any, BeforeValidator(_read_source), Fact.CODE, Fact.PATH, Fact.COMPARISON] = None
     """What to clone: a function as for rs.Scripted, a run with step logs, or a Minari data set's folder or id."""
     steps: Size | None = None
-    """How many env steps to take from a function: 20,000 by default. Of recorded steps, take only the last so many."""
+    """How many env steps to take from a function: 50,000 by default. Of recorded steps, take only the last so many."""
     episodes: Annotated[tuple[_Id, ...] | None, AsSeveral, Fact.SEVERAL] = None
     """Take only the recorded episodes that have these ids."""
     policies: Annotated[tuple[_Id, ...] | None, AsSeveral, Fact.SEVERAL, Fact.COMPARISON] = None
     """The learned policies that start as clones. The default is all of them."""
-    epochs: Size = 50
-    """How many passes cloning makes over the steps."""
-    lr: Positive = 3e-3
-    """Adam's learning rate in cloning. It falls to 0 on the way."""
+    epochs: Size | None = None
+    """How many passes cloning makes over the steps: 50 by default, or fewer if the steps are very many."""
+    lr: Positive | None = None
+    """Adam's first learning rate in cloning, which falls to 0. The default suits the network."""
     anchor_steps: Count | None = None
     """Over how many env steps of training the pull towards the clone fades: 100,000 with ppo, otherwise 30,000."""
 

@@ -9,7 +9,7 @@ from rollscope.batch import Batch, concatenate
 from rollscope.callbacks.binding import overrides
 from rollscope.config import Config
 from rollscope.errors import ConfigError, listing, printable, suggest
-from rollscope.learners.imitation.cloning import clone
+from rollscope.learners.imitation.cloning import clone, default_epochs, default_lr
 from rollscope.learners.imitation.demonstrations import as_whole_lives, refresh_states
 from rollscope.learners.imitation.sources import find_recorded, read_recorded
 from rollscope.loggers.terminal import Progress
@@ -27,11 +27,11 @@ from rollscope.utils.imports import resolve
 from rollscope.workers.demonstrating import DemonstrationRound
 from rollscope.workers.worker import Worker
 
-DEFAULT_STEPS = 20_000
+DEFAULT_STEPS = 50_000
 # A function's steps are taken in this many rounds. It acts itself in this share of them. In the rest the clone does,
 # and the function says what it would have done, so that the clone learns to mend its own slips (Ross et al., 2011).
 _ROUNDS = 10
-_TEACHER_SHARE = 0.4
+_TEACHER_SHARE = 0.2
 # The fit before each of those rounds gets this share of `imitate.epochs`.
 _EPOCHS_BETWEEN_ROUNDS = 0.2
 
@@ -75,7 +75,7 @@ class Imitator:
 
         store = self._state.policy_store
         for name, lives in lives_by_policy.items():
-            loss = self._fit(name, lives, self._settings.epochs)
+            loss = self._fit(name, lives, share_of_epochs=1.0)
             whose = f" as {name}" if len(store.learners) > 1 else ""
             message = f"Cloned {len(lives):,} steps{whose}, to a loss of {format_number(loss)}. Warming the value up."
             self._progress.say(printable(message))
@@ -92,7 +92,7 @@ class Imitator:
             teacher_acts = imitation.env_steps < _TEACHER_SHARE * total_steps
             if not teacher_acts:
                 for name, rounds in imitation.batches.items():
-                    self._fit(name, as_whole_lives(rounds), math.ceil(_EPOCHS_BETWEEN_ROUNDS * self._settings.epochs))
+                    self._fit(name, as_whole_lives(rounds), _EPOCHS_BETWEEN_ROUNDS)
 
             env_steps = min(math.ceil(total_steps / _ROUNDS), total_steps - imitation.env_steps)
             sample = self._play(DemonstrationRound(imitation.rounds + 1, env_steps, teacher_acts))
@@ -161,12 +161,13 @@ class Imitator:
 
     # Learning.
 
-    def _fit(self, name: str, lives: Batch, epochs: int) -> float:
+    def _fit(self, name: str, lives: Batch, share_of_epochs: float) -> float:
         store = self._state.policy_store
         policy = store.policies[name]
         seed = seeding.derive(self._config.seed, "clone", name, self._state.imitation.rounds)
+        epochs = math.ceil(share_of_epochs * (self._settings.epochs or default_epochs(policy, len(lives))))
         with own_random_numbers(policy, seed):
-            loss = clone(policy, lives, epochs, self._settings.lr, seed)
+            loss = clone(policy, lives, epochs, self._settings.lr or default_lr(policy), seed)
         store.learners[name].explore_as_clone()
         return loss
 

@@ -17,17 +17,26 @@ from rollscope.learners.imitation.demonstrations import refresh_states
 from rollscope.learners.minibatches import shuffle
 from rollscope.networks import make_optimizer
 from rollscope.networks.distributions import ActionDistribution
+from rollscope.networks.mlp import MLP
 from rollscope.policies.network import NetworkPolicy
 from rollscope.policies.squashed_gaussian import SquashedGaussianPolicy
 from rollscope.policies.teacher import LABEL
 
 # The chance that a target leaves to all other choices of a discrete action.
-_OTHER_CHOICES = 0.05
+_OTHER_CHOICES = 0.01
 # A target's deviation, as a share of that of all labels of a Box action. One that never varies gets the second.
 _DEVIATION_SHARE = 0.3
 _DEVIATION_IF_CONSTANT = 0.1
 # SAC's tanh never reaches a bound, so this near to one counts as on it.
 _NEAR_BOUND = 0.99
+
+# The default number of epochs, and the most updates that it may come to. One of a torch network costs far more.
+_EPOCHS = 50
+_MAX_MLP_UPDATES = 20_000
+_MAX_TORCH_UPDATES = 2_000
+# The default learning rates. That of an MLP is for layers of up to 64, and falls as they get wider.
+_MLP_LR = 1e-2
+_TORCH_LR = 2e-3
 
 _MINIBATCH = 256
 # A few steps are cloned in smaller minibatches, so that an epoch has about this many.
@@ -83,6 +92,19 @@ class Targets:
         targets[:, distribution.mean_columns] = means
         targets[:, distribution.log_std_columns] = self._log_std
         return targets
+
+
+def default_epochs(policy: NetworkPolicy, transitions: int) -> int:
+    """Return the default of `imitate.epochs`."""
+    max_updates = _MAX_MLP_UPDATES if isinstance(policy.network, MLP) else _MAX_TORCH_UPDATES
+    return min(_EPOCHS, math.ceil(max_updates * _MINIBATCH / transitions))
+
+
+def default_lr(policy: NetworkPolicy) -> float:
+    """Return the default of `imitate.lr`."""
+    if not isinstance(policy.network, MLP):
+        return _TORCH_LR
+    return _MLP_LR * 64 / max([64, *policy.config.hidden])
 
 
 def clone(policy: NetworkPolicy, lives: Batch, epochs: int, lr: float, seed: int) -> float:
