@@ -106,6 +106,14 @@ def vectorised_pushing():
 VECTOR_ENVS = (vectorised, vectorised_pushing)
 
 
+def choose_one(obs):
+    return 1
+
+
+def push_hard(obs):
+    return vector(1.5)
+
+
 class Batches(rs.Callback):
     def __init__(self):
         self.seen = []
@@ -144,7 +152,9 @@ def runs(draw):
     else:
         learning = {"minibatch": 8, "updates_per_step": 0.1, "warmup_steps": draw(st.sampled_from([0, 50]))}
         learning["buffer_steps"] = draw(st.sampled_from([70, 1000]))
+    imitate = {"source": push_hard if algorithm == "sac" else choose_one, "steps": 40, "epochs": 1}
     return rs.Config(
+        imitate=draw(st.sampled_from([{}, {}, imitate])),
         env=env,
         algorithm=algorithm,
         progress=False,

@@ -16,6 +16,7 @@ EXAMPLES = ROOT / "examples"
 PAGES = [
     "README.md",
     *(f"docs/{name}.md" for name in ("callbacks", "envs", "models", "algorithms", "evaluation", "workers", "runs")),
+    "docs/imitate.md",
 ]
 
 
@@ -77,6 +78,12 @@ def test_an_example_with_a_replay_buffer_starts(name):
     train(f"{name}.toml", "--stop.iterations 1")
 
     assert lines("run/metrics.jsonl")[0]["learn/default/buffer_rows"] > 128
+
+
+def test_the_lander_example_clones_its_controller():
+    printed = train("lunar_lander_imitate.toml", "--imitate.steps 1000 --evaluation.episodes 2 --stop.iterations 1")
+
+    assert printed.splitlines()[-1].startswith("The source was")
 
 
 @pytest.mark.parametrize("page", PAGES)

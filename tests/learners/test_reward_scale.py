@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from learners.batches import make_batch
-from toys import Counter, Walk, config, same_weights, train, vector, weights_after
+from toys import Counter, Walk, config, train, vector, weights_after
 
 import rollscope as rs
 from rollscope.batch import RUNNING, TERMINATED, TRUNCATED
@@ -97,4 +97,6 @@ def test_fragments_give_the_same_weights_with_workers_as_without():
 
     with_workers = weights_with_rollout("workers", fragment_steps=8, workers=2)
 
-    assert same_weights(alone, with_workers)
+    # On some processors, the rounding of a matrix product depends on how many rows it has.
+    for name, expected in alone.items():
+        np.testing.assert_allclose(with_workers[name], expected, atol=1e-6)

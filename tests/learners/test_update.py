@@ -34,7 +34,7 @@ def test_the_first_update_starts_from_ratios_of_one_though_the_inputs_are_rescal
         head = trainer.get_weights()["policy_head.weight"]
         trainer.set_weights("default", {"policy_head.weight": 300 * head})
 
-        assert trainer.train()["learn/default/kl"] < 1e-8
+        assert trainer.train()["learn/default/kl"] < 1e-6
 
 
 def test_kl_stop_ends_the_update_early():

@@ -1,8 +1,9 @@
 """Starting a run as a clone of `imitate.source`: gathering demonstrations, fitting them, and warming the value up."""
 
+import contextlib
 import dataclasses
 import math
-from collections.abc import Callable
+import time
 from functools import partial
 
 from rollscope.batch import Batch, concatenate
@@ -21,6 +22,7 @@ from rollscope.rollout.sampler import RolloutResult
 from rollscope.training import refusals
 from rollscope.training.iteration import IterationPhases
 from rollscope.training.learning import own_random_numbers
+from rollscope.training.saving import Saver
 from rollscope.training.state import RunState
 from rollscope.utils import seeding
 from rollscope.utils.imports import resolve
@@ -59,20 +61,31 @@ def _require_known(config: Config, learned: list[str]) -> None:
 class Imitator:
     """Makes the clones of one run. How far it has come is in `RunState.imitation`, so a resume goes on from there."""
 
-    def __init__(self, state: RunState, phases: IterationPhases, progress: Progress) -> None:
+    def __init__(self, state: RunState, phases: IterationPhases, saver: Saver, progress: Progress) -> None:
         self._config = state.config
         self._settings = state.config.imitate
         self._state = state
         self._phases = phases
+        self._saver = saver
         self._progress = progress
 
-    def run(self, after_round: Callable[[], None]) -> None:
-        """Gather, clone and warm up. `after_round` is called whenever there are new steps to save."""
-        if self._settings.kind == "function":
-            lives_by_policy = self._ask_function(after_round)
-        else:
-            lives_by_policy = self._read_recorded()
+    def run(self, resume_command: str) -> None:
+        """Make the clones and save them. If that is cut short, save the steps so far, which may have been costly."""
+        try:
+            self._make_clones()
+        except BaseException:
+            if self._state.imitation.rounds:
+                # A failure to save must not hide the first error.
+                with contextlib.suppress(Exception):
+                    self._saver.save()
+                    self._progress.notify(f"Stopped while cloning. Go on with: {resume_command}")
+            raise
+        self._saver.weights_changed()
+        if self._config.checkpoint.every or self._config.checkpoint.seconds:
+            self._saver.save()
 
+    def _make_clones(self) -> None:
+        lives_by_policy = self._ask_function() if self._settings.kind == "function" else self._read_recorded()
         store = self._state.policy_store
         for name, lives in lives_by_policy.items():
             loss = self._fit(name, lives, share_of_epochs=1.0)
@@ -84,11 +97,12 @@ class Imitator:
 
     # Gathering.
 
-    def _ask_function(self, after_round: Callable[[], None]) -> dict[str, Batch]:
+    def _ask_function(self) -> dict[str, Batch]:
         imitation = self._state.imitation
         total_steps = self._settings.steps or DEFAULT_STEPS
         refusals.require_room_for_demonstrations(total_steps, self._state.policy_store.policies.values())
         while imitation.env_steps < total_steps:
+            started = time.monotonic()
             teacher_acts = imitation.env_steps < _TEACHER_SHARE * total_steps
             if not teacher_acts:
                 for name, rounds in imitation.batches.items():
@@ -98,7 +112,9 @@ class Imitator:
             sample = self._play(DemonstrationRound(imitation.rounds + 1, env_steps, teacher_acts))
             self._add_round(sample)
             self._say_round(sample, total_steps, teacher_acts)
-            after_round()
+            self._saver.weights_changed()
+            if self._saver.is_overdue(time.monotonic() - started):
+                self._saver.save()
 
         _require_known(self._config, list(self._state.policy_store.learners))
         if not imitation.batches:

@@ -3,7 +3,6 @@
 import contextlib
 import os
 import signal
-import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -214,30 +213,9 @@ class TrainingRun:
         self._after_load(checkpoint)
 
     def _imitate(self) -> None:
-        """Clone `imitate.source`, save the clone, and score it. If that is cut short, the steps so far are saved."""
-        progress = self.writer.progress
-        checkpoint = self.config.checkpoint
-        last_round_ended = time.monotonic()
-
-        def after_round() -> None:
-            nonlocal last_round_ended
-            self._saver.weights_changed()
-            if self._saver.is_overdue(time.monotonic() - last_round_ended):
-                self._saver.save()
-            last_round_ended = time.monotonic()
-
-        try:
-            with self._few_threads():
-                Imitator(self._state, self._phases, progress).run(after_round)
-        except KeyboardInterrupt:
-            if self._state.imitation.rounds:
-                self._saver.save()
-                progress.notify(f"Stopped while cloning. Go on with: {self._resume_command()}")
-            raise
-        self._saver.weights_changed()
-        if checkpoint.every or checkpoint.seconds:
-            self._saver.save()
-
+        """Clone `imitate.source`, and score the clone."""
+        with self._few_threads():
+            Imitator(self._state, self._phases, self._saver, self.writer.progress).run(self._resume_command())
         if self.config.evaluation.episodes:
             evaluation = self.evaluate(videos=0, changes={})
             self._saver.weights_scored(evaluation)
@@ -466,6 +444,8 @@ class TrainingRun:
             checkpoint = find_checkpoint(path)
             self._saver.restore(checkpoint)
             self._after_load(checkpoint)
+            if self._state.imitation.is_pending:
+                self._imitate()
 
     def _after_load(self, checkpoint: Checkpoint) -> None:
         # New evaluation episodes need ids that none in the logs has. Beside the evaluations that were asked for,

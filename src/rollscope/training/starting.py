@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from rollscope.config import Config, Learned, ModelConfig
 from rollscope.config.algorithm_defaults import ALGORITHM_DEPENDENT_MODEL_SETTINGS
+from rollscope.config.encoding import encode_section
 from rollscope.config.facts import Fact, names_with
 from rollscope.config.overrides import apply_changes
 from rollscope.config.schema import ALGORITHM_NAMES
@@ -21,6 +22,8 @@ from rollscope.storage.stored_settings import run_settings, stored_settings
 
 # The `model` settings that name the user's own network.
 _MODULE_SETTINGS = ("module", "module_config")
+# The `imitate` settings that have no effect once the clones are made.
+_CLONING_SETTINGS = ("steps", "episodes", "policies", "epochs", "lr")
 
 
 class ResumePoint(NamedTuple):
@@ -44,7 +47,8 @@ def find_resume_point(source: Config | str | os.PathLike[str], changes: Mapping[
         if is_checkpoint(run):
             checkpoint = run
             run = _run_holding(checkpoint)
-        config = Config(**_without_unused_sections(apply_changes(run_settings(run), changes), changes))
+        settings = _without_dropped_source(apply_changes(run_settings(run), changes))
+        config = Config(**_without_unused_sections(settings, changes))
         if config.run_dir is None or config.run_dir.expanduser().resolve() != run.resolve():
             raise ConfigError(f"A run resumes in its own folder. To branch {run}, copy it and resume the copy.")
 
@@ -56,7 +60,37 @@ def find_resume_point(source: Config | str | os.PathLike[str], changes: Mapping[
             raise ConfigError(f"init_from starts a new run, and {run} has begun. Train into another run_dir.")
         # The run's own checkpoints have the model that it took from its parent, which may be gone by now.
         config = with_parents_model(config, CheckpointStore(run / CHECKPOINTS).latest(), trust_code=True)
+    if config.imitate.source is not None:
+        _refuse_new_imitation(
+            config, Checkpoint(checkpoint) if checkpoint else CheckpointStore(run / CHECKPOINTS).latest()
+        )
     return ResumePoint(config, checkpoint)
+
+
+def _without_dropped_source(settings: dict[str, Any]) -> dict[str, Any]:
+    """Drop the whole `imitate` section if its source is None, which is how a run goes on without that baseline."""
+    imitate = settings.get("imitate")
+    if isinstance(imitate, Mapping) and imitate.get("source") is None:
+        return {name: value for name, value in settings.items() if name != "imitate"}
+    return settings
+
+
+def _refuse_new_imitation(config: Config, checkpoint: Checkpoint) -> None:
+    """Refuse `imitate` settings that a resume would ignore, since the cloning is over or never began."""
+    if checkpoint.state.get("imitation", {}).get("is_pending"):
+        return
+    saved = checkpoint.settings.get("imitate", {})
+    given = encode_section(config.imitate)
+    changed = [name for name in _CLONING_SETTINGS if saved.get(name) != given.get(name)]
+    # A function may be given again, since one with no name is not stored. From here on it is only a baseline.
+    is_recorded = config.imitate.kind == "recorded"
+    if "source" not in saved or (is_recorded and Path(str(saved["source"])).name != Path(given["source"]).name):
+        changed.insert(0, "source")
+    if changed:
+        raise ConfigError(
+            f"imitate.{changed[0]} says how a new run starts, and {config.run_dir} has begun. Train into another "
+            "run_dir. To compare this run with a function, add it to evaluation.baselines."
+        )
 
 
 def _without_unused_sections(settings: dict[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:

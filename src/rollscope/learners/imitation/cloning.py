@@ -22,8 +22,9 @@ from rollscope.policies.network import NetworkPolicy
 from rollscope.policies.squashed_gaussian import SquashedGaussianPolicy
 from rollscope.policies.teacher import LABEL
 
-# The chance that a target leaves to all other choices of a discrete action.
-_OTHER_CHOICES = 0.01
+# The chance that a target leaves to all other choices of a discrete action. With 0.01, PPO explored too little to
+# improve on LunarLander's heuristic.
+_OTHER_CHOICES = 0.05
 # A target's deviation, as a share of that of all labels of a Box action. One that never varies gets the second.
 _DEVIATION_SHARE = 0.3
 _DEVIATION_IF_CONSTANT = 0.1

@@ -12,6 +12,7 @@ from gymnasium import spaces as gym
 
 from rollscope.batch import TERMINATED, TRUNCATED, Batch
 from rollscope.config import ImitateConfig
+from rollscope.envs.adapters.base import SOLE_AGENT
 from rollscope.errors import ConfigError, listing, suggest
 from rollscope.learners.imitation.recorded import (
     RecordedLife,
@@ -126,7 +127,7 @@ def _lives(rows: Iterator[Row], log: Path, policy: NetworkPolicy, edited_rewards
         key = row["episode"], row["agent"]
         life = open_lives.get(key)
         if life is None:
-            whose = f" (agent {row['agent']})" if row["agent"] not in ("None", "agent") else ""
+            whose = f" (agent {row['agent']})" if row["agent"] not in ("None", SOLE_AGENT) else ""
             place = f"episode {row['episode']}{whose} of {log}"
             life = RecordedLife(place, _from_json(observation_space, row["obs"]), first_step=row["step"])
             open_lives[key] = life
