@@ -22,6 +22,7 @@ if TYPE_CHECKING:
         RolloutConfig,
         SACConfig,
         Scripted,
+        SelfPlayConfig,
         StepLogConfig,
         StopConfig,
         VideoConfig,
@@ -38,6 +39,7 @@ if TYPE_CHECKING:
         WorkerError,
     )
     from rollscope.evaluation.replay import replay
+    from rollscope.evaluation.saved_match import match
     from rollscope.evaluation.saved_run import evaluate
     from rollscope.inference.actor import load_policy
     from rollscope.loggers.base import Logger
@@ -78,6 +80,7 @@ _MODULE_OF = {
     "RollscopeWarning": "rollscope.errors",
     "SACConfig": "rollscope.config",
     "Scripted": "rollscope.config",
+    "SelfPlayConfig": "rollscope.config",
     "StepLogConfig": "rollscope.config",
     "StopConfig": "rollscope.config",
     "Trainer": "rollscope.training.trainer",
@@ -88,6 +91,7 @@ _MODULE_OF = {
     "evaluate": "rollscope.evaluation.saved_run",
     "load_policy": "rollscope.inference.actor",
     "load_run": "rollscope.storage.run_reader",
+    "match": "rollscope.evaluation.saved_match",
     "replay": "rollscope.evaluation.replay",
     "undo_rewind": "rollscope.training.starting",
     "write_report": "rollscope.report.page",

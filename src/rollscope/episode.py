@@ -12,6 +12,7 @@ import numpy as np
 
 from rollscope.batch import LIVES_PER_ENV, RUNNING, TERMINATED, TRUNCATED
 from rollscope.envs.adapters.base import SOLE_AGENT, Adapter, Event
+from rollscope.envs.teams import Teams
 from rollscope.errors import listing, suggest
 from rollscope.history import LifeHistory
 from rollscope.metrics.episode_log import EpisodeLog
@@ -75,7 +76,7 @@ class EpisodeState:
     """The latest life of each agent, in order of the agents' first arrival."""
 
     def __init__(
-        self, adapter: Adapter, choose_policy: Callable[[Hashable, "Episode"], str], *, evaluation: bool
+        self, adapter: Adapter, choose_policy: Callable[[Hashable, "Episode"], str], teams: Teams, *, evaluation: bool
     ) -> None:
         self.adapter = adapter
         self.choose_policy = choose_policy
@@ -89,6 +90,17 @@ class EpisodeState:
         """The latest step, as the adapter gave it."""
         self.shared_info: Mapping[Any, Any] | None = None
         """The latest info that belongs to no agent."""
+        self.teams = teams
+        self.seats: dict[str, int] = {}
+        """By team, counted from 0 in the order in which `seat_team_of` was first asked about them."""
+        self.winners: set[str] | None = None
+        """The teams that a hook has named as the winners, if one has."""
+
+    def seat_team_of(self, agent: Hashable) -> str:
+        """Return an agent's team, and give that the next seat if it has none."""
+        team = self.teams.of(agent)
+        self.seats.setdefault(team, len(self.seats))
+        return team
 
     def infos(self) -> list[Any]:
         """Return every info of the latest step. Some may be None."""
@@ -292,6 +304,16 @@ class Episode:
         if agent not in state.early_choices:
             state.early_choices[agent] = state.choose_policy(agent, self)
         return state.early_choices[agent].removeprefix(BASELINE_PREFIX)
+
+    def set_winner(self, *agents: Hashable) -> None:
+        """Say who has won, for matches and self-play, in a game where that is not whoever has the higher return.
+
+        Args:
+            *agents: The winning agents, each of which stands for its whole team. Give none for a draw.
+        """
+        for agent in agents:
+            self._life_of(agent)
+        self._state.winners = {self._state.teams.of(agent) for agent in agents}
 
     def log(self, name: str, value: Any, reduce: str = "mean") -> None:
         """Add a value to one of this episode's metrics.

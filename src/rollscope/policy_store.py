@@ -1,24 +1,32 @@
 """The trainer's own copy of every network policy, and the learner of each that learns."""
 
 import contextlib
+import itertools
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import gymnasium
 import numpy as np
 
 from rollscope.config import Config, Frozen, Learned, ModelConfig
 from rollscope.config.encoding import encode_section
 from rollscope.config.facts import Fact, names_with
+from rollscope.config.schema import read_policy
 from rollscope.errors import CheckpointError, ConfigError, listing, suggest
 from rollscope.learners import ALGORITHMS, algorithm_for, new_policy
 from rollscope.learners.base import Learner
 from rollscope.networks.base import Arrays
+from rollscope.policies.changes import PolicyChanges, PolicySpec
 from rollscope.policies.kinds import restore_policy
 from rollscope.policies.network import NetworkPolicy, PolicySnapshot
+from rollscope.policies.run_policies import is_learned
+from rollscope.policies.self_play import PoolDraw
 from rollscope.spaces import Spaces, signature
 from rollscope.storage.checkpoints import BUFFERS, Checkpoint
 from rollscope.storage.finding import find_checkpoint
 from rollscope.storage.policy_format import NOT_IN_FORMAT_1
+from rollscope.utils.copy_names import is_copy, original_of
+from rollscope.utils.serialization import decode
 
 
 class VersionedSnapshot(NamedTuple):
@@ -37,17 +45,29 @@ class PolicyStore:
         self.learners: dict[str, Learner] = {}
         self.not_training: set[str] = set()
         """The learned policies that act, but are not updated for now."""
-        self._config = config
+        self.copies: dict[str, VersionedSnapshot] = {}
+        """The past copies of self-play. They never change, and only workers build them."""
+        self.pool_draw = PoolDraw()
+        """Those of them that play at present."""
+        self.changes = PolicyChanges()
+        self.config = config
+        """The run's settings, with `changes` applied."""
+        self._first_config = config
         self._latest: dict[str, VersionedSnapshot] = {}
+        # Versions and serials are never used twice, so an id that comes back is not taken for its forerunner.
+        self._numbers = itertools.count(1)
 
-    def add(self, name: str, spaces: Spaces) -> None:
+    def add(self, name: str, spaces: Spaces, state_space: gymnasium.Space | None = None) -> None:
         """Build a learned policy, unless it is here. It gets the same first weights as the worker that reported it."""
         if name not in self.policies:
-            self._add_learned(name, new_policy(self._config, name, spaces, self._config.device))
+            policy = new_policy(self.config, name, spaces, self.config.device)
+            if state_space is not None:
+                policy.see_state(state_space)
+            self._add_learned(name, policy)
 
     def _add_learned(self, name: str, policy: NetworkPolicy) -> None:
         self.policies[name] = policy
-        self.learners[name] = algorithm_for(self._config, name).make_learner(policy)
+        self.learners[name] = algorithm_for(self.config, name).make_learner(policy)
 
     def pick(self, name: str | None) -> str:
         """Check a policy's id that the user gave, and return it. None stands for the only learned policy."""
@@ -55,7 +75,7 @@ class PolicyStore:
             return next(iter(self.learners))
         if name is not None and name in self.policies:
             return name
-        is_listed_as_learned = name is not None and isinstance(self._config.policies.get(name), Learned)
+        is_listed_as_learned = name is not None and isinstance(self.config.policies.get(name), Learned)
         if is_listed_as_learned or not self.policies:
             raise ConfigError(
                 "That policy has not been built, since no agent has shown it its spaces yet. Train one iteration "
@@ -65,6 +85,50 @@ class PolicyStore:
             raise ConfigError(f"Say which policy: {listing(self.policies)}.")
         raise ConfigError(f"There is no policy {name!r} with weights. {suggest(name, self.policies)}")
 
+    # Policies that come and go.
+
+    def names(self) -> list[str]:
+        """Return the ids of all policies but the past copies, with those that have no weights, or none yet."""
+        return list(dict.fromkeys([*self.config.policies, *self.policies]))
+
+    def learns(self, name: str) -> bool:
+        """Say whether a policy is trained."""
+        return is_learned(self.config, name)
+
+    def add_spec(self, name: str, spec: PolicySpec) -> None:
+        """Add to the run's policies. A frozen one is read at once, and a learned one waits for a worker's report."""
+        changes = self.changes
+        serials = {**changes.serials, name: next(self._numbers)}
+        self.change_to(PolicyChanges({**changes.added, name: spec}, changes.removed, serials))
+        self.load_frozen()
+
+    def remove(self, name: str) -> None:
+        """Take a policy out of the run."""
+        changes = self.changes
+        added = {other: spec for other, spec in changes.added.items() if other != name}
+        removed = changes.removed if name in changes.added else changes.removed | {name}
+        self.change_to(PolicyChanges(added, removed, {other: changes.serials[other] for other in added}))
+
+    def change_to(self, changes: PolicyChanges) -> None:
+        """Take over other changes, and let go of the policies that they outdate."""
+        outdated = changes.outdated_since(self.changes)
+        self.changes = changes
+        self.config = changes.applied_to(self._first_config)
+        for name in outdated:
+            self.policies.pop(name, None)
+            self.learners.pop(name, None)
+            self._latest.pop(name, None)
+            self.not_training.discard(name)
+        self.copies = {name: copy for name, copy in self.copies.items() if original_of(name) not in outdated}
+
+    def add_copy(self, name: str) -> None:
+        """Keep a learned policy as it is now, under the id of one of its copies."""
+        self.copies[name] = VersionedSnapshot(next(self._numbers), self.policies[original_of(name)].snapshot())
+
+    def remove_copy(self, name: str) -> None:
+        """Let go of a past copy."""
+        del self.copies[name]
+
     # For workers.
 
     def versioned_snapshots(self) -> dict[str, VersionedSnapshot]:
@@ -73,19 +137,24 @@ class PolicyStore:
         Users' torch modules and the RLlib front change weights in place. So a change is found by comparing with the
         last snapshot, and nobody has to report one. Callers share the snapshots, and must not write to them.
         """
-        for name, snapshot in self.snapshots().items():
+        for name, policy in self.policies.items():
+            snapshot = policy.snapshot()
             last = self._latest.get(name)
-            if last is None:
-                self._latest[name] = VersionedSnapshot(1, snapshot)
-            elif not _acts_alike(last.snapshot, snapshot):
-                self._latest[name] = VersionedSnapshot(last.version + 1, snapshot)
-        return {name: self._latest[name] for name in self.policies}
+            if last is None or not _acts_alike(last.snapshot, snapshot):
+                self._latest[name] = VersionedSnapshot(next(self._numbers), snapshot)
+        return {name: self._latest[name] for name in self.policies} | self.copies
 
     # For checkpoints.
 
     def snapshots(self) -> dict[str, PolicySnapshot]:
-        """Return a copy of every policy."""
-        return {name: policy.snapshot() for name, policy in self.policies.items()}
+        """Return a copy of every policy, and the past copies."""
+        snapshots = {name: policy.snapshot() for name, policy in self.policies.items()}
+        return snapshots | {name: copy.snapshot for name, copy in self.copies.items()}
+
+    def changes_state(self) -> dict[str, Any]:
+        """Return what a checkpoint keeps of the policies that have been added and removed."""
+        added = {name: encode_section(spec) for name, spec in self.changes.added.items()}
+        return {"added": added, "removed": sorted(self.changes.removed)}
 
     def learner_states(self) -> dict[str, Arrays]:
         """Return the state of every learner."""
@@ -112,10 +181,10 @@ class PolicyStore:
 
     def load_frozen(self) -> None:
         """Read the frozen policies that no checkpoint of this run has supplied."""
-        for name, spec in self._config.policies.items():
+        for name, spec in self.config.policies.items():
             if isinstance(spec, Frozen) and name not in self.policies:
                 source = find_checkpoint(spec.path, spec.policy)
-                snapshot = source.snapshot(source.pick(spec.policy), trust_code=self._config.trust_code)
+                snapshot = source.snapshot(source.pick(spec.policy), trust_code=self.config.trust_code)
                 self.policies[name] = restore_policy(snapshot)
 
     def load_state(self, checkpoint: Checkpoint, *, trust_code: bool, learning: bool = True) -> None:
@@ -126,11 +195,12 @@ class PolicyStore:
             trust_code: Whether a frozen policy may run the code that the checkpoint names.
             learning: Whether to read the learners' state too, which evaluation has no use for.
         """
-        listed = self._config.policies
+        self._load_changes(checkpoint, trust_code)
+        listed = self.config.policies
         for name in checkpoint.policy_ids:
             spec = listed.get(name)
             was_learned = checkpoint.describe(name)["learns"]
-            if isinstance(spec, Learned) or (was_learned and not listed):
+            if isinstance(spec, Learned) or (was_learned and spec is None and not self._first_config.policies):
                 self._load_learned(name, checkpoint, saved_name=name)
                 if learning and was_learned:
                     with _explaining_misfit(checkpoint, name):
@@ -139,9 +209,29 @@ class PolicyStore:
                 raise CheckpointError(f"{checkpoint.path} has a policy {name!r}, and policies has {listing(listed)}.")
             elif not was_learned and isinstance(spec, Frozen):
                 # One that this run gives another source is left for `load_frozen`, if that is still to come.
-                is_left_for_later = name not in self.policies and not _has_same_source(checkpoint, name, spec)
-                if not is_left_for_later:
+                has_same_source = name in self.changes.added or _has_same_source(checkpoint, name, spec)
+                if name in self.policies or has_same_source:
                     self.policies[name] = restore_policy(checkpoint.snapshot(name, trust_code=trust_code))
+        if learning:
+            self._load_copies(checkpoint)
+
+    def _load_changes(self, checkpoint: Checkpoint, trust_code: bool) -> None:
+        saved = checkpoint.policy_changes()
+        removed = frozenset(saved["removed"])
+        # One that was added, and that the settings now list, follows the settings.
+        names = [name for name in saved["added"] if name in removed or name not in self._first_config.policies]
+        if not (names or removed or self.changes.added or self.changes.removed):
+            return
+        tables = decode({name: saved["added"][name] for name in names}, code=checkpoint.code_finder(trust_code))
+        added = {name: read_policy(table) for name, table in tables.items()}
+        self.change_to(PolicyChanges(added, removed, {name: next(self._numbers) for name in added}))
+
+    def _load_copies(self, checkpoint: Checkpoint) -> None:
+        self.copies = {}
+        for name in checkpoint.policy_ids:
+            if is_copy(name) and original_of(name) in self.learners:
+                snapshot = checkpoint.snapshot(name, model=self.config.model_for(original_of(name)))
+                self.copies[name] = VersionedSnapshot(next(self._numbers), snapshot)
 
     def init_from(self, parent: Checkpoint) -> None:
         """Start each learned policy from its namesake in a checkpoint. If both have only one, names do not matter."""
@@ -160,24 +250,24 @@ class PolicyStore:
                 self.learners[name].start_from(parent.learner_state(saved_name))
 
     def _names_to_learn(self, parent: Checkpoint) -> list[str]:
-        listed = [name for name, spec in self._config.policies.items() if isinstance(spec, Learned)]
+        listed = [name for name, spec in self.config.policies.items() if isinstance(spec, Learned)]
         if listed:
             return listed
-        if self.learners or self._config.policies:
+        if self.learners or self.config.policies:
             return list(self.learners)
         # No agent has been announced, so the policies will have the names that they had before.
         return parent.learned_ids
 
     def _load_learned(self, name: str, checkpoint: Checkpoint, saved_name: str) -> None:
         """Give a learned policy the weights of a saved one, and build it first if it is not here yet."""
-        model = self._config.model_for(name)
+        model = self.config.model_for(name)
         saved = checkpoint.snapshot(saved_name, model=model)
         policy = self.policies.get(name)
         with _explaining_misfit(checkpoint, saved_name):
-            _require_same_algorithm(saved, self._config, name)
+            _require_same_algorithm(saved, self.config, name)
             _require_same_network(checkpoint.describe(saved_name)["model"], model)
             if policy is None:
-                self._add_learned(name, restore_policy(saved, self._config.device))
+                self._add_learned(name, restore_policy(saved, self.config.device))
             elif signature(policy.spaces) == signature(saved.spaces):
                 policy.take_over(saved)
             else:

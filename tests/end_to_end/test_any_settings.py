@@ -196,6 +196,9 @@ def check_nothing_is_lost(base, run):
     assert iterations(run) == [1, 2, 3, 4, 5] and kept(run)[-1] == 5
     assert ["eval/return/mean" in result for result in results] == [bool(every) and i % every == 0 for i in range(1, 6)]
     if key is not None:
+        if base.imitate.source is not None:
+            # The clone is evaluated too, and so are the last weights of each part.
+            results += lines(f"{run}/evaluations.jsonl")
         best = max(result[key] for result in results if key in result)
         # A training return was earned by the weights before that iteration.
         earned_by = [result["iteration"] - key.startswith("train/") for result in results if result.get(key) == best]

@@ -78,6 +78,10 @@ class BatchEditors:
         """By default no policy has advantages, as in an evaluation."""
         self._advantage_fn_for = functools.cache(advantage_fn_for)
 
+    def forget_policies(self) -> None:
+        """Note that an id may now stand for another policy than before."""
+        self._advantage_fn_for.cache_clear()
+
     def open(self, name: str, policy: Policy, batch: Batch) -> BatchEditor:
         """Return an editor for a batch of the policy with this id."""
         return BatchEditor(batch, policy, self._advantage_fn_for(name))

@@ -18,6 +18,7 @@ COMMANDS = {
     "train": "Train on an env.",
     "resume": "Go on from a run's latest checkpoint.",
     "evaluate": "Score a policy, alone or paired with baselines.",
+    "match": "Play a game against opponents, for scores and ratings.",
     "replay": "Render a past episode to a video.",
     "report": "Write one offline HTML page about one or more runs.",
     "export": "Write a run's metrics or episodes as CSV.",

@@ -1,16 +1,15 @@
 """`rollscope evaluate`."""
 
-import contextlib
-import sys
+from functools import partial
 from pathlib import Path
 
 from rollscope.cli import flags
 from rollscope.cli.parser import CommandParser
+from rollscope.cli.scoring import baselines_by_name, print_result
 from rollscope.config.overrides import refuse_training_settings
 from rollscope.evaluation.saved_run import evaluate
 from rollscope.loggers import text
 from rollscope.metrics.results import Result
-from rollscope.utils.readable_json import json_line
 
 
 def main(parser: CommandParser, arguments: list[str]) -> int:
@@ -20,21 +19,12 @@ def main(parser: CommandParser, arguments: list[str]) -> int:
     if args.episodes is not None and args.episodes < 1:
         parser.error("--episodes must be at least 1")
     refuse_training_settings(changes, "an evaluation")
-    baselines = _baselines_by_name(args.against) if args.against else None
+    baselines = baselines_by_name(args.against) if args.against else None
     # Any `--video.*` setting means that a video is wanted.
     video = changes.pop("video", None) or args.video
 
-    # With --json, stdout holds the JSON alone. Whatever else is printed, as by an env, goes to stderr.
-    message_stream = sys.stderr if args.json else sys.stdout
-    with contextlib.redirect_stdout(message_stream):
-        result = evaluate(args.run, episodes=args.episodes, baselines=baselines, video=video, keep=True, **changes)
-
-    if args.json:
-        print(json_line(result), end="")
-    else:
-        _print_tables(result, args.run)
-    for file in result.media:
-        print(f"Wrote {file.path}", file=message_stream)
+    score = partial(evaluate, args.run, episodes=args.episodes, baselines=baselines, video=video, keep=True, **changes)
+    print_result(args, score, _tables)
     return 0
 
 
@@ -51,33 +41,5 @@ def _add_arguments(parser: CommandParser) -> None:
     parser.add_argument("--json", action="store_true", help="print the result keys as one JSON object")
 
 
-def _print_tables(result: Result, run: Path) -> None:
-    print(f"Iteration {result['iteration']} of {run} ({result['env_steps']:,} env steps)")
-    print(text.scores_table(result))
-    comparisons = text.comparison_tables(result)
-    if comparisons:
-        print(f"\n{comparisons}")
-
-
-def _baselines_by_name(against: list[str]) -> dict[str, str]:
-    """Return the baselines of the `--against` options. One whose name is taken gets its position added to it."""
-    baselines: dict[str, str] = {}
-    for option in against:
-        name, baseline = _name_and_baseline(option)
-        # A name is one part of a result key, so it can hold no slash.
-        name = Path(name).name
-        if name in baselines:
-            name = f"{name}-{len(baselines) + 1}"
-        baselines[name] = baseline
-    return baselines
-
-
-def _name_and_baseline(option: str) -> tuple[str, str]:
-    """Split `NAME=BASELINE`. A baseline that is given alone is named after its folder or its function."""
-    # Tried first, since a folder's name may hold an equals sign.
-    if Path(option).exists():
-        return Path(option).resolve().name, option
-    name, equals, baseline = option.partition("=")
-    if equals:
-        return name, baseline
-    return option.rpartition(":")[2], option
+def _tables(result: Result) -> str:
+    return "\n\n".join(filter(None, [text.scores_table(result), text.comparison_tables(result)]))

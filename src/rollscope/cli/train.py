@@ -24,8 +24,9 @@ def main(parser: argparse.ArgumentParser, arguments: list[str]) -> int:
     if not has_limit:
         config = config.replace(stop={"env_steps": DEFAULT_ENV_STEPS})
     will_evaluate = config.evaluation.every or config.video.every or config.imitate.source is not None
-    if config.evaluation.baselines and not will_evaluate:
-        message = "No baseline will play in this run. Set evaluation.every, or run `rollscope evaluate` afterwards."
+    if (config.evaluation.baselines or config.evaluation.opponents) and not will_evaluate:
+        who = "baseline" if config.evaluation.baselines else "opponent"
+        message = f"No {who} will play in this run. Set evaluation.every, or run `rollscope evaluate` afterwards."
         warnings.warn(message, RollscopeWarning, stacklevel=1)
     return fit(Trainer(config))
 

@@ -17,6 +17,7 @@ from rollscope.config.schema import (
     StopConfig,
     VideoConfig,
 )
+from rollscope.config.self_play import SelfPlayConfig
 
 __all__ = [
     "CheckpointConfig",
@@ -33,6 +34,7 @@ __all__ = [
     "RolloutConfig",
     "SACConfig",
     "Scripted",
+    "SelfPlayConfig",
     "StepLogConfig",
     "StopConfig",
     "VideoConfig",

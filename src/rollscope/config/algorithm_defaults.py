@@ -50,6 +50,19 @@ def with_algorithm_defaults(config: Config) -> Config:
     )
 
 
+def with_defaults_of_its_algorithm(config: Config, name: str) -> Learned:
+    """Return a policy that is added to a run, whose `model` has the defaults of the run's algorithm filled in."""
+    spec: Learned = config.policies[name]
+    model = config.model_for(name)
+    run_defaults = _model_defaults(config.algorithm, config.model)
+    differences = {}
+    for key, value in _model_defaults(config.algorithm_of(name), model).items():
+        if value != run_defaults[key] and getattr(config.model, key) == run_defaults[key]:
+            differences[key] = value
+    own_changes = given_settings(spec.model) if isinstance(spec.model, Section) else spec.model
+    return spec.replace(model=differences | own_changes)
+
+
 def _model_defaults(algorithm: str, model: ModelConfig) -> dict[str, Any]:
     """Return an algorithm's default for each `model` setting that some algorithm changes."""
     defaults = {name: ModelConfig.model_fields[name].default for name in ALGORITHM_DEPENDENT_MODEL_SETTINGS}

@@ -59,6 +59,8 @@ def _unused_sections(section: Section) -> set[str]:
         unused = set[str](ALGORITHM_NAMES) - (section.algorithms_in_use() or {section.algorithm})
         if section.imitate.source is None:
             unused.add("imitate")
+        if not section.self_play.model_fields_set:
+            unused.add("self_play")
         return unused
     return set()
 

@@ -49,6 +49,16 @@ def _read_inputs_by_field(table: Mapping[object, object]) -> dict[str, str]:
     return by_field
 
 
+def _read_critic(value: object) -> str | tuple[str, ...]:
+    """Take "own" or "state", or the names of fields. A field that is called "state" must be in a list."""
+    if isinstance(value, str):
+        word = value.strip().lower()
+        return word if word in ("own", "state") else (value.strip(),)
+    if isinstance(value, list | tuple) and all(isinstance(name, str | int) for name in value):
+        return tuple(str(name).strip() for name in value) or "own"
+    raise ValueError("should be own, state, or a list of the observation's fields")
+
+
 class ModelConfig(Section):
     """The network of a learned policy: the `model` section.
 
@@ -69,6 +79,8 @@ class ModelConfig(Section):
     """The activation function: tanh or relu. With sac or dqn the default is relu."""
     share_layers: Annotated[bool, Fact.WEIGHTS] = False
     """Let the policy and the value use the same hidden layers. With sac or dqn the default is true."""
+    critic: Annotated[str | tuple[str, ...], BeforeValidator(_read_critic), Fact.SEVERAL, Fact.WEIGHTS] = "own"
+    """What PPO's value sees: own (the agent's observation), state (the env's too), or fields that only it gets."""
     recurrent: Annotated[bool, Fact.WEIGHTS] = False
     """Add an LSTM, which gives the policy a memory."""
     memory: Annotated[Size, Fact.WEIGHTS] = 64

@@ -27,6 +27,7 @@ from rollscope.config.section import (
     merge,
     read_reductions,
 )
+from rollscope.config.self_play import SelfPlayConfig
 from rollscope.utils.imports import Missing
 from rollscope.utils.seeding import EVALUATION_SEEDS
 
@@ -35,7 +36,7 @@ MAX_ENVS = 100_000
 MAX_EPISODES = 1_000_000
 
 # A suite's results go under `eval/<name>/`, where these names are taken.
-_RESERVED_SUITE_NAMES = ("return", "length", "vs", "policy", "agent")
+_RESERVED_SUITE_NAMES = ("return", "length", "vs", "match", "policy", "agent")
 
 
 # Each algorithm has a section of its name, in `Config` and in `Learned`.
@@ -170,6 +171,12 @@ class EvaluationConfig(Section):
     """What to compare with: a table from name to "random", a function of the observation, or a run or checkpoint."""
     baseline_agents: Annotated[Any, Fact.CODE, Fact.IDS, Fact.SEVERAL, Fact.COMPARISON] = None
     """The agents that a baseline plays: a list, or a function of the agent. The default is all that learn."""
+    opponents: Annotated[dict[str, Any], Fact.CODE, Fact.PATH, Fact.COMPARISON] = {}
+    """Whom to play against in a game, from each seat in turn: a table like that of baselines."""
+    seats: Annotated[tuple[Any, ...], AsSeveral, Fact.SEVERAL, Fact.COMPARISON] = ()
+    """The agents or teams whose seats the policy takes in a match. The default is all."""
+    opening_moves: Annotated[Count, Fact.COMPARISON] = 0
+    """Begin each game of a match with this many random steps, so that players who never vary meet in many games."""
     lower_is_better: Annotated[tuple[str, ...], AsSeveral, Fact.SEVERAL] = ()
     """Metrics for which the lower value wins."""
     higher_is_better: Annotated[tuple[str, ...], AsSeveral, Fact.SEVERAL] = ()
@@ -314,7 +321,7 @@ class Frozen(Section):
         super().__init__(path=path, **settings)
 
 
-def _read_policy(value: object) -> Learned | Scripted | Frozen:
+def read_policy(value: object) -> Learned | Scripted | Frozen:
     """Take a policy, or a table of its settings. TOML has no classes, so the table's keys tell which it is."""
     if isinstance(value, Learned | Scripted | Frozen):
         return value
@@ -336,7 +343,7 @@ def _read_env(value: object) -> object:
     raise ValueError("should be an id, a class or a function that makes an env, since several copies are made")
 
 
-_PolicyEntry = Annotated[Any, BeforeValidator(_read_policy)]
+_PolicyEntry = Annotated[Any, BeforeValidator(read_policy)]
 
 
 class Config(Section):
@@ -364,6 +371,8 @@ class Config(Section):
     """Wrappers round the env, innermost first: each a class, module:name, or a table with class and its arguments."""
     agent_groups: Annotated[dict[str, tuple[Hashable, ...]], Fact.IDS, Fact.TASK] = {}
     """Agents that act as one: a table from a group's name to its agents."""
+    teams: Annotated[dict[str, tuple[Hashable, ...]], Fact.IDS, Fact.COMPARISON] = {}
+    """Agents that win and lose together, in matches and self-play: a table from a team's name to ids such as red_*."""
     algorithm: Annotated[AlgorithmName, AsWord, Fact.TRAINING] = "ppo"
     """The learning algorithm: ppo, sac (for Box actions) or dqn (for a Discrete one)."""
     seed: Count = 0
@@ -392,6 +401,7 @@ class Config(Section):
     sac: Annotated[SACConfig, Fact.TRAINING] = Field(default_factory=SACConfig)
     dqn: Annotated[DQNConfig, Fact.TRAINING] = Field(default_factory=DQNConfig)
     imitate: Annotated[ImitateConfig, Fact.TRAINING] = Field(default_factory=ImitateConfig)
+    self_play: Annotated[SelfPlayConfig, Fact.TRAINING] = Field(default_factory=SelfPlayConfig)
     stop: Annotated[StopConfig, Fact.TRAINING] = Field(default_factory=StopConfig)
     metrics: MetricsConfig = Field(default_factory=MetricsConfig)
     evaluation: EvaluationConfig = Field(default_factory=EvaluationConfig)
@@ -421,6 +431,14 @@ class Config(Section):
             self.ppo_for(policy)
             self.sac_for(policy)
             self.dqn_for(policy)
+        return self
+
+    @model_validator(mode="after")
+    def _check_only_ppo_has_a_central_critic(self) -> Self:
+        learned = [name for name, spec in self.policies.items() if isinstance(spec, Learned)]
+        for policy in learned if self.policies else [""]:
+            if self.model_for(policy).critic != "own" and self.algorithm_of(policy) != "ppo":
+                raise ValueError(f"model.critic is for ppo, and not for {self.algorithm_of(policy)}. Leave it out.")
         return self
 
     @model_validator(mode="after")

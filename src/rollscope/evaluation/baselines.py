@@ -16,11 +16,12 @@ from rollscope.workers.evaluation_mapper import Baseline, SavedPolicies
 from rollscope.workers.paired_episodes import TRAINED, PairedEpisode, PairedResult
 
 
-def load_baseline(name: str, spec: Any, trust_code: bool) -> Baseline:
-    """Check one entry of `evaluation.baselines`, and read its weights if it has any."""
+def load_baseline(name: str, spec: Any, trust_code: bool, setting: str = "baselines") -> Baseline:
+    """Check one entry of `evaluation.baselines`, or of another such `setting`, and read its weights if it has any."""
+    role = setting.removesuffix("s")
     if not name or name == TRAINED or "/" in name:
         raise ConfigError(
-            f"A baseline cannot be named {name!r}. Choose a name without a slash, other than {TRAINED!r}."
+            f"The {role} cannot be named {name!r}. Choose a name without a slash, other than {TRAINED!r}."
         )
     if isinstance(spec, Mapping):
         spec = Scripted(**spec) if "function" in spec else Frozen(**spec)
@@ -44,8 +45,8 @@ def load_baseline(name: str, spec: Any, trust_code: bool) -> Baseline:
             resolve(spec)
             return spec
     raise ConfigError(
-        f"The baseline {name!r} is {brief(spec, 200)}, which is not 'random', a function, file.py:name, "
-        f"or a run or checkpoint that exists. To resume without it, add --evaluation.baselines.{name} none."
+        f"The {role} {name!r} is {brief(spec, 200)}, which is not 'random', a function, file.py:name, "
+        f"or a run or checkpoint that exists. To resume without it, add --evaluation.{setting}.{name} none."
     )
 
 

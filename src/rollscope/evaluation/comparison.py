@@ -108,11 +108,12 @@ def are_one_episode(results: Sequence[EpisodeResult]) -> bool:
     if first.record.total_reward in (0, 1):
         # Draws of success or failure may all agree by chance, and their interval allows for that.
         return False
-    return (
-        _all_same(results)
-        and all(result.record.metrics == first.record.metrics for result in results)
-        and all(_action_bytes(result) == _action_bytes(first) for result in results)
-    )
+    return are_identical(results) and all(result.record.metrics == first.record.metrics for result in results)
+
+
+def are_identical(results: Sequence[EpisodeResult]) -> bool:
+    """Say whether all of some episodes had the same observations, actions and return."""
+    return _all_same(results) and all(_action_bytes(result) == _action_bytes(results[0]) for result in results)
 
 
 def _all_same(results: Sequence[EpisodeResult]) -> bool:

@@ -1,5 +1,6 @@
 """Having the workers play a suite's episodes, in whatever way its env allows."""
 
+import itertools
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -7,14 +8,19 @@ from functools import partial
 from typing import NamedTuple, TypeVar
 
 from rollscope.evaluation.baselines import BaselineCache, task_key
+from rollscope.evaluation.zero_sum import ZeroSumEvidence
 from rollscope.workers.evaluation_envs import Suite
 from rollscope.workers.evaluation_mapper import Baseline
 from rollscope.workers.group import WorkerGroup
+from rollscope.workers.matches import Match, SeedGames
 from rollscope.workers.paired_episodes import PairedEpisode, PairedResult, ResultOrFaults
 from rollscope.workers.probing import EnvTraits, Pairing
 from rollscope.workers.worker import Worker
 
 T = TypeVar("T")
+
+# The most episodes of random play that are spent on finding out whether returns sum to zero.
+_ZERO_SUM_EPISODES = 10
 
 
 class SuiteOutcome(NamedTuple):
@@ -36,6 +42,8 @@ class _EnvKnowledge:
     """None until a baseline needs it."""
     start_hashes: dict[int, str] = field(default_factory=dict)
     """By seed, the hash of the first observations that the episode had when it was first played."""
+    is_zero_sum: bool | None = None
+    """None until a baseline needs it."""
 
     def starts_have_changed(self, results: Sequence[PairedResult]) -> bool:
         """Note how each seed started, and say whether one started otherwise in the past, or for a baseline."""
@@ -93,9 +101,59 @@ class EpisodeDispatcher:
             results = self._play_once(suite, env, episodes, baselines)
         return SuiteOutcome(results, dropped=len(episodes) - len(results), pairing=env.pairing or "seed")
 
+    def play_match(
+        self, suite: Suite, episodes: Sequence[PairedEpisode], match: Match, spare_index: int
+    ) -> list[SeedGames]:
+        """Play as many of these seeds as give `suite.settings.episodes` games, and return them in order."""
+        env = self._knowledge_of(suite, spare_index)
+        play = partial(Worker.play_match, suite=suite, traits=env.traits, match=match)
+        answers = self._deal(suite, env, episodes, play)
+        for seed in answers:
+            for fault in seed.faults:
+                self._group.count_restart(fault)
+
+        wanted: list[SeedGames] = []
+        games = 0
+        for seed in answers:
+            if games >= suite.settings.episodes:
+                break
+            wanted.append(seed)
+            games += len(seed.games)
+        if env.traits.reuse == "in_order":
+            # A new env would give its first episode, so only that one can be replayed.
+            for game in [game for seed in wanted for game in seed.games][1:]:
+                game.result.action_log = None
+        return wanted
+
+    def is_known_as_zero_sum(self, suite: Suite) -> bool:
+        """Say whether an earlier evaluation has found that the returns of a suite's env sum to zero."""
+        env = self._knowledge_by_env.get(_env_key(suite))
+        return env is not None and bool(env.is_zero_sum)
+
+    def is_zero_sum(self, suite: Suite, results: Sequence[PairedResult]) -> bool:
+        """Say whether the returns of a suite's env sum to zero, given episodes that have just been played in it."""
+        env = self._knowledge_by_env[_env_key(suite)]
+        if env.is_zero_sum is not None or not results:
+            return bool(env.is_zero_sum)
+        evidence = ZeroSumEvidence()
+        evidence.add(paired.trained.record for paired in results)
+        # The trained policies may have played one game again and again.
+        evidence.decided = min(evidence.decided, 1)
+        is_multi_agent = any(paired.trained.record.sides for paired in results)
+        if suite.settings.envs == "training":
+            evidence.add(result.record for paired in results for result in paired.baselines.values())
+        elif is_multi_agent:
+            for seed in range(suite.settings.seed, suite.settings.seed + _ZERO_SUM_EPISODES):
+                if evidence.is_ruled_out or evidence.is_certain:
+                    break
+                play = partial(Worker.play_at_random, suite=suite, traits=env.traits, seed=seed)
+                evidence.add(self._ask_first_worker(play))
+        env.is_zero_sum = evidence.decided > 0 and not evidence.is_ruled_out
+        return env.is_zero_sum
+
     def _knowledge_of(self, suite: Suite, spare_index: int) -> _EnvKnowledge:
         """Return what is known of a suite's env, and probe it first if it is new."""
-        key = repr((suite.settings.env_config, suite.settings.envs))
+        key = _env_key(suite)
         if key not in self._knowledge_by_env:
             if suite.settings.envs == "training":
                 # An env of which only one can exist may be a robot, and is not given random actions.
@@ -150,12 +208,22 @@ class EpisodeDispatcher:
     def _share_among_workers(
         self, suite: Suite, env: _EnvKnowledge, episodes: Sequence[PairedEpisode], baselines: Mapping[str, Baseline]
     ) -> list[ResultOrFaults]:
-        """Deal the episodes out to the workers in turn, and return their answers in the episodes' order."""
-        worker_count = 1 if env.traits.reuse == "in_order" else min(len(self._group), len(episodes))
+        """Have the workers play the episodes, and return their answers in the episodes' order."""
         pairing: Pairing = "seed"
         if baselines and env.pairing is not None:
             pairing = env.pairing
         play = partial(Worker.play, suite=suite, traits=env.traits, baselines=baselines, pairing=pairing)
+        return self._deal(suite, env, episodes, play)
+
+    def _deal(
+        self,
+        suite: Suite,
+        env: _EnvKnowledge,
+        episodes: Sequence[PairedEpisode],
+        play: Callable[..., tuple[list[T], int]],
+    ) -> list[T]:
+        """Deal episodes out to the workers in turn. Returns their answers in order, which may end early."""
+        worker_count = 1 if env.traits.reuse == "in_order" else min(len(self._group), len(episodes))
         calls = []
         for worker in range(worker_count):
             share = episodes[worker::worker_count]
@@ -168,4 +236,9 @@ class EpisodeDispatcher:
         for answers, env_steps in self._group.call(calls):
             answers_by_worker.append(answers)
             self.env_steps += env_steps
-        return [answers_by_worker[index % worker_count][index // worker_count] for index in range(len(episodes))]
+        in_order = itertools.chain.from_iterable(itertools.zip_longest(*answers_by_worker))
+        return [answer for answer in in_order if answer is not None]
+
+
+def _env_key(suite: Suite) -> str:
+    return repr((suite.settings.env_config, suite.settings.envs))

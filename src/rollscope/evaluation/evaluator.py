@@ -1,10 +1,11 @@
 """One evaluation from start to end: its suites, their episodes, and the result.
 
-`dispatcher.py` has the workers play the episodes, and `suite_summary.py` turns those into result keys.
+`dispatcher.py` has the workers play the episodes. `suite_summary.py` and `match_summary.py` turn those into keys.
 """
 
+import itertools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from rollscope.callbacks.base import Callback
@@ -12,18 +13,21 @@ from rollscope.callbacks.binding import ENV_SIDE, overrides
 from rollscope.config import Config, EvaluationConfig
 from rollscope.config.section import merge
 from rollscope.errors import ConfigError
-from rollscope.evaluation.baselines import load_baseline
+from rollscope.evaluation.baselines import load_baseline, task_key
 from rollscope.evaluation.dispatcher import EpisodeDispatcher
+from rollscope.evaluation.match_summary import MatchSummary, summarize_match
 from rollscope.evaluation.source import SourceBaseline
 from rollscope.evaluation.suite_summary import SuiteSummary
 from rollscope.metrics.collector import MetricCollector
+from rollscope.metrics.ratings import CrossTable, fit_ratings
 from rollscope.metrics.results import EpisodeRecord, Result
 from rollscope.metrics.summary import AgentNames
 from rollscope.rollout.action_log import ActionLog
 from rollscope.workers.evaluation_envs import Suite
 from rollscope.workers.evaluation_mapper import Baseline
 from rollscope.workers.group import WorkerGroup
-from rollscope.workers.paired_episodes import PairedEpisode, PairedResult
+from rollscope.workers.matches import Match, Player
+from rollscope.workers.paired_episodes import TRAINED, PairedEpisode, PairedResult
 
 
 class Played(NamedTuple):
@@ -68,8 +72,13 @@ class Evaluator:
         self._run_baselines = {
             name: load_baseline(name, spec, config.trust_code) for name, spec in self._run_specs.items()
         }
+        self._run_opponents = {
+            name: load_baseline(name, spec, config.trust_code, "opponents")
+            for name, spec in config.evaluation.opponents.items()
+        }
         has_env_hooks = any(overrides(callback, event) for callback in callbacks for event in ENV_SIDE)
         self._dispatcher = EpisodeDispatcher(group, self._run_baselines, has_env_hooks=has_env_hooks)
+        self._match_only_baselines: dict[str, set[str]] = {}
         # How many evaluations each iteration has had, which keeps their episodes' ids apart.
         self._rounds_by_iteration: dict[int, int] = {}
         self._env_indices_per_suite = max(config.evaluation.episodes, len(group))
@@ -111,6 +120,7 @@ class Evaluator:
             videos: How many of the main suite's first episodes to record.
         """
         baselines = self._baselines_for(settings)
+        opponents = self._opponents_for(settings)
         evaluation_id = self._next_evaluation_id(iteration)
         self._group.start()
         evaluation = Evaluation()
@@ -119,16 +129,127 @@ class Evaluator:
 
         for suite in self._suites(settings, record_videos=videos > 0):
             episodes = _episodes_of(suite, evaluation_id, iteration, videos)
-            outcome = self._dispatcher.play(suite, episodes, baselines, self._spare_env_index())
-            result = SuiteSummary(suite, outcome, self.agent_names, evaluation.metrics).result(baselines.keys())
-            env_config = self._config.evaluation_env_config(suite.settings)
-            evaluation.played.append(Played(result.episodes, _replayable_logs(outcome.results), env_config))
+            result, rivals = self._score_suite(suite, episodes, baselines, evaluation)
+            for name, opponent in (rivals | opponents).items():
+                match = Match(Player(TRAINED, None), Player(name, opponent))
+                self._add_own_match(suite, match, evaluation_id, episodes, evaluation, result)
             if suite.name:
                 _add_named_suite(evaluation.result, suite.name, result)
-            else:
+                continue
+            if not self._dispatcher.is_known_as_zero_sum(suite):
                 self.source.add_recorded_comparison(result, settings)
-                evaluation.result = result
+            evaluation.result = result
         return evaluation
+
+    def _score_suite(
+        self, suite: Suite, episodes: Sequence[PairedEpisode], baselines: Mapping[str, Baseline], evaluation: Evaluation
+    ) -> tuple[Result, dict[str, Baseline]]:
+        """Play a suite's episodes. Returns their result, and the baselines that must play matches.
+
+        Where returns sum to zero, a baseline that plays every agent in the policy's place would always tie with it.
+        """
+        dispatcher = self._dispatcher
+        to_play = {name: baseline for name, baseline in baselines.items() if name not in self._only_in_matches(suite)}
+        outcome = dispatcher.play(suite, episodes, to_play, self._spare_env_index())
+
+        rivals = {name: baseline for name, baseline in baselines.items() if name not in to_play}
+        if (to_play or self.source.has_scores) and dispatcher.is_zero_sum(suite, outcome.results):
+            for name in list(to_play):
+                if all(name in paired.acted_for_all for paired in outcome.results):
+                    self._only_in_matches(suite).add(name)
+                    rivals[name] = to_play.pop(name)
+                elif all(paired.trained.agents_are_alike for paired in outcome.results):
+                    # Beside fixed policies the comparison holds too. With other roles, it might not know the seat.
+                    rivals[name] = to_play[name]
+
+        result = SuiteSummary(suite, outcome, self.agent_names, evaluation.metrics).result(to_play.keys())
+        env_config = self._config.evaluation_env_config(suite.settings)
+        evaluation.played.append(Played(result.episodes, _replayable_logs(outcome.results), env_config))
+        return result, rivals
+
+    def _only_in_matches(self, suite: Suite) -> set[str]:
+        """Return the baselines that are known to have nothing to be compared in, under a suite's settings."""
+        return self._match_only_baselines.setdefault(task_key(suite.settings), set())
+
+    # Matches.
+
+    def run_tournament(self, settings: EvaluationConfig, match_id: str, iteration: int, videos: int) -> Evaluation:
+        """Have the policies and all of `settings.opponents` play each other, and rate them. See `run` for the rest.
+
+        Args:
+            settings: The run's evaluation settings, or a changed copy of them. Named suites are not played.
+            match_id: How the games' ids begin.
+            iteration: The iteration whose weights play.
+            videos: On how many seeds the policies' own games are recorded.
+        """
+        players = [Player(TRAINED, None), *itertools.starmap(Player, self._opponents_for(settings).items())]
+        self._group.start()
+        suite = self._suites(settings, record_videos=videos > 0)[0]
+        evaluation = Evaluation()
+        result = evaluation.result
+        tallies = {}
+        for player, opponent in itertools.combinations(players, 2):
+            match = Match(player, opponent)
+            episodes = _episodes_of(suite, match_id, iteration, videos if player.baseline is None else 0)
+            if player.baseline is None:
+                summary = self._add_own_match(suite, match, match_id, episodes, evaluation, result)
+            else:
+                summary = self._play_match(suite, match, episodes, evaluation)
+            tallies[player.name, opponent.name] = summary.tally
+            if summary.tally.games:
+                result[f"eval/match/{player.name}/against/{opponent.name}"] = summary.keys["score"]
+                result[f"eval/match/{opponent.name}/against/{player.name}"] = 1 - summary.keys["score"]
+
+        ratings = fit_ratings([player.name for player in players], tallies)
+        result.update({f"eval/match/{name}/rating": rating for name, rating in ratings.items()})
+        result.cross_tables.append(CrossTable.of("match", ratings, tallies))
+        return evaluation
+
+    def _add_own_match(
+        self,
+        suite: Suite,
+        match: Match,
+        evaluation_id: str,
+        episodes: Sequence[PairedEpisode],
+        evaluation: Evaluation,
+        result: Result,
+    ) -> MatchSummary:
+        """Play a match of the run's own policies. Its keys go into `result`, and its games into `evaluation`."""
+        name = match.opponent.name
+        renamed = [replace(one, id=one.id.replace(evaluation_id, f"{evaluation_id}-v-{name}", 1)) for one in episodes]
+        summary = self._play_match(suite, match, renamed, evaluation)
+        section = f"{suite.name}/match/{name}" if suite.name else f"match/{name}"
+        result.update({f"eval/{section}/{key}": value for key, value in summary.keys.items()})
+
+        records = [game.result.record for game in summary.games]
+        logs = {game.result.record.id: game.result.action_log for game in summary.games if game.result.action_log}
+        for game in summary.games:
+            game.result.record.suite = suite.name
+            game.result.record.opponent = name
+            for attached, values in game.result.metrics.attachments.items():
+                result.attachments.setdefault(attached, []).extend(values)
+        result.games[name] = records
+        evaluation.played.append(Played(records, logs, self._config.evaluation_env_config(suite.settings)))
+        return summary
+
+    def _play_match(
+        self, suite: Suite, match: Match, episodes: Sequence[PairedEpisode], evaluation: Evaluation
+    ) -> MatchSummary:
+        seeds = self._dispatcher.play_match(suite, episodes, match, self._spare_env_index())
+        return summarize_match(match, seeds, self._config, suite.settings, evaluation.metrics)
+
+    # The players.
+
+    def _opponents_for(self, settings: EvaluationConfig) -> dict[str, Baseline]:
+        """Return an evaluation's opponents. Those that are not the run's own are loaded for it."""
+        own_specs = self._config.evaluation.opponents
+        opponents = {}
+        for name, spec in settings.opponents.items():
+            if name in own_specs and spec is own_specs[name]:
+                opponents[name] = self._run_opponents[name]
+            else:
+                opponents[name] = load_baseline(name, spec, self._config.trust_code, "opponents")
+        return opponents
 
     def _baselines_for(self, settings: EvaluationConfig) -> dict[str, Baseline]:
         """Return an evaluation's baselines. Those that are not the run's own are loaded for it."""
@@ -160,7 +281,7 @@ class Evaluator:
                 name=name,
                 number=number,
                 # Workers get the baselines apart, and have no use for the rest.
-                settings=settings.replace(function=None, baselines={}, suites={}, env_config=env_config),
+                settings=settings.replace(function=None, baselines={}, opponents={}, suites={}, env_config=env_config),
                 first_env_index=self._first_env_index(number),
                 render=record_videos and not name,
                 stays_open=self._repeatedly and name in numbers,

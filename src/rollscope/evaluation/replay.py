@@ -1,5 +1,6 @@
 """Rendering a past episode from its seed and actions, and the lines of `replays.jsonl` that hold those."""
 
+import itertools
 import os
 import re
 import warnings
@@ -24,7 +25,7 @@ from rollscope.policies.mapping import SamePolicyForAll
 from rollscope.rollout.action_log import ActionLog
 from rollscope.rollout.single_episode import EpisodePlayer, EpisodeRequest, EpisodeResult
 from rollscope.storage.files import output_path, read_lines, safe_name, write_atomically
-from rollscope.storage.layout import EPISODES, REPLAYS
+from rollscope.storage.layout import EPISODES, MATCH_REPLAYS, REPLAYS
 from rollscope.storage.stored_settings import run_settings
 from rollscope.utils.serialization import any_code, decode, encode
 
@@ -136,7 +137,7 @@ def _find_line(run: Path, episode: str) -> ReplayLine:
             )
         return extreme
     kept_ids = []
-    for line in read_lines(run / REPLAYS):
+    for line in itertools.chain(read_lines(run / REPLAYS), read_lines(run / MATCH_REPLAYS)):
         if line["id"] in (episode, f"train-{episode}"):
             return line
         kept_ids.append(line["id"])

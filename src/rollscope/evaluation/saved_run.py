@@ -1,9 +1,10 @@
 """Evaluating a saved run, with no trainer."""
 
+import contextlib
 import math
 import os
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from rollscope.callbacks.base import Callback
@@ -15,13 +16,13 @@ from rollscope.config.overrides import apply_changes, describe_scoring_changes, 
 from rollscope.config.section import merge
 from rollscope.errors import ConfigError, RollscopeWarning, listing
 from rollscope.evaluation.evaluator import Evaluation, Evaluator
-from rollscope.metrics.results import Result
+from rollscope.metrics.results import Result, cross_table_lines
 from rollscope.policy_store import PolicyStore
 from rollscope.storage.callback_state import CallbackStates
 from rollscope.storage.checkpoints import Checkpoint
 from rollscope.storage.files import mend_last_line
 from rollscope.storage.finding import find_checkpoint
-from rollscope.storage.layout import CONFIG, EVALUATIONS
+from rollscope.storage.layout import CONFIG, CROSS_TABLES, EVALUATIONS
 from rollscope.storage.ranking import is_from_sampling
 from rollscope.storage.run_folder import save_media
 from rollscope.utils.imports import Missing
@@ -68,12 +69,37 @@ def evaluate(
     """
     refuse_training_settings(settings, "an evaluation")
     checkpoint = find_checkpoint(path)
-    config = _evaluation_config(checkpoint, settings, episodes, baselines, video)
-    is_runs_own_comparison = baselines is None and not describe_scoring_changes(settings)
-    evaluation = _play(checkpoint, config, config.video.episodes if video else 0, is_runs_own_comparison)
+    config = evaluation_config(checkpoint, settings, episodes, baselines, video)
+    changes = describe_scoring_changes(settings)
+    with open_evaluator(checkpoint, config) as evaluator:
+        if baselines is None and not changes:
+            evaluator.source.load_state(checkpoint.state["evaluator"])
+        evaluation = evaluator.run(config.evaluation, checkpoint.iteration, config.video.episodes if video else 0)
     if "function" in checkpoint.settings["evaluation"]:
         evaluation.metrics.warn("evaluation.function needs a trainer. To run it: rs.Trainer.resume(run).evaluate().")
 
+    result = finish(checkpoint, evaluation, changes, keep=keep)
+    for message in evaluation.metrics.warnings.values():
+        warnings.warn(message, RollscopeWarning, stacklevel=2)
+    return result
+
+
+@contextlib.contextmanager
+def open_evaluator(checkpoint: Checkpoint, config: Config) -> Iterator[Evaluator]:
+    """Yield an evaluator of a checkpoint's policies, and close its envs afterwards."""
+    callbacks = _restore_callbacks(checkpoint, config)
+    policies = PolicyStore(config)
+    policies.load_state(checkpoint, trust_code=True, learning=False)
+    policies.load_frozen()
+    group = WorkerGroup(config, callbacks, policies, training=False)
+    try:
+        yield Evaluator(group, config, callbacks, repeatedly=False)
+    finally:
+        group.close()
+
+
+def finish(checkpoint: Checkpoint, evaluation: Evaluation, described_changes: str, *, keep: bool) -> Result:
+    """Save an evaluation's videos beside its checkpoint, and return its result. With `keep`, log that there too."""
     result = evaluation.result
     env_steps = checkpoint.state["counters"]["env_steps"]
     result.update(iteration=checkpoint.iteration, env_steps=env_steps)
@@ -83,25 +109,12 @@ def evaluate(
         except OSError as error:
             evaluation.metrics.warn(f"No video was saved: {error}.", "video")
     if keep:
-        _append_to_run(checkpoint, result, describe_scoring_changes(settings))
-    for message in evaluation.metrics.warnings.values():
-        warnings.warn(message, RollscopeWarning, stacklevel=2)
+        line = {key: value for key, value in result.items() if not isinstance(value, float) or math.isfinite(value)}
+        if described_changes:
+            line["changes"] = described_changes
+        append_to_run(checkpoint, EVALUATIONS, [line])
+        append_to_run(checkpoint, CROSS_TABLES, cross_table_lines(result))
     return result
-
-
-def _play(checkpoint: Checkpoint, config: Config, videos: int, with_recorded_source: bool) -> Evaluation:
-    callbacks = _restore_callbacks(checkpoint, config)
-    policies = PolicyStore(config)
-    policies.load_state(checkpoint, trust_code=True, learning=False)
-    policies.load_frozen()
-    group = WorkerGroup(config, callbacks, policies, training=False)
-    try:
-        evaluator = Evaluator(group, config, callbacks, repeatedly=False)
-        if with_recorded_source:
-            evaluator.source.load_state(checkpoint.state["evaluator"])
-        return evaluator.run(config.evaluation, checkpoint.iteration, videos)
-    finally:
-        group.close()
 
 
 def _restore_callbacks(checkpoint: Checkpoint, config: Config) -> list[Callback]:
@@ -114,33 +127,35 @@ def _restore_callbacks(checkpoint: Checkpoint, config: Config) -> list[Callback]
     return callbacks
 
 
-def _append_to_run(checkpoint: Checkpoint, result: Result, described_changes: str) -> None:
-    """Add a result to its run's `evaluations.jsonl`. A checkpoint that lies in no run has none."""
-    if not (checkpoint.run / CONFIG).is_file():
-        return
-    line = {key: value for key, value in result.items() if not isinstance(value, float) or math.isfinite(value)}
-    if described_changes:
-        line["changes"] = described_changes
-    path = checkpoint.run / EVALUATIONS
+def append_to_run(checkpoint: Checkpoint, log: str, lines: Iterable[Mapping[str, Any]]) -> bool:
+    """Add lines to a log of a checkpoint's run, and say whether that was done. It may lie in no run."""
+    text = "".join(json_line(line) for line in lines)
+    if not text or not (checkpoint.run / CONFIG).is_file():
+        return False
+    path = checkpoint.run / log
     try:
         mend_last_line(path)
-        # One unbuffered write of one line cannot tear a line of a trainer that is still going.
+        # One unbuffered write cannot tear a line of a trainer that is still going.
         with path.open("ab", buffering=0) as file:
-            file.write(json_line(line).encode())
+            file.write(text.encode())
     except OSError as error:
-        warnings.warn(f"The result was not kept in {checkpoint.run}: {error.strerror}.", RollscopeWarning, stacklevel=3)
+        warnings.warn(f"The result was not kept in {checkpoint.run}: {error.strerror}.", RollscopeWarning, stacklevel=4)
+        return False
+    return True
 
 
 # From the stored settings and the caller's arguments to the settings of this evaluation.
 
 
-def _evaluation_config(
+def evaluation_config(
     checkpoint: Checkpoint,
     changes: Mapping[str, Any],
     episodes: int | None,
     baselines: Mapping[str, Any] | None,
     video: bool | int | Mapping[str, Any],
+    opponents: Mapping[str, Any] | None = None,
 ) -> Config:
+    """Return the settings to score a checkpoint with. The arguments are those of `evaluate` and `match`."""
     stored = decode(checkpoint.settings, code=checkpoint.code_finder(trust_code=True))
     without_trainer = merge(stored, {"loggers": [], "rollout": {"workers": 0}, "evaluation": {"function": None}})
     settings = apply_changes(without_trainer, changes)
@@ -161,6 +176,9 @@ def _evaluation_config(
     if baselines is None:
         baselines = {name: _missing_if_gone(spec) for name, spec in evaluation["baselines"].items()}
     evaluation["baselines"] = _without_missing(baselines)
+    if opponents is None:
+        opponents = {name: _missing_if_gone(spec) for name, spec in evaluation.get("opponents", {}).items()}
+    evaluation["opponents"] = _without_missing(opponents)
     settings["evaluation"] = evaluation
 
     if video and video is not True:

@@ -34,6 +34,11 @@ class SourceBaseline:
         own = self._config.evaluation.baselines
         return settings.baselines.keys() == own.keys()
 
+    @property
+    def has_scores(self) -> bool:
+        """Whether the source is a recording with whole episodes."""
+        return bool(self._scores)
+
     def keep_scores(self, scores: Sequence[RecordedScore]) -> None:
         """Take the scores of recorded episodes. Of very many, an even spread is kept."""
         stride = len(scores) // _MAX_SCORES + 1

@@ -85,7 +85,7 @@ class Actor:
         if agents is None:
             agents = range(count)
 
-        columns = policy.observations.encode(observations)
+        columns = policy.encode_for_acting(observations)
         masks = self._masks(observations, infos)
         if policy.previous:
             if rewards is None:

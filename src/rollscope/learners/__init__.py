@@ -16,6 +16,8 @@ The loop, the workers and checkpoints need no change. `dqn/` is the shortest exa
 buffer and a learner to derive from.
 """
 
+from collections.abc import Callable
+
 from rollscope.callbacks.batch_editor import AdvantageFn, BatchEditors
 from rollscope.config import Config
 from rollscope.learners.base import AlgorithmSpec
@@ -43,10 +45,11 @@ def new_policy(config: Config, name: str, spaces: Spaces, device: str) -> Networ
     return algorithm_for(config, name).make_policy(spaces, derive(config.seed, "weights", name), device)
 
 
-def batch_editors(config: Config) -> BatchEditors:
+def batch_editors(current_config: Callable[[], Config]) -> BatchEditors:
     """Return what lets hooks read and edit training batches, with each policy's own algorithm behind it."""
 
     def advantage_fn_for(name: str) -> AdvantageFn | None:
+        config = current_config()
         return algorithm_for(config, name).advantage_fn if is_learned(config, name) else None
 
     return BatchEditors(advantage_fn_for)

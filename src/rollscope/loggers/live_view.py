@@ -38,7 +38,7 @@ class _MetricRow(NamedTuple):
     iteration: int
     """The last iteration in which the metric had values."""
     stats: list[float]
-    """One number for each of `_STAT_COLUMNS`."""
+    """One number for each of `_STAT_COLUMNS`, or for the first of them."""
     recent_means: list[float]
 
 
@@ -75,6 +75,8 @@ class LiveView:
             for name in text.metric_names(result, section):
                 label = name if section == "train" else f"eval {name}"
                 rows[label] = _next_row(rows.get(label), result, f"{section}/{name}")
+        if "self_play/rating" in result:
+            rows = {"rating": _next_rating_row(rows.pop("rating", None), result)} | rows
         self._rows = rows
         self._recent_totals.append(_Totals(result["time/total_s"], result["env_steps"], result["iteration"]))
         if comparisons:
@@ -162,7 +164,9 @@ class LiveView:
                 style = "dim"
             elif name == "return":
                 style = "bold"
-            table.add_row(Text(label), *map(text.format_number, row.stats), _sparkline(row.recent_means), style=style)
+            cells = [text.format_number(stat) for stat in row.stats]
+            cells += [""] * (len(_STAT_COLUMNS) - len(cells))
+            table.add_row(Text(label), *cells, _sparkline(row.recent_means), style=style)
         if len(rows) > max_rows:
             table.add_row(Text(f"and {len(rows) - max_rows} more in TensorBoard", "dim"))
         if "return" not in rows:
@@ -180,6 +184,13 @@ def _next_row(previous: _MetricRow | None, result: Result, key: str) -> _MetricR
     means = [*earlier_means, result[f"{key}/mean"]]
     stats = [result[f"{key}/{column}"] for column in _STAT_COLUMNS]
     return _MetricRow(result["iteration"], stats, means[-_TREND_POINTS:])
+
+
+def _next_rating_row(previous: _MetricRow | None, result: Result) -> _MetricRow:
+    """Return the row of the rating in self-play, which is one number and has no other statistics."""
+    rating = result["self_play/rating"]
+    earlier = previous.recent_means if previous else []
+    return _MetricRow(result["iteration"], [rating], [*earlier, rating][-_TREND_POINTS:])
 
 
 def _sparkline(values: Sequence[float]) -> str:

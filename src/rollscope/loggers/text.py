@@ -7,6 +7,8 @@ from typing import Any, TextIO
 
 from rollscope.config.imitation import SOURCE
 from rollscope.errors import printable
+from rollscope.loggers import game_text
+from rollscope.loggers.layout import aligned_table
 
 _MAX_TRAINING_METRICS_IN_LINE = 8
 _MAX_AGENT_ROWS = 4
@@ -55,6 +57,8 @@ def iteration_line(result: Mapping[str, Any]) -> str:
         f"steps {result['env_steps']:,}",
         f"{format_number(result['time/env_steps_per_s'])}/s",
     ]
+    if "self_play/rating" in result:
+        parts.append(f"rating {result['self_play/rating']:.0f}")
     for name in metric_names(result, "train")[:_MAX_TRAINING_METRICS_IN_LINE]:
         parts.append(_name_and_value(result, "train", name))
     for name in metric_names(result, "eval")[:1]:
@@ -75,7 +79,7 @@ def scores_table(result: Mapping[str, Any]) -> str:
     for name in metric_names(result, "eval"):
         stats = [format_number(result[f"eval/{name}/{stat}"]) for stat in stat_names]
         rows.append([printable(name), *stats])
-    lines = [_aligned_table(rows)]
+    lines = [aligned_table(rows)]
     episodes_played = len(getattr(result, "episodes", ()))
     if episodes_played > 1 and result["eval/return/count"] == 1:
         lines.append(f"All {episodes_played} episodes were the same, so they count as one.")
@@ -83,17 +87,19 @@ def scores_table(result: Mapping[str, Any]) -> str:
 
 
 def comparison_tables(result: Mapping[str, Any]) -> str:
-    """Return a table for each baseline, in the main evaluation and in each suite. With no baseline, return ""."""
+    """Return a table for each baseline, in each suite, and one of the matches. With none of these, return ""."""
     tables = []
     for key in result:
         match = _PAIRED_KEY.fullmatch(str(key))
         if match:
             tables.append(_comparison(result, match["suite"], match["baseline"]))
-    return "\n\n".join(tables)
+    return "\n\n".join(filter(None, [*tables, game_text.match_table(result)]))
 
 
 def source_verdict(result: Mapping[str, Any]) -> str:
     """Return one line that says whether an evaluation's return beats that of `imitate.source`."""
+    if f"eval/match/{SOURCE}/score" in result:
+        return _match_verdict(result, f"eval/match/{SOURCE}/")
     prefix = f"eval/vs/{SOURCE}/return/"
     if f"{prefix}diff" not in result:
         return "The policy cannot be compared with the source, which has no whole episode of the task that is scored."
@@ -113,6 +119,18 @@ def source_verdict(result: Mapping[str, Any]) -> str:
     return f"The source was beaten: {evidence}." if is_better else f"The source was not beaten: {evidence}."
 
 
+def _match_verdict(result: Mapping[str, Any], prefix: str) -> str:
+    evidence = (
+        f"the policy scores {result[f'{prefix}score']:.2f} against it "
+        f"(95% interval {game_text.score_interval(result, prefix)}, n = {result[f'{prefix}games']})"
+    )
+    if result[f"{prefix}ci_low"] > 0.5:
+        return f"The source was beaten: {evidence}."
+    if result[f"{prefix}ci_high"] < 0.5:
+        return f"The source was not beaten: {evidence}."
+    return f"The source was not clearly beaten: {evidence}."
+
+
 def _comparison(result: Mapping[str, Any], suite: str | None, baseline: str) -> str:
     prefix = f"eval/{suite}/vs/{baseline}/" if suite else f"eval/vs/{baseline}/"
     baseline_name = printable(baseline)
@@ -122,10 +140,13 @@ def _comparison(result: Mapping[str, Any], suite: str | None, baseline: str) -> 
     title = f"Trained against {baseline_name}{in_suite}, on {episodes} (n = {count})"
 
     metrics = _compared_metrics(result, prefix)
+    if f"{prefix.replace('/vs/', '/match/', 1)}score" in result and not result.get(f"{prefix}return/diff"):
+        # The returns sum to zero, and the policy's own is in the rows of its agents.
+        metrics = [metric for metric in metrics if metric != "return"]
     rows = [["metric", "trained", baseline_name, "difference", "95% interval", "wins"]]
     for metric in metrics:
         rows.append([printable(metric), *_comparison_cells(result, prefix + metric)])
-    lines = [title, _aligned_table(rows)]
+    lines = [title, aligned_table(rows)]
 
     # Nobody expects a winner in an episode's length or in how often an action is taken.
     judged_metrics = [metric for metric in metrics if metric != "length" and not metric.startswith("actions/")]
@@ -182,14 +203,3 @@ def _names_between(result: Mapping[str, Any], prefix: str, suffix: str) -> list[
 
 def _count_under(prefix: str, names: Sequence[str]) -> int:
     return sum(name.startswith(prefix) for name in names)
-
-
-def _aligned_table(rows: Sequence[Sequence[str]]) -> str:
-    """Join rows of cells into lines, with the first column aligned to the left and the others to the right."""
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = []
-    for row in rows:
-        cells = [cell.rjust(width) for cell, width in zip(row, widths, strict=True)]
-        cells[0] = row[0].ljust(widths[0])
-        lines.append("  ".join(cells).rstrip())
-    return "\n".join(lines)

@@ -2,13 +2,25 @@
 
 import pickle
 from collections.abc import Hashable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from rollscope.errors import suggest
 from rollscope.metrics.collector import Histogram
+from rollscope.metrics.ratings import CrossTable
 from rollscope.utils.readable_json import key_text
+
+
+class Side(NamedTuple):
+    """How one team did in an episode. An agent that is in no team is a side by itself."""
+
+    team: str
+    policies: tuple[str, ...]
+    mean_return: float
+    """Over its agents."""
+    points: tuple[float, ...]
+    """1 for a win, 0.5 for a draw and 0 for a loss. There is one entry, or in a scene one for each life."""
 
 
 @dataclass(eq=False)
@@ -28,10 +40,14 @@ class EpisodeRecord(Mapping[str, Any]):
     # Multi-agent envs only: the return of each agent, and the policy and return of each life.
     returns: dict[Hashable, float] = field(default_factory=dict)
     lives: list[tuple[str, float]] = field(default_factory=list)
+    # Multi-agent envs only: how each team did, in the order of their seats.
+    sides: list[Side] = field(default_factory=list, repr=False)
     # Whether `rollscope replay` has what it needs.
     replayable: bool = False
     # The evaluation suite that it belongs to, if it is not the main one.
     suite: str = ""
+    # Whom the policy played against, if it is a game of a match.
+    opponent: str = ""
     # Whether its metric "success" is the env's own word.
     success_from_info: bool = False
     # `episode.data`, with each value pickled by itself.
@@ -67,6 +83,8 @@ class EpisodeRecord(Mapping[str, Any]):
             line["returns"] = self.named_returns()
         if self.suite:
             line["suite"] = self.suite
+        if self.opponent:
+            line["opponent"] = self.opponent
         return line
 
     def __getitem__(self, key: str) -> Any:
@@ -115,12 +133,22 @@ class Result(dict[str, Any]):
         """The evaluation of this iteration, if there was one."""
         self.baseline_episodes: dict[str, list[EpisodeRecord]] = {}
         """From `evaluate`: each baseline's episodes, in the order of `episodes`."""
+        self.games: dict[str, list[EpisodeRecord]] = {}
+        """From `evaluate` and `match`: the games against each opponent. Their metrics hold `seat` and `score`."""
+        self.cross_tables: list[CrossTable] = []
+        """Who has scored what against whom, in a match or in the pool of self-play."""
 
     def __missing__(self, key: str) -> Any:
         raise MissingKeyError(
             f"The result has no {key!r}. {suggest(key, self)} A metric has no keys in an iteration in which it "
             "has no values, so read it with result.get(key) if episodes are long."
         )
+
+
+def cross_table_lines(result: Result) -> list[dict[str, Any]]:
+    """Return what a result adds to `cross_tables.jsonl`."""
+    counts = {"iteration": result["iteration"], "env_steps": result["env_steps"]}
+    return [counts | asdict(table) for table in result.cross_tables]
 
 
 def is_unbiased(result: Mapping[str, Any], key: str) -> bool:

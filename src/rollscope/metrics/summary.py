@@ -6,6 +6,7 @@ from typing import Any
 
 from rollscope.metrics.collector import MAX_DEPTH, SUCCESS, MetricCollector, statistics
 from rollscope.metrics.results import EpisodeRecord, Result
+from rollscope.utils.copy_names import pool_of
 
 OTHER_AGENTS = "(others)"
 
@@ -59,7 +60,7 @@ def _episode_series(records: Sequence[EpisodeRecord], agent_names: AgentNames) -
     series["length"] = [record.length for record in records]
     for record in records:
         for policy, life_return in record.lives:
-            series[f"policy/{policy}/return"].append(life_return)
+            series[f"policy/{pool_of(policy)}/return"].append(life_return)
         for agent, agent_return in record.named_returns().items():
             series[f"agent/{agent_names(agent)}/return"].append(agent_return)
     if any(record.success_from_info for record in records):

@@ -16,6 +16,7 @@ from rollscope.networks.inputs import InputLayout
 from rollscope.networks.limits import require_room_for_layers
 from rollscope.networks.mlp import MLP
 from rollscope.networks.previous_step import PreviousStep
+from rollscope.networks.with_critic import TwoOptimizers, WithCritic
 
 _DEFAULT_CRITIC_HIDDEN = (256, 256)
 
@@ -82,6 +83,8 @@ def make_optimizer(network: Network) -> Optimizer:
     """Return a new Adam for a network that `build_network` made. Only learners call this."""
     if isinstance(network, MLP):
         return Adam(network.dense.parameters, network.dense.gradient)
+    if isinstance(network, WithCritic):
+        return TwoOptimizers(make_optimizer(network.actor), make_optimizer(network.critic))
 
     from rollscope.networks.torch.network import TorchNetwork
     from rollscope.networks.torch.optimizer import TorchAdam

@@ -34,14 +34,19 @@ def _all_unused(spaces: Spaces, config: ModelConfig, wiring: Wiring, recurrent: 
         yield _Unused(("module_config", "train_mode"), "there is no model.module. Set that too")
     else:
         reason = "model.module replaces the built-in network. Pass its arguments in model.module_config"
-        yield _Unused(_BUILT_IN_ONLY, reason)
+        # A central critic is a built-in network all the same.
+        of_critic = ("hidden", "activation") if wiring.critic else ()
+        yield _Unused(tuple(name for name in _BUILT_IN_ONLY if name not in of_critic), reason)
         if _is_built_module(resolve(config.module)):
             yield _Unused(("module_config",), "model.module is already built. Give its class")
+
+    if wiring.critic:
+        yield _Unused(("share_layers",), "model.critic gives the value a network of its own. Leave that out")
 
     if not recurrent:
         yield _Unused(("memory", "sequence_length"), "the network is not recurrent. Set model.recurrent")
 
-    if not wiring.has_images:
+    if not any(feed.picture for feed in (wiring.critic or wiring).feeds):
         yield _Unused(("conv",), 'no field is fed as an image. Name one in model.inputs, or set that to "image"')
 
     has_box_action = any(isinstance(leaf, gym.Box) for _, leaf in leaves(spaces.action))

@@ -5,6 +5,7 @@ being fed as it was trained, whatever a new one would get.
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from gymnasium import spaces as gym
@@ -19,10 +20,12 @@ from rollscope.spaces import (
     Spaces,
     field_name,
     flat_width,
+    from_json,
     is_image,
     is_numeric,
     is_one_hot,
     leaves,
+    to_json,
 )
 
 _MAX_FIELDS_DESCRIBED = 8
@@ -39,6 +42,16 @@ class Feed:
 
 
 @dataclass(frozen=True)
+class CriticWiring:
+    """The inputs of a central critic. Checkpoints store these fields by name."""
+
+    feeds: tuple[Feed, ...]
+    """One for each field of the observation, and then for each of the global state."""
+    state_space: dict[str, Any] | None
+    """As `to_json` gives it. None if the critic reads no state, or the env has yet to show one."""
+
+
+@dataclass(frozen=True)
 class Wiring:
     """All that was decided about a policy's inputs and actions. Checkpoints store these fields by name."""
 
@@ -46,6 +59,7 @@ class Wiring:
     """One for each field of the observation space, in the order of `leaves`."""
     robust_normalizer: bool
     shift_actions: bool
+    critic: CriticWiring | None = None
 
     @property
     def has_images(self) -> bool:
@@ -94,6 +108,40 @@ def find_wiring(spaces: Spaces, config: ModelConfig) -> Wiring:
     if all(feed.kind == "ignore" for feed in feeds):
         raise ConfigError("model.inputs ignores the whole observation. Leave the policy at least one field.")
     return Wiring(feeds, config.robust_normalizer, config.shift_actions)
+
+
+def find_critic_wiring(spaces: Spaces, config: ModelConfig, state_space: gym.Space | None) -> Wiring:
+    """Decide how each field is fed to a policy, and to its central critic."""
+    hidden_paths = critic_only_paths(spaces.observation, config)
+    fields = list(leaves(spaces.observation))
+    feeds = [Feed("ignore") if path in hidden_paths else _find_feed(path, space, config) for path, space in fields]
+    if all(feed.kind == "ignore" for feed in feeds):
+        raise ConfigError("model.critic and model.inputs leave the policy nothing to see. Leave it at least one field.")
+
+    # The critic is always a built-in network.
+    built_in = config.replace(module=None)
+    critic_feeds = [_find_feed(path, space, built_in) for path, space in fields]
+    for path, space in leaves(state_space) if state_space is not None else ():
+        critic_feeds.append(
+            _find_feed(path, space, built_in.replace(inputs=None)) if is_numeric(space) else Feed("ignore")
+        )
+    critic = CriticWiring(tuple(critic_feeds), None if state_space is None else to_json(state_space))
+    return Wiring(tuple(feeds), config.robust_normalizer, config.shift_actions, critic)
+
+
+def critic_only_paths(space: gym.Space, config: ModelConfig) -> list[Path]:
+    """Return the fields that `model.critic` keeps from the policy. Raises ConfigError if it names others."""
+    if isinstance(config.critic, str):
+        return []
+    known = input_names(space)
+    for name in config.critic:
+        if name not in known:
+            hint = suggest(name, [*known, "own", "state"])
+            raise ConfigError(f"model.critic names {name!r}, which the observation does not have. {hint}")
+    paths = [path for path, _ in leaves(space) if not set(config.critic).isdisjoint(_own_and_group_names(path))]
+    if (MASK_KEY,) in paths:
+        raise ConfigError(f"model.critic names {MASK_KEY}, which acting needs. Leave it out.")
+    return paths
 
 
 def _find_feed(path: Path, space: gym.Space, config: ModelConfig) -> Feed:
@@ -164,7 +212,8 @@ def _may_hold_ids(space: gym.Space) -> bool:
 
 def describe_inputs(spaces: Spaces, config: ModelConfig) -> str:
     """Return one line that says how a new policy would feed each field. Raises ConfigError if it could not."""
-    return describe_wiring(spaces, find_wiring(spaces, config))
+    wiring = find_wiring(spaces, config) if config.critic == "own" else find_critic_wiring(spaces, config, None)
+    return describe_wiring(spaces, wiring)
 
 
 def describe_wiring(spaces: Spaces, wiring: Wiring) -> str:
@@ -172,14 +221,21 @@ def describe_wiring(spaces: Spaces, wiring: Wiring) -> str:
     is_too_long = len(wiring.feeds) > _MAX_FIELDS_DESCRIBED
     phrases = []
     vectors_left_out = 0
-    for (path, space), feed in zip(leaves(spaces.observation), wiring.feeds, strict=True):
+    critic_feeds = wiring.critic.feeds if wiring.critic else wiring.feeds
+    for (path, space), feed, critic_feed in zip(leaves(spaces.observation), wiring.feeds, critic_feeds, strict=False):
         # Plain vectors are the least surprising, so they are the ones to leave out.
         if is_too_long and feed.kind == "vector":
             vectors_left_out += 1
+        elif feed.kind == "ignore" and critic_feed.kind != "ignore":
+            phrases.append(f"{_input_name(path)}: {_describe_feed(space, critic_feed)}, for the value only")
         else:
             phrases.append(f"{_input_name(path)}: {_describe_feed(space, feed)}")
     if vectors_left_out:
         phrases.append(f"{vectors_left_out} fields: vector")
+    if wiring.critic and wiring.critic.state_space:
+        state_fields = leaves(from_json(wiring.critic.state_space))
+        numbers = sum(flat_width(space) for _, space in state_fields if is_numeric(space))
+        phrases.append(f"global state: {numbers:,} numbers, for the value only")
     return "; ".join(phrases)
 
 

@@ -48,13 +48,17 @@ class ActorCriticPolicy(NetworkPolicy):
         noise: np.ndarray | None,
         lives: Sequence[AgentState],
     ) -> PolicyOutput:
-        dist_inputs, value, next_state = self.network.act(self.prepare(obs), state)
+        dist_inputs, value, next_state = self.network.act(self.prepare_for_acting(obs), state)
         if mask is not None:
             dist_inputs = self.distribution.mask(dist_inputs, mask)
         outputs = {DIST_INPUTS: dist_inputs}
         if value is not None:
             outputs[VALUE] = value
         return PolicyOutput(self.distribution.sample(dist_inputs, noise), outputs, next_state)
+
+    def prepare_for_acting(self, obs: Columns) -> Columns:
+        """Return stored observations as the network takes them when no value is wanted."""
+        return self.prepare(obs)
 
     def fill_missing_outputs(self, batch: Batch) -> None:
         values = batch.outputs[VALUE]
@@ -65,7 +69,7 @@ class ActorCriticPolicy(NetworkPolicy):
     def dist_inputs_of(self, batch: Batch) -> np.ndarray:
         return batch.outputs[DIST_INPUTS][batch.rows]
 
-    def values_of(self, batch: Batch) -> np.ndarray:
+    def values_of(self, batch: Batch) -> np.ndarray | None:
         self.fill_missing_outputs(batch)
         return batch.outputs[VALUE][batch.rows] * self.reward_scale
 

@@ -5,6 +5,7 @@ from types import MappingProxyType
 from typing import NamedTuple
 
 import numpy as np
+from gymnasium import spaces as gym
 
 from rollscope.batch import Batch, OutputSpec
 from rollscope.config import ModelConfig
@@ -16,6 +17,8 @@ from rollscope.spaces import ActionCodec, Columns, ObservationCodec, Spaces
 
 # The rows that sampling sets aside for any policy, before its first step.
 FIRST_ROWS = 64
+# Starts the names of the columns of a batch's `obs` that hold the global state.
+STATE_PREFIX = "state."
 
 
 class PolicyOutput(NamedTuple):
@@ -42,6 +45,10 @@ class Policy:
     """The recurrent state at the start of a life. It is empty unless the policy is recurrent."""
     previous: PreviousStep | None = None
     """Writes the previous action and reward into a row, if the policy reads those."""
+    reads_state = False
+    """Whether its value needs the env's global state. Only the rows that are trained on get that."""
+    state_codec: ObservationCodec | None = None
+    """Stores that state, once `see_state` has been called."""
 
     def __init__(self, spaces: Spaces, config: ModelConfig) -> None:
         require_room_for_rows(spaces, FIRST_ROWS, "sampling")
@@ -70,6 +77,9 @@ class Policy:
             lives: Whose each row is. Outside the loop there are none, so a network policy must not need them.
         """
         raise NotImplementedError
+
+    def see_state(self, space: gym.Space) -> None:
+        """Take the space of the global state, if `reads_state`. Raises ConfigError if it has had another."""
 
     def fill_missing_outputs(self, batch: Batch) -> None:
         """Fill in the entries of `batch.outputs` that are NaN, with the weights as they are now."""

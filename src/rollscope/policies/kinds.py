@@ -2,12 +2,14 @@
 
 from rollscope.errors import CheckpointError
 from rollscope.policies.actor_critic import ActorCriticPolicy
+from rollscope.policies.central_critic import CentralCriticPolicy
 from rollscope.policies.network import NetworkPolicy, PolicySnapshot
 from rollscope.policies.q_values import QPolicy
 from rollscope.policies.squashed_gaussian import SquashedGaussianPolicy
 
 POLICY_CLASSES: dict[str, type[NetworkPolicy]] = {
-    policy_class.kind: policy_class for policy_class in (ActorCriticPolicy, QPolicy, SquashedGaussianPolicy)
+    policy_class.kind: policy_class
+    for policy_class in (ActorCriticPolicy, CentralCriticPolicy, QPolicy, SquashedGaussianPolicy)
 }
 
 

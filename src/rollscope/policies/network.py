@@ -3,9 +3,9 @@
 import copy
 import functools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -43,6 +43,21 @@ class PolicySnapshot:
     wiring: Wiring
 
 
+def build_normalizer(
+    layout: InputLayout, previous: PreviousStep | None, config: ModelConfig, wiring: Wiring
+) -> Normalizer:
+    """Return a new normaliser for a network's vector."""
+    is_measurement = layout.measurement_mask()
+    if previous:
+        is_measurement[layout.span_of_spare(previous.reward)] = True
+    if not config.normalize_obs:
+        is_measurement[:] = False
+    if wiring.robust_normalizer:
+        # It works in the stored dtype, since float32 could lose the differences between large values.
+        return RobustNormalizer(is_measurement, layout.raw_mask(), layout.codec.dtype)
+    return Normalizer(is_measurement, layout.raw_mask())
+
+
 class NetworkPolicy(Policy):
     """A network with its observation normaliser. The same seed gives the same first weights in any process.
 
@@ -69,7 +84,7 @@ class NetworkPolicy(Policy):
         self.layout = InputLayout(self.observations, self.wiring)
         self.network = self._build_network(seed, device)
         self.initial_state = self.network.initial_state
-        self.normalizer = self._build_normalizer()
+        self.normalizer = build_normalizer(self.layout, self.previous, config, self.wiring)
         image_numbers = sum(math.prod(image.space.shape) for image in self.observations.images)
         # Sets how many rows can be prepared at once, within bounded memory.
         self.numbers_in_row = self.observations.width + image_numbers
@@ -94,17 +109,6 @@ class NetworkPolicy(Policy):
         frozen.normalizer = copy.deepcopy(self.normalizer)
         return frozen
 
-    def _build_normalizer(self) -> Normalizer:
-        is_measurement = self.layout.measurement_mask()
-        if self.previous:
-            is_measurement[self.layout.span_of_spare(self.previous.reward)] = True
-        if not self.config.normalize_obs:
-            is_measurement[:] = False
-        if self.wiring.robust_normalizer:
-            # It works in the stored dtype, since float32 could lose the differences between large values.
-            return RobustNormalizer(is_measurement, self.layout.raw_mask(), self.observations.dtype)
-        return Normalizer(is_measurement, self.layout.raw_mask())
-
     def to_sent(self, action: np.ndarray) -> np.ndarray:
         return self.actions.to_sent(action)
 
@@ -117,6 +121,10 @@ class NetworkPolicy(Policy):
         columns = self.layout.other_columns(obs)
         columns[VECTOR] = self.normalizer.apply(self.layout.vector(obs))
         return columns
+
+    def encode_for_acting(self, observations: Sequence[Any]) -> Columns:
+        """Return some observations as stored rows. They may lack the fields that only a central critic sees."""
+        return self.observations.encode(observations)
 
     def row_reader(self, obs: Columns) -> RowReader:
         """Return a function from row numbers to prepared rows. Only a small batch is prepared in advance."""

@@ -14,6 +14,7 @@ MIN_POINTS = 12
 # "spread" is a metric with its six stats, "value" a lone key, and "interval" a difference from a baseline.
 CurveKind = Literal["spread", "value", "interval"]
 
+_MATCH_STATS = ("score", "ci_low", "ci_high", "games")
 _BASELINE_PREFIX = "eval/vs/"
 # Running totals, which would only draw a rising line.
 _COUNTERS = {"iteration", "env_steps", "agent_steps", "episodes", "time/total_s"}
@@ -197,9 +198,22 @@ def _points(result: Mapping[str, Any]) -> Iterator[tuple[str, CurveKind, Point]]
         if count > 0:
             used_keys.update(stat_keys)
             yield metric, "spread", Point(env_steps, iteration, mean, std, low, high, count)
+    for key in numbers:
+        if key.endswith("/wins") and (point := _match_point(key.removesuffix("wins"), numbers, env_steps, iteration)):
+            prefix = key.removesuffix("wins")
+            used_keys.update(prefix + stat for stat in _MATCH_STATS)
+            yield f"{prefix}score", "interval", point
     for key, value in numbers.items():
         if key not in used_keys and not key.startswith(_BASELINE_PREFIX):
             yield key, "value", _single_value_point(env_steps, iteration, value)
+
+
+def _match_point(prefix: str, numbers: Mapping[str, float], env_steps: int, iteration: int) -> Point | None:
+    """Return the score of a match with its interval, or None if the keys under `prefix` are not those of one."""
+    if not all(prefix + stat in numbers for stat in _MATCH_STATS):
+        return None
+    score, low, high, games = [numbers[prefix + stat] for stat in _MATCH_STATS]
+    return Point(env_steps, iteration, mean=score, std=0.0, low=low, high=high, size=games)
 
 
 def _comparison_points(

@@ -1,7 +1,7 @@
 """A run's evaluations on the page: the latest score, the latest comparisons, and those with other settings."""
 
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from rollscope.config.direction import better_sign
@@ -33,7 +33,8 @@ class Evaluations:
 
     def add_with_other_settings(self, result: Mapping[str, Any]) -> None:
         """Take an evaluation that was scored in another way, which its key `changes` describes."""
-        self._with_other_settings.append(result)
+        if "eval/return/mean" in result:
+            self._with_other_settings.append(result)
 
     def latest_score(self) -> dict[str, float]:
         """Return the latest evaluation's mean return, episode count and iteration, or nothing if there was none."""
@@ -57,6 +58,12 @@ class Evaluations:
             stats = only_numbers({stat: result.get(f"eval/return/{stat}") for stat in ("mean", "std", "count")})
             scores.append({**stats, "iteration": result["iteration"], "changes": shortened(str(result["changes"]))})
         return scores
+
+
+def latest_cross_tables(lines: Iterable[Mapping[str, Any]]) -> list[PageData]:
+    """Return the last table of each kind in a run's `cross_tables.jsonl`."""
+    last_by_kind = {line["kind"]: line for line in lines}
+    return [{**line, "players": [shortened(player) for player in line["players"]]} for line in last_by_kind.values()]
 
 
 def _baseline_names(result: Mapping[str, Any]) -> list[str]:

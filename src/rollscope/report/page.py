@@ -30,6 +30,7 @@ _SCRIPTS = (
     "plots.js",
     "charts.js",
     "summary.js",
+    "games.js",
     "metrics.js",
     "comparisons.js",
     "media.js",

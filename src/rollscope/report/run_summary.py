@@ -10,11 +10,12 @@ from rollscope.metrics.stop_limits import reached
 from rollscope.metrics.summary import OTHER_AGENTS
 from rollscope.report.curves import Curves
 from rollscope.report.episodes import MAX_COLUMNS, EpisodeTable
-from rollscope.report.evaluations import Evaluations
+from rollscope.report.evaluations import Evaluations, latest_cross_tables
 from rollscope.report.histograms import Heatmaps
 from rollscope.report.limits import Limits, PageData, evenly_spaced, only_numbers, shortened
 from rollscope.report.media import find_media
 from rollscope.storage.files import read_lines
+from rollscope.storage.layout import CROSS_TABLES
 from rollscope.storage.run_reader import Run
 from rollscope.utils.redaction import mask_secrets
 
@@ -106,6 +107,7 @@ class RunSummary:
             "seconds": self._seconds_with_remainder(),
             "curves": self._curves.for_page(self._limits.points),
             "comparisons": self._evaluations.comparisons(lower_is_better),
+            "cross_tables": latest_cross_tables(read_lines(self._run.path / CROSS_TABLES)),
             "apart": self._evaluations.scores_with_other_settings(),
             "histograms": self._heatmaps.for_page(self._limits.histogram_columns),
             "media": [item.for_page(page_folder) for item in self.media],

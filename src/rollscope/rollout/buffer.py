@@ -9,10 +9,10 @@ import numpy as np
 
 from rollscope.batch import RUNNING, Batch, take
 from rollscope.errors import EnvError
-from rollscope.policies.base import FIRST_ROWS, Policy
+from rollscope.policies.base import FIRST_ROWS, STATE_PREFIX, Policy
 from rollscope.policies.teacher import LABEL, Teacher
 from rollscope.rollout.life import Life
-from rollscope.spaces import MASK_KEY, VECTOR, find_mask, fits_float32
+from rollscope.spaces import MASK_KEY, VECTOR, Columns, find_mask, fits_float32
 
 _noise_of = attrgetter("noise")
 
@@ -31,8 +31,11 @@ class RolloutBuffer:
     `flush` hands the columns out for good, and moves the rows that are still needed to fresh ones.
     """
 
-    def __init__(self, policy: Policy, *, greedy: bool, teacher: Teacher | None = None) -> None:
+    def __init__(
+        self, policy: Policy, *, greedy: bool, teacher: Teacher | None = None, keeps_global_state: bool = False
+    ) -> None:
         self.policy = policy
+        self.keeps_global_state = keeps_global_state
         self._teacher = teacher
         self.explores = policy.samples and not greedy
         self.lives: list[Life] = []
@@ -40,6 +43,8 @@ class RolloutBuffer:
         self.due: list[Life] = []
         """The lives that act in the coming round."""
         self.masks_come_in_info = False
+        self.is_retired = False
+        """Whether its policy has been removed, so that it only serves the lives that it has until they end."""
         self.size = 0
         self._checked_rows = 0
 
@@ -60,6 +65,8 @@ class RolloutBuffer:
         policy = self.policy
         self._capacity = capacity
         self.obs = policy.observations.allocate(capacity)
+        if self.keeps_global_state and policy.state_codec is not None:
+            self.obs |= {STATE_PREFIX + name: column for name, column in policy.state_codec.allocate(capacity).items()}
         self._vector = self.obs[VECTOR]
         self.action: np.ndarray = np.zeros((capacity, policy.actions.size), policy.action_dtype)
         self.state = np.zeros((capacity, policy.initial_state.size), np.float32)
@@ -115,6 +122,11 @@ class RolloutBuffer:
             life.acted = False
         life.rows.append(row)
 
+    def write_global_state(self, life: Life, state: Columns) -> None:
+        """Store one row of the global state with a life's latest observation."""
+        for name, column in state.items():
+            self.obs[STATE_PREFIX + name][life.rows[-1]] = column[0]
+
     def _write_mask(self, row: int, obs: Any, info: Any) -> None:
         mask = find_mask(obs, info)
         if mask is None or not self.policy.obeys_masks:
@@ -138,6 +150,8 @@ class RolloutBuffer:
     def check_new_rows(self) -> None:
         """Raise BadRow for NaN or infinity in an observation. All new rows are checked in one NumPy call."""
         first_row = self._checked_rows
+        if first_row == self.size:
+            return
         self._checked_rows = self.size
         is_finite = self._is_finite(self._vector[first_row : self.size])
         # On a few rows, `count_nonzero` takes a third of the time of `all`.

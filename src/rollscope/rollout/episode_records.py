@@ -17,6 +17,7 @@ from rollscope.metrics.results import EpisodeRecord
 from rollscope.rollout.action_log import MAX_STEPS, ActionLog, log_actions
 from rollscope.rollout.life import Life
 from rollscope.rollout.running_env import RunningEpisode
+from rollscope.rollout.sides import sides_of
 
 # How much of `episode.data` the records of one worker's batch may carry.
 MAX_DATA_BYTES = 32 * 2**20
@@ -70,15 +71,20 @@ class EpisodeRecords:
                 record.success_from_info = True
         if episode.adapter.multi_agent:
             record.returns = view.returns
+            record.sides = sides_of(episode, episode.lives)
         if episode.adapter.reports_lives:
             _score_by_life(record, episode.lives)
         self._finished.append(_Finished(record, episode.lives))
 
-    def add_life(self, episode: RunningEpisode, life: Life) -> None:
-        """Record one agent's life as if it were an episode."""
+    def add_lives(self, episode: RunningEpisode, ended: Sequence[Life]) -> None:
+        """Record each of the lives that one step of a scene has ended, as if it were an episode."""
         # A life that began in the scene's last step never acted.
-        if life.steps:
+        lives = [life for life in ended if life.steps]
+        for life in lives:
             record = _new_record(episode, life_id(episode.view, life), [life], life.steps, life.end)
+            if life is lives[0]:
+                # Rivals end together. Their game is to be counted once.
+                record.sides = sides_of(episode, lives)
             self._finished.append(_Finished(record, lives=[]))
 
     def _pickle_data(self, data: Mapping[Any, Any]) -> dict[Any, bytes]:

@@ -37,10 +37,14 @@ class LateRewards:
     def pay(self, life: Life, reward: float) -> None:
         """Add a reward to a life's last transition, and have that transition join the next batch."""
         transition = life.last_transition
-        if transition is None or life.policy is None:
+        if transition is None or life.policy is None or life.buffer is None or life.buffer.is_retired:
             return
         transition.batch.reward[transition.place] += reward
         self._paid.setdefault(life.policy, {})[life.number] = transition
+
+    def forget(self, policy_name: str) -> None:
+        """Drop what has been paid to the lives of a policy that is gone."""
+        self._paid.pop(policy_name, None)
 
     def add_paid(self, policy_name: str, batch: Batch | None) -> Batch | None:
         """Return a policy's batch, with the transitions that have been paid since its last one."""

@@ -6,17 +6,20 @@ from typing import Any
 
 import numpy as np
 
+from rollscope.batch import RUNNING
 from rollscope.envs.adapters.base import Extra, Step
 from rollscope.errors import EnvError, brief
 from rollscope.history import LifeHistory
 from rollscope.metrics.collector import MetricCollector
 from rollscope.policies.mapping import PolicyMapper
 from rollscope.rollout.buffer import RolloutBuffer
+from rollscope.rollout.global_state import StateReader
 from rollscope.rollout.late_rewards import LateRewards
 from rollscope.rollout.life import Life
 from rollscope.rollout.noise import NoiseStream
 from rollscope.rollout.running_env import RunningEpisode
 from rollscope.rollout.sampler import RolloutOptions
+from rollscope.utils.copy_names import pool_of
 from rollscope.utils.copying import safe_copy
 from rollscope.utils.seeding import derive
 
@@ -36,6 +39,7 @@ class Linker:
         self._collector = collector
         self._seed = options.seed
         self._teacher_for = options.teacher_for
+        self._learns = options.learns
         self._keep_history = keep_history
 
     def link(self, episode: RunningEpisode, step: Step) -> None:
@@ -87,6 +91,8 @@ class Linker:
 
         self.current_agent = None
         episode.end = episode_end
+        if episode.env.state_reader is not None:
+            _add_global_state(episode, episode.env.state_reader)
         if extra is not None:
             self._take_extra(episode, extra)
         elif episode.shared_info is not None:
@@ -101,6 +107,14 @@ class Linker:
             if life.history is not None:
                 life.history.obs.append(life.obs)
                 life.history.infos.append(life.info)
+
+    def retire(self, name: str) -> None:
+        """Move a removed policy's buffer out of the way of a later policy with the same id."""
+        buffer = self.buffers.pop(name, None)
+        self.late_rewards.forget(name)
+        if buffer is not None:
+            buffer.is_retired = True
+            self.buffers[f"retired {id(buffer)}"] = buffer
 
     def _arrive(self, episode: RunningEpisode, agent: Hashable, reward: float, *, can_act: bool) -> Life | None:
         """Handle an event for an agent that is not in the episode. Returns its new life, if the event starts one."""
@@ -143,15 +157,24 @@ class Linker:
         # The one agent of a single-agent env keeps its spaces, so they are checked against a policy only once.
         if name not in env.buffers or episode.adapter.multi_agent:
             policy = self._mapper.policy(name, life.agent, episode.adapter)
+            needs_state = policy.reads_state and self._learns(name)
+            if needs_state and name not in env.buffers:
+                env.state_reader = env.state_reader or StateReader.in_episode(episode)
+                policy.see_state(env.state_reader.space)
             if name not in self.buffers:
+                greedy = self._mapper.greedy(name)
                 teacher = self._teacher_for(name, policy)
-                self.buffers[name] = RolloutBuffer(policy, greedy=self._mapper.greedy(name), teacher=teacher)
+                self.buffers[name] = RolloutBuffer(
+                    policy, greedy=greedy, teacher=teacher, keeps_global_state=needs_state
+                )
             env.buffers[name] = self.buffers[name]
         buffer = env.buffers[name]
         if buffer.explores:
-            if name not in env.noise:
-                env.noise[name] = self._new_noise_stream(episode, name, buffer)
-            life.noise = env.noise[name].rows
+            # All past copies of a policy share a stream, so that streams do not pile up.
+            stream = pool_of(name)
+            if stream not in env.noise:
+                env.noise[stream] = self._new_noise_stream(episode, stream, buffer)
+            life.noise = env.noise[stream].rows
         life.policy = name
         life.buffer = buffer
         life.state = buffer.policy.initial_state
@@ -177,6 +200,17 @@ class Linker:
                 self._collector.reductions[name] = "mean"
             else:
                 self._collector.reductions[name] = reduce
+
+
+def _add_global_state(episode: RunningEpisode, reader: StateReader) -> None:
+    """Store the state after the latest step with the rows that the step has added."""
+    reader.read(episode)
+    # An env may go on showing an agent that has left, and that gives no row.
+    observed = {agent for agent, obs, _, _, _ in episode.events if obs is not None}
+    for life in episode.latest_lives.values():
+        has_new_row = life.agent in observed and (life.end == RUNNING or life in episode.departed)
+        if has_new_row and life.buffer is not None and life.buffer.keeps_global_state:
+            life.buffer.write_global_state(life, reader.columns_for(life.agent))
 
 
 def _as_float(reward: Any) -> float:

@@ -1,6 +1,6 @@
 """Act, send, receive, link, run hooks: the same for single-agent, simultaneous, turn-based and remote envs."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from rollscope.errors import EnvError, EnvTimeoutError
 from rollscope.history import HistoryFiles
 from rollscope.ipc.process import ProcessDied
 from rollscope.metrics.hook_metrics import HookMetrics
+from rollscope.policies.base import Policy
 from rollscope.policies.mapping import PolicyMapper
 from rollscope.rollout.blame import IN_THE_ANSWER, endless_nesting_error, raise_located
 from rollscope.rollout.buffer import BadRow, RolloutBuffer
@@ -23,6 +24,7 @@ from rollscope.rollout.linker import Linker
 from rollscope.rollout.recovery import Recovery
 from rollscope.rollout.running_env import Budget, EnvProgress, RunningEnv, RunningEpisode
 from rollscope.rollout.sampler import RolloutOptions, RolloutResult
+from rollscope.utils.copy_names import is_copy
 from rollscope.utils.copying import safe_copy
 
 _MANY_LIVES = 10_000
@@ -107,7 +109,18 @@ class RolloutLoop:
         return {env.env_index: env.progress() for env in self._envs}
 
     def policies_masked_by_info(self) -> set[str]:
-        return {name for name, buffer in self._linker.buffers.items() if buffer.masks_come_in_info}
+        buffers = self._linker.buffers.items()
+        return {name for name, buffer in buffers if buffer.masks_come_in_info and not _is_passing(name, buffer)}
+
+    def forget_policies(self, names: Collection[str]) -> None:
+        self._options.editors.forget_policies()
+        for name in names:
+            self._linker.retire(name)
+            for env in self._envs:
+                env.forget_policy(name)
+                if env.episode is not None:
+                    choices = env.episode.early_choices
+                    env.episode.early_choices = {agent: other for agent, other in choices.items() if other != name}
 
     def give_up_episodes(self, count: int | None = None, *, seed_next: bool) -> None:
         for env in self._envs[:count]:
@@ -115,6 +128,10 @@ class RolloutLoop:
                 env.episode.give_up()
             if seed_next:
                 env.was_seeded = False
+
+    def policies(self) -> list[Policy]:
+        """Return the policies that have acted."""
+        return [buffer.policy for buffer in self._linker.buffers.values()]
 
     def can_go_on(self) -> bool:
         """Say whether some env is in an episode, or may open another."""
@@ -173,7 +190,8 @@ class RolloutLoop:
         options = self._options
         name = options.name_episode(env.env_index, env.opened)
         seed = name.seed if options.reseed or not env.was_seeded else None
-        episode = RunningEpisode(env, pool.adapters[env.pool_index], self._mapper.choose, evaluation=options.evaluation)
+        adapter = pool.adapters[env.pool_index]
+        episode = RunningEpisode(env, adapter, self._mapper.choose, options.teams, evaluation=options.evaluation)
         episode.view = Episode(
             episode,
             id=name.id,
@@ -265,8 +283,7 @@ class RolloutLoop:
 
         if episode.departed:
             if episode.reports_lives:
-                for life in episode.departed:
-                    self._records.add_life(episode, life)
+                self._records.add_lives(episode, episode.departed)
             episode.departed = []
         if episode.end:
             self._hooks.on_trajectory(episode)
@@ -307,6 +324,8 @@ class RolloutLoop:
         batches = {}
         for name, buffer in self._linker.buffers.items():
             batch = self._flush(name, buffer)
+            if buffer.is_retired:
+                continue
             if batch is None:
                 continue
             batches[name] = batch
@@ -320,12 +339,22 @@ class RolloutLoop:
             for episode in unfinished:
                 episode.view.iteration = self._iteration + 1
             self._hooks.on_sample_end(result.env_steps, batches, self._linker.buffers)
+        self._drop_idle_buffers()
         return result
+
+    def _drop_idle_buffers(self) -> None:
+        """Let go of the buffers of policies that come and go, since every buffer costs a little at every step."""
+        buffers = self._linker.buffers
+        for name in [name for name, buffer in buffers.items() if not buffer.lives and _is_passing(name, buffer)]:
+            del buffers[name]
+            for env in self._envs:
+                env.buffers.pop(name, None)
 
     def _flush(self, name: str, buffer: RolloutBuffer) -> Batch | None:
         """Return one policy's batch, with the transitions of earlier batches that have been paid since."""
         late_rewards = self._linker.late_rewards
-        may_be_paid = [life for life in buffer.lives if _may_be_paid_late(life)] if self._options.learns(name) else []
+        is_trained = self._options.learns(name) and not buffer.is_retired
+        may_be_paid = [life for life in buffer.lives if _may_be_paid_late(life)] if is_trained else []
         batch = buffer.flush()
         if batch is not None:
             late_rewards.keep_last_transitions(batch, buffer.policy, may_be_paid)
@@ -352,6 +381,11 @@ class RolloutLoop:
             return [max(-env.budget.left, 0) for env in self._envs]
         share, remainder = divmod(max(-self._envs[0].budget.left, 0), count)
         return [share + 1] * remainder + [share] * (count - remainder)
+
+
+def _is_passing(name: str, buffer: RolloutBuffer) -> bool:
+    """Say whether a buffer is that of a past copy, or of a policy that has been removed."""
+    return buffer.is_retired or is_copy(name)
 
 
 def _add_actions_to_history(episodes: list[RunningEpisode]) -> None:

@@ -5,7 +5,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from rollscope.batch import LIVES_PER_ENV, RUNNING, TRUNCATED
 from rollscope.envs.adapters.base import Adapter
+from rollscope.envs.teams import Teams
 from rollscope.episode import Episode, EpisodeState, state_of
+from rollscope.rollout.global_state import StateReader
 from rollscope.rollout.life import Life
 from rollscope.rollout.noise import NoisePosition, NoiseStream
 
@@ -57,6 +59,8 @@ class RunningEnv:
         """The buffers of the policies that have been checked against its spaces, by policy."""
         self.noise: dict[str, NoiseStream] = {}
         """By policy."""
+        self.state_reader: StateReader | None = None
+        """Set once a policy that trains in this env needs its global state."""
         self.saved_noise = progress.noise
         """Where each stream starts."""
 
@@ -67,6 +71,12 @@ class RunningEnv:
             noise[name] = stream.position()
         return EnvProgress(self.opened, noise, self.pays_late)
 
+    def forget_policy(self, name: str) -> None:
+        """Let go of all that is kept for a policy, so that its id can stand for another."""
+        self.buffers.pop(name, None)
+        self.noise.pop(name, None)
+        self.saved_noise = {other: position for other, position in self.saved_noise.items() if other != name}
+
 
 class RunningEpisode(EpisodeState):
     """What hooks can read of an episode, and who is due to act in it."""
@@ -75,9 +85,15 @@ class RunningEpisode(EpisodeState):
     """What hooks get. The loop sets it at once, and `release` deletes it."""
 
     def __init__(
-        self, env: RunningEnv, adapter: Adapter, choose_policy: Callable[[Hashable, Episode], str], *, evaluation: bool
+        self,
+        env: RunningEnv,
+        adapter: Adapter,
+        choose_policy: Callable[[Hashable, Episode], str],
+        teams: Teams,
+        *,
+        evaluation: bool,
     ) -> None:
-        super().__init__(adapter, choose_policy, evaluation=evaluation)
+        super().__init__(adapter, choose_policy, teams, evaluation=evaluation)
         self.env = env
         self.lives: list[Life] = []
         self.latest_lives: dict[Hashable, Life] = {}

@@ -1,12 +1,13 @@
 """What a worker asks of whatever plays its envs, and what it gets back."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
 from rollscope.batch import Batch, concatenate
 from rollscope.callbacks.batch_editor import BatchEditors
+from rollscope.envs.teams import Teams
 from rollscope.metrics.results import EpisodeRecord
 from rollscope.policies.base import Policy
 from rollscope.policies.teacher import Teacher
@@ -35,7 +36,8 @@ class RolloutOptions:
     progress_of: Callable[[int], EnvProgress] = lambda env_index: EnvProgress()
     """Where each env had come to, if this sampler goes on from an earlier one."""
     teacher_for: Callable[[str, Policy], Teacher | None] = lambda name, policy: None
-    """From a policy and its id to what labels its rows, while `imitate` takes steps from a function."""
+    """From a policy and its id to what labels its rows, as while `imitate` takes steps from a function."""
+    teams: Teams = field(default_factory=Teams)
     evaluation: bool = False
     baseline: str | None = None
     reseed: bool = True
@@ -119,6 +121,9 @@ class Sampler(Protocol):
 
     def policies_masked_by_info(self) -> set[str]:
         """Return the policies whose action masks have come in `info`, and not in the observation."""
+
+    def forget_policies(self, names: Collection[str]) -> None:
+        """Note that policies are gone. The lives that they are playing go on with them, and are not trained on."""
 
     def give_up_episodes(self, count: int | None = None, *, seed_next: bool) -> None:
         """Drop episodes unreported, so that their envs can be used between two batches.

@@ -16,16 +16,19 @@ from rollscope.envs.factory import EnvFactory
 from rollscope.envs.pools import open_pool
 from rollscope.envs.pools.base import EnvRequest, Pool
 from rollscope.envs.pools.local import LocalPool
+from rollscope.envs.teams import Teams
 from rollscope.envs.timeouts import CallTimeout
 from rollscope.episode import Episode, state_of
 from rollscope.metrics.collector import MetricCollector
 from rollscope.metrics.results import EpisodeRecord
 from rollscope.policies.fixed import RandomPolicy
 from rollscope.policies.mapping import PolicyMapper, SamePolicyForAll
+from rollscope.policies.teacher import RandomOpening
 from rollscope.rollout.action_log import ActionLog
 from rollscope.rollout.env_clones import cloning_after_reset
 from rollscope.rollout.loop import RolloutLoop
 from rollscope.rollout.sampler import EpisodeName, Fault, RolloutOptions
+from rollscope.spaces import signature
 from rollscope.utils import seeding
 from rollscope.video.hook_metrics import Metrics
 from rollscope.video.recorder import Clip, VideoRecorder
@@ -51,6 +54,8 @@ class EpisodeRequest:
     """The seed of the global generators, if it is not the episode's own."""
     launch_seed: int | None = None
     """The `context.seed` of an env that is made for this episode, if it is not the episode's own."""
+    opening_moves: int = 0
+    """How many of its first steps are random, whoever plays."""
 
 
 @dataclass
@@ -67,6 +72,8 @@ class EpisodeResult:
     clip: Clip | None = None
     faults: list[Fault] = field(default_factory=list)
     was_cut_off: bool = False
+    agents_are_alike: bool = True
+    """Whether all its agents had the same spaces."""
     constructor_used_global_rng: bool = False
     """Whether the env was made for this episode, and drew from a global generator while it was made."""
 
@@ -239,7 +246,8 @@ class EpisodePlayer:
 
     def _rollout_options(self, request: EpisodeRequest) -> RolloutOptions:
         run_limit = self.config.rollout.max_episode_steps or request.max_steps
-        return RolloutOptions(
+        options = RolloutOptions(
+            teams=Teams(self.config.teams),
             name_episode=lambda env_index, opened: EpisodeName(request.id, request.context.seed),
             seed=request.context.seed,
             evaluation=True,
@@ -248,6 +256,9 @@ class EpisodePlayer:
             max_episodes=1,
             max_attempts=2,
         )
+        if request.opening_moves:
+            return replace(options, teacher_for=lambda name, policy: RandomOpening(policy, request.opening_moves))
+        return options
 
     def _play_to_end(self, request: EpisodeRequest, rollout: RolloutLoop, metrics: Metrics) -> EpisodeResult:
         faults: list[Fault] = []
@@ -267,7 +278,10 @@ class EpisodePlayer:
                 "far is counted. Give the env a time limit, or raise that setting."
             )
         action_log = sampled.action_logs.get(record.id)
-        return EpisodeResult(record, action_log, metrics.collector, faults=faults, was_cut_off=was_cut_off)
+        result = EpisodeResult(record, action_log, metrics.collector, faults=faults, was_cut_off=was_cut_off)
+        policies = rollout.policies()
+        result.agents_are_alike = len(policies) < 2 or len({signature(policy.spaces) for policy in policies}) == 1
+        return result
 
 
 class _EnvSetupOnly(Callback):

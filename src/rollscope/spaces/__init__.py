@@ -20,7 +20,17 @@ from rollscope.spaces.fields import (
     needs_float64,
 )
 from rollscope.spaces.masks import MASK_KEY, find_mask
-from rollscope.spaces.nesting import Path, Spaces, as_gymnasium, field_name, is_numeric, leaves, nest, pruned
+from rollscope.spaces.nesting import (
+    Path,
+    Spaces,
+    as_gymnasium,
+    blank_value,
+    field_name,
+    is_numeric,
+    leaves,
+    nest,
+    pruned,
+)
 from rollscope.spaces.observations import VECTOR, Columns, ObservationCodec, fits_float32
 from rollscope.spaces.serialization import from_json, signature, to_json
 
@@ -37,6 +47,7 @@ __all__ = [
     "Path",
     "Spaces",
     "as_gymnasium",
+    "blank_value",
     "choices",
     "field_name",
     "find_mask",

@@ -6,6 +6,7 @@ A Dict or Tuple space is a tree. Its leaves are called *fields*, and a *path* is
 from collections.abc import Collection, Iterable, Iterator
 from typing import Any, NamedTuple
 
+import numpy as np
 from gymnasium import spaces as gym
 
 from rollscope.errors import ConfigError, brief
@@ -111,3 +112,14 @@ def pruned(space: gym.Space, kept: Collection[Path], path: Path = ()) -> gym.Spa
 def field_name(root: str, path: Path) -> str:
     """Return a field's name as Python would index it, such as `obs['arm'][0]` for the root "obs"."""
     return root + "".join(f"[{key!r}]" for key in path)
+
+
+def blank_value(space: gym.Space) -> Any:
+    """Return what stands for the observation of an agent that has had none: zeros, or a discrete field's first value."""
+    fields = []
+    for _, leaf in leaves(space):
+        if is_numeric(leaf):
+            fields.append(np.zeros(leaf.shape, leaf.dtype) + getattr(leaf, "start", 0))
+        else:
+            fields.append(None)
+    return nest(space, iter(fields))

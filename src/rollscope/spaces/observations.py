@@ -1,6 +1,7 @@
 """Storing observations in flat columns, and reading them back."""
 
-from collections.abc import Sequence
+import copy
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ from rollscope.spaces.fields import (
     needs_float64,
 )
 from rollscope.spaces.masks import MASK_KEY
-from rollscope.spaces.nesting import leaves, nest
+from rollscope.spaces.nesting import Path, leaves, nest
 
 FLOAT32_MAX = float(np.finfo(np.float32).max)
 
@@ -70,6 +71,12 @@ class ObservationCodec:
             if is_one_hot(field.space):
                 counts, starts = choices(field.space)
                 self._one_hot_choices[field.name] = (counts.tolist(), starts.tolist())
+
+    def without(self, paths: Collection[Path]) -> "ObservationCodec":
+        """Return a codec with the same columns, which neither reads nor writes some fields."""
+        codec = copy.copy(self)
+        codec.fields = [field for field in self.fields if field.path not in paths]
+        return codec
 
     def allocate(self, rows: int) -> Columns:
         """Return new columns with room for `rows` observations."""

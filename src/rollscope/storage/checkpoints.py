@@ -30,6 +30,7 @@ from rollscope.storage.layout import CHECKPOINTS, FORMAT, explain_newer_format, 
 from rollscope.storage.migrations import upgrade_state
 from rollscope.storage.relocation import Relocation
 from rollscope.storage.trust import TrustedCodeFinder
+from rollscope.utils.copy_names import original_of
 from rollscope.utils.imports import Missing, add_import_roots, import_roots
 from rollscope.utils.serialization import CodeFinder, any_code, decode, find_missing
 
@@ -199,7 +200,13 @@ class Checkpoint:
 
     def masks_in_info(self, policy: str) -> bool:
         """Say whether a policy's action masks came in the env's infos."""
-        return policy in self.state["workers"]["masks_in_info"]
+        return original_of(policy) in self.state["workers"]["masks_in_info"]
+
+    def policy_changes(self) -> dict[str, Any]:
+        """Return the encoded specs of the policies that were `added` in mid-run, and the ids of those `removed`."""
+        saved = self.state.get("policy_changes", {})
+        added = self._relocation.settings(Config, {"policies": saved.get("added", {})})["policies"]
+        return {"added": added, "removed": saved.get("removed", [])}
 
     def snapshot(self, policy: str, *, model: ModelConfig | None = None, trust_code: bool = False) -> PolicySnapshot:
         """Return a policy's weights, with all that is needed to build it.

@@ -28,7 +28,10 @@ REPLAYS = "replays.jsonl"
 MEDIA = "media.jsonl"
 HISTOGRAMS = "histograms.jsonl"
 STEPS = "steps.jsonl"
-LOGS = (METRICS, EPISODES, EVALUATIONS, REPLAYS, MEDIA, HISTOGRAMS, STEPS)
+CROSS_TABLES = "cross_tables.jsonl"
+LOGS = (METRICS, EPISODES, EVALUATIONS, REPLAYS, MEDIA, HISTOGRAMS, STEPS, CROSS_TABLES)
+# Like `REPLAYS`, for the games of `rollscope match`. No trainer writes to it.
+MATCH_REPLAYS = "match_replays.jsonl"
 
 
 class AboutRun(TypedDict, total=False):

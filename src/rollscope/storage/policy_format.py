@@ -1,7 +1,7 @@
 """One policy's entry in a checkpoint's JSON, in every released format."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from rollscope import spaces
@@ -9,7 +9,7 @@ from rollscope.config import ModelConfig
 from rollscope.config.encoding import encode_section
 from rollscope.networks.base import Arrays
 from rollscope.networks.images import LARGE_FILTERS, LARGE_SIDE, SMALL_FILTERS, Convolution, ImagePlan, image_size
-from rollscope.networks.wiring import Feed, Wiring
+from rollscope.networks.wiring import CriticWiring, Feed, Wiring
 from rollscope.policies.actor_critic import ActorCriticPolicy
 from rollscope.policies.network import PolicySnapshot
 
@@ -39,14 +39,21 @@ def read(entry: Mapping[str, Any], model: ModelConfig, weights: Arrays, version:
 
 
 def _read_wiring(data: Mapping[str, Any]) -> Wiring:
+    critic = data.get("critic")
+    if critic is not None:
+        critic = CriticWiring(_read_feeds(critic["feeds"]), critic["state_space"])
+    return Wiring(_read_feeds(data["feeds"]), data["robust_normalizer"], data["shift_actions"], critic)
+
+
+def _read_feeds(data: Sequence[Mapping[str, Any]]) -> tuple[Feed, ...]:
     feeds = []
-    for feed in data["feeds"]:
+    for feed in data:
         picture = feed["picture"]
         if picture is not None:
             convolutions = tuple(Convolution(*layer) for layer in picture["convolutions"])
             picture = ImagePlan(**{**picture, "convolutions": convolutions})
         feeds.append(Feed(feed["kind"], picture))
-    return Wiring(tuple(feeds), data["robust_normalizer"], data["shift_actions"])
+    return tuple(feeds)
 
 
 def _format_1_wiring(both: spaces.Spaces, model: ModelConfig) -> Wiring:

@@ -27,7 +27,7 @@ _FOLDER_NAME = re.compile(r"(?P<iteration>\d+)(?:-(?P<serial>\d+))?")
 
 def is_from_sampling(key: str) -> bool:
     """Say whether a result key was earned by the weights before the iteration's update."""
-    return key.startswith("train/")
+    return key.startswith(("train/", "self_play/"))
 
 
 def task_fingerprint(settings: Mapping[str, Any]) -> str:
@@ -49,7 +49,7 @@ def scoring_fingerprint(settings: Mapping[str, Any], key: str) -> str:
     for suite, changes in settings["evaluation"].get("suites", {}).items():
         if is_custom or key.startswith(f"eval/{suite}/"):
             relevant[f"evaluation.suites.{suite}"] = changes
-    if is_custom or "/vs/" in key:
+    if is_custom or "/vs/" in key or "/match/" in key:
         relevant.update(settings_with(Fact.COMPARISON, settings))
     return json.dumps(relevant, sort_keys=True)
 

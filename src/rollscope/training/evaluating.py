@@ -45,6 +45,7 @@ class EvaluationPhases:
             result.update(evaluation)
             result.histograms |= evaluation.histograms
             result.media += evaluation.media
+            result.cross_tables += evaluation.cross_tables
 
         if videos_left:
             with stopwatch.phase("video"):

@@ -50,6 +50,9 @@ def check_source(config: Config) -> None:
         if not learned:
             raise ConfigError("imitate.source is set, but no policy learns. Add an rs.Learned() to policies.")
         _require_known(config, learned)
+    clones = [name for name in learned if settings.clones(name)] if config.policies else [""]
+    if settings.kind == "recorded" and any(config.model_for(name).critic == "state" for name in clones):
+        raise ConfigError('Recorded steps hold no global state. Clone a function, or leave model.critic = "state" out.')
 
 
 def _require_known(config: Config, learned: list[str]) -> None:

@@ -53,6 +53,7 @@ class IterationPhases:
         if self.video_is_due(iteration, "training"):
             videos = videos_by_env(self._recorded_envs, self._config.video.episodes)
 
+        self._state.self_play.before_sampling(iteration - 1)
         shares = workers.sample(iteration, videos)
         for share in shares:
             self.metrics.collector.merge(share.metrics)
@@ -89,9 +90,11 @@ class IterationPhases:
             on_update: Is called as soon as a policy's weights have changed, since the next policy's update may fail.
         """
         store = self._state.policy_store
+        learners = dict(store.learners)
         keys: dict[str, float] = {}
         for name, sampled in batches.items():
-            if name in store.not_training:
+            # A hook may have removed it since it sampled.
+            if name in store.not_training or store.learners.get(name) is not learners[name]:
                 continue
             batch = sampled if self._batches_in_sampled_order else sampled.by_life()
             stats = learn_from_batch(
@@ -110,7 +113,8 @@ class IterationPhases:
         """Show a policy's batch to the hooks of that name, which may edit it in place."""
         if not self._hooks.has("on_learn_start"):
             return
-        editor = batch_editors(self._config).open(name, self._state.policy_store.policies[name], batch)
+        store = self._state.policy_store
+        editor = batch_editors(lambda: store.config).open(name, store.policies[name], batch)
         self._hooks.fire("on_learn_start", name, Transitions(editor), self.metrics)
         editor.commit()
 
@@ -134,7 +138,15 @@ class IterationPhases:
         result.clear()
         result.update(ordered_keys)
         result.media = self.save_media_and_warn(logged, "train")
+        self._add_self_play(result)
         return result
+
+    def _add_self_play(self, result: Result) -> None:
+        self_play = self._state.self_play
+        iteration = self._state.counters.iteration
+        result.update(self_play.after_update(iteration, result.episodes))
+        if self_play.adds_copies_after(iteration) and (table := self_play.cross_table()):
+            result.cross_tables.append(table)
 
     def add_late_metrics(self, result: Result) -> None:
         """Add to a result what trainer-side code has logged since `summarize`."""

@@ -1,12 +1,15 @@
-"""Runs that are refused before any time is spent, because they cannot fit or cannot learn."""
+"""Runs that are refused before much time is spent, because they cannot fit or cannot learn."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 
 from rollscope.config import Config, Frozen, Learned
 from rollscope.errors import ConfigError
+from rollscope.evaluation.zero_sum import ZeroSumEvidence, keys_of_summed_return, summed_return_error
 from rollscope.learners import algorithm_for
 from rollscope.learners.base import Learner
+from rollscope.metrics.results import EpisodeRecord
 from rollscope.policies.network import NetworkPolicy
+from rollscope.policy_store import PolicyStore
 from rollscope.utils.memory import require_memory
 
 # The least memory that one step of a batch takes beside its observation, and that one process takes.
@@ -51,6 +54,22 @@ def require_room_for_demonstrations(env_steps: int, policies: Collection[Network
 def _observation_bytes(policy: NetworkPolicy) -> int:
     one_row = policy.observations.allocate(1)
     return sum(column.nbytes for column in one_row.values())
+
+
+class SummedReturnGuard:
+    """Refuses to rank or stop by the summed return, once episodes have shown that it is always zero."""
+
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        self._evidence = ZeroSumEvidence()
+        self._evidence.is_ruled_out = not keys_of_summed_return(config)
+
+    def check(self, records: Sequence[EpisodeRecord], store: PolicyStore) -> None:
+        """Look at an iteration's episodes, and raise ConfigError if they settle it."""
+        self._evidence.add(records)
+        if self._evidence.is_certain:
+            has_fixed_rivals = len(store.learners) == 1 < len(store.names())
+            raise summed_return_error(self._config, next(iter(store.learners)) if has_fixed_rivals else None)
 
 
 def require_learning(config: Config, learned_policies: Collection[str], env_steps: int) -> None:

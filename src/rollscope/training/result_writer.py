@@ -16,10 +16,19 @@ from rollscope.loggers.base import Logger, RunInfo
 from rollscope.loggers.tensorboard import TensorBoardWriter
 from rollscope.loggers.terminal import Progress
 from rollscope.metrics.collector import MetricCollector
-from rollscope.metrics.results import EpisodeRecord, MediaFile, Result
+from rollscope.metrics.results import EpisodeRecord, MediaFile, Result, cross_table_lines
 from rollscope.policies.network import NetworkPolicy
 from rollscope.rollout.action_log import ActionLog
-from rollscope.storage.layout import EPISODES, EVALUATIONS, HISTOGRAMS, METRICS, REPLAYS, STEPS, TENSORBOARD
+from rollscope.storage.layout import (
+    CROSS_TABLES,
+    EPISODES,
+    EVALUATIONS,
+    HISTOGRAMS,
+    METRICS,
+    REPLAYS,
+    STEPS,
+    TENSORBOARD,
+)
 from rollscope.storage.run_folder import RunFolder
 from rollscope.utils.readable_json import to_readable
 from rollscope.utils.redaction import HIDDEN
@@ -125,6 +134,8 @@ class ResultWriter:
         if result.evaluation is not None:
             self._write_step_lines(result.evaluation)
         self._write_histograms(result)
+        if result.cross_tables:
+            self._folder.append(CROSS_TABLES, cross_table_lines(result))
         self._folder.append(log_name, [_without_non_finite(shown) | extra_keys])
         self._write_to_tensorboard(result)
         for logger in self._loggers:

@@ -19,11 +19,12 @@ from rollscope.envs.adapters.base import Context
 from rollscope.envs.factory import EnvFactory, with_env_defaults
 from rollscope.envs.stalls import enable_crash_tracebacks
 from rollscope.errors import ConfigError, RollscopeError, shell_word
-from rollscope.loggers import text
+from rollscope.loggers import game_text, text
 from rollscope.loggers.base import Logger, check_logger
 from rollscope.metrics.results import MissingKeyError, Result
 from rollscope.metrics.stop_limits import reached
 from rollscope.metrics.summary import flatten
+from rollscope.policies.changes import PolicySpec
 from rollscope.policy_store import PolicyStore
 from rollscope.storage.checkpoints import Checkpoint
 from rollscope.storage.files import read_lines
@@ -31,7 +32,7 @@ from rollscope.storage.finding import find_checkpoint
 from rollscope.storage.layout import EVALUATIONS, METRICS
 from rollscope.storage.run_folder import FolderLost, RunFolder
 from rollscope.storage.stored_settings import stored_settings
-from rollscope.training import refusals
+from rollscope.training import changing_policies, refusals
 from rollscope.training.counters import Counters
 from rollscope.training.evaluating import EvaluationPhases
 from rollscope.training.hooks import TrainerHooks
@@ -130,6 +131,7 @@ class TrainingRun:
         cleanup.callback(plugins.stop_running, all_plugins)
         hooks_write_keys = self._hooks.has("on_train_result")
         self._watched_keys = WatchedKeys(config, hooks_write_keys=hooks_write_keys, strict=not options.resume)
+        self._summed_return_guard = refusals.SummedReturnGuard(config)
 
         self.folder = RunFolder(config, resume=options.resume)
         cleanup.callback(self.folder.remove_if_unused)
@@ -187,7 +189,7 @@ class TrainingRun:
         else:
             self._start_new()
         refusals.require_room(self.config, self.policy_store.policies.values())
-        refusals.require_room_for_buffers(self.config, self.policy_store.learners)
+        refusals.require_room_for_buffers(self.policy_store.config, self.policy_store.learners)
         self.writer.start_loggers(self._loggers, self._settings, self.counters.env_steps)
         self._hooks.fire("on_trainer_start")
         checkpoint = self.config.checkpoint
@@ -296,6 +298,7 @@ class TrainingRun:
             self._saver.after_iteration(result, before_sampling, stopwatch.elapsed())
             counters.seconds += stopwatch.elapsed()
             self._warn_of_watched_key(self._watched_keys.check(result))
+            self._summed_return_guard.check(result.episodes, self.policy_store)
             return result
 
     def _evaluate_and_log(self, result: Result, stopwatch: Stopwatch, env_steps: int) -> None:
@@ -325,7 +328,7 @@ class TrainingRun:
         """Say how each policy is fed, and what its replay buffer needs, unless that has been said."""
         store = self.policy_store
         if store.learners.keys() != self._learners_with_room:
-            refusals.require_room_for_buffers(self.config, store.learners)
+            refusals.require_room_for_buffers(store.config, store.learners)
             self._learners_with_room = set(store.learners)
         self.writer.describe_policies(store.policies, store.learners)
 
@@ -371,7 +374,7 @@ class TrainingRun:
     def _require_work(self) -> None:
         limit = self._limit_reached()
         if limit is None:
-            refusals.require_learning(self.config, self.policy_store.learners, self.counters.env_steps)
+            refusals.require_learning(self.policy_store.config, self.policy_store.learners, self.counters.env_steps)
         elif not (self.run_dir / METRICS).exists():
             raise ConfigError(
                 f"Nothing would be trained: the checkpoint that was loaded has already reached {limit}. "
@@ -406,6 +409,8 @@ class TrainingRun:
 
     def _say_how_it_ended(self) -> None:
         progress = self.writer.progress
+        if self._has_trained and (pool := self._state.self_play.cross_table()):
+            progress.say(game_text.cross_table(pool))
         if self.interrupted:
             progress.say(f"Stopped at iteration {self.counters.iteration}. Go on with: {self._resume_command()}")
         elif self._has_trained:
@@ -467,6 +472,18 @@ class TrainingRun:
                 self._saver.save_if_best()
             self._saver.weights_changed()
         store.policies[name].load_weights(store.policies[name].weights() | dict(weights))
+
+    def add_policy(self, name: str, spec: PolicySpec) -> None:
+        """Add a policy in mid-run."""
+        with self._working():
+            self._require_open()
+            changing_policies.add_policy(self._state, self._saver, name, spec)
+
+    def remove_policy(self, name: str) -> None:
+        """Remove a policy in mid-run."""
+        with self._working():
+            self._require_open()
+            changing_policies.remove_policy(self._state, self._saver, name)
 
     def make_env(self, changes: Mapping[str, Any], *, evaluation: bool, render: bool) -> Any:
         """Return a new env with an index of its own, and with some changes to `env_config`."""

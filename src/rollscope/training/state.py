@@ -17,6 +17,7 @@ from rollscope.storage.ranking import scoring_fingerprint, task_fingerprint
 from rollscope.training.counters import Counters
 from rollscope.training.imitation_state import ImitationState
 from rollscope.training.patience import Patience
+from rollscope.training.self_play import SelfPlay
 from rollscope.utils import seeding
 from rollscope.utils.imports import resolve
 from rollscope.utils.serialization import decode, encode
@@ -36,6 +37,7 @@ class RunState:
         """`load` replaces this object, and so may any hook that calls `trainer.load`."""
         self.patience = Patience(config)
         self.imitation = ImitationState(is_pending=config.imitate.source is not None)
+        self.self_play = SelfPlay(config, policy_store)
         self.result = Result()
         """The latest iteration's, or what a checkpoint kept of it."""
         self._saved_generators: seeding.GlobalState | None = None
@@ -67,6 +69,8 @@ class RunState:
             "counters": self.counters.state() | {"seconds": seconds},
             "patience": self.patience.state(),
             "imitation": self.imitation.state(arrays),
+            "policy_changes": self.policy_store.changes_state(),
+            "self_play": self.self_play.state(),
             "evaluator": self.evaluator.state(),
             "workers": self.workers.state(arrays),
             "callbacks": self.callback_states.state(arrays),
@@ -95,6 +99,7 @@ class RunState:
         self.counters = Counters.from_state(state["counters"], same_task=same_task)
         self.imitation = ImitationState.from_state(state.get("imitation", {}), arrays)
         self.imitation.is_pending &= self.config.imitate.source is not None
+        self.self_play.load_state(state.get("self_play", {}))
         self.evaluator.load_state(state["evaluator"])
         self.workers.load_state(state["workers"], arrays, same_run=same_run)
         if "generators" in state and checkpoint.settings["seed"] == settings["seed"]:

@@ -7,7 +7,7 @@ from typing import Any, NoReturn, Self, TypeVar
 
 import numpy as np
 
-from rollscope.config import Config
+from rollscope.config import Config, Frozen, Learned, Scripted
 from rollscope.errors import ConfigError, brief
 from rollscope.inference.actor import Actor
 from rollscope.metrics.results import Result
@@ -86,6 +86,11 @@ class Trainer:
     def env_steps(self) -> int:
         """How many env steps the run has trained on."""
         return self._run.counters.env_steps
+
+    @property
+    def policies(self) -> list[str]:
+        """The ids of the run's policies, as they are now."""
+        return self._run.policy_store.names()
 
     @property
     def metrics(self) -> Metrics:
@@ -177,6 +182,36 @@ class Trainer:
             ConfigError: If an array has an unknown name, a wrong shape, or a value that is not finite.
         """
         self._run.set_weights(policy, weights)
+
+    def add_policy(self, name: str, spec: Learned | Scripted | Frozen) -> None:
+        """Add a policy, between iterations or from a hook such as `on_train_result`. Checkpoints keep it.
+
+        It plays once `policy_for` returns its id. Without a `policy_for`, it plays the agent of its own name.
+
+        Args:
+            name: An id that is not among `trainer.policies`.
+            spec: As an entry of `policies`. A frozen policy is read at once, so its checkpoint need not last.
+
+        Raises:
+            ConfigError: If the id is taken, or the policy cannot be built. The run is then as it was.
+
+        Example:
+            trainer.add_policy(f"rival_{trainer.iteration}", rs.Frozen(trainer.save(), policy="main"))
+        """
+        self._run.add_policy(name, spec)
+
+    def remove_policy(self, name: str) -> None:
+        """Remove a policy. Agents that it is playing keep it until they leave, and it learns no more.
+
+        Later checkpoints do not hold it. To keep its weights, call `save(path)` first.
+
+        Args:
+            name: One of `trainer.policies`. `policy_for` must no longer return it.
+
+        Raises:
+            ConfigError: If there is no such policy, or it is the only one that learns.
+        """
+        self._run.remove_policy(name)
 
     def actor(self, policy: str | None = None, *, sample: bool = False, seed: int | None = None) -> Actor:
         """Return an actor that follows a policy's current weights.

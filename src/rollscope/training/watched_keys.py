@@ -36,6 +36,8 @@ class WatchedKeys:
         self._has_short_iterations = bool(config.algorithms_in_use()) and "ppo" not in config.algorithms_in_use()
         self._evaluates = bool(config.evaluation.every)
         for setting, key in self._unseen.items():
+            if key.startswith("self_play/") and not config.self_play.every and not hooks_write_keys:
+                raise ConfigError(f"{setting} is {key!r}, but there is no self-play. Set self_play.every.")
             if key.startswith("eval/") and not self._evaluates and not hooks_write_keys:
                 raise ConfigError(f"{setting} is {key!r}, but the run never evaluates. Set evaluation.every.")
 
@@ -116,7 +118,7 @@ def _is_near_miss(key: str, known: str) -> bool:
     written, real = differences[0]
     # Where a real key has `mean`, another word is a statistic that does not exist, such as `avg`. The exceptions
     # are `recent`, and the keys of comparisons with baselines, which come only later.
-    is_comparison = parts[1:2] == ["vs"]
+    is_comparison = parts[1:2] in (["vs"], ["match"])
     if written == parts[-1] and real == "mean" and not is_comparison:
         return written != "recent"
     return _is_misspelling(written, real)

@@ -22,12 +22,16 @@ class Clip:
     video: Video
     returns: list[float] = field(default_factory=list)
     """The episode's return so far, at each frame."""
+    outcome: str | None = None
+    """How a game ended, such as "won". If it is set, captions show that at the end, and no return."""
 
     def caption(self, step: int) -> str:
         """Return the text that goes above a frame. After the episode's end, it is that of the last frame."""
         last_step = len(self.returns) - 1
         shown_step = min(step, last_step)
         label = "ended at" if shown_step == last_step else "step"
+        if self.outcome is not None:
+            return f"{label} {shown_step}   {self.outcome if shown_step == last_step else ''}"
         total_reward = self.returns[shown_step]
         decimals = 1 if abs(total_reward) >= 10 else 2
         return f"{label} {shown_step}   return {total_reward:,.{decimals}f}"

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from rollscope.config import Config
 from rollscope.policies.base import Policy
 from rollscope.policies.run_policies import is_learned
-from rollscope.policies.teacher import Teacher
+from rollscope.policies.teacher import FunctionTeacher, Teacher
 from rollscope.rollout.sampler import EpisodeName, RolloutOptions, RolloutResult, Sampler
 from rollscope.utils import seeding
 from rollscope.utils.imports import resolve
@@ -72,7 +72,7 @@ class Demonstrator:
     def _teacher_for(self, name: str, policy: Policy) -> Teacher | None:
         if not self._is_cloned(name):
             return None
-        return Teacher(policy, resolve(self._config.imitate.source), acts=lambda: self._teacher_acts)
+        return FunctionTeacher(policy, resolve(self._config.imitate.source), acts=lambda: self._teacher_acts)
 
     def _name_episode(self, env_index: int, episodes_opened: int) -> EpisodeName:
         number = episodes_opened * self._total_envs + env_index

@@ -1,7 +1,7 @@
 """The envs in which one worker evaluates."""
 
 import contextlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -12,9 +12,11 @@ from rollscope.envs.adapters.base import Context
 from rollscope.envs.factory import EnvFactory, locate_source
 from rollscope.envs.pools.base import Pool, came_from_constructor
 from rollscope.envs.timeouts import CallTimeout
+from rollscope.metrics.results import EpisodeRecord
 from rollscope.policies.run_policies import RunPolicies
-from rollscope.rollout.single_episode import EpisodePlayer, KeptEnv
+from rollscope.rollout.single_episode import EpisodePlayer, EpisodeRequest, KeptEnv
 from rollscope.workers.evaluation_mapper import Baseline
+from rollscope.workers.matches import Match, MatchPlayer, SeedGames
 from rollscope.workers.paired_episodes import PairedEpisode, PairedPlayer, ResultOrFaults
 from rollscope.workers.probing import EnvTraits, Pairing, find_pairing, probe
 
@@ -120,17 +122,46 @@ class EvaluationEnvs:
         restarts_left: int,
     ) -> tuple[list[ResultOrFaults], int]:
         """Play episodes with the policies and each baseline. Returns what came of each, and the env steps of all."""
+        with self._playing(suite, traits, restarts_left) as player:
+            paired_player = PairedPlayer(player, policies, suite.settings, baselines, self._worker_index)
+            results = paired_player.play(episodes, pairing, new_env_for_each_baseline=traits.reuse == "in_order")
+        return results, player.env_steps.count
+
+    def play_match(
+        self,
+        suite: Suite,
+        traits: EnvTraits,
+        episodes: Sequence[PairedEpisode],
+        match: Match,
+        policies: RunPolicies,
+        restarts_left: int,
+    ) -> tuple[list[SeedGames], int]:
+        """Play some seeds of a match. Returns the games on each, and the env steps of all."""
+        with self._playing(suite, traits, restarts_left) as player:
+            played = MatchPlayer(player, policies, suite.settings, match, self._worker_index).play(episodes)
+        return played, player.env_steps.count
+
+    def play_at_random(self, suite: Suite, traits: EnvTraits, seed: int) -> tuple[list[EpisodeRecord], int]:
+        """Play an episode that no hook sees. Returns its record, if the env takes random play, and its steps."""
+        context = replace(self._first_context(suite), seed=seed)
+        request = EpisodeRequest("probe", context, suite.settings.max_steps, expect_end=False)
+        records = []
+        with self._playing(suite, traits, restarts_left=0) as player, contextlib.suppress(Exception):
+            records.append(player.without_episode_hooks().play_at_random(request).record)
+        return records, player.env_steps.count
+
+    @contextlib.contextmanager
+    def _playing(self, suite: Suite, traits: EnvTraits, restarts_left: int) -> Iterator[EpisodePlayer]:
+        """Yield a player with the env that suits a suite, and afterwards close that env unless it is to be kept."""
         player = self._player(suite, restarts_left)
         training_pool = self._lend_training_env() if suite.settings.envs == "training" else None
         if training_pool is not None:
             player.kept_env = KeptEnv(render=suite.render, pool=training_pool, is_lent=True)
         elif traits.reuse == "never":
             player.kept_env = None
-        paired_player = PairedPlayer(player, policies, suite.settings, baselines, self._worker_index)
-        results = paired_player.play(episodes, pairing, new_env_for_each_baseline=traits.reuse == "in_order")
+        yield player
         if not (suite.stays_open and self._can_keep_env(traits)):
             self._close_env(suite.number)
-        return results, player.env_steps.count
 
     def close(self) -> None:
         """Close every env, even if closing one of them fails."""

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from rollscope.config import Config, EvaluationConfig
+from rollscope.config import Config, EvaluationConfig, ModelConfig
 from rollscope.config.imitation import SOURCE
 from rollscope.envs.adapters.base import Adapter
 from rollscope.episode import BASELINE_PREFIX, AgentState, Episode
@@ -89,15 +89,17 @@ class EvaluationMapper:
         if not name.startswith(BASELINE_PREFIX):
             return self._policies.policy(name, agent, adapter)
         if name not in self._baseline_policies:
+            assert self._baseline is not None
             replaced = name.removeprefix(BASELINE_PREFIX)
-            self._baseline_policies[name] = self._build_baseline(replaced, agent, adapter.spaces(agent))
+            model = self._policies.config.model_for(replaced)
+            stream = len(self._baseline_policies)
+            policy = build_baseline(self._baseline, model, replaced, agent, adapter.spaces(agent), stream)
+            self._baseline_policies[name] = policy
         return self._baseline_policies[name]
 
     def greedy(self, name: str) -> bool:
         if name.startswith(BASELINE_PREFIX):
-            if not isinstance(self._baseline, SavedPolicies):
-                return False
-            return not (self._settings.sample or self._baseline.sample)
+            return is_greedy_baseline(self._baseline, self._settings)
         if self._policies.learns(name):
             return not self._settings.sample
         return self._policies.greedy(name)
@@ -115,20 +117,39 @@ class EvaluationMapper:
         # A flag gives ids as text, whatever their type in the env.
         return agent in agents or str(agent) in map(str, agents)
 
-    def _build_baseline(self, replaced: str, agent: Hashable, spaces: Spaces) -> Policy:
-        """Build the policy that acts in place of the run's policy `replaced`."""
-        model = self._config.model_for(replaced)
-        if self._baseline == "random":
-            return RandomPolicy(spaces, model)
-        if isinstance(self._baseline, SavedPolicies):
-            return restore_policy(self._baseline.snapshot_for(replaced, agent, spaces))
-        return _IsolatedRngPolicy(spaces, model, resolve(self._baseline))
+
+def build_baseline(
+    baseline: Baseline, model: ModelConfig, replaced: str, agent: Hashable, spaces: Spaces, stream: int
+) -> Policy:
+    """Build the policy that acts in place of the run's policy `replaced`, for one episode.
+
+    Args:
+        baseline: What acts.
+        model: The settings of the replaced policy.
+        replaced: Its id.
+        agent: The first agent that is played.
+        spaces: That agent's.
+        stream: Tells apart the random numbers of the functions that act in one episode.
+    """
+    if baseline == "random":
+        return RandomPolicy(spaces, model)
+    if isinstance(baseline, SavedPolicies):
+        return restore_policy(baseline.snapshot_for(replaced, agent, spaces))
+    return _IsolatedRngPolicy(spaces, model, resolve(baseline), stream)
+
+
+def is_greedy_baseline(baseline: Baseline | None, settings: EvaluationConfig) -> bool:
+    """Say whether a baseline takes its likeliest actions."""
+    return isinstance(baseline, SavedPolicies) and not (settings.sample or baseline.sample)
 
 
 class _IsolatedRngPolicy(ScriptedPolicy):
     """A baseline function with global generators of its own, so that its draws do not shift the env's."""
 
-    _own_generators: seeding.GlobalState | None = None
+    def __init__(self, spaces: Spaces, config: ModelConfig, function: Callable[..., Any], stream: int) -> None:
+        super().__init__(spaces, config, function)
+        self._stream = f"baseline {stream}" if stream else "baseline"
+        self._own_generators: seeding.GlobalState | None = None
 
     def choose(
         self,
@@ -142,7 +163,7 @@ class _IsolatedRngPolicy(ScriptedPolicy):
         if self._own_generators is None:
             episode = lives[0].episode
             assert episode is not None
-            seeding.seed_globals(seeding.derive("baseline", episode.seed or 0))
+            seeding.seed_globals(seeding.derive(self._stream, episode.seed or 0))
         else:
             seeding.set_global_state(self._own_generators)
         try:

@@ -13,8 +13,9 @@ from rollscope.envs.pools.base import came_from_constructor
 from rollscope.envs.registry import pack_registry
 from rollscope.envs.stored_code import with_env_code
 from rollscope.envs.timeouts import timeout_error
-from rollscope.errors import WorkerError
+from rollscope.errors import RollscopeError, WorkerError
 from rollscope.ipc.process import ProcessDied
+from rollscope.policies.changes import PolicyChanges
 from rollscope.policy_store import PolicyStore
 from rollscope.rollout.recovery import NO_RESTARTS_LEFT
 from rollscope.rollout.sampler import Fault
@@ -42,7 +43,10 @@ class _Member:
     """The version of each policy that it is known to have."""
     callback_version_in_flight: int = 0
     policy_versions_in_flight: dict[str, int] = field(default_factory=dict)
-    """The versions that went with its latest call. A call can fail before they are loaded, so only a reply counts."""
+    """The versions that its latest call leaves it with. A call can fail before that, so only a reply counts."""
+    policy_changes: PolicyChanges | None = None
+    """Those that it is known to have."""
+    policy_changes_in_flight: PolicyChanges | None = None
     episodes_opened: int = 0
     env_count: int = 0
 
@@ -75,7 +79,7 @@ class WorkerGroup:
             training: Whether the workers have training envs. Without them they can only evaluate.
         """
         # Workers get the callbacks apart, and never see what only the trainer uses.
-        evaluation = config.evaluation.replace(function=None, baselines={})
+        evaluation = config.evaluation.replace(function=None, baselines={}, opponents={})
         config = with_env_code(config)
         self._config = config.replace(env=portable_source(config.env), callbacks=(), loggers=(), evaluation=evaluation)
         self._callbacks = callbacks
@@ -87,6 +91,7 @@ class WorkerGroup:
         self._members: list[_Member] = []
         self._position = SamplingPosition(config)
         self._restarts = 0
+        self._is_in_call = False
         self.faults: list[Fault] = []
         """The restarts that have not been announced yet. Whoever announces one removes it."""
         self.masks_in_info: set[str] = set()
@@ -179,6 +184,7 @@ class WorkerGroup:
         self.start()
         pending = [_PendingCall(member, request) for member, request in zip(self._members, calls, strict=False)]
         try:
+            self._is_in_call = True
             self._submit({call.member: call.request for call in pending})
             self._wait_for(pending, keep_workers_on_error)
         except BaseException as error:
@@ -189,10 +195,21 @@ class WorkerGroup:
             with contextlib.suppress(Exception):
                 self.stop()
             raise
+        finally:
+            self._is_in_call = False
         for call in pending:
             if isinstance(call.answer, Exception):
                 raise call.answer
         return [call.answer for call in pending]
+
+    def bring_up_to_date(self) -> None:
+        """Give every worker what has changed, now and not with its next task."""
+        self.call([Worker.declare_policies] * len(self), keep_workers_on_error=True)
+
+    def require_idle(self, method: str) -> None:
+        """Refuse a method of the trainer that is called while episodes are being played."""
+        if self._is_in_call:
+            raise RollscopeError(f"{method} cannot be called from an episode's hook. Call it in on_train_result.")
 
     def resend_weights(self, policies: Container[str] | None = None) -> None:
         """Have each worker's next call bring the weights of these policies, or of all, even if they have not changed.
@@ -206,7 +223,8 @@ class WorkerGroup:
 
     def _submit(self, requests: Mapping[_Member, WorkerCall[Any]]) -> None:
         """Send each request to its worker, with whatever that worker lacks."""
-        latest = self._policy_store.versioned_snapshots()
+        store = self._policy_store
+        latest = store.versioned_snapshots()
         restarts_left = self._config.rollout.max_restarts - self._restarts
         sender = self._callback_sender
         if sender:
@@ -217,9 +235,17 @@ class WorkerGroup:
                 for name, versioned in latest.items()
                 if member.policy_versions.get(name) != versioned.version
             }
-            callback_updates = sender.updates_since(member.callback_version) if sender else {}
-            self._backend.submit(member.handle, WorkerUpdate(snapshots, callback_updates, restarts_left), request)
-            member.policy_versions_in_flight = {name: latest[name].version for name in snapshots}
+            update = WorkerUpdate(
+                snapshots=snapshots,
+                callback_updates=sender.updates_since(member.callback_version) if sender else {},
+                restarts_left=restarts_left,
+                policy_changes=None if member.policy_changes is store.changes else store.changes,
+                dropped=[name for name in member.policy_versions if name not in latest],
+                pool_draw=store.pool_draw,
+            )
+            self._backend.submit(member.handle, update, request)
+            member.policy_versions_in_flight = {name: versioned.version for name, versioned in latest.items()}
+            member.policy_changes_in_flight = store.changes
             if sender:
                 member.callback_version_in_flight = sender.version
 
@@ -258,14 +284,15 @@ class WorkerGroup:
             call.is_done = True
 
     def _note_reply(self, member: _Member, reply: WorkerReply[Any]) -> None:
-        member.policy_versions |= member.policy_versions_in_flight
+        member.policy_versions = member.policy_versions_in_flight
+        member.policy_changes = member.policy_changes_in_flight
         member.callback_version = member.callback_version_in_flight
         member.episodes_opened = reply.episodes_opened
         member.env_count = reply.env_count
         self._position.note_reply(reply)
         self.masks_in_info |= reply.masks_in_info
-        for name, spaces in reply.new_policies.items():
-            self._policy_store.add(name, spaces)
+        for name, new in reply.new_policies.items():
+            self._policy_store.add(name, new.spaces, new.state_space)
         if self._callback_sender:
             self._callback_sender.changed_by_workers |= reply.changed_attributes
 
@@ -314,6 +341,7 @@ class WorkerGroup:
         member.handle = self._launch(member.spec)
         member.callback_version = 0
         member.policy_versions = {}
+        member.policy_changes = None
         member.env_count = 0
         self._submit({member: Worker.start})
 

@@ -2,12 +2,16 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
+
+import gymnasium
 
 from rollscope.callbacks.base import Callback
 from rollscope.config import Config
 from rollscope.metrics.collector import MetricCollector
+from rollscope.policies.changes import PolicyChanges
 from rollscope.policies.network import PolicySnapshot
+from rollscope.policies.self_play import PoolDraw
 from rollscope.rollout.running_env import EnvProgress
 from rollscope.rollout.sampler import RolloutResult
 from rollscope.spaces import Spaces
@@ -57,6 +61,19 @@ class WorkerUpdate:
     """The policies that have changed since the worker last got them."""
     callback_updates: AttributeUpdates
     restarts_left: int
+    policy_changes: PolicyChanges | None
+    """The policies that have been added and removed, unless the worker knows."""
+    dropped: Sequence[str]
+    """The policies whose weights the worker has, and the trainer no longer does."""
+    pool_draw: PoolDraw
+
+
+class NewPolicy(NamedTuple):
+    """What the trainer needs to build a learned policy as a worker has."""
+
+    spaces: Spaces
+    state_space: gymnasium.Space | None
+    """That of the global state, if the policy's value reads it."""
 
 
 @dataclass(frozen=True)
@@ -64,8 +81,8 @@ class WorkerReply(Generic[T]):
     """What a worker returns from every call: the call's own answer, and news of the worker."""
 
     answer: T
-    new_policies: dict[str, Spaces]
-    """The spaces of the learned policies that the worker has built, and the trainer has never sent."""
+    new_policies: dict[str, NewPolicy]
+    """The learned policies that the worker has built, and the trainer has never sent."""
     masks_in_info: set[str]
     """The policies whose action masks have come in `info`."""
     changed_attributes: set[AttributeKey]

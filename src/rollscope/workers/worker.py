@@ -13,14 +13,17 @@ from rollscope.envs.adapters.base import Context
 from rollscope.envs.factory import EnvFactory
 from rollscope.envs.pools import open_pool
 from rollscope.envs.pools.base import EnvRequest, Pool
+from rollscope.envs.teams import Teams
 from rollscope.envs.timeouts import CallTimeout
 from rollscope.errors import ConfigError
 from rollscope.learners import batch_editors, new_policy
+from rollscope.metrics.results import EpisodeRecord
 from rollscope.policies.run_policies import PolicyFactory, RunPolicies
+from rollscope.policies.self_play import SelfPlayMapper
+from rollscope.rollout.global_state import StateReader
 from rollscope.rollout.loop import RolloutLoop
 from rollscope.rollout.running_env import EnvProgress
 from rollscope.rollout.sampler import EpisodeName, RolloutOptions, RolloutResult, Sampler
-from rollscope.spaces import Spaces
 from rollscope.utils import seeding
 from rollscope.video.hook_metrics import Metrics
 from rollscope.video.recorder import VideoRecorder
@@ -29,7 +32,8 @@ from rollscope.workers.demonstrating import DemonstrationRound, Demonstrator
 from rollscope.workers.evaluation_envs import EvaluationEnvs, Suite
 from rollscope.workers.evaluation_mapper import Baseline
 from rollscope.workers.extension import find_extension
-from rollscope.workers.messages import WorkerReply, WorkerSample, WorkerSpec, WorkerUpdate
+from rollscope.workers.matches import Match, SeedGames
+from rollscope.workers.messages import NewPolicy, WorkerReply, WorkerSample, WorkerSpec, WorkerUpdate
 from rollscope.workers.paired_episodes import PairedEpisode, ResultOrFaults
 from rollscope.workers.probing import EnvTraits, Pairing
 from rollscope.workers.shares import steps_of_env
@@ -53,7 +57,7 @@ class Worker:
         self.spec = spec
         self.config = config
         self.device = "cpu" if spec.has_own_process else config.device
-        self.make_policy: PolicyFactory = functools.partial(new_policy, config)
+        self.make_policy: PolicyFactory = new_policy
         self.metrics = Metrics(config.video)
         """What hooks log to while sampling."""
         self.pool: Pool | None = None
@@ -80,19 +84,33 @@ class Worker:
         """The worker's policies. They are made in the first call, since an extension has no attributes before."""
         return self._extension.make_policies(self)
 
+    @functools.cached_property
+    def _self_play(self) -> SelfPlayMapper:
+        return SelfPlayMapper(self.run_policies, self.config)
+
     # Every call.
 
     def call(self, update: WorkerUpdate, request: WorkerCall[T]) -> WorkerReply[T]:
         """Take what has changed in the trainer, and then run `request(self)`."""
         if self._callback_receiver:
             self._callback_receiver.apply(update.callback_updates)
-        self.run_policies.load(update.snapshots)
-        self._policies_from_trainer.update(update.snapshots)
+        self._update_policies(update)
         self._restarts_left = update.restarts_left
         self._extension.before_call(self)
         with self._timeout.stalls.watching():
             answer = request(self)
         return self._reply(answer)
+
+    def _update_policies(self, update: WorkerUpdate) -> None:
+        gone = set(update.dropped)
+        if update.policy_changes is not None:
+            gone |= self.run_policies.follow(update.policy_changes)
+        self.run_policies.forget(gone)
+        if self._sampler is not None and (gone or update.policy_changes is not None):
+            self._sampler.forget_policies(gone)
+        self.run_policies.load(update.snapshots)
+        self._policies_from_trainer = (self._policies_from_trainer - gone) | update.snapshots.keys()
+        self._self_play.draw = update.pool_draw
 
     def _reply(self, answer: T) -> WorkerReply[T]:
         progress = self._sampler.progress() if self._sampler else {}
@@ -108,12 +126,14 @@ class Worker:
             is_vector=self.pool is not None and self.pool.pacing == "lockstep",
         )
 
-    def _policies_unknown_to_trainer(self) -> dict[str, Spaces]:
-        return {
-            name: policy.spaces
-            for name, policy in self.run_policies.policies.items()
-            if name not in self._policies_from_trainer and self.run_policies.learns(name)
-        }
+    def _policies_unknown_to_trainer(self) -> dict[str, NewPolicy]:
+        new_policies = {}
+        for name, policy in self.run_policies.policies.items():
+            state_space = policy.state_codec.space if policy.state_codec else None
+            awaits_state = policy.reads_state and state_space is None
+            if name not in self._policies_from_trainer and self.run_policies.learns(name) and not awaits_state:
+                new_policies[name] = NewPolicy(policy.spaces, state_space)
+        return new_policies
 
     # Starting and ending.
 
@@ -139,7 +159,8 @@ class Worker:
         if spec.recorded_envs.intersection(spec.env_indices):
             callbacks.append(self._recorder)
         self._sampler = self._new_sampler(pool, callbacks, self.rollout_options(), envs_are_new=True)
-        self.run_policies.declare(pool.adapters[0])
+        Teams(self.config.teams).check(pool.adapters[0])
+        self.declare_policies()
 
         if spec.global_state is not None:
             seeding.set_global_state(spec.global_state)
@@ -147,6 +168,20 @@ class Worker:
             # The run goes on, but has no saved state for this worker. A new seed keeps it from repeating its draws.
             episodes_so_far = sum(env.opened for env in spec.progress.values())
             seeding.seed_globals(seeding.derive(seed, episodes_so_far))
+
+    def declare_policies(self) -> None:
+        """Build the learned policies whose spaces the training envs declare, unless they are built."""
+        if self.pool is None:
+            return
+        adapter = self.pool.adapters[0]
+        self.run_policies.declare(adapter)
+        policies = self.run_policies.policies
+        readers = [policy for name, policy in policies.items() if policy.reads_state and self.run_policies.learns(name)]
+        if readers and self.pool.pacing == "lockstep":
+            raise ConfigError('model.critic = "state" cannot read the state of a vector env. Pass a single env.')
+        if readers and (state := StateReader.before_reset(adapter)):
+            for policy in readers:
+                policy.see_state(state.space)
 
     def _open_pool(self) -> Pool:
         spec = self.spec
@@ -167,9 +202,8 @@ class Worker:
         self, pool: Pool, callbacks: Sequence[Callback], options: RolloutOptions, *, envs_are_new: bool
     ) -> Sampler:
         """Choose the loop that plays the envs. The rest of the worker knows it only as a `Sampler`."""
-        return RolloutLoop(
-            pool, self.run_policies, EnvHooks(callbacks), self.metrics, options, envs_are_new=envs_are_new
-        )
+        mapper = self._self_play if self.config.self_play.every else self.run_policies
+        return RolloutLoop(pool, mapper, EnvHooks(callbacks), self.metrics, options, envs_are_new=envs_are_new)
 
     def rollout_options(self) -> RolloutOptions:
         """Return the options with which the training envs are played."""
@@ -178,7 +212,8 @@ class Worker:
             name_episode=self._name_episode,
             seed=seeding.derive(config.seed, self.spec.first_episode),
             learns=self.run_policies.learns,
-            editors=batch_editors(config),
+            editors=batch_editors(lambda: self.run_policies.config),
+            teams=Teams(config.teams),
             progress_of=self._progress_at_start,
             reseed=config.rollout.reseed,
             whole_episodes=config.rollout.whole_episodes,
@@ -321,6 +356,16 @@ class Worker:
         return self._evaluation_envs.play(
             suite, traits, episodes, baselines, pairing, self.run_policies, self._restarts_left
         )
+
+    def play_match(
+        self, suite: Suite, traits: EnvTraits, episodes: Sequence[PairedEpisode], match: Match
+    ) -> tuple[list[SeedGames], int]:
+        """Play some seeds of a match, from each seat."""
+        return self._evaluation_envs.play_match(suite, traits, episodes, match, self.run_policies, self._restarts_left)
+
+    def play_at_random(self, suite: Suite, traits: EnvTraits, seed: int) -> tuple[list[EpisodeRecord], int]:
+        """Play an episode in which every agent acts at random."""
+        return self._evaluation_envs.play_at_random(suite, traits, seed)
 
 
 def _require_lendable(pool: Pool) -> None:

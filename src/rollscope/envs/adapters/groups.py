@@ -9,7 +9,7 @@ from gymnasium import spaces as gym
 from rollscope.batch import RUNNING, TERMINATED, TRUNCATED
 from rollscope.envs.adapters.base import ANY_AGENT, Adapter, AdapterWrapper, Event, Step
 from rollscope.errors import ConfigError, suggest
-from rollscope.spaces import MASK_KEY, ActionCodec, Spaces, find_mask, is_numeric, leaves, nest
+from rollscope.spaces import MASK_KEY, ActionCodec, Spaces, blank_value, find_mask
 from rollscope.utils.copying import safe_copy
 
 
@@ -52,7 +52,7 @@ class Grouped(AdapterWrapper):
         return Spaces(observation_space, action_space)
 
     def reset(self, seed: int | None) -> Step:
-        self._last_obs = {member: _blank_obs(spaces.observation) for member, spaces in self._member_spaces.items()}
+        self._last_obs = {member: blank_value(spaces.observation) for member, spaces in self._member_spaces.items()}
         self._live_members = set()
         return self._group_events(super().reset(seed))
 
@@ -132,14 +132,3 @@ def _check_groups(groups: Mapping[str, Sequence[Hashable]], adapter: Adapter) ->
     for member in members:
         if member not in declared:
             raise ConfigError(f"agent_groups names {member!r}, which the env lacks. {suggest(member, declared)}")
-
-
-def _blank_obs(space: gym.Space) -> Any:
-    """Return the observation of a member that has had none yet: zeros, or a discrete field's first value."""
-    fields = []
-    for _, leaf in leaves(space):
-        if is_numeric(leaf):
-            fields.append(np.zeros(leaf.shape, leaf.dtype) + getattr(leaf, "start", 0))
-        else:
-            fields.append(None)
-    return nest(space, iter(fields))

@@ -18,6 +18,7 @@ from rollscope.learners.minibatches import shuffle
 from rollscope.networks import make_optimizer
 from rollscope.networks.distributions import ActionDistribution
 from rollscope.networks.mlp import MLP
+from rollscope.networks.with_critic import WithCritic
 from rollscope.policies.network import NetworkPolicy
 from rollscope.policies.squashed_gaussian import SquashedGaussianPolicy
 from rollscope.policies.teacher import LABEL
@@ -97,15 +98,20 @@ class Targets:
 
 def default_epochs(policy: NetworkPolicy, transitions: int) -> int:
     """Return the default of `imitate.epochs`."""
-    max_updates = _MAX_MLP_UPDATES if isinstance(policy.network, MLP) else _MAX_TORCH_UPDATES
+    max_updates = _MAX_MLP_UPDATES if _acts_by_mlp(policy) else _MAX_TORCH_UPDATES
     return min(_EPOCHS, math.ceil(max_updates * _MINIBATCH / transitions))
 
 
 def default_lr(policy: NetworkPolicy) -> float:
     """Return the default of `imitate.lr`."""
-    if not isinstance(policy.network, MLP):
+    if not _acts_by_mlp(policy):
         return _TORCH_LR
     return _MLP_LR * 64 / max([64, *policy.config.hidden])
+
+
+def _acts_by_mlp(policy: NetworkPolicy) -> bool:
+    network = policy.network
+    return isinstance(network.actor if isinstance(network, WithCritic) else network, MLP)
 
 
 def clone(policy: NetworkPolicy, lives: Batch, epochs: int, lr: float, seed: int) -> float:

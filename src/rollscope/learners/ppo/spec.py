@@ -8,6 +8,7 @@ from rollscope.learners.ppo.advantages import gae
 from rollscope.learners.ppo.learner import PPO
 from rollscope.learners.schedules import first_step_at_zero
 from rollscope.policies.actor_critic import ActorCriticPolicy
+from rollscope.policies.central_critic import CentralCriticPolicy
 from rollscope.policies.network import NetworkPolicy
 from rollscope.spaces import Spaces
 
@@ -26,7 +27,8 @@ class PPOSpec:
         )
 
     def make_policy(self, spaces: Spaces, seed: int, device: str) -> ActorCriticPolicy:
-        return ActorCriticPolicy(spaces, self._model, seed, device)
+        policy_class = ActorCriticPolicy if self._model.critic == "own" else CentralCriticPolicy
+        return policy_class(spaces, self._model, seed, device)
 
     def make_learner(self, policy: NetworkPolicy) -> PPO:
         assert isinstance(policy, ActorCriticPolicy)

@@ -4,6 +4,7 @@ function showPage() {
   const player = MEDIA_SERIES.length > 0 ? new MediaPlayer() : null;
   showSummary();
   fillSection("learning", el(".pair", returnCard(), player?.card));
+  showGames();
   showComparisons();
   showOtherEvaluations();
   showMetrics();

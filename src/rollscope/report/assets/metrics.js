@@ -11,6 +11,7 @@ const BAND_OPTIONS = [
 const METRIC_GROUPS = [
   { title: "Episodes and your metrics", firstCount: 24 },
   { title: "Agents and policies", firstCount: 6, pattern: /^(agent|policy)\/.*\/return$/s },
+  { title: "Matches and self-play", firstCount: 3, pattern: /^((.+\/)?match|self_play)\// },
   { title: "Actions", firstCount: 6, pattern: /^actions\// },
   { title: "Learner", firstCount: 6, pattern: /^learn\// },
   { title: "Memory", firstCount: 6, pattern: /^memory\// },
@@ -22,8 +23,14 @@ const ROUTINE_METRICS = [
 ];
 // Lone keys that count what was left out, cut off or spent on evaluation. They come last of all.
 const BOOKKEEPING_KEYS = [/^eval\/(.+\/)?(dropped|cut_off)$/, /^train\/.+\/dropped$/, /^eval_env_steps$/];
-// The keys that the Baselines and Time sections show.
-const SHOWN_ELSEWHERE = [/^eval\/vs\//, /^time\/(sample|learn|evaluate|video|iteration)_s$/, /^time\/env_steps_per_s$/];
+// The keys that the Games, Baselines and Time sections show.
+const SHOWN_ELSEWHERE = [
+  MATCH_SCORE,
+  /^self_play\/rating$/,
+  /^eval\/vs\//,
+  /^time\/(sample|learn|evaluate|video|iteration)_s$/,
+  /^time\/env_steps_per_s$/,
+];
 
 function matchesAny(patterns, text) {
   return patterns.some((pattern) => pattern.test(text));

@@ -97,11 +97,11 @@ class RLlibPolicies(RunPolicies):
             return self.policies[name]
         policy_config = self._policy_configs[name]
         if policy_config.fixed:
-            self.policies[name] = FixedPolicy(spaces, self._config.model_for(name), policy_config)
+            self.policies[name] = FixedPolicy(spaces, self.config.model_for(name), policy_config)
             return self.policies[name]
 
         if self._store is None:
-            policy = self._make_policy(name, spaces, self._device)
+            policy = self._make_policy(self.config, name, spaces, self._device)
         else:
             self._store.add(name, spaces)
             policy = self._store.policies[name]
