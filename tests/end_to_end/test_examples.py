@@ -17,6 +17,7 @@ PAGES = [
     "README.md",
     *(f"docs/{name}.md" for name in ("callbacks", "envs", "models", "algorithms", "evaluation", "workers", "runs")),
     "docs/imitate.md",
+    "docs/games.md",
 ]
 
 
@@ -40,10 +41,11 @@ def test_the_first_program_balances_the_pole():
     assert "pole_angle" in printed and "balanced the pole for 500 steps" in printed
 
 
-def test_tic_tac_toe_beats_a_random_opponent_with_no_illegal_move():
-    printed = run(EXAMPLES / "tic_tac_toe.py")
+def test_connect_four_beats_a_random_player_after_a_little_self_play():
+    train("connect_four.toml", "--stop.iterations 4 --evaluation.every 4 --evaluation.episodes 40")
 
-    assert percentages(printed)[-1] >= 80 and "with 0 illegal moves" in printed
+    result = lines("run/metrics.jsonl")[-1]
+    assert result["eval/match/random/score"] > 0.7 and result["eval/match/win_or_block/games"] == 40
 
 
 def test_recall_needs_memory():

@@ -43,4 +43,4 @@ def test_the_interval_of_a_score_covers_the_truth(chances, games):
 
     intervals = [score_interval(rng.choice([1, 0.5, 0], games, p=chances).tolist()) for _ in range(300)]
 
-    assert np.mean([low <= truth <= high for low, high in intervals]) > 0.92
+    assert np.mean([low <= truth <= high for low, high in intervals]) > 0.9

@@ -68,9 +68,9 @@ class InAField(gymnasium.Env):
         return self.obs, float(self.obs["hidden"][0]), True, False, {}
 
 
-def explained(env, critic, iterations=6, **model):
+def explained(env, critic, iterations=6, lr=0.01, **model):
     model = {"hidden": [32, 32], "critic": critic, **model}
-    settings = config(env, envs=4, steps=400, model=model, ppo={"epochs": 10, "lr": 0.01})
+    settings = config(env, envs=4, steps=400, model=model, ppo={"epochs": 10, "lr": lr})
     with rs.Trainer(settings) as trainer:
         return [trainer.train() for _ in range(iterations)][-1]["learn/default/explained_variance"]
 
@@ -111,7 +111,7 @@ class WithPicture(Blind):
 
 @pytest.mark.slow
 def test_a_state_that_is_a_picture_gets_a_cnn():
-    assert explained(WithPicture, "state", iterations=10) > 0.8
+    assert explained(WithPicture, "state", lr=0.002) > 0.9
 
 
 def test_a_loaded_policy_needs_no_hidden_field_and_ignores_one():

@@ -50,7 +50,7 @@ class SameEveryTime(Highest):
 
 
 class HunterAndPrey:
-    """The hunter wins if it looks where the prey hides. They have different spaces, and the prey's third place is safe."""
+    """The hunter wins if it looks where the prey hides. Their spaces differ, and the third place is safe."""
 
     observation_spaces = {"hunter": BOX, "prey": spaces.Box(-1, 1, (2,))}
     action_spaces = {"hunter": spaces.Discrete(2), "prey": THREE}

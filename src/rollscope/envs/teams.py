@@ -5,7 +5,8 @@ import re
 from collections import Counter
 from collections.abc import Collection, Hashable, Mapping, Sequence
 
-from rollscope.envs.adapters.base import ANY_AGENT, Adapter
+from rollscope.envs.adapters.agent_spaces import listed_agents
+from rollscope.envs.adapters.base import Adapter
 from rollscope.errors import ConfigError, listing, suggest
 
 # As in `Striker?team=1_7`. The wrappers that others have written for Unity keep this part of an id too.
@@ -36,7 +37,7 @@ class Teams:
         """Refuse a setting that does not fit the agents that an env lists."""
         if not self._setting:
             return
-        agents = [str(agent) for agent in adapter.declared_spaces() if agent != ANY_AGENT]
+        agents = [str(agent) for agent in listed_agents(adapter)]
         for members in self._setting.values():
             for member in members:
                 if agents and not any(_is_named_by(agent, member) for agent in agents):

@@ -3,10 +3,9 @@
 `dispatcher.py` has the workers play the episodes. `suite_summary.py` and `match_summary.py` turn those into keys.
 """
 
-import itertools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any
 
 from rollscope.callbacks.base import Callback
 from rollscope.callbacks.binding import ENV_SIDE, overrides
@@ -15,39 +14,17 @@ from rollscope.config.section import merge
 from rollscope.errors import ConfigError
 from rollscope.evaluation.baselines import load_baseline, task_key
 from rollscope.evaluation.dispatcher import EpisodeDispatcher
-from rollscope.evaluation.match_summary import MatchSummary, summarize_match
+from rollscope.evaluation.matches import Matches
+from rollscope.evaluation.outcome import Evaluation, Played
 from rollscope.evaluation.source import SourceBaseline
 from rollscope.evaluation.suite_summary import SuiteSummary
-from rollscope.metrics.collector import MetricCollector
-from rollscope.metrics.ratings import CrossTable, fit_ratings
-from rollscope.metrics.results import EpisodeRecord, Result
+from rollscope.metrics.results import Result
 from rollscope.metrics.summary import AgentNames
 from rollscope.rollout.action_log import ActionLog
 from rollscope.workers.evaluation_envs import Suite
 from rollscope.workers.evaluation_mapper import Baseline
 from rollscope.workers.group import WorkerGroup
-from rollscope.workers.matches import Match, Player
-from rollscope.workers.paired_episodes import TRAINED, PairedEpisode, PairedResult
-
-
-class Played(NamedTuple):
-    """The trained policies' episodes in one suite, for the run's logs."""
-
-    records: list[EpisodeRecord]
-    action_logs: dict[str, ActionLog]
-    """By episode id, for those that can be replayed."""
-    env_config: Mapping[str, Any]
-
-
-@dataclass
-class Evaluation:
-    """An evaluation's result, and what is still to be saved or shown."""
-
-    result: Result = field(default_factory=Result)
-    metrics: MetricCollector = field(default_factory=MetricCollector)
-    """Holds the videos, images and warnings."""
-    played: list[Played] = field(default_factory=list)
-    """One entry for each suite."""
+from rollscope.workers.paired_episodes import PairedEpisode, PairedResult
 
 
 class Evaluator:
@@ -130,9 +107,9 @@ class Evaluator:
         for suite in self._suites(settings, record_videos=videos > 0):
             episodes = _episodes_of(suite, evaluation_id, iteration, videos)
             result, rivals = self._score_suite(suite, episodes, baselines, evaluation)
+            matches = self._matches(suite, evaluation_id, iteration, videos, evaluation)
             for name, opponent in (rivals | opponents).items():
-                match = Match(Player(TRAINED, None), Player(name, opponent))
-                self._add_own_match(suite, match, evaluation_id, episodes, evaluation, result)
+                matches.play_against(name, opponent, result)
             if suite.name:
                 _add_named_suite(evaluation.result, suite.name, result)
                 continue
@@ -171,10 +148,8 @@ class Evaluator:
         """Return the baselines that are known to have nothing to be compared in, under a suite's settings."""
         return self._match_only_baselines.setdefault(task_key(suite.settings), set())
 
-    # Matches.
-
     def run_tournament(self, settings: EvaluationConfig, match_id: str, iteration: int, videos: int) -> Evaluation:
-        """Have the policies and all of `settings.opponents` play each other, and rate them. See `run` for the rest.
+        """Have the policies and all of `settings.opponents` play each other, and rate them.
 
         Args:
             settings: The run's evaluation settings, or a changed copy of them. Named suites are not played.
@@ -182,63 +157,24 @@ class Evaluator:
             iteration: The iteration whose weights play.
             videos: On how many seeds the policies' own games are recorded.
         """
-        players = [Player(TRAINED, None), *itertools.starmap(Player, self._opponents_for(settings).items())]
+        opponents = self._opponents_for(settings)
         self._group.start()
         suite = self._suites(settings, record_videos=videos > 0)[0]
         evaluation = Evaluation()
-        result = evaluation.result
-        tallies = {}
-        for player, opponent in itertools.combinations(players, 2):
-            match = Match(player, opponent)
-            episodes = _episodes_of(suite, match_id, iteration, videos if player.baseline is None else 0)
-            if player.baseline is None:
-                summary = self._add_own_match(suite, match, match_id, episodes, evaluation, result)
-            else:
-                summary = self._play_match(suite, match, episodes, evaluation)
-            tallies[player.name, opponent.name] = summary.tally
-            if summary.tally.games:
-                result[f"eval/match/{player.name}/against/{opponent.name}"] = summary.keys["score"]
-                result[f"eval/match/{opponent.name}/against/{player.name}"] = 1 - summary.keys["score"]
-
-        ratings = fit_ratings([player.name for player in players], tallies)
-        result.update({f"eval/match/{name}/rating": rating for name, rating in ratings.items()})
-        result.cross_tables.append(CrossTable.of("match", ratings, tallies))
+        matches = self._matches(suite, match_id, iteration, videos, evaluation)
+        matches.play_round_robin(opponents, evaluation.result)
         return evaluation
 
-    def _add_own_match(
-        self,
-        suite: Suite,
-        match: Match,
-        evaluation_id: str,
-        episodes: Sequence[PairedEpisode],
-        evaluation: Evaluation,
-        result: Result,
-    ) -> MatchSummary:
-        """Play a match of the run's own policies. Its keys go into `result`, and its games into `evaluation`."""
-        name = match.opponent.name
-        renamed = [replace(one, id=one.id.replace(evaluation_id, f"{evaluation_id}-v-{name}", 1)) for one in episodes]
-        summary = self._play_match(suite, match, renamed, evaluation)
-        section = f"{suite.name}/match/{name}" if suite.name else f"match/{name}"
-        result.update({f"eval/{section}/{key}": value for key, value in summary.keys.items()})
-
-        records = [game.result.record for game in summary.games]
-        logs = {game.result.record.id: game.result.action_log for game in summary.games if game.result.action_log}
-        for game in summary.games:
-            game.result.record.suite = suite.name
-            game.result.record.opponent = name
-            for attached, values in game.result.metrics.attachments.items():
-                result.attachments.setdefault(attached, []).extend(values)
-        result.games[name] = records
-        evaluation.played.append(Played(records, logs, self._config.evaluation_env_config(suite.settings)))
-        return summary
-
-    def _play_match(
-        self, suite: Suite, match: Match, episodes: Sequence[PairedEpisode], evaluation: Evaluation
-    ) -> MatchSummary:
-        seeds = self._dispatcher.play_match(suite, episodes, match, self._spare_env_index())
-        return summarize_match(match, seeds, self._config, suite.settings, evaluation.metrics)
-
-    # The players.
+    def _matches(
+        self, suite: Suite, evaluation_id: str, iteration: int, videos: int, evaluation: Evaluation
+    ) -> Matches:
+        return Matches(
+            suite=suite,
+            config=self._config,
+            evaluation=evaluation,
+            seeds_for=lambda opponent: _episodes_of(suite, f"{evaluation_id}-v-{opponent}", iteration, videos),
+            play=partial(self._dispatcher.play_match, suite, spare_index=self._spare_env_index()),
+        )
 
     def _opponents_for(self, settings: EvaluationConfig) -> dict[str, Baseline]:
         """Return an evaluation's opponents. Those that are not the run's own are loaded for it."""

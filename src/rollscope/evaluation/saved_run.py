@@ -15,7 +15,8 @@ from rollscope.config.imitation import SOURCE
 from rollscope.config.overrides import apply_changes, describe_scoring_changes, refuse_training_settings
 from rollscope.config.section import merge
 from rollscope.errors import ConfigError, RollscopeWarning, listing
-from rollscope.evaluation.evaluator import Evaluation, Evaluator
+from rollscope.evaluation.evaluator import Evaluator
+from rollscope.evaluation.outcome import Evaluation
 from rollscope.metrics.results import Result, cross_table_lines
 from rollscope.policy_store import PolicyStore
 from rollscope.storage.callback_state import CallbackStates

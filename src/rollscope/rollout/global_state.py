@@ -7,7 +7,8 @@ import numpy as np
 from gymnasium import spaces as gym
 
 from rollscope.batch import RUNNING, TERMINATED
-from rollscope.envs.adapters.base import ANY_AGENT, Adapter, unwrapped
+from rollscope.envs.adapters.agent_spaces import listed_agents
+from rollscope.envs.adapters.base import Adapter, unwrapped
 from rollscope.episode import EpisodeState
 from rollscope.errors import ConfigError, EnvError, brief, listing
 from rollscope.spaces import VECTOR, Columns, ObservationCodec, as_gymnasium, blank_value
@@ -37,7 +38,7 @@ class StateReader:
     def before_reset(cls, adapter: Adapter) -> "StateReader | None":
         """Return the reader of an env that declares enough for one, and None if that takes an episode."""
         method = adapter.apply(_describe_state_method)
-        agents = _listed_agents(adapter)
+        agents = listed_agents(adapter)
         if method.space is None and (method.exists or len(agents) < 2):
             return None
         return cls(adapter, agents, method.space)
@@ -47,7 +48,7 @@ class StateReader:
         """Return the reader of an env whose episode has begun. Raises ConfigError if it has no global state."""
         adapter = episode.adapter
         method = adapter.apply(_describe_state_method)
-        agents = _listed_agents(adapter)
+        agents = listed_agents(adapter)
         if method.exists:
             return cls(adapter, agents, method.space or _space_of(adapter.apply(_call_state)))
         agents = agents or [agent for agent, obs, _, _, _ in episode.events if obs is not None]
@@ -100,10 +101,6 @@ class StateReader:
         return self._latest
 
 
-def _listed_agents(adapter: Adapter) -> list[Hashable]:
-    return [agent for agent in adapter.declared_spaces() if agent != ANY_AGENT]
-
-
 def _space_of(state: Any) -> gym.Space:
     """Return a space for what `state()` gives, in an env that has no `state_space`."""
     if isinstance(state, dict):
@@ -129,7 +126,7 @@ def _state_method(env: Any) -> Callable[[], Any] | None:
         method = getattr(candidate, "state", None)
         is_pettingzoos = getattr(method, "__module__", "").startswith("pettingzoo.utils")
         if callable(method) and not (is_placeholder and is_pettingzoos):
-            return method  # type: ignore[no-any-return]
+            return method
     return None
 
 

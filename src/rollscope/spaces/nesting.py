@@ -115,7 +115,7 @@ def field_name(root: str, path: Path) -> str:
 
 
 def blank_value(space: gym.Space) -> Any:
-    """Return what stands for the observation of an agent that has had none: zeros, or a discrete field's first value."""
+    """Return a stand-in for an observation that has not come: zeros, or a discrete field's first value."""
     fields = []
     for _, leaf in leaves(space):
         if is_numeric(leaf):

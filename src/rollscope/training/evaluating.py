@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from rollscope.config import EvaluationConfig
 from rollscope.errors import ConfigError, brief
-from rollscope.evaluation.evaluator import Evaluation
+from rollscope.evaluation.outcome import Evaluation
 from rollscope.metrics.results import MediaFile, Result
 from rollscope.metrics.summary import flatten
 from rollscope.training.hooks import TrainerHooks

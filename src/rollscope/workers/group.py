@@ -45,7 +45,7 @@ class _Member:
     policy_versions_in_flight: dict[str, int] = field(default_factory=dict)
     """The versions that its latest call leaves it with. A call can fail before that, so only a reply counts."""
     policy_changes: PolicyChanges | None = None
-    """Those that it is known to have."""
+    """Those that it is known to have. None while a call is bringing it others."""
     policy_changes_in_flight: PolicyChanges | None = None
     episodes_opened: int = 0
     env_count: int = 0
@@ -246,6 +246,8 @@ class WorkerGroup:
             self._backend.submit(member.handle, update, request)
             member.policy_versions_in_flight = {name: versioned.version for name, versioned in latest.items()}
             member.policy_changes_in_flight = store.changes
+            if update.policy_changes is not None:
+                member.policy_changes = None
             if sender:
                 member.callback_version_in_flight = sender.version
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import gymnasium
 
-from rollscope.envs.adapters.base import ANY_AGENT
+from rollscope.envs.adapters.base import ANY_AGENT, Adapter
 from rollscope.errors import EnvError, listing
 from rollscope.spaces import Spaces, as_gymnasium
 
@@ -30,11 +30,21 @@ def known_agents(env: Any) -> list[Hashable]:
     return []
 
 
-def declared_spaces(env: Any) -> dict[Hashable, Spaces]:
-    """Return the spaces of the announced agents, or else those that all agents share, or else nothing."""
+def _announced_ids(env: Any) -> list[Hashable]:
     agents = known_agents(env)
     # Some envs keep their simulator's objects, not ids, in `agents`.
-    if agents and all(isinstance(agent, str | int | tuple) for agent in agents):
+    return agents if all(isinstance(agent, str | int | tuple) for agent in agents) else []
+
+
+def listed_agents(adapter: Adapter) -> list[Hashable]:
+    """Return the agents that an adapter's env lists, even if all share one pair of spaces. There may be none."""
+    declared = adapter.declared_spaces()
+    return adapter.apply(_announced_ids) if ANY_AGENT in declared else list(declared)
+
+
+def declared_spaces(env: Any) -> dict[Hashable, Spaces]:
+    """Return the spaces of the announced agents, or else those that all agents share, or else nothing."""
+    if agents := _announced_ids(env):
         return {agent: agent_spaces(env, agent) for agent in agents}
 
     observation_space = getattr(env, "observation_space", None)
