@@ -11,7 +11,7 @@ from hypothesis import settings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
-pytest.register_assert_rewrite("worker_checks")
+pytest.register_assert_rewrite("worker_checks", "leagues")
 
 
 def pytest_configure(config):

@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 import ray
+from games import Highest, high, low
+from leagues import check_rotation
 from ray.cluster_utils import Cluster
 from toys import Counter, config, train
 from worker_checks import (
@@ -59,6 +61,23 @@ class TestOnACluster(HookChecks):
 
     def test_the_nodes_stay_on_loopback(self, hooked_run):
         assert {node["NodeManagerAddress"] for node in ray.nodes()} == {"127.0.0.1"}
+
+    def test_policies_come_and_go(self, rollout):
+        check_rotation(**rollout)
+
+    def test_a_clone_learns_by_self_play_with_a_replay_buffer(self, rollout):
+        settings = rs.Config(
+            env=Highest,
+            algorithm="dqn",
+            rollout=rollout,
+            imitate={"source": high, "steps": 200},
+            self_play={"every": 1, "keep": 1},
+            evaluation={"every": 3, "opponents": {"low": low}},
+        )
+
+        result = train(settings.replace(model={"hidden": [8]}, progress=False), 3)[-1]
+
+        assert result["eval/match/low/wins"] == 10 and result["train/policy/past:default/return/count"] > 30
 
     def test_relative_paths_mean_the_same_on_a_node_that_shares_the_folder(self, rollout):
         Path("shared_sim.py").write_text(SIM)

@@ -59,7 +59,7 @@ class ImitateConfig(Section):
     lr: Positive | None = None
     """Adam's first learning rate in cloning, which falls to 0. The default suits the network."""
     anchor_steps: Count | None = None
-    """Over how many env steps of training the pull towards the clone fades: 100,000 with ppo, otherwise 30,000."""
+    """Over how many env steps of training the pull towards the clone fades: 100,000, or with sac 30,000."""
 
     @model_validator(mode="before")
     @classmethod

@@ -24,6 +24,8 @@ class DQN(OffPolicyLearner):
     """The `Learner` of DQN."""
 
     name = "dqn"
+    # With SAC's 30,000, a clone of LunarLander's heuristic fell from 243 to -119 as the anchor let go.
+    default_anchor_steps = 100_000
     config: DQNConfig
 
     def __init__(self, policy: QPolicy, config: DQNConfig, anchor_steps: int | None = None) -> None:

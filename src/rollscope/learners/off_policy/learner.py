@@ -29,8 +29,6 @@ ADAM_EPS = 1e-8
 HUBER_LIMIT = 100.0
 # Stats are means over this many of an iteration's last updates. For speed, the earlier ones compute none.
 _UPDATES_WITH_STATS = 8
-# After `imitate`: the default of `imitate.anchor_steps`.
-_ANCHOR_STEPS = 30_000
 # Q-values are warmed up by this many updates. Their targets are long, since the demonstrations are nearly the policy's
 # own, and with short ones a distant reward would take many times as long to arrive.
 _WARM_UP_UPDATES = 2000
@@ -60,13 +58,15 @@ class OffPolicyLearner:
 
     name: str
     """The algorithm's name, which is also that of its section."""
+    default_anchor_steps: int
+    """The default of `imitate.anchor_steps`."""
 
     def __init__(self, policy: OffPolicy, config: OffPolicyConfig, anchor_steps: int | None = None) -> None:
         self.policy = policy
         self.config = config
         self.updates = 0
         """How many updates it has made."""
-        self._anchor = Anchor(policy, _ANCHOR_STEPS if anchor_steps is None else anchor_steps)
+        self._anchor = Anchor(policy, self.default_anchor_steps if anchor_steps is None else anchor_steps)
         self._is_warming_up_values = False
         self._updates_owed = 0.0
         self._has_reward_scale = not config.scale_rewards

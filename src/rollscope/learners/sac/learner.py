@@ -31,6 +31,7 @@ class SAC(OffPolicyLearner):
     """The `Learner` of SAC. Only the first of n steps is credited with its entropy, as is usual."""
 
     name = "sac"
+    default_anchor_steps = 30_000
     config: SACConfig
     policy: SquashedGaussianPolicy
 
