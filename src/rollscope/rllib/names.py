@@ -40,6 +40,14 @@ _RLLIB_NAMES = {
     "envs.views": "BaseEnv",
     "models.catalog": "ModelCatalog",
     "models.connectors": "FlattenObservations MeanStdFilter",
+    "connectors.base": (
+        "ConnectorV2 SingleAgentObservationPreprocessor MultiAgentObservationPreprocessor "
+        "ObservationPreprocessor=SingleAgentObservationPreprocessor"
+    ),
+    "connectors.pieces": "PrevActionsPrevRewards FrameStackingEnvToModule FrameStackingLearner",
+    "connectors.pipelines": "EnvToModulePipeline ModuleToEnvPipeline",
+    "envs.atari_wrappers": "wrap_atari_for_new_api_stack",
+    "data.simplex": "Simplex",
     "models.layers": (
         "SlimFC SlimConv2d normc_initializer same_padding get_activation_fn add_time_dimension convert_to_torch_tensor"
     ),

@@ -8,8 +8,9 @@ from rollscope.errors import CheckpointError
 from rollscope.policies.base import Policy
 from rollscope.policies.kinds import restore_policy
 from rollscope.rllib.algorithm.checkpoints import StoredCheckpoint, opened
-from rollscope.rllib.config.algorithm_config import AlgorithmConfig, PPOConfig
+from rollscope.rllib.config.algorithm_config import AlgorithmConfig
 from rollscope.rllib.config.keys import FIRST_FORMAT, HOOK_SETTINGS, RENAMED
+from rollscope.rllib.config.off_policy_configs import config_class_for
 from rollscope.rllib.config.serialization import recall_settings
 from rollscope.rllib.config.translation import TranslatedConfig, translate
 from rollscope.rllib.data.specs import PolicySpec
@@ -63,7 +64,7 @@ def recall(
         saved_classes = {name: each for name, each in saved_classes.items() if name != "algorithm"}
     classes, lost_classes = recall_settings(saved_classes, finder_for)
     settings, lost = recall_settings(stored.described["config"], finder_for)
-    config = classes.get("config", PPOConfig).from_dict(settings).update_from_dict(changes)
+    config = classes.get("config", config_class_for(settings)).from_dict(settings).update_from_dict(changes)
     if stored.is_first_format:
         config[FIRST_FORMAT] = True
     replaced = {"logger_creator", *(RENAMED.get(name, name) for name in changes)}

@@ -36,6 +36,7 @@ DEFAULTS: dict[str, Any] = {
     "remote_worker_envs": False,
     "observation_filter": "NoFilter",
     "env_to_module_connector": None,
+    "learner_connector": None,
     "episode_lookback_horizon": 1,
     "explore": True,
     "exploration_config": {"type": "StochasticSampling"},
@@ -167,6 +168,8 @@ RENAMED = {
 FIRST_FORMAT = "_first_format"
 # How a config was written, as words such as "dict" and "rollouts". It is a hint at the program's API stack.
 STYLE = "_style"
+# "dqn" or "sac". PPO's config lacks this key.
+ALGORITHM = "_algorithm"
 
 # These matter only beside certain others, which `unsupported_settings.py` and the Atari preprocessing look at.
 OCCASIONAL: dict[str, Any] = {
@@ -247,7 +250,6 @@ REFUSED: dict[str, tuple[Any, str]] = {
     "add_default_connectors_to_env_to_module_pipeline": (True, _WRAP),
     "add_default_connectors_to_module_to_env_pipeline": (True, _WRAP),
     "add_default_connectors_to_learner_pipeline": (True, _LEARNER),
-    "learner_connector": (None, _LEARNER),
     "learner_class": (None, _LEARNER),
     "env_runner_cls": (None, "Use callbacks, which see every step."),
     "sample_collector": (None, "Use on_postprocess_trajectory, which sees every transition."),

@@ -18,6 +18,7 @@ from rollscope.rllib.config import unsupported_settings
 from rollscope.rllib.config.algorithm_config import AlgorithmConfig
 from rollscope.rllib.config.keys import FIRST_FORMAT
 from rollscope.rllib.config.stack_choice import HookHints, choose_stack
+from rollscope.rllib.connectors.planning import with_connectors
 from rollscope.rllib.data import overrides
 from rollscope.rllib.data.api_stack import Stack
 from rollscope.rllib.data.constants import DEFAULT_POLICY_ID
@@ -121,6 +122,7 @@ def translate(config: AlgorithmConfig, stack: Stack, logdir: Path = Path(), no_e
     maker = _maker(config, stack, logdir, no_env)
     with contextlib.closing(SampleEnvs(maker)) as envs:
         policy_configs = _policy_configs(config, stack, envs)
+        maker = with_connectors(maker, config, envs)
     if not (config.in_evaluation or config[FIRST_FORMAT]):
         for name, policy_config in policy_configs.items():
             unsupported_settings.check_policy(name, policy_config.config, config, is_filtered=policy_config.filters)

@@ -1,0 +1,1 @@
+"""RLlib's connectors: those that change observations, and the pipelines that programs run themselves."""
