@@ -1,7 +1,8 @@
 """Action distributions over a network's outputs, with hand-derived gradients.
 
 Inputs have shape [rows, input_size]. For each field of the action space in order, they hold the logits of every
-discrete choice, or a Box's means and then its log deviations. Actions have shape [rows, action_size].
+discrete choice, a Box's means and then its log deviations, or a Simplex's log concentrations. Actions have shape
+[rows, action_size].
 """
 
 import itertools
@@ -12,11 +13,17 @@ from typing import NamedTuple
 import numpy as np
 from gymnasium import spaces as gym
 
-from rollscope.spaces import choices, leaves
+from rollscope.networks import dirichlet
+from rollscope.spaces import Simplex, choices, leaves
 
 # Finite, so that a masked choice adds 0 * -1e9 to the entropy where -inf would add NaN.
 MASKED_LOGIT = np.float32(-1e9)
 LOG_STD_LIMIT = 20.0
+# Outside these, float32 actions could not show the draws: shares would round to zero, or to the mean.
+MIN_CONCENTRATION = 0.1
+MAX_CONCENTRATION = 1e5
+
+_SMALLEST_SHARE = float(np.finfo(np.float32).tiny)
 
 # The most noise that is drawn ahead for one env, in rows and in numbers.
 _MAX_NOISE_ROWS = 128
@@ -168,18 +175,84 @@ def _clip_log_std(log_std: np.ndarray) -> np.ndarray:
     return np.minimum(np.maximum(log_std, -LOG_STD_LIMIT), LOG_STD_LIMIT)
 
 
+class _Dirichlet:
+    """`splits` independent splits of a whole, each into `shares` parts. Its sums have shape [rows, splits, shares]."""
+
+    def __init__(self, splits: int, shares: int) -> None:
+        self.input_size = splits * shares
+        self.noise_size = splits * shares * dirichlet.NOISE_PER_SHARE
+        self.action_size = splits * shares
+        self._shape = (-1, splits, shares)
+
+    def noise(self, rng: np.random.Generator, rows: int) -> np.ndarray:
+        return dirichlet.draw_noise(rng, (rows, self.action_size)).reshape(rows, self.noise_size)
+
+    def sample(self, inputs: np.ndarray, noise: np.ndarray | None) -> np.ndarray:
+        concentration, _ = self._concentration(inputs)
+        if noise is None:
+            # The mean, since a concentration below 1 leaves no single likeliest value.
+            shares = concentration / concentration.sum(axis=2, keepdims=True)
+        else:
+            shares = dirichlet.sample(concentration, noise.reshape(*self._shape, dirichlet.NOISE_PER_SHARE))
+        return shares.reshape(inputs.shape).astype(np.float32)
+
+    def logits_favouring(self, actions: np.ndarray, other_chance: float) -> np.ndarray:
+        # The mean is the action, and each share's variance is about `other_chance` of the most that it could be.
+        return np.log(np.maximum(actions / other_chance, MIN_CONCENTRATION))
+
+    def terms(self, inputs: np.ndarray, actions: np.ndarray, old_inputs: np.ndarray | None) -> Terms:
+        concentration, is_within_limits = self._concentration(inputs)
+        shares = np.maximum(actions.astype(float), _SMALLEST_SHARE).reshape(self._shape)
+        log_shares = np.log(shares / shares.sum(axis=2, keepdims=True))
+
+        def by_row(by_split: np.ndarray) -> np.ndarray:
+            return by_split.sum(axis=1).astype(inputs.dtype)
+
+        log_prob = by_row(dirichlet.log_density(concentration, log_shares))
+        kl = None
+        if old_inputs is not None:
+            old_concentration, _ = self._concentration(old_inputs)
+            kl = by_row(dirichlet.kl(old_concentration, concentration))
+
+        def entropy() -> np.ndarray:
+            return by_row(dirichlet.entropy(concentration))
+
+        def backward(log_prob_weight: np.ndarray, entropy_weight: float, kl_weight: float) -> np.ndarray:
+            slope = log_prob_weight[:, None, None] * dirichlet.log_density_slope(concentration, log_shares)
+            if entropy_weight:
+                slope += entropy_weight * dirichlet.entropy_slope(concentration)
+            if kl_weight:
+                slope += kl_weight * dirichlet.kl_slope(old_concentration, concentration)
+            # The concentration is the exponential of the inputs, and so is its own slope by them.
+            return (slope * concentration * is_within_limits).reshape(inputs.shape).astype(inputs.dtype)
+
+        return Terms(log_prob, entropy, kl, backward)
+
+    def _concentration(self, inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the concentration of each share, and which of them were not clipped."""
+        unclipped = inputs.astype(float).reshape(self._shape)
+        clipped = np.clip(unclipped, math.log(MIN_CONCENTRATION), math.log(MAX_CONCENTRATION))
+        return np.exp(clipped), clipped == unclipped
+
+
+_Factor = _Categorical | _Gaussian | _Dirichlet
+
+
 class _Part(NamedTuple):
     """One factor of an `ActionDistribution`, and its columns in the whole one's inputs, actions and noise."""
 
-    distribution: _Categorical | _Gaussian
+    distribution: _Factor
     inputs: slice
     actions: slice
     noise: slice
 
 
-def _distributions_for(space: gym.Space) -> list[_Categorical | _Gaussian]:
-    distributions: list[_Categorical | _Gaussian] = []
+def _distributions_for(space: gym.Space) -> list[_Factor]:
+    distributions: list[_Factor] = []
     for _, leaf in leaves(space):
+        if isinstance(leaf, Simplex):
+            distributions.append(_Dirichlet(splits=math.prod(leaf.shape[:-1]), shares=leaf.dim))
+            continue
         if isinstance(leaf, gym.Box):
             distributions.append(_Gaussian(math.prod(leaf.shape)))
             continue
@@ -220,19 +293,21 @@ class ActionDistribution:
         """How many rows of noise are worth drawing ahead, for each env."""
 
         is_logit = np.zeros(self.input_size, bool)
+        is_mean = np.zeros(self.input_size, bool)
         is_log_std = np.zeros(self.input_size, bool)
         is_box_entry = np.zeros(self._parts[-1].actions.stop, bool)
         for part in self._parts:
             if isinstance(part.distribution, _Categorical):
                 is_logit[part.inputs] = True
-            else:
+            elif isinstance(part.distribution, _Gaussian):
                 first_log_std = part.inputs.start + part.distribution.action_size
+                is_mean[part.inputs.start : first_log_std] = True
                 is_log_std[first_log_std : part.inputs.stop] = True
                 is_box_entry[part.actions] = True
         self._logit_columns = slice(None) if is_logit.all() else np.flatnonzero(is_logit)
         self.log_std_columns = np.flatnonzero(is_log_std)
         """Which inputs are the log deviations of Box actions."""
-        self.mean_columns = np.flatnonzero(~is_logit & ~is_log_std)
+        self.mean_columns = np.flatnonzero(is_mean)
         """Which are their means."""
         self.box_entries = np.flatnonzero(is_box_entry)
         """Which entries of an action those two belong to, in the same order."""
@@ -249,10 +324,13 @@ class ActionDistribution:
         return masked
 
     def logits_favouring(self, actions: np.ndarray, other_chance: float) -> np.ndarray:
-        """Return inputs under which each discrete entry of `actions` has all but `other_chance`. The rest are zero."""
+        """Return inputs under which each discrete entry of `actions` has all but `other_chance`.
+
+        The inputs of a Simplex are centred on its shares, and those of other Boxes are zero.
+        """
         inputs = np.zeros((len(actions), self.input_size), np.float32)
         for part in self._parts:
-            if isinstance(part.distribution, _Categorical):
+            if not isinstance(part.distribution, _Gaussian):
                 inputs[:, part.inputs] = part.distribution.logits_favouring(actions[:, part.actions], other_chance)
         return inputs
 
@@ -266,7 +344,7 @@ class ActionDistribution:
         return np.concatenate(noises, axis=1, dtype=np.float32)
 
     def sample(self, inputs: np.ndarray, noise: np.ndarray | None) -> np.ndarray:
-        """Return the actions that this noise picks, or without noise, the likeliest."""
+        """Return the actions that this noise picks, or without noise, the likeliest (of a Simplex, the mean)."""
         if self._only_part is not None:
             return self._only_part.sample(inputs, noise)
         actions = []

@@ -4,6 +4,7 @@
 - `fields`: the leaves of a space, and where each is stored.
 - `observations`, `actions`: the two codecs, which convert values.
 - `masks`: finding and flattening masks of legal actions.
+- `simplex`: the space of shares that add up to one.
 - `serialization`: spaces as JSON, and as a signature to compare.
 """
 
@@ -33,6 +34,7 @@ from rollscope.spaces.nesting import (
 )
 from rollscope.spaces.observations import VECTOR, Columns, ObservationCodec, fits_float32
 from rollscope.spaces.serialization import from_json, signature, to_json
+from rollscope.spaces.simplex import Simplex
 
 __all__ = [
     "FLOAT32_WHOLE",
@@ -45,6 +47,7 @@ __all__ = [
     "ImageBox",
     "ObservationCodec",
     "Path",
+    "Simplex",
     "Spaces",
     "as_gymnasium",
     "blank_value",

@@ -9,6 +9,7 @@ from rollscope.errors import ConfigError, EnvError, brief
 from rollscope.spaces.fields import NUMBER_KINDS, Field, choices, entry_count, lay_out_fields
 from rollscope.spaces.masks import MASK_KEY, ravel_mask
 from rollscope.spaces.nesting import SUPPORTED_SPACES_ADVICE, field_name, is_numeric, leaves, nest
+from rollscope.spaces.simplex import Simplex
 
 # Envs write the largest float to mean "no bound", so any limit of this size is taken as none.
 _UNBOUNDED = 1e18
@@ -61,8 +62,10 @@ class ActionCodec:
         self._is_choice = np.zeros(self.size, bool)
         for field in self.fields:
             if isinstance(field.space, gym.Box):
-                self._set_up_box(field, scale)
-                if scale and shift:
+                # Shares are drawn in the env's own units.
+                is_scaled = scale and not isinstance(field.space, Simplex)
+                self._set_up_box(field, is_scaled)
+                if is_scaled and shift:
                     self._shift_inside_single_bounds(field)
             else:
                 self._set_up_discrete(field)

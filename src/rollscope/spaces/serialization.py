@@ -9,6 +9,7 @@ from gymnasium import spaces as gym
 
 from rollscope.spaces.fields import flat_width, is_image, lay_out_fields
 from rollscope.spaces.nesting import Spaces
+from rollscope.spaces.simplex import Simplex
 from rollscope.utils.serialization import decode, encode
 
 
@@ -39,6 +40,13 @@ def to_json(space: gym.Space) -> dict[str, Any]:
             "kind": "MultiDiscrete",
             "nvec": space.nvec.tolist(),
             "start": space.start.tolist(),
+            "dtype": str(space.dtype),
+        }
+    if isinstance(space, Simplex):
+        return {
+            "kind": "Simplex",
+            "shape": list(space.shape),
+            "concentration": space.concentration.tolist(),
             "dtype": str(space.dtype),
         }
     if isinstance(space, gym.Box):
@@ -73,6 +81,8 @@ def from_json(data: Mapping[str, Any]) -> gym.Space:
             return gym.MultiBinary(data["n"])
         case "MultiDiscrete":
             return gym.MultiDiscrete(data["nvec"], start=data["start"], dtype=data["dtype"])
+        case "Simplex":
+            return Simplex(data["shape"], data["concentration"], data["dtype"])
         case "Other":
             return gym.Space()
         case _:

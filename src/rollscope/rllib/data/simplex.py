@@ -1,7 +1,5 @@
-"""The space of shares that sum to one."""
+"""RLlib's `Simplex`. It is the core's own class, so that a space which a checkpoint gives back is one too."""
 
-from rollscope.rllib.data.unsupported import Partial
+from rollscope.spaces import Simplex
 
-
-class Simplex(Partial):
-    """RLlib's `Simplex`."""
+__all__ = ["Simplex"]

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from rollscope.rllib.data.preprocessing import to_numpy
+from rollscope.spaces import Simplex
 
 
 def get_base_struct_from_space(space: Any) -> Any:
@@ -22,7 +23,8 @@ def _for_boxes(function: Callable[[Any, Any], Any], action: Any, space: Any) -> 
         return {key: _for_boxes(function, action[key], each) for key, each in struct.items()}
     if isinstance(struct, tuple):
         return tuple(_for_boxes(function, *pair) for pair in zip(action, struct, strict=True))
-    return function(to_numpy(action), struct) if hasattr(struct, "low") else action
+    is_box = hasattr(struct, "low") and not isinstance(struct, Simplex)
+    return function(to_numpy(action), struct) if is_box else action
 
 
 def _is_scaled(box: Any) -> bool:
