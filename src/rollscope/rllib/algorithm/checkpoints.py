@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from rollscope.errors import CheckpointError
-from rollscope.rllib.algorithm import fixed_weights, migrations
+from rollscope.rllib.algorithm import fixed_weights, migrations, stored_connectors
 from rollscope.rllib.algorithm.atomic_save import replacing, whole_files
 from rollscope.rllib.config.keys import FIRST_FORMAT
 from rollscope.rllib.config.serialization import describe_settings, remember_code
@@ -24,7 +24,8 @@ SETTINGS = "rllib.json"
 # Checkpoints of the first format have no such key.
 _FORMAT = 2
 # Folders that RLlib keeps inside a checkpoint. Programs append them to a path to pick one policy.
-_INNER = ("policies", "learner_group", "learner")
+_INNER = ("policies", "learner_group", "learner", "env_runner")
+_CONNECTOR_FOLDERS = ("env_runner/env_to_module_connector", "env_runner/module_to_env_connector")
 _PLACEHOLDER = "rollscope loads this path from the safetensors and JSON files of the checkpoint around it.\n"
 
 
@@ -83,6 +84,7 @@ def write(run: TrainingRun, folder: Path, translated: TranslatedConfig, extras: 
         "stack": vars(translated.stack),
         "state": serialization.encode(extras.state),
         "fixed": fixed_weights.encode(extras.fixed, arrays),
+        "connectors": stored_connectors.describe(translated),
     }
     with replacing(folder) as staging:
         run.save(staging)
@@ -105,6 +107,8 @@ def _placeholders(translated: TranslatedConfig, iteration: int) -> list[str]:
         parents.append("learner_group/learner/rl_module")
     names = [name for name in translated.policy_configs if Path(name).name == name and name not in ("", "..")]
     files = [f"{parent}/{name}/README.txt" for parent in parents for name in names]
+    if stack.new:
+        files += [f"{folder}/README.txt" for folder in _CONNECTOR_FOLDERS]
     return [*files, f"checkpoint-{iteration}"] if stack.early else files
 
 
@@ -141,6 +145,16 @@ class StoredCheckpoint:
     def is_first_format(self) -> bool:
         """Whether its run began in the first format, and so has that format's networks."""
         return "format" not in self.described or FIRST_FORMAT in self.described["config"]
+
+    @property
+    def connectors(self) -> dict[str, Any]:
+        """What `stored_connectors.describe` wrote. Earlier checkpoints lack it, and had no connector to run."""
+        return self.described.get("connectors", {})
+
+    @property
+    def own_modules(self) -> dict[str, dict[str, bool]]:
+        """For each policy that is a program's own RLModule: whether a connector `flattens` its observations."""
+        return self.connectors.get("own_modules", {})
 
     def fixed_states(self) -> dict[str, Any]:
         """Return the state of each hand-written policy that has any, by id."""

@@ -7,19 +7,21 @@ from typing import Any
 from rollscope.errors import CheckpointError
 from rollscope.policies.base import Policy
 from rollscope.policies.kinds import restore_policy
+from rollscope.rllib.algorithm import stored_connectors
 from rollscope.rllib.algorithm.checkpoints import StoredCheckpoint, opened
 from rollscope.rllib.config.algorithm_config import AlgorithmConfig
 from rollscope.rllib.config.keys import FIRST_FORMAT, HOOK_SETTINGS, RENAMED
 from rollscope.rllib.config.off_policy_configs import config_class_for
 from rollscope.rllib.config.serialization import recall_settings
 from rollscope.rllib.config.translation import TranslatedConfig, translate
+from rollscope.rllib.connectors.pipelines import EnvToModulePipeline, ModuleInputs, ModuleToEnvPipeline
 from rollscope.rllib.data.specs import PolicySpec
 from rollscope.rllib.data.unsupported import NotSupportedError
 from rollscope.rllib.envs.creators import find_creator
 from rollscope.rllib.envs.gymnasium_ids import newest_version
 from rollscope.rllib.models.connectors import FlattenObservations
 from rollscope.rllib.models.learned_policy import LearnedPolicy
-from rollscope.spaces import from_json
+from rollscope.spaces import Spaces, from_json
 from rollscope.storage.checkpoints import Checkpoint
 from rollscope.utils.serialization import CodeFinder, no_code
 
@@ -74,7 +76,7 @@ def recall(
     if isinstance(config.env, str) and not _finds_env(config):
         lost["env"] = f"the name {config.env!r}"
     if lost.keys() - _BESIDE_THE_ENV:
-        _drop_env(config, Checkpoint(stored.files))
+        _drop_env(config, stored)
     return Recalled(config, algorithm_class or classes.get("algorithm"), _reason(lost))
 
 
@@ -104,8 +106,9 @@ def _reason(lost: Mapping[str, str]) -> str:
     return reason
 
 
-def _drop_env(config: AlgorithmConfig, saved: Checkpoint) -> None:
+def _drop_env(config: AlgorithmConfig, stored: StoredCheckpoint) -> None:
     """Leave a config with no env and no workers, and with the policies and spaces that have weights."""
+    saved = Checkpoint(stored.files)
     listed = config.policies if isinstance(config.policies, Mapping) else {}
     config.policies = {}
     for name in saved.policy_ids:
@@ -114,16 +117,22 @@ def _drop_env(config: AlgorithmConfig, saved: Checkpoint) -> None:
         spec = listed.get(name)
         given = (spec[3] or {}) if spec else {}
         # A connector factory may need the env, or be missing, so the saved policy says what it did.
+        flattens = stored.own_modules[name]["flattens"] if name in stored.own_modules else True
         connectors = {
-            "env_to_module_connector": FlattenObservations,
+            "env_to_module_connector": FlattenObservations if flattens else None,
             "observation_filter": "MeanStdFilter" if described["model"]["normalize_obs"] else "NoFilter",
         }
-        spaces = from_json(described["observation_space"]), from_json(described["action_space"])
-        config.policies[name] = PolicySpec(None, *spaces, {**given, **connectors})
+        config.policies[name] = PolicySpec(None, *_saved_spaces(saved, name), {**given, **connectors})
     config.update_from_dict({"env": None, "num_env_runners": 0, "evaluation_num_env_runners": 0})
     config.evaluation_interval = None
     config.policies_to_train = None
     config.env_to_module_connector = None
+    config.learner_connector = None
+
+
+def _saved_spaces(saved: Checkpoint, policy_id: str) -> Spaces:
+    described = saved.describe(policy_id)
+    return Spaces(from_json(described["observation_space"]), from_json(described["action_space"]))
 
 
 def builds_other_networks(
@@ -147,10 +156,39 @@ def load_policies(checkpoint: Any) -> tuple[dict[str, LearnedPolicy], str | None
     with opened(checkpoint) as stored:
         config = recall(stored, {"env": None}, algorithm_class=object, networks_only=True).config
         saved = Checkpoint(stored.files)
-        _drop_env(config, saved)
+        _drop_env(config, stored)
         translated = translate(config, stored.stack)
         names = [saved.pick(stored.policy)] if stored.policy else saved.policy_ids
         cores = {name: restore_policy(saved.snapshot(name, model=translated.core.model_for(name))) for name in names}
     return {
         name: LearnedPolicy(core, translated.policy_configs[name].config.to_dict()) for name, core in cores.items()
     }, stored.policy
+
+
+def load_env_to_module(checkpoint: Any) -> EnvToModulePipeline:
+    """Return the pipeline that makes batches for a checkpoint's modules. It needs no env."""
+    with opened(checkpoint) as stored:
+        saved = Checkpoint(stored.files)
+        chain = stored_connectors.recall_chain(stored.connectors, saved.code_finder(trust_code=False))
+        own = stored.own_modules
+        filtered = [name for name in saved.policy_ids if name in own and saved.describe(name)["model"]["normalize_obs"]]
+        policies = load_policies(stored.folder)[0] if filtered else {}
+        modules = {
+            name: ModuleInputs(
+                _saved_spaces(saved, name),
+                flattens=name in own and own[name]["flattens"],
+                standardizer=policies[name].core if name in filtered else None,
+            )
+            for name in saved.policy_ids
+        }
+    return EnvToModulePipeline(modules=modules, chain=chain)
+
+
+def load_module_to_env(checkpoint: Any) -> ModuleToEnvPipeline:
+    """Return the pipeline that turns the outputs of a checkpoint's modules into actions."""
+    with opened(checkpoint) as stored:
+        saved = Checkpoint(stored.files)
+        modules = {name: ModuleInputs(_saved_spaces(saved, name)) for name in saved.policy_ids}
+    described = {name: stored.described["config"][name] for name in ("normalize_actions", "clip_actions")}
+    settings, _ = recall_settings(described, lambda setting: no_code)
+    return ModuleToEnvPipeline(modules=modules, **settings)

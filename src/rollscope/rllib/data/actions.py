@@ -7,7 +7,7 @@ import gymnasium
 import numpy as np
 
 from rollscope.policies.base import Policy
-from rollscope.spaces import nest
+from rollscope.spaces import ActionCodec, nest
 
 
 def shape_actions(policy: Policy, sampled: np.ndarray) -> np.ndarray:
@@ -37,7 +37,12 @@ def nested_actions(policy: Policy, sampled: np.ndarray) -> Any:
 
 def flat_actions(policy: Policy, actions: Sequence[Any]) -> np.ndarray:
     """Return actions that are nested as their space is, one for each row, as the rows that the core samples."""
-    fields = policy.actions.fields
+    return flat_rows(policy.actions, actions)
+
+
+def flat_rows(codec: ActionCodec, actions: Sequence[Any]) -> np.ndarray:
+    """Return what `flat_actions` does, for the codec of an action space."""
+    fields = codec.fields
     rows = []
     for action in actions:
         # The core counts a discrete field's choices from 0, whatever the space's `start`.

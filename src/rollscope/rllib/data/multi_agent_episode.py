@@ -7,6 +7,7 @@ import numpy as np
 
 from rollscope.batch import RUNNING
 from rollscope.episode import Episode
+from rollscope.rllib.data.built_multi_agent_episode import BuiltMultiAgentEpisode
 from rollscope.rllib.data.columns import ACTIONS, INFOS, OBS, REWARDS, HistoryColumn, Window, is_single_index
 from rollscope.rllib.data.core_episodes import detached_life, finished_steps
 from rollscope.rllib.data.preprocessing import map_leaves
@@ -66,6 +67,8 @@ class _AgentChunk(SingleAgentEpisode):
 
 class MultiAgentEpisode(Chunk):
     """Getters return `{agent: ...}` by env step, and leave out agents with nothing at that step."""
+
+    _built_class = BuiltMultiAgentEpisode
 
     def __init__(self, core: Episode, runner: EpisodeRunner, state: ViewState) -> None:
         super().__init__(core, runner, state)
@@ -236,6 +239,9 @@ class MultiAgentEpisode(Chunk):
         """Return who was cut short, and `__all__`."""
         by_agent = {agent: chunk.is_truncated for agent, chunk in self.agent_episodes.items()}
         return by_agent | {"__all__": self.is_truncated}
+
+
+MultiAgentEpisode.register(BuiltMultiAgentEpisode)
 
 
 def _only(agents: Collection[Hashable], step: _EnvStep) -> _EnvStep:

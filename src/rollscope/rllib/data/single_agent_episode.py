@@ -10,8 +10,9 @@ import gymnasium
 import numpy as np
 
 from rollscope.batch import RUNNING, TERMINATED, TRUNCATED
-from rollscope.envs.adapters.base import SOLE_AGENT
+from rollscope.envs.adapters.base import SOLE_AGENT, Adapter, AdapterWrapper
 from rollscope.episode import Episode
+from rollscope.rllib.data.built_episode import BuiltEpisode
 from rollscope.rllib.data.columns import (
     ACTIONS,
     INFOS,
@@ -27,13 +28,33 @@ from rollscope.rllib.data.columns import (
 from rollscope.rllib.data.core_episodes import acted_rows, model_outputs
 from rollscope.rllib.data.episode_v2 import EpisodeView
 from rollscope.rllib.data.sample_batch import SampleBatch
-from rollscope.rllib.data.unsupported import refuse
+from rollscope.rllib.data.unsupported import PartialType, is_ours, refuse
 from rollscope.rllib.data.view_state import EpisodeRunner, ModelOutputs, ViewState
 
 _ChunkT = TypeVar("_ChunkT", bound="Chunk")
 
 
-class Chunk(EpisodeView):
+class _ChunkType(PartialType):
+    """A runner makes views of the core's episodes. A program that calls the same class gets an episode to fill."""
+
+    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+        if args and isinstance(args[0], Episode | EpisodeView):
+            return super().__call__(*args, **kwargs)
+        if not is_ours(cls):
+            refuse(f"the episode class {cls.__name__}", "Use RLlib's own class, and keep your values in custom_data.")
+        return cls._built_class(*args, **kwargs)
+
+
+def _introduce_to_connectors(chunk: "Chunk", adapter: Adapter) -> None:
+    """Let the env's connectors, if it has any, share an episode's id, `custom_data` and modules."""
+    while isinstance(adapter, AdapterWrapper):
+        # The attribute is the front's own: `connectors/adapter.py` has it.
+        if hasattr(adapter, "next_episode"):
+            adapter.next_episode = chunk
+        adapter = adapter.inner
+
+
+class Chunk(EpisodeView, metaclass=_ChunkType):
     """The steps of an episode that fall in one batch.
 
     In the next batch, `len`, `get_return` and index 0 start again, and `custom_data` carries over.
@@ -48,6 +69,7 @@ class Chunk(EpisodeView):
         # The step at which a chunk was cut; None while it can still grow.
         self._cut_at: int | None = None
         self.is_numpy = False
+        _introduce_to_connectors(self, self._core_state.adapter)
 
     set_observations = refuse_edit
     set_actions = refuse_edit
@@ -138,6 +160,7 @@ class SingleAgentEpisode(Chunk):
     """n steps hold n actions and rewards, and n + 1 observations and infos. Actions are as the env received them."""
 
     _agent: Hashable = SOLE_AGENT
+    _built_class = BuiltEpisode
 
     @staticmethod
     def _getter_for(column: HistoryColumn) -> Callable[..., Any]:
@@ -288,3 +311,6 @@ class SingleAgentEpisode(Chunk):
     def get_sample_batch(self) -> SampleBatch:
         """Return `get_data_dict` as a batch."""
         return SampleBatch(self.get_data_dict())
+
+
+SingleAgentEpisode.register(BuiltEpisode)

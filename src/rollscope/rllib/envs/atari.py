@@ -14,10 +14,10 @@ from rollscope.rllib.data.model_keys import MODEL_DEFAULTS
 from rollscope.rllib.envs.images import resize, rgb2gray
 from rollscope.spaces import Spaces
 
-_NOOP = 0
+NOOP = 0
 # Games that wait for the player begin after these two actions.
-_OPENING = (1, 2)
-_MOST_NOOPS = 30
+OPENING = (1, 2)
+MOST_NOOPS = 30
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ class Preprocessed(AdapterWrapper):
         self._stack_size = settings.stacked_frames
         self._repeat = repeat
         self._ends_with_life = ends_with_life
-        self._opening = _OPENING if "FIRE" in self._emulator.get_action_meanings() else ()
+        self._opening = OPENING if "FIRE" in self._emulator.get_action_meanings() else ()
         self._frames: deque[np.ndarray] = deque(maxlen=settings.stacked_frames)
         stack = gymnasium.spaces.Box(0, 255, (settings.size, settings.size, settings.stacked_frames), np.uint8)
         self._spaces = Spaces(stack, inner.spaces(SOLE_AGENT).action)
@@ -120,13 +120,13 @@ class Preprocessed(AdapterWrapper):
     def _new_game(self, seed: int | None) -> _Answer:
         self.inner.reset(seed)
         self.game = Game(0.0, 0)
-        noops = self._emulator.np_random.integers(1, _MOST_NOOPS + 1)
+        noops = self._emulator.np_random.integers(1, MOST_NOOPS + 1)
         for _ in range(noops):
-            answer = self._advance(_NOOP)
+            answer = self._advance(NOOP)
         return self._start_play(answer)
 
     def _next_life(self) -> _Answer:
-        return self._start_play(self._act(_NOOP))
+        return self._start_play(self._act(NOOP))
 
     def _start_play(self, answer: _Answer) -> _Answer:
         """Take the actions that start play, if the game waits for them."""

@@ -1,6 +1,6 @@
 """From RLlib's `env` and `env_config` settings to envs that the core can drive."""
 
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
@@ -46,6 +46,8 @@ class EnvMaker:
     # The old stack seeds an env as soon as it is made, and the new one at its first episode.
     seeds_when_made: bool = False
     atari: AtariSettings | None = None
+    # Wraps an env's adapter in the connectors that change its observations.
+    connect: Callable[[Adapter, "EnvMaker", Context], Adapter] | None = None
 
     def seed_for(self, context: Context) -> int | None:
         """Return the seed of one copy's first reset. With no seed in the config, an env keeps its own."""
@@ -75,6 +77,10 @@ class EnvMaker:
             settings.setdefault("render_mode", "rgb_array")
         env = self.create(settings)
         if isinstance(env, gymnasium.vector.VectorEnv) or not hasattr(env, "step"):
+            if self.connect is not None:
+                refuse(
+                    f"connectors on a {type(env).__name__}", "Return one plain env, and set num_envs_per_env_runner."
+                )
             return env
         return _MadeEnv(env, self, context)
 
@@ -94,7 +100,7 @@ class _MadeEnv:
 
     def __rollscope_adapter__(self) -> Adapter:
         maker = self._maker
-        adapter = _adapter_for(self._env)
+        adapter = adapter_for(self._env)
         clip_rewards = maker.clip_rewards
         if maker.atari:
             has_emulator = bool(emulator_of(self._env))
@@ -105,6 +111,8 @@ class _MadeEnv:
         seed = maker.seed_for(self._context)
         if maker.seeds_when_made and seed is not None:
             _seed(adapter, seed)
+        if maker.connect is not None:
+            adapter = maker.connect(adapter, maker, self._context)
         if maker.no_done_at_end:
             adapter = _NeverTerminates(adapter)
         if clip_rewards:
@@ -114,7 +122,7 @@ class _MadeEnv:
         return adapter
 
 
-def _adapter_for(env: Any) -> Adapter:
+def adapter_for(env: Any) -> Adapter:
     """Return the adapter that drives an env, before any of the config's changes to it."""
     inner = unwrapped(env)
     adapter: Adapter

@@ -1,13 +1,13 @@
-"""The two env-to-module connectors whose work the core does itself."""
+"""The two env-to-module connectors whose work the core does itself, and calling the function that makes connectors."""
 
 import inspect
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
 from gymnasium.vector.utils import batch_space
 
 from rollscope.envs.adapters.base import Adapter, Context
-from rollscope.rllib.data.unsupported import Partial, describe, refuse
+from rollscope.rllib.data.unsupported import Partial, refuse
 from rollscope.rllib.envs.factory import EnvMaker
 from rollscope.rllib.envs.views import MultiAgentView
 from rollscope.utils.imports import parameters
@@ -16,8 +16,21 @@ from rollscope.utils.imports import parameters
 class FlattenObservations(Partial):
     """Observations are always flattened for the default module."""
 
-    def __init__(self, *args: Any, multi_agent: bool = False, **kwargs: Any) -> None:
+    def __init__(
+        self,
+        *args: Any,
+        multi_agent: bool = False,
+        agent_ids: Collection[Hashable] | None = None,
+        keys_to_remove: Collection[str] | None = None,
+        **kwargs: Any,
+    ) -> None:
         self.multi_agent = multi_agent
+        self.agent_ids = agent_ids
+        self.keys_to_remove = keys_to_remove
+
+    def get_ctor_args_and_kwargs(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """Return the arguments with which a checkpoint makes this connector again."""
+        return (), dict(vars(self))
 
 
 class MeanStdFilter(Partial):
@@ -37,11 +50,32 @@ class SampleEnvs:
     def __init__(self, maker: EnvMaker) -> None:
         self._maker = maker
         self._adapters: list[Adapter] = []
-        self.vector = MultiAgentView(self._make_envs)
+        # Each factory that has been called, with its pieces.
+        self._made: list[tuple[Any, list[Any]]] = []
+        self.vector = MultiAgentView(lambda: self._make_envs(maker.envs_per_worker))
 
-    def _make_envs(self) -> list[Adapter]:
+    def pieces_from(self, factory: Any) -> list[Any]:
+        """Return the pieces of an `env_to_module_connector`. It is called once, however many policies ask."""
+        if factory is None:
+            return []
+        for known, pieces in self._made:
+            if known is factory:
+                return pieces
+        pieces = make_pieces(factory, self.vector)
+        self._made.append((factory, pieces))
+        return pieces
+
+    def all_pieces(self) -> list[list[Any]]:
+        """Return what each call of a factory has made."""
+        return [pieces for _, pieces in self._made]
+
+    def first(self) -> Any:
+        """Return one env."""
+        return self._make_envs(1)[0].env
+
+    def _make_envs(self, count: int) -> list[Adapter]:
         maker = self._maker
-        for index in range(len(self._adapters), maker.envs_per_worker):
+        for index in range(len(self._adapters), count):
             settings = maker.settings_for(Context(worker_index=0, env_index=index))
             self._adapters.append(Adapter(maker.create(settings)))
         return self._adapters
@@ -76,19 +110,21 @@ class _SpacesOf(Mapping[str, tuple[Any, Any]]):
         return len(self._KEYS)
 
 
-def connector_kinds(make: Any, envs: SampleEnvs) -> set[type]:
-    """Return the classes that the `env_to_module_connector` setting asks for, and refuse any but the two above."""
-    if make is None:
-        return set()
-    # Releases differ in how many of (env, spaces, device) a factory takes.
-    arguments = [envs.vector, _SpacesOf(envs.vector), None]
-    kinds = [parameter.kind for parameter in parameters(make).values()]
+def call_factory(factory: Any, arguments: Sequence[Any]) -> list[Any]:
+    """Return the pieces that a connector function makes. Releases differ in how many of the arguments it takes."""
+    kinds = [parameter.kind for parameter in parameters(factory).values()]
     if inspect.Parameter.VAR_POSITIONAL not in kinds:
         positional_count = sum(kind <= inspect.Parameter.POSITIONAL_OR_KEYWORD for kind in kinds)
         arguments = arguments[:positional_count]
-    made = make(*arguments)
-    pieces = made if isinstance(made, list | tuple) else [made]
-    for piece in pieces:
-        if type(piece) not in (FlattenObservations, MeanStdFilter):
-            refuse(f"the connector {describe(type(piece))}")
-    return {type(piece) for piece in pieces}
+    made = factory(*arguments)
+    return list(made) if isinstance(made, list | tuple) else [made]
+
+
+def make_pieces(factory: Any, vector: MultiAgentView) -> list[Any]:
+    """Return the pieces of an `env_to_module_connector`, which takes the env, its spaces and a device."""
+    return call_factory(factory, [vector, _SpacesOf(vector), None])
+
+
+def connector_kinds(make: Any, envs: SampleEnvs) -> set[type]:
+    """Return the classes that the `env_to_module_connector` setting asks for. `with_connectors` checks them."""
+    return {type(piece) for piece in envs.pieces_from(make)}

@@ -7,8 +7,11 @@ from typing import Any, NoReturn
 
 from rollscope.envs.adapters.base import Context
 from rollscope.errors import ConfigError, listing
+from rollscope.policies.network import NetworkPolicy
 from rollscope.rllib.config.algorithm_config import AlgorithmConfig
 from rollscope.rllib.config.translation import TranslatedConfig
+from rollscope.rllib.connectors.pipelines import EnvToModulePipeline, ModuleInputs, ModuleToEnvPipeline
+from rollscope.rllib.connectors.planning import chain_of
 from rollscope.rllib.data.constants import DEFAULT_POLICY_ID
 from rollscope.rllib.data.metrics_logger import MetricsLogger
 from rollscope.rllib.data.preprocessing import Preprocessor
@@ -16,7 +19,7 @@ from rollscope.rllib.data.sample_batch import MultiAgentBatch, concat_samples
 from rollscope.rllib.data.unsupported import Partial, refuse
 from rollscope.rllib.envs.views import BaseEnv
 from rollscope.rllib.models.policy import Policy
-from rollscope.rllib.models.rl_module import MultiRLModule, RLModule
+from rollscope.rllib.models.policy_modules import MultiRLModule, module_of
 from rollscope.rllib.runners.play import play
 from rollscope.rllib.runners.runner import CANNOT_BE_SENT, PolicyMap, Runner
 from rollscope.workers.worker import Worker
@@ -96,12 +99,35 @@ class EnvRunner(Partial):
         return SimpleNamespace(sample_collector=collector, base_env=self.async_env)
 
     @functools.cached_property
-    def module(self) -> RLModule | MultiRLModule:
+    def module(self) -> Any:
         """The RLModule, or in a multi-agent setting all of them by id."""
         has_one_policy = list(self._translated.policy_configs) == [DEFAULT_POLICY_ID]
         if has_one_policy and not any(adapter.multi_agent for adapter in self._runner.adapters()):
-            return RLModule(self.policy_map, DEFAULT_POLICY_ID)
+            return module_of(self.policy_map, DEFAULT_POLICY_ID)
         return MultiRLModule(self.policy_map)
+
+    @property
+    def _env_to_module(self) -> EnvToModulePipeline:
+        """The pipeline that makes batches for `module` from episodes that the program builds."""
+        return EnvToModulePipeline(modules=self._module_inputs(), chain=chain_of(self._translated.maker))
+
+    @property
+    def _module_to_env(self) -> ModuleToEnvPipeline:
+        """The pipeline that turns the outputs of `module` into actions."""
+        settings = {"normalize_actions": self.config.normalize_actions, "clip_actions": self.config.clip_actions}
+        return ModuleToEnvPipeline(modules=self._module_inputs(), **settings)
+
+    def _module_inputs(self) -> dict[str, ModuleInputs]:
+        inputs = {}
+        for name in self.policy_map:
+            core = self._runner.core_policies[name]
+            policy_config = self._runner.translated.policy_configs[name]
+            if policy_config.module is None:
+                inputs[name] = ModuleInputs(core.spaces)
+            else:
+                standardizer = core if policy_config.filters and isinstance(core, NetworkPolicy) else None
+                inputs[name] = ModuleInputs(core.spaces, policy_config.flattens, standardizer)
+        return inputs
 
     def make_env(self) -> Any:
         """Return a new env. On the new stack, a worker remakes its own instead, from `config.env_config`."""
