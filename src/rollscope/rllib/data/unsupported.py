@@ -1,10 +1,16 @@
 """What RLlib has and rollscope lacks. Such a name can be imported, and fails by name when it is used."""
 
 import abc
+import contextlib
 import functools
+import json
+import os
 import re
+import sys
+import traceback
 import warnings
-from typing import Any, NoReturn
+import weakref
+from typing import Any, NoReturn, TypeVar
 
 from rollscope.errors import RollscopeError, RollscopeWarning
 
@@ -22,23 +28,84 @@ _CURES = {
     r"": "Do without it, or run this program on RLlib.",
 }
 
+# Names the file in which every process of a run records the refusals that were caught outside rollscope.
+RECORD_VARIABLE = "ROLLSCOPE_REFUSALS_FILE"
+
 
 class NotSupportedError(RollscopeError, NotImplementedError):
     """A part of RLlib that rollscope does not have."""
+
+    # The two parts of the message: what is lacking, and the way forward.
+    what = ""
+    cure = ""
+
+    def __init__(self, *args: object) -> None:
+        super().__init__(*args)
+        _live_refusals.add(self)
+
+    def __del__(self) -> None:
+        # Only now is the traceback sure to reach up to the frame that caught the error.
+        if not sys.is_finalizing():
+            _record(self)
 
 
 class LackingMemberError(NotSupportedError, AttributeError):
     """A member that one of RLlib's objects may have, and ours has not. `hasattr` answers False for it."""
 
 
+_RefusalT = TypeVar("_RefusalT", bound=NotSupportedError)
+_live_refusals: weakref.WeakSet[NotSupportedError] = weakref.WeakSet()
+_recorded_lines: set[tuple[str, str]] = set()
+
+
+def _record(error: NotSupportedError) -> None:
+    """Add a refusal to the run's record, unless it never left rollscope's own code."""
+    path = os.environ.get(RECORD_VARIABLE)
+    if not path or error.__traceback__ is None or _is_our_code(error.__traceback__.tb_frame.f_globals):
+        return
+    frames = [
+        (frame.f_code.co_filename, line)
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if not _is_our_code(frame.f_globals)
+    ]
+    line = json.dumps({"message": str(error), "is_member": isinstance(error, AttributeError), "frames": frames})
+    if (path, line) in _recorded_lines:
+        return
+    _recorded_lines.add((path, line))
+    # The file is never created here: on another node, or after the run, nobody would read it.
+    with contextlib.suppress(OSError), open(os.open(path, os.O_WRONLY | os.O_APPEND), "wb") as file:
+        file.write(f"{line}\n".encode())
+
+
+def _is_our_code(module_globals: dict[str, Any]) -> bool:
+    return str(module_globals.get("__name__")).startswith("rollscope.")
+
+
+def record_live_refusals() -> None:
+    """Record the refusals that something still holds. Any other was recorded when it was dropped."""
+    for error in list(_live_refusals):
+        _record(error)
+
+
+def way_forward(what: str) -> str:
+    """Return the advice for something that is lacking."""
+    return next(text for pattern, text in _CURES.items() if re.search(pattern, what))
+
+
 def _message(what: str, cure: str | None = None) -> str:
-    cure = cure or next(text for pattern, text in _CURES.items() if re.search(pattern, what))
-    return f"rollscope does not support {what}. {cure} docs/rllib.md lists what runs."
+    return f"rollscope does not support {what}. {cure or way_forward(what)} docs/rllib.md lists what runs."
+
+
+def _refusal(kind: type[_RefusalT], what: str, cure: str | None = None) -> _RefusalT:
+    error = kind(_message(what, cure))
+    error.what = what
+    error.cure = cure or way_forward(what)
+    return error
 
 
 def refuse(what: str, cure: str | None = None) -> NoReturn:
     """Raise the error for something that is lacking."""
-    raise NotSupportedError(_message(what, cure))
+    raise _refusal(NotSupportedError, what, cure)
 
 
 def refuse_replacing(what: str) -> NoReturn:
@@ -63,11 +130,11 @@ def lacking_member(owner: object, name: str, cure: str | None = None) -> Attribu
         # The property itself raised AttributeError, and Python has dropped that error.
         found.__get__(owner, kind)
     base = next(base for base in kind.__mro__ if is_ours(base))
-    message = _message(f"{getattr(base, '_shown_as', base.__name__)}.{name}", cure)
+    what = f"{getattr(base, '_shown_as', base.__name__)}.{name}"
     if kind is base:
-        return LackingMemberError(message)
+        return _refusal(LackingMemberError, what, cure)
     # This may as well be a slip in the program's own class, so it keeps its traceback.
-    return AttributeError(f"{kind.__name__} has no {name!r}. If it is one of RLlib's members: {message}")
+    return AttributeError(f"{kind.__name__} has no {name!r}. If it is one of RLlib's members: {_message(what, cure)}")
 
 
 class PartialType(abc.ABCMeta):
@@ -157,7 +224,7 @@ class AbsentFramework:
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
-        raise LackingMemberError(_message(f"{self._name} (the program uses its {name!r})", self._cure))
+        raise _refusal(LackingMemberError, f"{self._name} (the program uses its {name!r})", self._cure)
 
 
 class LackingType(type):
@@ -166,7 +233,7 @@ class LackingType(type):
     def __getattr__(cls, name: str) -> Any:
         if name.startswith("_") or not is_stand_in(cls):
             raise AttributeError(name)
-        raise LackingMemberError(_message(f"{cls.__rllib_name__}.{name}"))
+        raise _refusal(LackingMemberError, f"{cls.__rllib_name__}.{name}")
 
     def __setattr__(cls, name: str, value: Any) -> None:
         # Unpickling sets the class's own members.
