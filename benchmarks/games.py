@@ -45,7 +45,13 @@ def outcomes(result, name):
 
 def tic_tac_toe(folder, seed):
     """Wins, draws and losses in 400 games each."""
-    settings = {"self_play": {"every": 10}, "ppo": {"entropy": 0.05}, "stop": {"env_steps": 400_000}}
+    settings = {
+        "self_play": {"every": 10},
+        "model": {"hidden": [128, 128], "activation": "relu"},
+        "rollout": {"envs": 32, "batch_steps": 4096},
+        "ppo": {"epochs": 4, "minibatch": 256, "entropy": 0.1},
+        "stop": {"env_steps": 500_000},
+    }
     with rs.Trainer(rs.Config(env=make_tic_tac_toe, seed=seed, run_dir=folder, progress=False, **settings)) as trainer:
         seconds = trainer.fit()["time/total_s"]
         result = trainer.evaluate(episodes=400, opponents={"random": "random", "perfect": perfect})

@@ -41,7 +41,7 @@ def test_the_policy_takes_each_seat_on_the_same_seeds():
 
     assert outcomes(result, "high") == [3, 0, 3, 0.5]
     assert (result["eval/match/high/seat/1/score"], result["eval/match/high/seat/2/score"]) == (1, 0)
-    games = [(game.seed, game.metrics["seat"]) for game in result.games["high"]]
+    games = [(game.seed, game.metrics["match/seat"]) for game in result.games["high"]]
     assert games == [(seed, seat) for seed in range(3) for seat in (1, 2)]
 
 
@@ -154,7 +154,7 @@ def test_among_three_a_game_scores_the_share_of_rivals_beaten():
 
     result = rs.match(run, {"mixed": lambda obs, agent: {"a": 0, "b": 0, "c": 1}[agent]}, episodes=6)
 
-    assert [game.metrics["score"] for game in result.games["mixed"]] == [0.75, 0.75, 1] * 2
+    assert [game.metrics["match/score"] for game in result.games["mixed"]] == [0.75, 0.75, 1] * 2
 
 
 def test_unequal_sides_are_played_by_their_own_policies():
@@ -166,7 +166,7 @@ def test_unequal_sides_are_played_by_their_own_policies():
         as_prey = trainer.evaluate(opponents={"random": "random"}, seats="prey")
 
     assert both["eval/match/one/score"] == 1
-    assert [game.metrics["seat"] for game in as_prey.games["random"]] == [2] * 10
+    assert [game.metrics["match/seat"] for game in as_prey.games["random"]] == [2] * 10
 
 
 def test_a_seat_that_no_learned_policy_fits_is_left_out():
@@ -174,7 +174,7 @@ def test_a_seat_that_no_learned_policy_fits_is_left_out():
     with rs.Trainer(config(HunterAndPrey, policies=policies)) as trainer:
         result = trainer.evaluate(opponents={"random": "random"})
 
-    assert [game.metrics["seat"] for game in result.games["random"]] == [1] * 10
+    assert [game.metrics["match/seat"] for game in result.games["random"]] == [1] * 10
 
 
 def test_a_policy_that_trained_in_one_seat_takes_the_other_too():

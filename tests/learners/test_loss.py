@@ -87,7 +87,8 @@ def torch_value_loss(values, old, settings):
 
 def torch_loss(dist_inputs, values, experience, parts, settings):
     """Return the loss as the paper writes it, and the mean of each term."""
-    old = Experience(**{name: torch.tensor(column) for name, column in dataclasses.asdict(experience).items()})
+    columns = dataclasses.asdict(experience)
+    old = Experience(**{name: torch.tensor(column) for name, column in columns.items() if column is not None})
     new_distributions = torch_distributions(dist_inputs, parts)
     old_distributions = torch_distributions(old.dist_inputs, parts)
     actions = old.action.split([part.action_size for part in parts], dim=1)

@@ -116,6 +116,9 @@ class SettingFlag:
         if len(words) == 1 and words[0].lower() == "none":
             defaults_to_none = self._field is not None and self._field.default is None
             return None if defaults_to_none else []
+        if str in self._types and len(words) == 1 and "," not in words[0]:
+            # The setting tells a word from a list of that one word.
+            return words[0]
 
         items = [item.strip() for item in ",".join(words).split(",") if item.strip()]
         if int in self._item_types:

@@ -25,7 +25,9 @@ class SelfPlayConfig(Section):
     """The share of episodes in which the present policy takes every seat, and so learns from all of them."""
 
     @model_validator(mode="after")
-    def _check_some_episodes_are_rated(self) -> Self:
+    def _check_the_pool_plays(self) -> Self:
         if self.every and self.against_self == 1:
             raise ValueError("with against_self = 1 the pool would never play. Lower it, or leave self_play out.")
+        if self.model_fields_set and "every" not in self.model_fields_set:
+            raise ValueError("self-play is off until self_play.every is set. Set it, as in every = 10.")
         return self

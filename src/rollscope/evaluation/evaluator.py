@@ -10,6 +10,7 @@ from typing import Any
 from rollscope.callbacks.base import Callback
 from rollscope.callbacks.binding import ENV_SIDE, overrides
 from rollscope.config import Config, EvaluationConfig
+from rollscope.config.imitation import SOURCE
 from rollscope.config.section import merge
 from rollscope.errors import ConfigError
 from rollscope.evaluation.baselines import load_baseline, task_key
@@ -53,6 +54,7 @@ class Evaluator:
             name: load_baseline(name, spec, config.trust_code, "opponents")
             for name, spec in config.evaluation.opponents.items()
         }
+        self._refuse_shared_names(config.evaluation)
         has_env_hooks = any(overrides(callback, event) for callback in callbacks for event in ENV_SIDE)
         self._dispatcher = EpisodeDispatcher(group, self._run_baselines, has_env_hooks=has_env_hooks)
         self._match_only_baselines: dict[str, set[str]] = {}
@@ -96,6 +98,7 @@ class Evaluator:
             iteration: The iteration whose weights are scored.
             videos: How many of the main suite's first episodes to record.
         """
+        self._refuse_shared_names(settings)
         baselines = self._baselines_for(settings)
         opponents = self._opponents_for(settings)
         evaluation_id = self._next_evaluation_id(iteration)
@@ -175,6 +178,16 @@ class Evaluator:
             seeds_for=lambda opponent: _episodes_of(suite, f"{evaluation_id}-v-{opponent}", iteration, videos),
             play=partial(self._dispatcher.play_match, suite, spare_index=self._spare_env_index()),
         )
+
+    def _refuse_shared_names(self, settings: EvaluationConfig) -> None:
+        """A baseline may come to play matches, whose keys would then be those of an opponent of the same name."""
+        baselines = dict(settings.baselines)
+        if self._config.imitate.source is not None:
+            baselines[SOURCE] = self._config.imitate.source
+        for name in baselines.keys() & settings.opponents.keys():
+            if baselines[name] != settings.opponents[name]:
+                owner = "imitate.source" if name not in settings.baselines else "another player in the baselines"
+                raise ConfigError(f"The opponent {name!r} has the name of {owner}. Rename it.")
 
     def _opponents_for(self, settings: EvaluationConfig) -> dict[str, Baseline]:
         """Return an evaluation's opponents. Those that are not the run's own are loaded for it."""

@@ -9,9 +9,14 @@ from rollscope.config import Config, EvaluationConfig
 from rollscope.envs.teams import Teams
 from rollscope.errors import ConfigError, listing, suggest
 from rollscope.evaluation.comparison import are_identical
+from rollscope.evaluation.cooperation import COOPERATIVE, looks_cooperative
 from rollscope.metrics.collector import MetricCollector
 from rollscope.metrics.ratings import Tally, score_interval
 from rollscope.workers.matches import Game, Match, SeedGames
+
+# What a game's record holds among its metrics, beside those of hooks.
+SEAT = "match/seat"
+SCORE = "match/score"
 
 
 class MatchSummary(NamedTuple):
@@ -38,9 +43,12 @@ def summarize_match(
 
     all_games = [game for games in played for game in games]
     for game in all_games:
-        game.result.record.metrics |= {"seat": game.seat + 1, "score": statistics.fmean(game.own.points)}
+        game.result.record.metrics |= {SEAT: game.seat + 1, SCORE: statistics.fmean(game.own.points)}
         outbox.media += game.result.metrics.media
         outbox.warnings |= game.result.metrics.warnings
+
+    if looks_cooperative([game.result.record.sides for game in all_games]):
+        outbox.warn(COOPERATIVE.format(cure="compare returns, with evaluation.baselines"))
 
     is_repeated = _is_one_seed_repeated(played)
     counted = played[:1] if is_repeated else played
@@ -78,7 +86,7 @@ def _require_a_contest(
     taken = {game.own.team for games in played for game in games}
     for seat in map(str, settings.seats):
         if seat not in taken:
-            hint = suggest(seat, teams) if teams else "Give the names of agents, or of their teams."
+            hint = suggest(seat, teams) if teams else "Give a team's name, or that of an agent in none."
             raise ConfigError(f"evaluation.seats has {seat!r}, where no learned policy has played. {hint}")
     if not played:
         raise ConfigError(f"No learned policy can take a seat against {match.opponent.name!r}.")
@@ -106,6 +114,6 @@ def _means_by_seat_and_metric(games: Sequence[Game]) -> dict[str, float]:
     for game in games:
         values[f"seat/{game.seat + 1}/score"] += game.own.points
         for name, value in game.result.record.metrics.items():
-            if name not in ("seat", "score"):
+            if name not in (SEAT, SCORE):
                 values[f"metrics/{name}"].append(value)
     return {key: statistics.fmean(values[key]) for key in sorted(values)}

@@ -52,7 +52,9 @@ class Matches:
     def play_round_robin(self, opponents: Mapping[str, Baseline], result: Result) -> None:
         """Have the run's policies and all opponents play each other, and add the ratings to `result` too."""
         tallies = {(TRAINED, name): self.play_against(name, opponent, result) for name, opponent in opponents.items()}
-        for player, opponent in itertools.combinations(itertools.starmap(Player, opponents.items()), 2):
+        # With `seats`, opponents know only the other roles, and so cannot meet.
+        rivals = [] if self.suite.settings.seats else itertools.starmap(Player, opponents.items())
+        for player, opponent in itertools.combinations(rivals, 2):
             seeds = [replace(seed, record_video=False) for seed in self.seeds_for(opponent.name)]
             tallies[player.name, opponent.name] = self._summarize(Match(player, opponent), seeds).tally
 

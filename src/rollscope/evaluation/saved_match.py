@@ -24,7 +24,7 @@ def match(
     run: str | os.PathLike[str],
     opponents: Mapping[str, Any] | None = None,
     *,
-    episodes: int = DEFAULT_GAMES,
+    episodes: int | None = None,
     video: bool | int | Mapping[str, Any] = False,
     keep: bool = False,
     **settings: Any,
@@ -37,7 +37,7 @@ def match(
         run: A checkpoint, or a run.
         opponents: By name. Each is "random", a function of the observation, or a run or checkpoint. The default is
             the run's own `evaluation.opponents`.
-        episodes: How many games each pair plays, rounded up so that every seat gets as many.
+        episodes: How many games each pair plays, rounded up so that every seat gets as many. The default is 100.
         video: True records the games on the first seed into the run's `videos/`, and a number those on so many seeds.
             A dict gives the `video` settings to record with.
         keep: Adds the result to the run, where the report finds it, and its games, so that `replay` can show them.
@@ -58,6 +58,11 @@ def match(
         raise ConfigError(
             f"opponents should be a dict by name, such as {{'random': 'random'}}, not {brief(opponents)}."
         )
+    asked = _asked_of_evaluation(settings)
+    if episodes is None:
+        episodes = asked.get("episodes", DEFAULT_GAMES)
+    if opponents is not None:
+        opponents = {**opponents, **asked.get("opponents", {})}
     if episodes == 0:
         raise ConfigError("A match needs at least one episode.")
     checkpoint = find_checkpoint(run)
@@ -78,11 +83,14 @@ def match(
     return result
 
 
+def _asked_of_evaluation(settings: Mapping[str, Any]) -> Mapping[str, Any]:
+    asked = settings.get("evaluation", {})
+    return given_settings(asked) if isinstance(asked, Section) else asked
+
+
 def _described_rules(settings: Mapping[str, Any]) -> str:
     """List the changes that make a match's scores incomparable with those of the run's own matches."""
-    asked = settings.get("evaluation", {})
-    if isinstance(asked, Section):
-        asked = given_settings(asked)
+    asked = _asked_of_evaluation(settings)
     return ", ".join(f"evaluation.{name} = {asked[name]}" for name in ("opening_moves", "seats") if name in asked)
 
 

@@ -50,20 +50,33 @@ def _is_life_of_scene(record: EpisodeRecord) -> bool:
     return bool(record.lives) and not record.returns
 
 
-def keys_of_summed_return(config: Config) -> dict[str, str]:
-    """Return the settings that rank or stop by the return summed over all agents, with their keys."""
+def keys_of_summed_return(config: Config, sole_policy: str | None) -> dict[str, str]:
+    """Return the settings that rank or stop by the return of all agents together, with their keys.
+
+    Args:
+        config: The run's settings.
+        sole_policy: The id of the run's policy, if it has only one. Its mean return is then that of all agents.
+    """
+
+    def is_of_all_agents(key: str) -> bool:
+        has_copies_as_rivals = key.startswith("train/") and config.self_play.every
+        if sole_policy is not None and not has_copies_as_rivals:
+            key = key.replace(f"/policy/{sole_policy}/return/mean", "/return/mean")
+        return _SUMMED_RETURN.fullmatch(key) is not None
+
     keys = {"checkpoint.best_by": config.checkpoint.best_by, "stop.metric": config.stop.metric}
-    return {setting: key for setting, key in keys.items() if key and _SUMMED_RETURN.fullmatch(key)}
+    return {setting: key for setting, key in keys.items() if key and is_of_all_agents(key)}
 
 
-def summed_return_error(config: Config, learned_beside_fixed: str | None) -> ConfigError:
+def summed_return_error(config: Config, keys: dict[str, str], learned_beside_fixed: str | None) -> ConfigError:
     """Return the error for ranking a zero-sum game by its return.
 
     Args:
-        config: The run's settings, in which `keys_of_summed_return` finds some.
+        config: The run's settings.
+        keys: What `keys_of_summed_return` has found.
         learned_beside_fixed: The id of the learned policy, if it is the only one and its rivals are fixed.
     """
-    setting, key = next(iter(keys_of_summed_return(config).items()))
+    setting, key = next(iter(keys.items()))
     opponent = next(iter(config.evaluation.opponents | config.evaluation.baselines), None)
     cure = f"Use 'eval/match/{opponent or 'random'}/score'"
     if opponent is None:

@@ -102,7 +102,10 @@ def source_verdict(result: Mapping[str, Any]) -> str:
         return _match_verdict(result, f"eval/match/{SOURCE}/")
     prefix = f"eval/vs/{SOURCE}/return/"
     if f"{prefix}diff" not in result:
-        return "The policy cannot be compared with the source, which has no whole episode of the task that is scored."
+        return (
+            "The policy cannot be compared with the source. That takes whole recorded episodes of the task that is "
+            "scored, and returns that do not sum to zero."
+        )
     scores = f"{format_number(result[f'{prefix}trained_mean'])} against {format_number(result[f'{prefix}mean'])}"
     if f"{prefix}ci_low" not in result:
         return f"The policy scores {scores} for the source, in one episode, which cannot tell whether it was beaten."

@@ -62,14 +62,16 @@ class SummedReturnGuard:
     def __init__(self, config: Config) -> None:
         self._config = config
         self._evidence = ZeroSumEvidence()
-        self._evidence.is_ruled_out = not keys_of_summed_return(config)
 
     def check(self, records: Sequence[EpisodeRecord], store: PolicyStore) -> None:
         """Look at an iteration's episodes, and raise ConfigError if they settle it."""
-        self._evidence.add(records)
-        if self._evidence.is_certain:
-            has_fixed_rivals = len(store.learners) == 1 < len(store.names())
-            raise summed_return_error(self._config, next(iter(store.learners)) if has_fixed_rivals else None)
+        names = store.names()
+        keys = keys_of_summed_return(self._config, sole_policy=names[0] if len(names) == 1 else None)
+        if keys:
+            self._evidence.add(records)
+        if keys and self._evidence.is_certain:
+            has_fixed_rivals = len(store.learners) == 1 < len(names)
+            raise summed_return_error(self._config, keys, next(iter(store.learners)) if has_fixed_rivals else None)
 
 
 def require_learning(config: Config, learned_policies: Collection[str], env_steps: int) -> None:

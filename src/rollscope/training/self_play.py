@@ -5,6 +5,7 @@ to its recent training episodes against the copies.
 """
 
 import statistics
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,8 +14,17 @@ import numpy as np
 
 from rollscope.config import Config
 from rollscope.envs.teams import Teams
-from rollscope.errors import ConfigError
-from rollscope.metrics.ratings import BASE_RATING, DRAW, CrossTable, Tally, expected_score, performance_rating
+from rollscope.errors import ConfigError, RollscopeWarning
+from rollscope.evaluation.cooperation import COOPERATIVE, looks_cooperative
+from rollscope.metrics.ratings import (
+    BASE_RATING,
+    DRAW,
+    CrossTable,
+    Tally,
+    expected_score,
+    fit_ratings,
+    performance_rating,
+)
 from rollscope.metrics.results import EpisodeRecord, Side
 from rollscope.policies.self_play import NO_TWO_SIDES, PoolDraw
 from rollscope.policy_store import PolicyStore
@@ -52,7 +62,9 @@ class SelfPlay:
         self._copies: dict[str, _Copy] = {}
         self._seats = 2
         self._has_seen_two_sides = False
+        self._has_placed_sides = False
         self._episodes_seen = 0
+        self._first_games: list[Sequence[Side]] = []
 
     # An iteration.
 
@@ -79,6 +91,9 @@ class SelfPlay:
         for sides in games:
             self._count(sides)
         self._note_seats(games)
+        self._warn_of_cooperation(games)
+        if not self._has_placed_sides and any(copy.conceded for copy in self._copies.values()):
+            self._place_sides()
 
         ratings = {policy: self._rating(policy) for policy in self._store.learners}
         if self.adds_copies_after(iteration):
@@ -143,6 +158,26 @@ class SelfPlay:
         if not self._has_seen_two_sides and self._episodes_seen >= _EPISODES_TO_JUDGE:
             raise ConfigError(NO_TWO_SIDES.format(found=f"none of {self._episodes_seen} episodes had two such teams"))
 
+    def _warn_of_cooperation(self, games: Sequence[Sequence[Side]]) -> None:
+        if len(self._first_games) >= _EPISODES_TO_JUDGE:
+            return
+        self._first_games += games
+        if len(self._first_games) >= _EPISODES_TO_JUDGE and looks_cooperative(self._first_games):
+            warnings.warn(COOPERATIVE.format(cure="leave self_play out"), RollscopeWarning, stacklevel=1)
+
+    def _place_sides(self) -> None:
+        """Start the pools as far apart as their first games show, or a role's advantage would count as progress."""
+        tallies: dict[tuple[str, str], Tally] = {}
+        for name, copy in self._copies.items():
+            for policy, tally in copy.conceded.items():
+                if policy != original_of(name):
+                    pair = (policy, original_of(name))
+                    tallies[pair] = tallies.get(pair, Tally()).plus(tally)
+        ratings = fit_ratings(list(self._store.learners), tallies)
+        for name, copy in self._copies.items():
+            copy.rating = ratings[original_of(name)]
+        self._has_placed_sides = True
+
     def _is_own(self, policy: str) -> bool:
         return is_copy(policy) or policy in self._store.learners
 
@@ -193,7 +228,12 @@ class SelfPlay:
             name: {"rating": copy.rating, "met": dict(copy.met), "conceded": dict(copy.conceded)}
             for name, copy in self._copies.items()
         }
-        return {"copies": copies, "seats": self._seats, "has_seen_two_sides": self._has_seen_two_sides}
+        return {
+            "copies": copies,
+            "seats": self._seats,
+            "has_seen_two_sides": self._has_seen_two_sides,
+            "has_placed_sides": self._has_placed_sides,
+        }
 
     def load_state(self, state: Mapping[str, Any]) -> None:
         """Go on from what `state` returned. That of a run without self-play may be empty."""
@@ -202,6 +242,7 @@ class SelfPlay:
             self._copies[name] = _Copy(saved["rating"], _tallies(saved["met"]), _tallies(saved["conceded"]))
         self._seats = state.get("seats", 2)
         self._has_seen_two_sides = state.get("has_seen_two_sides", False)
+        self._has_placed_sides = state.get("has_placed_sides", False)
 
 
 def _tallies(saved: Mapping[str, Sequence[float]]) -> dict[str, Tally]:

@@ -10,7 +10,7 @@ from rollscope.config import Config, EvaluationConfig, ModelConfig
 from rollscope.config.imitation import SOURCE
 from rollscope.envs.adapters.base import Adapter
 from rollscope.episode import BASELINE_PREFIX, AgentState, Episode
-from rollscope.errors import ConfigError
+from rollscope.errors import ConfigError, listing
 from rollscope.policies.base import Policy, PolicyOutput
 from rollscope.policies.fixed import RandomPolicy, ScriptedPolicy
 from rollscope.policies.kinds import restore_policy
@@ -31,7 +31,7 @@ class SavedPolicies:
     """Whether it samples its actions even in an evaluation that is greedy."""
 
     def snapshot_for(self, name: str, agent: Hashable, spaces: Spaces) -> PolicySnapshot:
-        """Return the policy that plays in place of `name`: the one with that id, or the only one with these spaces."""
+        """Return the policy that plays in place of `name`: its namesake, the agent's, or the only one that fits."""
         wanted = signature(spaces)
         fitting = {key: snapshot for key, snapshot in self.snapshots.items() if signature(snapshot.spaces) == wanted}
         if not fitting:
@@ -39,8 +39,13 @@ class SavedPolicies:
             raise ConfigError(mismatch_message("The baseline", first.spaces, agent, spaces))
         if name in fitting:
             return fitting[name]
+        if str(agent) in fitting:
+            return fitting[str(agent)]
         if len(fitting) > 1:
-            raise ConfigError(f"The baseline has no policy {name!r}. Pick one with rs.Frozen(path, policy=...).")
+            raise ConfigError(
+                f"The run that is compared or played against has no policy {name!r}, and several that fit: "
+                f"{listing(fitting)}. Pick one with rs.Frozen(path, policy=...)."
+            )
         return next(iter(fitting.values()))
 
 

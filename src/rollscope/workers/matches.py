@@ -1,6 +1,6 @@
 """A worker's share of a match: two players on the same seeds, with each seat taken in turn."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -71,7 +71,10 @@ class _Role(NamedTuple):
 class MatchMapper:
     """The `PolicyMapper` of one game."""
 
-    def __init__(self, policies: RunPolicies, settings: EvaluationConfig, match: Match, seat: Seat) -> None:
+    def __init__(
+        self, policies: RunPolicies, settings: EvaluationConfig, match: Match, seat: Seat, mixed_teams: Collection[str]
+    ) -> None:
+        """`mixed_teams` are known to have both learned and fixed members. The fixed ones stay, whoever plays."""
         self.own_team: str | None = None
         """The team in the first player's seat, once one of its agents has arrived."""
         self.can_take_seat = True
@@ -80,6 +83,9 @@ class MatchMapper:
         self._settings = settings
         self._match = match
         self._seat = seat
+        self._known_mixed_teams = mixed_teams
+        # By team: whether the usual policies of its agents learn.
+        self._usual_learns: dict[str, set[bool]] = {}
         self._signatures = Signatures()
         self._roles: dict[str, _Role] = {}
         self._built: dict[str, Policy] = {}
@@ -90,6 +96,10 @@ class MatchMapper:
             raise ConfigError("A match needs an env with several agents. To compare on this one, use baselines.")
         team = state.seat_team_of(agent)
         usual = self._policies.choose(agent, episode)
+        learns = self._policies.learns(usual)
+        self._usual_learns.setdefault(team, set()).add(learns)
+        if not learns and team in self._known_mixed_teams:
+            return usual
         if self._seat not in (team, state.seats[team]):
             return self._name_for(self._match.opponent, usual, agent, state.adapter)
 
@@ -99,6 +109,10 @@ class MatchMapper:
         if learned is None:
             return usual
         return self._name_for(self._match.player, learned, agent, state.adapter)
+
+    def mixed_teams(self) -> set[str]:
+        """Return the teams that have shown both learned and fixed members in this game."""
+        return {team for team, learns in self._usual_learns.items() if len(learns) > 1}
 
     def _learned_policy_for(self, usual: str, agent: Hashable, adapter: Adapter) -> str | None:
         """Return the agent's usual policy if that learns, and else the only learned one that has its spaces."""
@@ -148,6 +162,7 @@ class MatchPlayer:
     settings: EvaluationConfig
     match: Match
     worker_index: int
+    _mixed_teams: set[str] = field(default_factory=set, init=False)
 
     def play(self, episodes: Sequence[PairedEpisode]) -> list[SeedGames]:
         """Play these seeds in order, until the match has `settings.episodes` games with those of the other workers.
@@ -168,9 +183,8 @@ class MatchPlayer:
         played = SeedGames()
         seats: list[Seat] = [str(team) for team in self.settings.seats] or [0, 1]
         for number, seat in enumerate(seats, start=1):
-            mapper = MatchMapper(self.policies, self.settings, self.match, seat)
             try:
-                result = self.player.play(self._request(episode, number), mapper)
+                result, mapper = self._play_game(self._request(episode, number), seat)
             except EpisodeFailed as failure:
                 return SeedGames([], played.faults + failure.faults, has_failed=True)
             played.faults += result.faults
@@ -181,6 +195,15 @@ class MatchPlayer:
                 played.games.append(game)
         self._log_video(episode, played.games)
         return played
+
+    def _play_game(self, request: EpisodeRequest, seat: Seat) -> tuple[EpisodeResult, MatchMapper]:
+        """Only play shows who is in a team. A game in which a fixed team-mate was replaced is played again."""
+        while True:
+            mapper = MatchMapper(self.policies, self.settings, self.match, seat, self._mixed_teams)
+            result = self.player.play(request, mapper)
+            if mapper.mixed_teams() <= self._mixed_teams:
+                return result, mapper
+            self._mixed_teams |= mapper.mixed_teams()
 
     def _request(self, episode: PairedEpisode, seat_number: int) -> EpisodeRequest:
         return EpisodeRequest(

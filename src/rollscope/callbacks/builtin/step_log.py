@@ -1,5 +1,6 @@
 """The callback behind `step_log`: every step of every Nth episode, as JSON lines."""
 
+import re
 from collections import deque
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -17,6 +18,7 @@ from rollscope.utils.readable_json import json_line, to_readable
 # The attachment that carries finished lines to the trainer, which writes them.
 STEP_LINES = "rollscope/steps"
 _BULKY_ROW_BYTES = 50_000
+_SEAT_OF_A_GAME = re.compile(r"-seat\d+$")
 
 
 class _Moment(NamedTuple):
@@ -49,7 +51,7 @@ class StepLog(Callback):
         if episode.baseline is not None:
             return
         # The number in an id does not depend on how envs are shared among workers, so neither does the choice.
-        _, _, number = episode.id.rpartition("-")
+        _, _, number = _SEAT_OF_A_GAME.sub("", episode.id).rpartition("-")
         if state_of(episode).reports_lives or int(number) % self._config.every == 0:
             self._lives_by_env[episode.env_index] = {}
             self.on_episode_step(episode)

@@ -27,6 +27,7 @@ from rollscope.policies.network import NetworkPolicy
 from rollscope.spaces import is_numeric
 from rollscope.storage.files import read_lines
 from rollscope.storage.layout import EPISODES
+from rollscope.utils.copy_names import is_copy
 
 Row = dict[str, Any]
 
@@ -51,7 +52,7 @@ def read_step_log(
         settings: Say which steps to take.
         edited_rewards: Whether to take rewards as the logged run's hooks had edited them, and not as its env gave them.
     """
-    logged_names = _logged_policies(log, settings.episodes)
+    logged_names = {name for name in _logged_policies(log, settings.episodes) if not is_copy(name)}
     batches = {}
     episodes: set[str] = set()
     for name, policy in policies.items():
