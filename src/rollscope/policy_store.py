@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import warnings
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -12,7 +13,7 @@ from rollscope.config import Config, Frozen, Learned, ModelConfig
 from rollscope.config.encoding import encode_section
 from rollscope.config.facts import Fact, names_with
 from rollscope.config.schema import read_policy
-from rollscope.errors import CheckpointError, ConfigError, listing, suggest
+from rollscope.errors import CheckpointError, ConfigError, RollscopeWarning, listing, suggest
 from rollscope.learners import ALGORITHMS, algorithm_for, new_policy
 from rollscope.learners.base import Learner
 from rollscope.networks.base import Arrays
@@ -222,9 +223,18 @@ class PolicyStore:
         names = [name for name in saved["added"] if name in removed or name not in self._first_config.policies]
         if not (names or removed or self.changes.added or self.changes.removed):
             return
-        tables = decode({name: saved["added"][name] for name in names}, code=checkpoint.code_finder(trust_code))
-        added = {name: read_policy(table) for name, table in tables.items()}
-        self.change_to(PolicyChanges(added, removed, {name: next(self._numbers) for name in added}))
+        added = {}
+        serials = {}
+        for name in names:
+            present = self.changes.added.get(name)
+            if present is not None and encode_section(present) == saved["added"][name]:
+                # It may hold code that a checkpoint cannot.
+                added[name] = present
+                serials[name] = self.changes.serials[name]
+            else:
+                added[name] = read_policy(decode(saved["added"][name], code=checkpoint.code_finder(trust_code)))
+                serials[name] = next(self._numbers)
+        self.change_to(PolicyChanges(added, removed, serials))
 
     def _load_copies(self, checkpoint: Checkpoint) -> None:
         self.copies = {}
@@ -244,6 +254,9 @@ class PolicyStore:
                 f"init_from holds the policies {listing(parent.policy_ids)}, and this run learns {listing(names)}. "
                 "Give those that should start from it the same names."
             )
+        if left_out := [name for name in parent.learned_ids if name not in saved_names.values()]:
+            message = f"init_from also holds {listing(left_out)}. To learn on from there, list it in policies."
+            warnings.warn(message, RollscopeWarning, stacklevel=1)
         for name, saved_name in saved_names.items():
             self._load_learned(name, parent, saved_name)
             with _explaining_misfit(parent, saved_name):

@@ -125,7 +125,7 @@ def test_a_match_follows_the_evaluation_settings_that_it_is_given():
 
 
 def test_self_play_settings_need_every():
-    with pytest.raises(rs.ConfigError, match="self_play.every"):
+    with pytest.raises(rs.ConfigError, match=r"self_play\.every"):
         rs.Config(env=Highest, self_play={"keep": 3})
 
 

@@ -12,7 +12,7 @@ from off_policy import PUSH, learner_of, settings
 from toys import Counter, OneLegal, Scripted, vector
 
 import rollscope as rs
-from rollscope.learners.dqn.priorities import Priorities
+from rollscope.learners.off_policy.priorities import Priorities
 
 GAMMA = 0.9
 

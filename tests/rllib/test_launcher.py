@@ -72,10 +72,10 @@ print(json.dumps({"hollow": hollow, "same": [ppo.PPOTrainer is PPO, MultiAgentEp
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("from ray.rllib.algorithms.dqn import DQNConfig\nDQNConfig()", "dqn.DQNConfig. PPO is the only algorithm"),
+        ("from ray.rllib.algorithms.impala import IMPALAConfig\nIMPALAConfig()", "IMPALAConfig. The algorithms are"),
         ("from ray.rllib.models.tf.tf_modelv2 import TFModelV2\nclass M(TFModelV2): ...\nM()", "Port the model"),
         ("from ray.rllib.models.tf.fcnet import FullyConnectedNetwork as Net\nNet()", "TensorFlow models"),
-        ("from ray.rllib.connectors.connector_v2 import ConnectorV2\nConnectorV2()", "ConnectorV2. Do that work in"),
+        ("from ray.rllib.connectors.common import AgentToModuleMapping as Piece\nPiece()", "Do that work in"),
     ],
 )
 def test_lacking_part_fails_where_it_is_used_by_name(text, message):

@@ -5,7 +5,7 @@ from typing import Annotated
 from pydantic import Field, field_validator
 
 from rollscope.config.facts import Fact
-from rollscope.config.section import AsSeveral, Count, Fraction, Positive, Real, Schedule, Section, Size
+from rollscope.config.section import AsSeveral, Count, Fraction, NonNegative, Positive, Real, Schedule, Section, Size
 
 # A return is followed one step at a time, so a slip such as 1e6 is refused.
 _MAX_N_STEPS = 1000
@@ -30,6 +30,14 @@ class OffPolicyConfig(Section):
     """How many updates are made for each agent step. It may be under 1."""
     scale_rewards: bool = True
     """Divide rewards by the mean size of those that are not zero, as measured before the first update."""
+    prioritized: bool = False
+    """Draw transitions more often the larger their last error was."""
+    priority_alpha: NonNegative = 0.6
+    """With prioritized: the power of a transition's last error that gives its chance of being drawn."""
+    priority_beta: Fraction = 0.5
+    """With prioritized: how much of the bias of those draws is undone, by weights in the loss."""
+    max_grad_norm: Positive | None = None
+    """Clip each network's gradient to this norm."""
 
 
 class SACConfig(OffPolicyConfig):
@@ -41,6 +49,10 @@ class SACConfig(OffPolicyConfig):
 
     critic_hidden: Annotated[tuple[Size, ...] | None, AsSeveral, Fact.SEVERAL] = None
     """The sizes of each critic's hidden layers. The default is model.hidden, or 256 256 if that is empty or unused."""
+    critic_lr: Schedule | None = None
+    """The critics' learning rate, if it is not lr."""
+    temperature_lr: Schedule | None = None
+    """The temperature's learning rate, if it is not lr."""
     tau: Annotated[Positive, Field(le=1)] = 0.005
     """How far the target critics move towards the critics in each update."""
     temperature: Positive = 0.1
@@ -68,8 +80,14 @@ class DQNConfig(OffPolicyConfig):
     """The chance of a random legal action in training, or a schedule."""
     target_every: Size = 64
     """Copy the network to its target every this many updates."""
-    prioritized: bool = False
-    """Draw transitions more often the larger their last error was."""
+    tau: Annotated[Positive, Field(le=1)] = 1.0
+    """How far the target network moves each time. With 1 it becomes a copy."""
+    double: bool = True
+    """Let the network pick the next action, and its target value it. Otherwise the target does both."""
+    huber_limit: Positive | None = 100.0
+    """The loss is the squared error up to this size, in scaled rewards, and grows linearly beyond."""
+    adam_eps: Positive = 1e-8
+    """Adam's epsilon."""
     max_grad_norm: Positive | None = 10.0
     """Clip the gradient to this norm."""
 

@@ -57,7 +57,12 @@ _RLLIB_NAMES = {
         "MultiRLModuleSpec MultiAgentRLModuleSpec=MultiRLModuleSpec"
     ),
     "models.policy": "Policy RandomPolicy ViewRequirement",
-    "models.rl_module": "RLModule MultiRLModule MultiAgentRLModule=MultiRLModule",
+    "models.rl_module": "RLModule RLModuleConfig ValueFunctionAPI InferenceOnlyAPI TargetNetworkAPI",
+    "models.policy_modules": "MultiRLModule MultiAgentRLModule=MultiRLModule",
+    "models.torch_rl_module": (
+        "TorchRLModule DefaultPPOTorchRLModule PPOTorchRLModule=DefaultPPOTorchRLModule PPOCatalog"
+    ),
+    "models.action_distribution": "TorchCategorical TorchDiagGaussian",
     "models.stock_models": "FullyConnectedNetwork VisionNetwork ComplexInputNetwork=VisionNetwork",
     "config.algorithm_config": "AlgorithmConfig TrainerConfig=AlgorithmConfig PPOConfig NotProvided",
     "runners.callbacks": (
@@ -69,7 +74,9 @@ _RLLIB_NAMES = {
     ),
     "runners.episode_metrics": "RolloutMetrics summarize_episodes",
     "runners.env_runner_group": "EnvRunnerGroup WorkerSet=EnvRunnerGroup collect_metrics collect_episodes",
-    "algorithm.algorithm": "Algorithm Trainer=Algorithm PPO PPOTrainer=PPO",
+    "algorithm.algorithm": "Algorithm Trainer=Algorithm PPO PPOTrainer=PPO DQN DQNTrainer=DQN SAC SACTrainer=SAC",
+    "algorithm.learners": "Learner TorchLearner=Learner PPOTorchLearner PPOLearner=PPOTorchLearner",
+    "config.off_policy_configs": "DQNConfig SACConfig",
     "launch.example_scripts": "add_rllib_example_script_args run_rllib_example_script_experiment",
     "launch.install": "install",
     "launch.tune.trainable": "as_trainable _register_all",

@@ -1,16 +1,14 @@
 """The DQN update. What it shares with SAC is in `off_policy/learner.py`, and its loss in `loss.py`."""
 
-import functools
-from collections.abc import Iterator, Mapping
+import math
+from collections.abc import Mapping
 
 import numpy as np
 
-from rollscope.batch import Batch
 from rollscope.config import DQNConfig
 from rollscope.learners.dqn.loss import q_loss
-from rollscope.learners.dqn.priorities import Priorities
 from rollscope.learners.imitation.cloning import divergence
-from rollscope.learners.off_policy.learner import ADAM_EPS, Minibatch, OffPolicyLearner, Stats, prefixed, unprefixed
+from rollscope.learners.off_policy.learner import Minibatch, OffPolicyLearner, Stats, prefixed, unprefixed
 from rollscope.learners.schedules import scheduled
 from rollscope.networks.base import Arrays, Network
 from rollscope.policies.q_values import QPolicy, best_legal, dueling_q
@@ -43,30 +41,26 @@ class DQN(OffPolicyLearner):
             self._target_is_for = self.policy.network
         return self._target
 
-    @functools.cached_property
-    def priorities(self) -> Priorities:
-        """Used only with `dqn.prioritized`."""
-        return Priorities(self.buffer.capacity)
-
     def _update_once(self, minibatch: Minibatch, lr: float, rng: np.random.Generator, with_stats: bool) -> Stats:
         network = self.policy.network
         if self.updates % self.config.target_every == 0:
-            self.target.load_weights(network.weights())
+            self._move_target()
 
         # The network picks the next action and its target values it, which curbs overestimates (van Hasselt, 2016).
-        next_advantages, _ = network.infer(minibatch.next_obs)
-        next_actions = best_legal(next_advantages, minibatch.next_mask)
         next_q = dueling_q(*self.target.infer(minibatch.next_obs))
+        next_scores = network.infer(minibatch.next_obs)[0] if self.config.double else next_q
+        next_actions = best_legal(next_scores, minibatch.next_mask)
         targets = minibatch.reward + minibatch.discount * next_q[np.arange(len(next_q)), next_actions]
 
         advantages, values = network.forward(minibatch.obs, None)
         weights = self.priorities.weights(minibatch.rows) if self.config.prioritized else None
-        loss = q_loss(advantages, values, minibatch.action[:, 0].astype(np.intp), targets, weights)
+        actions = minibatch.action[:, 0].astype(np.intp)
+        loss = q_loss(advantages, values, actions, targets, weights, self.config.huber_limit or math.inf)
         d_advantages = loss.d_advantages
         if minibatch.anchor_inputs is not None:
             d_advantages = d_advantages + self._anchor_gradient(minibatch.rows, advantages, minibatch.anchor_inputs)
         auxiliary_loss = network.backward(d_advantages, loss.d_values, self._auxiliary_batch(minibatch))
-        grad_norm = self.optimizer.step(lr, self.config.max_grad_norm, ADAM_EPS)
+        grad_norm = self.optimizer.step(lr, self.config.max_grad_norm, self.config.adam_eps)
 
         if self.config.prioritized:
             self.priorities.note_errors(minibatch.rows, loss.errors)
@@ -77,6 +71,15 @@ class DQN(OffPolicyLearner):
         if auxiliary_loss is not None:
             stats["auxiliary_loss"] = auxiliary_loss
         return stats
+
+    def _move_target(self) -> None:
+        weights = self.policy.network.weights()
+        tau = self.config.tau
+        if tau < 1:
+            for name, old in self.target.weights().items():
+                if old.dtype.kind == "f":
+                    weights[name] = old + tau * (weights[name] - old)
+        self.target.load_weights(weights)
 
     def _anchor_gradient(self, rows: np.ndarray, advantages: np.ndarray, anchor_inputs: np.ndarray) -> np.ndarray:
         """Return the pull towards the clone. As in cloning, the advantages of the legal actions count as logits."""
@@ -98,22 +101,6 @@ class DQN(OffPolicyLearner):
             self.policy.epsilon = min(self.policy.epsilon, self._max_epsilon)
         return {"epsilon": self.policy.epsilon}
 
-    # Prioritised replay.
-
-    def _note_stored(self, batch: Batch, places: np.ndarray) -> None:
-        if self.config.prioritized:
-            self._give_highest_priority(places)
-
-    def _give_highest_priority(self, rows: np.ndarray) -> None:
-        self.priorities.assign(rows, np.where(self.buffer.gap[rows] > 0, self.priorities.highest, 0.0))
-
-    def _minibatches(self, count: int, rng: np.random.Generator) -> Iterator[Minibatch]:
-        if not self.config.prioritized:
-            yield from super()._minibatches(count, rng)
-            return
-        for _ in range(count):
-            yield self._gather(self.priorities.draw(self.config.minibatch, rng))
-
     # Checkpoints.
 
     def state(self) -> Arrays:
@@ -130,22 +117,3 @@ class DQN(OffPolicyLearner):
         super().start_from(parent_state)
         self._max_epsilon = self.policy.epsilon
         self._set_exploration(env_steps=0)
-
-    def buffer_state(self) -> Arrays:
-        state = super().buffer_state()
-        if state and self.config.prioritized:
-            state["priority"] = self.priorities.by_row[: len(self.buffer)]
-            state["highest_priority"] = np.array(self.priorities.highest)
-        return state
-
-    def _load_buffer(self, state: Mapping[str, np.ndarray]) -> None:
-        saved_places = self.buffer.load_state(state)
-        if not self.config.prioritized:
-            return
-        self.priorities = Priorities(self.buffer.capacity)
-        rows = np.arange(len(self.buffer))
-        if "priority" in state:
-            self.priorities.highest = float(state["highest_priority"])
-            self.priorities.assign(rows, state["priority"][saved_places])
-        else:
-            self._give_highest_priority(rows)

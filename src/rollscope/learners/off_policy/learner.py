@@ -12,6 +12,7 @@ from rollscope.batch import PIECE_NUMBERS, Batch, take
 from rollscope.config.off_policy import OffPolicyConfig
 from rollscope.errors import ConfigError, DivergedError
 from rollscope.learners.imitation.anchor import Anchor
+from rollscope.learners.off_policy.priorities import Priorities
 from rollscope.learners.off_policy.replay_buffer import ReplayBuffer
 from rollscope.learners.schedules import scheduled
 from rollscope.networks import make_optimizer
@@ -68,6 +69,7 @@ class OffPolicyLearner:
         """How many updates it has made."""
         self._anchor = Anchor(policy, self.default_anchor_steps if anchor_steps is None else anchor_steps)
         self._is_warming_up_values = False
+        self._env_steps = 0
         self._updates_owed = 0.0
         self._has_reward_scale = not config.scale_rewards
         self._is_warm = False
@@ -81,6 +83,11 @@ class OffPolicyLearner:
     def buffer(self) -> ReplayBuffer:
         """The replay buffer. It is made on first use, so that evaluating a saved run needs none."""
         return ReplayBuffer(self.policy, self.config.buffer_steps)
+
+    @functools.cached_property
+    def priorities(self) -> Priorities:
+        """Used only with `prioritized`."""
+        return Priorities(self.buffer.capacity, self.config.priority_alpha, self.config.priority_beta)
 
     @property
     def optimizer(self) -> Optimizer:
@@ -109,6 +116,11 @@ class OffPolicyLearner:
 
     def _note_stored(self, batch: Batch, places: np.ndarray) -> None:
         """Act on a batch that has just gone into these places of the buffer."""
+        if self.config.prioritized:
+            self._give_highest_priority(places)
+
+    def _give_highest_priority(self, rows: np.ndarray) -> None:
+        self.priorities.assign(rows, np.where(self.buffer.gap[rows] > 0, self.priorities.highest, 0.0))
 
     def update(self, env_steps: int, seed: int) -> Stats:
         assert self._batch is not None
@@ -118,6 +130,7 @@ class OffPolicyLearner:
         lr = scheduled(self.config.lr, env_steps)
         count = self._count_updates(new_transitions=len(batch))
         self._anchor.fade(env_steps)
+        self._env_steps = env_steps
 
         stats = self._run_updates(count, lr, env_steps, np.random.default_rng(seed)) if count else {}
 
@@ -212,8 +225,12 @@ class OffPolicyLearner:
     # Minibatches.
 
     def _minibatches(self, count: int, rng: np.random.Generator) -> Iterator[Minibatch]:
-        """Yield minibatches of uniform draws. Many are gathered at once, which costs little more than one."""
+        """Yield minibatches. Of uniform draws many are gathered at once, which costs little more than one."""
         size = self.config.minibatch
+        if self.config.prioritized:
+            for _ in range(count):
+                yield self._gather(self.priorities.draw(size, rng))
+            return
         at_once = max(PIECE_NUMBERS // (2 * size * self.policy.numbers_in_row), 1)
         for done in range(0, count, at_once):
             gathered = self._gather(self.buffer.draw(min(at_once, count - done) * size, rng))
@@ -291,17 +308,29 @@ class OffPolicyLearner:
     def buffer_state(self) -> Arrays:
         if not len(self.buffer):
             return {}
-        return self.buffer.state() | {"is_warm": np.array(self._is_warm)}
+        state = self.buffer.state() | {"is_warm": np.array(self._is_warm)}
+        if self.config.prioritized:
+            state["priority"] = self.priorities.by_row[: len(self.buffer)]
+            state["highest_priority"] = np.array(self.priorities.highest)
+        return state
 
     def load_buffer_state(self, state: Mapping[str, np.ndarray]) -> None:
         self._kept_rows = int(state.get("kept_rows", 0))
         if self._kept_rows != self.buffer.kept_rows:
             self.buffer = ReplayBuffer(self.policy, self.config.buffer_steps + self._kept_rows, self._kept_rows)
-        self._load_buffer(state)
+        saved_places = self.buffer.load_state(state)
+        if self.config.prioritized:
+            self._load_priorities(state, saved_places)
         self._is_warm = bool(state["is_warm"])
 
-    def _load_buffer(self, state: Mapping[str, np.ndarray]) -> None:
-        self.buffer.load_state(state)
+    def _load_priorities(self, state: Mapping[str, np.ndarray], saved_places: np.ndarray) -> None:
+        vars(self).pop("priorities", None)
+        rows = np.arange(len(self.buffer))
+        if "priority" in state:
+            self.priorities.highest = float(state["highest_priority"])
+            self.priorities.assign(rows, state["priority"][saved_places])
+        else:
+            self._give_highest_priority(rows)
 
 
 def _part_of(minibatch: Minibatch, part: slice) -> Minibatch:

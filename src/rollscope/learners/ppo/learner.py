@@ -87,6 +87,11 @@ class PPO:
             self._optimized_network = network
         return self._optimizer
 
+    def use_optimizer(self, optimizer: Optimizer) -> None:
+        """Step the policy's present network with this, in place of Adam."""
+        self._optimizer = optimizer
+        self._optimized_network = self.policy.network
+
     def add(self, batch: Batch, *, inputs_rescaled: bool = False) -> None:
         self._batch = batch
         self._inputs_rescaled = inputs_rescaled

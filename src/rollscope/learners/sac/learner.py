@@ -7,6 +7,7 @@ import numpy as np
 
 from rollscope.batch import Batch
 from rollscope.config import SACConfig
+from rollscope.config.section import Schedule
 from rollscope.errors import ConfigError
 from rollscope.learners.imitation.cloning import divergence
 from rollscope.learners.off_policy.learner import (
@@ -18,6 +19,7 @@ from rollscope.learners.off_policy.learner import (
     prefixed,
     unprefixed,
 )
+from rollscope.learners.schedules import scheduled
 from rollscope.networks import build_critics
 from rollscope.networks.adam import Adam
 from rollscope.networks.base import Arrays
@@ -55,19 +57,21 @@ class SAC(OffPolicyLearner):
         next_noise, noise = rng.standard_normal((2, *minibatch.action.shape), np.float32)
 
         errors = self.critic_gradients(minibatch, next_noise)
-        self.critics.optimizer.step(lr, None, ADAM_EPS)
+        self.critics.optimizer.step(self._own_rate(self.config.critic_lr, lr), self.config.max_grad_norm, ADAM_EPS)
+        if self.config.prioritized:
+            self.priorities.note_errors(minibatch.rows, np.abs(errors).mean(axis=0))
 
         self.critics.move_targets(self.config.tau)
         if self._is_warming_up_values:
             return {"q_loss": 0.5 * float(np.square(errors).mean())}
 
         log_probs, q_values, auxiliary_loss = self.policy_gradients(minibatch, noise)
-        grad_norm = self.optimizer.step(lr, None, ADAM_EPS)
+        grad_norm = self.optimizer.step(lr, self.config.max_grad_norm, ADAM_EPS)
 
         # The temperature falls while the entropy is above its target, and rises while it is below.
         entropy = -float(np.add.reduce(log_probs)) / len(log_probs)
         self._log_temperature_gradient[0] = entropy - self._target_entropy
-        self._temperature_optimizer.step(lr, None, ADAM_EPS)
+        self._temperature_optimizer.step(self._own_rate(self.config.temperature_lr, lr), None, ADAM_EPS)
 
         if not with_stats:
             return {}
@@ -82,6 +86,9 @@ class SAC(OffPolicyLearner):
             stats["auxiliary_loss"] = auxiliary_loss
         return stats
 
+    def _own_rate(self, setting: Schedule | None, lr: float) -> float:
+        return lr if setting is None else scheduled(setting, self._env_steps)
+
     def critic_gradients(self, minibatch: Minibatch, noise: np.ndarray) -> np.ndarray:
         """Compute the gradient of each critic's mean Huber loss. Returns their errors, shape [2, rows]."""
         next_dist_inputs, _ = self.policy.network.infer(minibatch.next_obs)
@@ -91,7 +98,10 @@ class SAC(OffPolicyLearner):
         targets = minibatch.reward + minibatch.discount * (next_q - self.temperature * next_draw.log_prob)
 
         errors = self.critics.forward(minibatch.obs, minibatch.action) - targets
-        self.critics.backward(np.minimum(np.maximum(errors, -HUBER_LIMIT), HUBER_LIMIT) / len(targets))
+        d_q = np.minimum(np.maximum(errors, -HUBER_LIMIT), HUBER_LIMIT) / len(targets)
+        if self.config.prioritized:
+            d_q *= self.priorities.weights(minibatch.rows)
+        self.critics.backward(d_q)
         return errors
 
     def policy_gradients(self, minibatch: Minibatch, noise: np.ndarray) -> tuple[np.ndarray, np.ndarray, float | None]:
@@ -117,6 +127,7 @@ class SAC(OffPolicyLearner):
         return draw.log_prob, q_values, auxiliary_loss
 
     def _note_stored(self, batch: Batch, places: np.ndarray) -> None:
+        super()._note_stored(batch, places)
         if self.policy.wiring.has_images:
             self.critics.observe_images(self.policy.layout.other_columns(batch.obs))
 

@@ -1,4 +1,4 @@
-"""`Algorithm` and `PPO`: RLlib's interface to training, evaluating, acting and saving."""
+"""`Algorithm` and its subclasses: RLlib's interface to training, evaluating, acting and saving."""
 
 import functools
 import os
@@ -15,22 +15,27 @@ import numpy as np
 
 from rollscope.errors import CheckpointError, ConfigError, brief, listing
 from rollscope.policies.network import NetworkPolicy
-from rollscope.rllib.algorithm import checkpoints, fixed_weights, loading, log_files
+from rollscope.rllib.algorithm import checkpoints, fixed_weights, loading, log_files, policy_changes
+from rollscope.rllib.algorithm.learners import LearnerGroup
+from rollscope.rllib.algorithm.policy_methods import PolicyMethods
 from rollscope.rllib.algorithm.resources import resources_for
 from rollscope.rllib.algorithm.result_log import ResultLog
 from rollscope.rllib.algorithm.runtime import Runtime
 from rollscope.rllib.config.algorithm_config import AlgorithmConfig, PPOConfig, take_dict_config
-from rollscope.rllib.config.keys import FIRST_FORMAT
+from rollscope.rllib.config.keys import ALGORITHM, FIRST_FORMAT
+from rollscope.rllib.config.off_policy_configs import DQNConfig, SACConfig, config_class_for
+from rollscope.rllib.config.translation import PolicyConfig
 from rollscope.rllib.data import overrides
 from rollscope.rllib.data.actions import flat_actions
 from rollscope.rllib.data.api_stack import Stack
 from rollscope.rllib.data.constants import DEFAULT_POLICY_ID
 from rollscope.rllib.data.space_utils import clip_action
-from rollscope.rllib.data.unsupported import Partial, is_ours, refuse
+from rollscope.rllib.data.unsupported import is_ours, refuse
 from rollscope.rllib.models.learned_policy import LearnedPolicy
+from rollscope.rllib.models.policy_modules import module_of
 from rollscope.rllib.models.rl_module import RLModule
 from rollscope.rllib.runners.env_runner import EnvRunner
-from rollscope.rllib.runners.env_runner_group import EnvRunnerGroup, refuse_new_policies
+from rollscope.rllib.runners.env_runner_group import EnvRunnerGroup
 from rollscope.rllib.runners.fixed_policy import FixedPolicy
 from rollscope.rllib.runners.runner import Runner
 from rollscope.storage.checkpoints import Checkpoint
@@ -50,20 +55,23 @@ def as_config(config: Any, default: AlgorithmConfig) -> AlgorithmConfig:
         config = config.to_dict()
     if not isinstance(config, Mapping | None):
         raise ConfigError(f"config should be a PPOConfig or a dict, but is {brief(config)}.")
-    base = default.copy(copy_frozen=False) if isinstance(default, AlgorithmConfig) else PPOConfig.from_dict(default)
+    if isinstance(default, AlgorithmConfig):
+        base = default.copy(copy_frozen=False)
+    else:
+        base = config_class_for(default).from_dict(default)
     return take_dict_config(base, config or {})
 
 
-def _new_logdir(env: Any) -> str:
+def _new_logdir(algorithm: str, env: Any) -> str:
     """Make a log folder where RLlib would, and return it."""
     root = Path("~/ray_results").expanduser()
     root.mkdir(parents=True, exist_ok=True)
     env_name = safe_name(getattr(env, "__name__", env))
-    return tempfile.mkdtemp(prefix=f"PPO_{env_name}_{time.strftime(_DATE_FORMAT)}", dir=root)
+    return tempfile.mkdtemp(prefix=f"{algorithm}_{env_name}_{time.strftime(_DATE_FORMAT)}", dir=root)
 
 
-class Algorithm(Partial):
-    """PPO on rollscope's core. It needs no Ray; `rollscope.rllib.as_trainable` hands it to Tune."""
+class Algorithm(PolicyMethods):
+    """An algorithm on rollscope's core. It needs no Ray; `rollscope.rllib.as_trainable` hands it to Tune."""
 
     # Tune's trainable, if this runs as a trial.
     _trial: Any = None
@@ -104,7 +112,8 @@ class Algorithm(Partial):
         if logger_creator:
             self._logger = logger_creator(self.config.to_dict())
         logger_config = self.config.logger_config or {}
-        logdir = getattr(self._logger, "logdir", None) or logger_config.get("logdir") or _new_logdir(self.config.env)
+        logdir = getattr(self._logger, "logdir", None) or logger_config.get("logdir")
+        logdir = logdir or _new_logdir(self.config.get(ALGORITHM, "ppo").upper(), self.config.env)
         self._folder = Path(logdir).expanduser().resolve()
         logger_class = logger_config.get("type")
         if not self._logger and callable(logger_class):
@@ -120,6 +129,8 @@ class Algorithm(Partial):
         self.metrics = runtime.metrics
         self._log = ResultLog(self._folder, runtime.run.writer, writes_numbers=self._trial is None)
         try:
+            if not self._stack:
+                self._load_first_weights(runtime.translated.policy_configs)
             if self._trial is None:
                 log_files.write_params(self._folder, self._settings)
             else:
@@ -130,6 +141,13 @@ class Algorithm(Partial):
         except BaseException:
             self.cleanup()
             raise
+
+    def _load_first_weights(self, policy_configs: Mapping[str, PolicyConfig]) -> None:
+        for module_id, policy_config in policy_configs.items():
+            if policy_config.load_state_path:
+                with checkpoints.opened(policy_config.load_state_path) as stored:
+                    saved = Checkpoint(stored.files)
+                    self._load_module(module_id, saved, saved.pick(stored.policy))
 
     @classmethod
     def get_default_config(cls) -> AlgorithmConfig:
@@ -173,7 +191,7 @@ class Algorithm(Partial):
     callbacks = property(lambda self: self.env_runner.callbacks, doc="The callback object, or a list of several.")
     env_creator = property(lambda self: self._runtime.translated.maker.create, doc="Makes an env from an `env_config`.")
     evaluation_config = property(lambda self: self.config.get_evaluation_config_object())
-    learner_group = property(lambda self: _LearnerGroup(self), doc="The weights, under the new stack's name.")
+    learner_group = property(lambda self: LearnerGroup(self, lambda: self._runtime.learner_link.learner))
 
     def get_config(self) -> AlgorithmConfig:
         """Return the config."""
@@ -269,7 +287,7 @@ class Algorithm(Partial):
     def get_module(self, module_id: str = DEFAULT_POLICY_ID) -> RLModule | None:
         """Return a policy's network as an RLModule, or None."""
         policies = self.env_runner.policy_map
-        return RLModule(policies, module_id) if module_id in policies else None
+        return module_of(policies, module_id) if module_id in policies else None
 
     def get_weights(self, policies: Sequence[str] | None = None) -> dict[str, Any]:
         """Return a copy of the weights of some or all policies, by id."""
@@ -397,6 +415,7 @@ class Algorithm(Partial):
         """Take over a checkpoint's weights, optimisers and counters."""
         with checkpoints.opened(checkpoint_dir) as stored:
             self._match_format(stored)
+            self._match_policies(stored)
             self._runtime.run.load(stored.files)
             fixed = stored.fixed_states()
         state = stored.state
@@ -410,6 +429,13 @@ class Algorithm(Partial):
             self._runtime.training.group.call_everywhere(functools.partial(Runner.set_fixed_states, states=fixed))
         self._runtime.share_timestep()
         self._runtime.fire("on_checkpoint_loaded")
+
+    def _match_policies(self, stored: checkpoints.StoredCheckpoint) -> None:
+        """Add and remove the policies that the checkpoint's algorithm had added and removed."""
+        changes = Checkpoint(stored.files).policy_changes()
+        if changes["added"] or changes["removed"]:
+            saved = loading.recall(stored, {}, algorithm_class=type(self)).config
+            policy_changes.follow_checkpoint(self._runtime, saved, list(changes["added"]), changes["removed"])
 
     def _match_format(self, stored: checkpoints.StoredCheckpoint) -> None:
         """Start again if a checkpoint's format makes other networks of these settings than this algorithm has."""
@@ -472,7 +498,7 @@ class Algorithm(Partial):
         with checkpoints.opened(checkpoint if path is None else path) as stored:
             given = {name: value for name, value in changes.items() if value is not None}
             recalled = loading.recall(stored, given, None if is_ours(cls) else cls)
-            kind: Any = recalled.algorithm_class or PPO
+            kind: Any = recalled.algorithm_class or recalled.config.algo_class
             algorithm = build_algorithm(kind, recalled.config, stack=stored.stack, no_env=recalled.cannot_sample)
             try:
                 algorithm.load_checkpoint(str(stored.folder))
@@ -480,8 +506,6 @@ class Algorithm(Partial):
                 algorithm.stop()
                 raise
         return algorithm
-
-    add_policy = add_module = remove_policy = remove_module = refuse_new_policies
 
     def export_policy_model(self, *args: Any, **kwargs: Any) -> None:
         """Refuse: there is no TorchScript or ONNX export."""
@@ -521,22 +545,24 @@ def build_algorithm(
     return algorithm
 
 
-class _LearnerGroup:
-    """The new stack's `learner_group`, which here offers only the weights."""
-
-    def __init__(self, algorithm: Algorithm) -> None:
-        self.get_weights = algorithm.get_weights
-        self.set_weights = algorithm.set_weights
-
-    def get_state(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
-        return {"learner": {"rl_module": self.get_weights()}}
-
-    def set_state(self, state: Mapping[str, Any]) -> None:
-        self.set_weights(state["learner"]["rl_module"])
-
-    def __getattr__(self, name: str) -> Any:
-        refuse(f"learner_group.{name}", "It offers the weights; change rates through algorithm.get_policy().")
-
-
 class PPO(Algorithm):
     """Proximal policy optimisation, with RLlib's defaults and the meaning of its settings."""
+
+
+class DQN(Algorithm):
+    """Deep Q-learning, with RLlib's defaults and the meaning of its settings."""
+
+    @classmethod
+    def get_default_config(cls) -> AlgorithmConfig:
+        return DQNConfig(cls)
+
+
+class SAC(Algorithm):
+    """Soft actor-critic, with RLlib's defaults and the meaning of its settings."""
+
+    @classmethod
+    def get_default_config(cls) -> AlgorithmConfig:
+        return SACConfig(cls)
+
+
+ALGORITHM_CLASSES: dict[str, type[Algorithm]] = {"PPO": PPO, "DQN": DQN, "SAC": SAC}

@@ -15,6 +15,7 @@ from rollscope.learners.ppo.learner import PPO
 from rollscope.metrics.hook_metrics import HookMetrics
 from rollscope.metrics.results import Result
 from rollscope.policy_store import PolicyStore
+from rollscope.rllib.algorithm.learner_link import LearnerLink
 from rollscope.rllib.algorithm.live_settings import LiveSettings, refuse_frozen_layers
 from rollscope.rllib.algorithm.results import Reporter
 from rollscope.rllib.config import unsupported_settings
@@ -32,7 +33,7 @@ from rollscope.rllib.runners.dispatch import Hooks, check_hooks, hook_hints
 from rollscope.rllib.runners.env_runner_group import EnvRunnerGroup
 from rollscope.rllib.runners.episode_metrics import merge_into
 from rollscope.rllib.runners.group import RunnerGroup
-from rollscope.rllib.runners.runner import Runner
+from rollscope.rllib.runners.runner import PolicyList, Runner
 from rollscope.rllib.runners.worker_adapter import LABELS, RUNNER_METRICS, WorkerAdapter
 from rollscope.training.run import RunOptions, TrainingRun
 from rollscope.utils.imports import parameters
@@ -115,6 +116,7 @@ class Runtime:
                 cleanup.callback(self._sender.release)
             self.hooks = Hooks(self.callbacks, stack)
             self._start_training(cleanup)
+            self.learner_link = LearnerLink(self.local_runner, self._policy_store)
             cleanup.callback(self._stop_evaluation)
             if config.evaluation_interval or config.evaluation_num_env_runners:
                 self.evaluation = self._start_evaluation()
@@ -178,6 +180,31 @@ class Runtime:
         if self.evaluation is not None:
             self.evaluation.group.stop()
 
+    def change_policies(self, changed: TranslatedConfig) -> None:
+        """Take over a config that has a policy more or less than the running one. If that fails, nothing changes."""
+        store = self._policy_store
+        before = PolicyList.of(self.translated)._replace(configs=dict(self.translated.policy_configs))
+        changes_before = store.changes
+        try:
+            for name in before.configs.keys() - changed.policy_configs.keys():
+                store.remove(name)
+                self._live_settings.pop(name, None)
+            for name in changed.policy_configs:
+                if name not in before.configs:
+                    store.add_spec(name, changed.core.policies[name])
+            self._share_policies(PolicyList.of(changed))
+        except Exception:
+            store.change_to(changes_before)
+            self._share_policies(before)
+            raise
+        self.learner_link.follow_policies()
+
+    def _share_policies(self, policies: PolicyList) -> None:
+        self._translated_evaluation = None
+        for workers in (self.training, self.evaluation):
+            if workers is not None:
+                workers.group.take_policies(policies)
+
     def fire(self, event: str, **arguments: Any) -> None:
         """Run one of the algorithm's own hooks."""
         shared = {"algorithm": self._algorithm, "trainer": self._algorithm, "metrics_logger": self.metrics}
@@ -210,9 +237,13 @@ class Runtime:
         policy = self.local_runner.shown_policy(policy_id)
         stack = self.translated.stack
         refuse_frozen_layers(policy.view)
+        self.learner_link.follow_policies()
+        learner = self._policy_store.learners[policy_id]
+        if not isinstance(learner, PPO):
+            if "cur_lr" in vars(policy.view):
+                learner.config = learner.config.replace(lr=vars(policy.view).pop("cur_lr"))  # type: ignore[attr-defined]
+            return
         if policy_id not in self._live_settings:
-            learner = self._policy_store.learners[policy_id]
-            assert isinstance(learner, PPO)
             settings = self.translated.policy_configs[policy_id].config.to_dict()
             self._live_settings[policy_id] = LiveSettings(policy, learner, settings, stack)
         # The old stack reads its schedules at the agent steps before the batch, and the new one as the core does.
@@ -238,7 +269,10 @@ class Runtime:
                     self._sender.note_changed_by_workers(runner_metrics.changed_attributes)
         for policy_id, live_settings in self._live_settings.items():
             live_settings.after_update(updates[-1], policy_id)
-        return self._reporter.training(updates, self._take_learner_extras())
+        result = self._reporter.training(updates, self._take_learner_extras())
+        if "learners" in result:
+            merge_into(result["learners"], self.learner_link.results())
+        return result
 
     def _run_updates(self) -> list[Result]:
         """Sample and learn until the iteration's minimum time and steps are met. Returns each update's result."""
@@ -254,7 +288,9 @@ class Runtime:
             not_training = {name for name in translated.policy_configs if not translated.trains(name)}
             self._policy_store.not_training = not_training
             self.training.group.share_callback_state()
+            self.learner_link.before_update(self.run.counters.env_steps)
             updates.append(self.run.train())
+            self.learner_link.after_update(self.run.counters.env_steps, updates[-1])
             self.share_timestep()
         return updates
 

@@ -3,10 +3,11 @@
 import copy
 import difflib
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from rollscope.errors import ConfigError, suggest
 from rollscope.rllib.config.keys import (
+    ALGORITHM,
     ALL_DEFAULTS,
     DEFAULTS,
     FOLLOWED_WHEN_CHANGED,
@@ -23,7 +24,10 @@ from rollscope.rllib.models.module_specs import RLModuleSpec
 
 _MULTI_AGENT = ("policies", "policy_mapping_fn", "policies_to_train", "count_steps_by", "observation_fn")
 # Dicts that an update is merged into, and the keys that `to_dict` spells as RLlib does.
-_MERGED = ("env_config", "model", "evaluation_config", "exploration_config")
+_MERGED = (
+    *("env_config", "model", "evaluation_config", "exploration_config", "learner_config_dict"),
+    *("replay_buffer_config", "optimization", "q_model_config", "policy_model_config"),
+)
 _DICT_KEYS = {"lambda_": "lambda", "framework_str": "framework", "callbacks_class": "callbacks", "input_": "input"}
 # Former names that `to_dict` keeps if the program used them, since it looks for them in what Tune gives back.
 _SPELLINGS = {key: key for key in RENAMED if not key.startswith("_")} | {"num_rollout_workers": "num_workers"}
@@ -119,8 +123,10 @@ def _builder(name: str, *positional: str, style: str = "") -> Callable[..., Any]
         self._add_style(style)
         for key, value in (dict(zip(positional, args, strict=False)) | settings).items():
             key = f"callbacks_{key}" if key.startswith("on_") else key
-            if RENAMED.get(key, key) not in ALL_DEFAULTS and key != "vf_share_layers":
-                raise ConfigError(f"{name}() has no setting {key!r}. {suggest(key, [*DEFAULTS, *RENAMED], limit=0)}")
+            setting = RENAMED.get(key, key)
+            if setting not in ALL_DEFAULTS and setting not in self.own_defaults and key != "vf_share_layers":
+                hint = suggest(key, [*DEFAULTS, *RENAMED, *self.own_defaults], limit=0)
+                raise ConfigError(f"{name}() has no setting {key!r}. {hint}")
             self._update(key, value)
         return self
 
@@ -131,8 +137,13 @@ def _builder(name: str, *positional: str, style: str = "") -> Callable[..., Any]
 class AlgorithmConfig(Partial):
     """Holds settings as they are given, Tune's search spaces included. They are checked when an algorithm is built."""
 
+    # The settings that an algorithm has beside PPO's, and its other defaults for those.
+    own_defaults: ClassVar[Mapping[str, Any]] = {}
+
     def __init__(self, algo_class: Any = None) -> None:
-        vars(self).update(copied(ALL_DEFAULTS), _style="builder", _is_frozen=False, _algo_class=algo_class)
+        vars(self).update(
+            copied(ALL_DEFAULTS | dict(self.own_defaults)), _style="builder", _is_frozen=False, _algo_class=algo_class
+        )
         vars(self)["_spellings"] = dict(_DICT_KEYS)
 
     environment = _builder("environment", "env")
@@ -193,7 +204,7 @@ class AlgorithmConfig(Partial):
     def _admit(key: str) -> None:
         if near := difflib.get_close_matches(key, [*DEFAULTS, *RENAMED], n=1, cutoff=0.85):
             raise ConfigError(f"There is no setting {key!r}. Did you mean {near[0]!r}?")
-        warn(f"The setting {key!r} is unknown to PPO here and has no effect. Your code can read it from the config.")
+        warn(f"The setting {key!r} is unknown here and has no effect. Your code can read it from the config.")
 
     def update_from_dict(self, config_dict: Mapping[str, Any]) -> Self:
         """Take the settings in a dict."""
@@ -208,6 +219,10 @@ class AlgorithmConfig(Partial):
     @classmethod
     def overrides(cls, **settings: Any) -> dict[str, Any]:
         """Return some settings as `evaluation_config` and a policy's `config` take them."""
+        if "exploration" in settings:
+            # RLlib lets this pass, since a builder method has that name.
+            warn("overrides(exploration=...) has no effect. The setting is called explore.")
+            del settings["exploration"]
         return {key: value for key, value in settings.items() if cls().training(**{key: value})}
 
     def to_dict(self) -> SettingsDict:
@@ -244,7 +259,7 @@ class AlgorithmConfig(Partial):
         return RLModuleSpec()
 
     def get_default_learner_class(self) -> Any:
-        """Return the class that stands for PPO's own Learner. An override that returns another is refused."""
+        """Return the class that stands for the algorithm's own Learner."""
         return stand_in("ray.rllib.algorithms.ppo.torch.ppo_torch_learner.PPOTorchLearner")
 
     def build_algo(self, env: Any = None, logger_creator: Any = None, use_copy: bool = True) -> Any:
@@ -257,9 +272,9 @@ class AlgorithmConfig(Partial):
     @property
     def algo_class(self) -> Any:
         """The class that `build_algo` builds."""
-        from rollscope.rllib.algorithm.algorithm import PPO
+        from rollscope.rllib.algorithm.algorithm import ALGORITHM_CLASSES
 
-        return self._algo_class or PPO
+        return self._algo_class or ALGORITHM_CLASSES[self.get(ALGORITHM, "ppo").upper()]
 
     @algo_class.setter
     def algo_class(self, value: Any) -> None:
@@ -285,6 +300,8 @@ class AlgorithmConfig(Partial):
         """Return how many steps each env takes between cuts."""
         if self.rollout_fragment_length != "auto":
             return self.rollout_fragment_length
+        if ALGORITHM in self:
+            return self.n_step
         return -(-self.total_train_batch_size // (max(self.num_env_runners, 1) * self.num_envs_per_env_runner))
 
     def get_evaluation_config_object(self) -> Self:
@@ -353,9 +370,9 @@ class PPOConfig(AlgorithmConfig):
     """PPO's settings, with RLlib's defaults."""
 
 
-def default_dict() -> SettingsDict:
+def default_dict(config_class: type[AlgorithmConfig] = PPOConfig) -> SettingsDict:
     """Return `DEFAULT_CONFIG`: the defaults as the dict era knew them."""
-    settings = PPOConfig().to_dict()
+    settings = config_class().to_dict()
     settings[STYLE] = "dict"
     settings["multiagent"] = {name: settings.pop(name, None) for name in _MULTI_AGENT}
     return settings

@@ -37,6 +37,7 @@ DEFAULTS: dict[str, Any] = {
     "observation_filter": "NoFilter",
     "env_to_module_connector": None,
     "learner_connector": None,
+    "learner_class": None,
     "episode_lookback_horizon": 1,
     "explore": True,
     "exploration_config": {"type": "StochasticSampling"},
@@ -117,6 +118,9 @@ DEFAULTS: dict[str, Any] = {
 
 RENAMED = {
     "num_workers": "num_env_runners",
+    "learning_starts": "num_steps_sampled_before_learning_starts",
+    "Q_model": "q_model_config",
+    "policy_model": "policy_model_config",
     "num_rollout_workers": "num_env_runners",
     "num_envs_per_worker": "num_envs_per_env_runner",
     "create_env_on_driver": "create_env_on_local_worker",
@@ -174,6 +178,8 @@ ALGORITHM = "_algorithm"
 # These matter only beside certain others, which `unsupported_settings.py` and the Atari preprocessing look at.
 OCCASIONAL: dict[str, Any] = {
     FIRST_FORMAT: False,
+    "_torch_lr_scheduler_classes": None,
+    "learner_config_dict": {},
     "is_atari": None,
     "preprocessor_pref": "deepmind",
     "broadcast_env_runner_states": True,
@@ -222,7 +228,7 @@ INERT: dict[str, Any] = {"log_level": "WARN", "log_sys_usage": False, "disable_e
     env_runner_restore_timeout_s env_runner_state_server_max_concurrency
     evaluation_auto_duration_max_env_steps_per_sample evaluation_auto_duration_min_env_steps_per_sample
     evaluation_error_after_n_consecutive_skips evaluation_parallel_to_training evaluation_sample_timeout_s
-    evaluation_unhealthy_workers_timeout_s gym_env_vectorize_mode input_config input_evaluation learner_config_dict
+    evaluation_unhealthy_workers_timeout_s gym_env_vectorize_mode input_config input_evaluation
     local_gpu_idx local_tf_session_args log_gradients max_requests_in_flight_per_aggregator_actor
     max_requests_in_flight_per_env_runner max_requests_in_flight_per_learner max_requests_in_flight_per_sampler_worker
     memory memory_per_worker metrics_episode_collection_timeout_s never_skip_update num_aggregator_actors_per_learner
@@ -250,14 +256,12 @@ REFUSED: dict[str, tuple[Any, str]] = {
     "add_default_connectors_to_env_to_module_pipeline": (True, _WRAP),
     "add_default_connectors_to_module_to_env_pipeline": (True, _WRAP),
     "add_default_connectors_to_learner_pipeline": (True, _LEARNER),
-    "learner_class": (None, _LEARNER),
     "env_runner_cls": (None, "Use callbacks, which see every step."),
     "sample_collector": (None, "Use on_postprocess_trajectory, which sees every transition."),
     "fake_sampler": (False, "Remove it."),
     "input_": ("sampler", "Training samples from an env; there is no offline input."),
     "output": (None, "Write batches from on_postprocess_trajectory, or use the native step_log setting."),
     "torch_skip_nan_gradients": (False, "An update that diverges is undone and reported."),
-    "_torch_lr_scheduler_classes": (None, "Give lr a schedule: [[0, 1e-3], [1_000_000, 0]]."),
     "offline_evaluation_interval": (None, "Evaluate in an env, with evaluation_interval."),
     "custom_stats_cls_lookup": (None, "Log with the built-in reductions, and combine them in on_train_result."),
     "_torch_grad_scaler_class": (None, "Training runs in float32."),

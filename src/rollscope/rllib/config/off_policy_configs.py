@@ -6,20 +6,23 @@ from typing import Any, ClassVar
 from rollscope.rllib.config.algorithm_config import AlgorithmConfig, PPOConfig
 from rollscope.rllib.config.keys import ALGORITHM
 
-# The replay buffer's settings are merged into these. Its `type` and what goes with that differ between API stacks.
 _SHARED: dict[str, Any] = {
     "num_env_runners": 0,
     "n_step": 1,
     "training_intensity": None,
     "store_buffer_in_checkpoints": False,
     "burn_in_len": 0,
+    "worker_side_prioritization": False,
+    # What the earliest releases had in place of `replay_buffer_config`.
+    **dict.fromkeys(("buffer_size", "prioritized_replay", "prioritized_replay_alpha", "prioritized_replay_beta")),
+    "prioritized_replay_eps": None,
 }
 
 
 class DQNConfig(AlgorithmConfig):
     """DQN's settings, with RLlib's defaults."""
 
-    _own_defaults: ClassVar[Mapping[str, Any]] = _SHARED | {
+    own_defaults: ClassVar[Mapping[str, Any]] = _SHARED | {
         ALGORITHM: "dqn",
         "lr": 5e-4,
         "train_batch_size": 32,
@@ -37,6 +40,7 @@ class DQNConfig(AlgorithmConfig):
             "epsilon_timesteps": 10_000,
         },
         "replay_buffer_config": {"capacity": 50_000},
+        "evaluation_config": {"explore": False},
         "dueling": True,
         "double_q": True,
         "hiddens": [256],
@@ -54,7 +58,7 @@ class DQNConfig(AlgorithmConfig):
 class SACConfig(AlgorithmConfig):
     """SAC's settings, with RLlib's defaults."""
 
-    _own_defaults: ClassVar[Mapping[str, Any]] = _SHARED | {
+    own_defaults: ClassVar[Mapping[str, Any]] = _SHARED | {
         ALGORITHM: "sac",
         "lr": None,
         "actor_lr": 3e-5,

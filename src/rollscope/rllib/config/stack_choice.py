@@ -38,7 +38,7 @@ def _looks_new(config: AlgorithmConfig, hints: HookHints) -> bool:
     # `rl_module(_enable_rl_module_api=False)` is how one era asked for the old stack.
     module_api = config["_enable_rl_module_api"]
     asks_for_modules = "rl_module" in style if module_api is None else module_api
-    if asks_for_modules or config.train_batch_size_per_learner is not None:
+    if asks_for_modules or config.train_batch_size_per_learner is not None or config.learner_class is not None:
         return True
 
     if "dict" in style or "rollouts" in style or module_api is False:

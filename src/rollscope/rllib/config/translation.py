@@ -14,22 +14,27 @@ import numpy as np
 
 from rollscope.config import Config, Learned, Scripted
 from rollscope.errors import ConfigError, brief, listing, suggest
-from rollscope.rllib.config import unsupported_settings
+from rollscope.rllib.config import off_policy_translation, unsupported_settings
 from rollscope.rllib.config.algorithm_config import AlgorithmConfig
 from rollscope.rllib.config.keys import FIRST_FORMAT
+from rollscope.rllib.config.off_policy_translation import algorithm_of
+from rollscope.rllib.config.own_learner import has_own_learner
 from rollscope.rllib.config.stack_choice import HookHints, choose_stack
 from rollscope.rllib.connectors.planning import with_connectors
 from rollscope.rllib.data import overrides
 from rollscope.rllib.data.api_stack import Stack
 from rollscope.rllib.data.constants import DEFAULT_POLICY_ID
+from rollscope.rllib.data.model_keys import MODEL_DEFAULTS
 from rollscope.rllib.data.specs import PolicySpec
 from rollscope.rllib.data.unsupported import Lacking, describe, is_ours, refuse, stands_for
 from rollscope.rllib.envs.atari import AtariSettings
 from rollscope.rllib.envs.creators import find_creator
 from rollscope.rllib.envs.factory import EnvMaker, NoEnv
 from rollscope.rllib.models.catalog import model_settings
-from rollscope.rllib.models.connectors import FlattenObservations, MeanStdFilter, SampleEnvs, connector_kinds
-from rollscope.rllib.models.module_specs import spec_for
+from rollscope.rllib.models.connectors import MeanStdFilter, SampleEnvs, flattens_for
+from rollscope.rllib.models.fixed_module import ModulePolicy
+from rollscope.rllib.models.module_maker import ModuleMaker
+from rollscope.rllib.models.module_specs import is_stock, spec_for
 from rollscope.rllib.models.policy import Policy, RandomPolicy
 from rollscope.rllib.names import stored_reference
 from rollscope.spaces import Spaces, as_gymnasium
@@ -80,6 +85,10 @@ class PolicyConfig:
     # Whether its observations are standardised, and whether a connector flattens them.
     filters: bool
     flattens: bool
+    # Builds its RLModule, if that runs as an object and not as one of the core's networks.
+    module: ModuleMaker | None
+    # A module's path in a checkpoint, for its first weights.
+    load_state_path: Any
 
 
 @dataclass(frozen=True)
@@ -107,6 +116,12 @@ class TranslatedConfig:
     def check_fixed_policies(self) -> None:
         """Refuse a hand-written policy that RLlib would train, or show its batches."""
         for name, policy_config in self.policy_configs.items():
+            if policy_config.fixed and policy_config.module and self._is_chosen(name):
+                refuse(
+                    f"training the RLModule class {policy_config.module.module_class.__name__}",
+                    f"PPO trains a TorchRLModule that has compute_values. If it only acts, leave {name!r} out of "
+                    "policies_to_train.",
+                )
             if policy_config.fixed and not self.config[FIRST_FORMAT]:
                 overrides.check_fixed_policy(policy_config.fixed, name, is_trained=self._is_chosen(name))
 
@@ -150,6 +165,7 @@ def _rllib_name(match: re.Match[str]) -> str:
 
 def _run_settings(config: AlgorithmConfig) -> dict[str, Any]:
     return {
+        "algorithm": algorithm_of(config),
         "rollout": _rollout(config),
         # Drawn from NumPy's global generator, so that a program that seeds that one still repeats.
         "seed": np.random.randint(2**30) if config.seed is None else config.seed + config.in_evaluation,
@@ -190,6 +206,9 @@ def _rollout(config: AlgorithmConfig) -> dict[str, Any]:
         raise ConfigError(f"rollout_fragment_length should be 'auto' or a whole number from 1; it is {fragment!r}.")
     else:
         steps = math.ceil(steps / (fragment * envs)) * fragment * envs
+    if algorithm_of(config) != "ppo":
+        steps = off_policy_translation.batch_steps(config)
+        fragment = None
     restarts = config.restart_failed_env_runners or config.ignore_env_runner_failures
     return {
         "envs": envs,
@@ -279,20 +298,47 @@ def _policy_config(config: AlgorithmConfig, stack: Stack, envs: SampleEnvs, name
         AlgorithmConfig.update_from_dict(own, settings or {})
     module = spec_for(config.rl_module_spec, name)
     if stack.new:
-        source = f"{type(config).__name__}.get_default_rl_module_spec"
-        module = module.completed_by(spec_for(config.get_default_rl_module_spec(), name), source)
-    vars(own)["model_config"] = {**(own.model_config or {}), **module.settings()}
-    fixed = RandomPolicy if stands_for(module.module_class, "RandomRLModule") else _fixed_class(spec.policy_class)
-    connectors = connector_kinds(own.env_to_module_connector, envs)
+        module = module.completed_by(spec_for(config.get_default_rl_module_spec(), name))
+    vars(own)["model_config"] = {**(own.model_config or {}), **(module.model_config or {})}
+    fixed = RandomPolicy if is_stock(module.module_class, "RandomRLModule") else _fixed_class(spec.policy_class)
+    pieces = envs.pieces_from(own.env_to_module_connector)
+    observation_space = _first_given(spec.observation_space, module.observation_space, config.observation_space)
+    is_own_module = module.has_own_code() or (stack.new and not fixed and has_own_learner(config))
+    # A built-in network flattens for itself, so it matters less whose observations the connector leaves out.
+    mapping = config.policy_mapping_fn if is_own_module else None
+    flattens = flattens_for(name, pieces, mapping, observation_space if is_own_module else None)
+    maker = None
+    if is_own_module:
+        maker = module.maker(_module_settings(own), flattens=flattens)
+        fixed = None if _can_learn(maker.module_class) and algorithm_of(config) == "ppo" else ModulePolicy
     return PolicyConfig(
         own,
-        _first_given(spec.observation_space, module.observation_space, config.observation_space),
+        observation_space,
         _first_given(spec.action_space, module.action_space, config.action_space),
         fixed,
-        masks=stands_for(module.module_class, "ActionMaskingTorchRLModule"),
-        filters=MeanStdFilter in connectors or own.observation_filter not in ("NoFilter", None),
-        flattens=FlattenObservations in connectors,
+        module=maker,
+        load_state_path=module.load_state_path,
+        masks=maker is None and is_stock(module.module_class, "ActionMaskingTorchRLModule"),
+        filters=MeanStdFilter in map(type, pieces) or own.observation_filter not in ("NoFilter", None),
+        flattens=flattens,
     )
+
+
+def _module_settings(config: AlgorithmConfig) -> dict[str, Any]:
+    """Return a module's `model_config`. Programs of 2.10 and thereabouts gave their own keys in `model`."""
+    changed = {key: value for key, value in config.model.items() if value != MODEL_DEFAULTS.get(key, ...)}
+    return {"vf_share_layers": False, **changed, **config.model_config}
+
+
+def _can_learn(module_class: type) -> bool:
+    """Say whether a module is a torch one that gives values: by a method, or as it did until 2.10, in training."""
+    if getattr(module_class, "framework", None) != "torch" or not hasattr(module_class, "state_dict"):
+        return False
+    train_pass = getattr(module_class._forward_train, "__code__", None)  # type: ignore[attr-defined]  # noqa: SLF001
+    names_values = train_pass is not None and not {"VF_PREDS", "vf_preds"}.isdisjoint(
+        [*train_pass.co_names, *train_pass.co_consts]
+    )
+    return hasattr(module_class, "compute_values") or names_values
 
 
 def _first_given(*values: Any) -> Any:
@@ -300,7 +346,17 @@ def _first_given(*values: Any) -> Any:
 
 
 def _fixed_class(kind: Any) -> Any:
-    if kind is None or stands_for(kind, "PPOTorchPolicy", "PPOTFPolicy", "PPOTF1Policy", "PPOTF2Policy"):
+    if kind is None or stands_for(
+        kind,
+        "PPOTorchPolicy",
+        "PPOTFPolicy",
+        "PPOTF1Policy",
+        "PPOTF2Policy",
+        "DQNTorchPolicy",
+        "DQNTFPolicy",
+        "SACTorchPolicy",
+        "SACTFPolicy",
+    ):
         return None
     if not isinstance(kind, type) or issubclass(kind, Lacking) or not issubclass(kind, Policy):
         refuse(f"the policy class {describe(kind)}")
@@ -315,14 +371,32 @@ def vf_clip_setting(stack: Stack) -> str:
 def _policy(policy_config: PolicyConfig, stack: Stack) -> Learned | Scripted:
     if policy_config.fixed:
         # The core only records this, and never calls it.
+        if policy_config.module:
+            return Scripted(policy_config.module)
         is_own_class = is_ours(policy_config.fixed)
         return Scripted(stored_reference(policy_config.fixed) if is_own_class else policy_config.fixed)
     config = policy_config.config
-    model = model_settings(config, stack, is_first_format=config[FIRST_FORMAT])
+    algorithm = algorithm_of(config)
+    if policy_config.module is None:
+        changes = {} if algorithm == "ppo" else off_policy_translation.model_changes(config, stack)
+        model = model_settings(config, stack, changes, is_first_format=config[FIRST_FORMAT])
+    else:
+        sequence_length = policy_config.module.model_config.get("max_seq_len", MODEL_DEFAULTS["max_seq_len"])
+        model = {"module": policy_config.module, "sequence_length": sequence_length, "train_mode": True}
     model |= {
         "action_masks": policy_config.masks,
         "normalize_obs": policy_config.filters,
     }
+    if algorithm == "dqn":
+        # RLlib's exploration leaves out the actions that a model masks.
+        model["action_masks"] = bool(config.model.get("custom_model"))
+        return Learned(model=model, dqn=off_policy_translation.dqn_settings(config, stack))
+    if algorithm == "sac":
+        return Learned(model=model, sac=off_policy_translation.sac_settings(config, stack))
+    return Learned(model=model, ppo=_ppo_settings(config, stack))
+
+
+def _ppo_settings(config: AlgorithmConfig, stack: Stack) -> dict[str, Any]:
     kl_penalty = config.kl_coeff if config.use_kl_loss else 0.0
     minibatch = config.minibatch_size and config.minibatch_size * (config.num_learners or 1)
     ppo = {
@@ -339,4 +413,4 @@ def _policy(policy_config: PolicyConfig, stack: Stack) -> Learned | Scripted:
         "kl_target": config.kl_target if kl_penalty else None,
         "max_grad_norm": config.grad_clip,
     }
-    return Learned(model=model, ppo=ppo | _PLAIN_PPO)
+    return ppo | _PLAIN_PPO

@@ -5,8 +5,10 @@ from typing import Any
 from rollscope.errors import brief
 from rollscope.rllib.config.algorithm_config import AlgorithmConfig
 from rollscope.rllib.config.keys import REFUSED
+from rollscope.rllib.config.off_policy_translation import algorithm_of
+from rollscope.rllib.config.own_learner import has_own_learner
 from rollscope.rllib.data.api_stack import Stack
-from rollscope.rllib.data.unsupported import refuse, stands_for, warn
+from rollscope.rllib.data.unsupported import refuse, warn
 
 # The core applies these to all policies alike.
 _ONE_FOR_ALL_POLICIES = ("normalize_actions", "clip_actions", "clip_rewards")
@@ -23,12 +25,15 @@ def check_lacking_parts(config: AlgorithmConfig) -> None:
     """Refuse the settings, of an algorithm or of one policy, that ask for a part which is lacking."""
     for name, (allowed, cure) in REFUSED.items():
         value = getattr(config, name)
-        if value != allowed and (value or allowed) and not stands_for(value, "PPOTorchLearner"):
+        if value != allowed and (value or allowed):
             refuse(f"{name.rstrip('_')}={brief(value)}", cure)
     exploration = config.exploration_config or {}
     kind = exploration.get("type", "StochasticSampling")
-    if getattr(kind, "__name__", kind) != "StochasticSampling" or exploration.get("random_timesteps"):
-        refuse(f"exploration_config={brief(exploration)}", "PPO samples its policy; see entropy_coeff.")
+    is_usual = getattr(kind, "__name__", kind) == "StochasticSampling" and not exploration.get("random_timesteps")
+    if not is_usual and algorithm_of(config) != "dqn":
+        refuse(
+            f"exploration_config={brief(exploration)}", "The policy is sampled; see entropy_coeff or target_entropy."
+        )
     if config.grad_clip and config.grad_clip_by != "global_norm":
         refuse(f"grad_clip_by={config.grad_clip_by!r}", "Clip by 'global_norm'.")
 
@@ -39,10 +44,8 @@ def check_run(config: AlgorithmConfig, stack: Stack) -> None:
         refuse("export_native_model_files=True", "Save policy.model.state_dict() from on_train_result.")
     if config.off_policy_estimation_methods:
         refuse("off_policy_estimation_methods", "Evaluate in an env, with evaluation_interval.")
-    learner = config.get_default_learner_class()
-    if stack.new and config.learner_class is None and not stands_for(learner, "PPOTorchLearner"):
-        where = f"{type(config).__name__}.get_default_learner_class"
-        refuse(f"the Learner {getattr(learner, '__name__', learner)} (from {where})", REFUSED["learner_class"][1])
+    if stack.new and has_own_learner(config) and algorithm_of(config) != "ppo":
+        refuse(f"a Learner or schedulers of your own for {algorithm_of(config).upper()}", "Only PPO has those here.")
     by_steps = config.evaluation_duration_unit == "timesteps"
     if stack.new and by_steps and not config.evaluation_force_reset_envs_before_iteration:
         refuse("evaluation_force_reset_envs_before_iteration=False", "Remove it, or evaluate by 'episodes'.")

@@ -200,8 +200,10 @@ class EditableBatch:
             **{name: column for name, column in labels.items() if len(column) == len(source)},
         )
         if source.dist_inputs is not None:
-            batch.update(action_dist_inputs=source.dist_inputs, action_logp=source.log_probs, vf_preds=source.values)
-            batch.update({name: source[name].astype(np.float32) for name in _EDITABLE[1:]})
+            batch.update(action_dist_inputs=source.dist_inputs, action_logp=source.log_probs)
+            if source.values is not None:
+                batch["vf_preds"] = source.values
+            batch.update({name: source[name].astype(np.float32) for name in _EDITABLE[1:] if hasattr(source, name)})
             if with_action_prob:
                 # A batch computes this column when it is read, and assigning it lists it among the keys.
                 batch["action_prob"] = batch["action_prob"]

@@ -17,14 +17,13 @@ from rollscope.errors import RollscopeError, RollscopeWarning
 # The first pattern that matches a dotted name gives the way forward.
 _CURES = {
     r"(?i:\btf\b|_tf|tf_|keras)|TF": "TensorFlow models do not run here. Port the model to TorchModelV2.",
-    r"(?i)connector": "Do that work in an env wrapper, or in on_postprocess_trajectory.",
-    r"from_module|add_module|add_policy": "List every policy at the start, and fill spare ones with set_weights.",
-    r"(?i)learner": "Edit advantages in on_postprocess_trajectory, or add a loss in a TorchModelV2's custom_loss.",
-    r"(?i)rl_?module|catalog": "Set the default module's model_config, or register a TorchModelV2 as custom_model.",
-    r"(?i)policy": "Policies are PPO's own, or fixed subclasses of Policy that define compute_actions.",
-    r"\.(algorithms|agents)\.(?!ppo)": "PPO is the only algorithm. Use PPOConfig, or run this program on RLlib.",
-    r"atari_wrappers": "Use gymnasium.wrappers.AtariPreprocessing, or give the game's id on the old API stack.",
-    r"\.examples\.": "Copy that example's code into your program.",
+    r"(?i)connector": "Do that work in an observation preprocessor, an env wrapper or on_postprocess_trajectory.",
+    r"(?i)learner": "A subclass of PPOTorchLearner can add to PPO's loss, and choose the optimisers.",
+    r"(?i)rl_?module|catalog": "Set the default module's model_config, or derive a module from TorchRLModule.",
+    r"(?i)policy": "Policies are the algorithm's own, or fixed subclasses of Policy that define compute_actions.",
+    r"\.(algorithms|agents)\.(?!ppo|dqn|sac)": "The algorithms are PPO, DQN and SAC. Use one, or run this program on RLlib.",
+    r"atari_wrappers": "Use wrap_atari_for_new_api_stack, or gymnasium.wrappers.AtariPreprocessing.",
+    r"\.examples\.": "Examples come from the installed Ray. Install one that has it, or copy it into your program.",
     r"": "Do without it, or run this program on RLlib.",
 }
 

@@ -12,6 +12,7 @@ from typing import Any
 
 from rollscope.rllib.data import constants
 from rollscope.rllib.data.unsupported import LackingValue, refuse, refuse_replacing, stand_in, takes_part_in_training
+from rollscope.rllib.launch import installed_examples
 from rollscope.rllib.launch.lazy_modules import TableModule
 from rollscope.rllib.names import EXPORTS, load
 
@@ -41,11 +42,22 @@ _LOCAL_NAMES = {
     "ray.rllib.agents.ppo": {"DEFAULT_CONFIG": ".launch.utilities:DEFAULT_CONFIG"},
     "ray.rllib.agents.trainer": {"COMMON_CONFIG": ".launch.utilities:DEFAULT_CONFIG"},
     "ray.rllib.algorithms.ppo": {"DEFAULT_CONFIG": ".launch.utilities:DEFAULT_CONFIG"},
+    "ray.rllib.agents.dqn": {"DEFAULT_CONFIG": ".launch.utilities:DQN_DEFAULT_CONFIG"},
+    "ray.rllib.algorithms.dqn": {"DEFAULT_CONFIG": ".launch.utilities:DQN_DEFAULT_CONFIG"},
+    "ray.rllib.agents.sac": {"DEFAULT_CONFIG": ".launch.utilities:SAC_DEFAULT_CONFIG"},
+    "ray.rllib.algorithms.sac": {"DEFAULT_CONFIG": ".launch.utilities:SAC_DEFAULT_CONFIG"},
+    "ray.rllib.core.models": {name: f".models.torch_rl_module:{name}" for name in ("ENCODER_OUT", "ACTOR", "CRITIC")},
+    "ray.rllib.core.learner": {"DEFAULT_OPTIMIZER": ".algorithm.learners:DEFAULT_OPTIMIZER"},
     "ray.rllib.algorithms.registry": {"ALGORITHMS": ".launch.utilities:ALGORITHMS"},
     "ray.rllib.utils.images": {"resize": ".envs.images:resize", "rgb2gray": ".envs.images:rgb2gray"},
 }
 # Names that RLlib also gives to something else, which is lacking.
 _NAMESAKES = re.compile(r"\.tf\.|\.torch_(ops|utils)\.one_hot$|\.filter\.MeanStdFilter$")
+# Names under `ray.rllib.examples` that work with no Ray installed, or that drive RLlib's own machinery.
+SERVED_EXAMPLES = {
+    *("MultiAgentCartPole", "MultiAgentPendulum", "RandomPolicy", "RandomRLModule"),
+    *("add_rllib_example_script_args", "run_rllib_example_script_experiment"),
+}
 # What `import *` binds, by the last part of a module's name. Any other module gives the exports that are named like it.
 _STARRED = {
     "metrics": " ".join(constants.METRICS),
@@ -53,6 +65,8 @@ _STARRED = {
     "ResultDict EpisodeType SampleBatchType TensorType TensorStructType ModelWeights AlgorithmConfigDict "
     "TrainerConfigDict Any Callable Dict Hashable List Optional Sequence Tuple Type TypeVar Union TYPE_CHECKING",
     "ppo": "PPO PPOConfig PPOTrainer DEFAULT_CONFIG",
+    "dqn": "DQN DQNConfig DQNTrainer DEFAULT_CONFIG",
+    "sac": "SAC SACConfig SACTrainer DEFAULT_CONFIG",
     "sample_batch": "SampleBatch MultiAgentBatch DEFAULT_POLICY_ID concat_samples",
     "annotations": "override PublicAPI DeveloperAPI",
     "framework": "try_import_torch try_import_tf",
@@ -72,6 +86,8 @@ class AliasModule(TableModule):
         last_part = self.__name__.rpartition(".")[2]
         if last_part in _STARRED:
             return _STARRED[last_part].split()
+        if example_names := installed_examples.names_of(self.__name__):
+            return [name for name in example_names if not name.startswith("_")]
         word = last_part.replace("_", "")
         return [name for name in EXPORTS if word in name.lower()]
 
@@ -79,6 +95,8 @@ class AliasModule(TableModule):
         module = self.__name__
         if module.endswith(".unity3d_env"):
             return getattr(load(_UNITY), name)
+        if _is_left_to_the_example(module, name) and name in (example_names := installed_examples.names_of(module)):
+            return example_names[name]
         reference = _reference_to_export(module, name)
         if reference is not None:
             return load(reference)
@@ -100,6 +118,12 @@ class AliasModule(TableModule):
 
     def __call__(self, *args: Any, **kwargs: Any) -> None:
         refuse(self.__name__)
+
+
+def _is_left_to_the_example(module: str, name: str) -> bool:
+    """Say whether a name is to be looked for in the installed Ray's file of an example."""
+    is_submodule = installed_examples.source_of(f"{module}.{name}") is not None
+    return module.startswith(installed_examples.PACKAGE) and name not in SERVED_EXAMPLES and not is_submodule
 
 
 def _reference_to_export(module: str, name: str) -> str | None:

@@ -169,7 +169,7 @@ def _test_goal(
 
 
 def _apply_flags(config: AlgorithmConfig, args: argparse.Namespace) -> None:
-    # This refuses any algorithm but PPO.
+    # This refuses an algorithm that is lacking.
     get_algorithm_class(args.algo)
     names = list(_SETTINGS)
     if config.env is None:

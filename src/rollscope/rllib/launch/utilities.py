@@ -8,6 +8,7 @@ import numpy as np
 
 from rollscope.errors import brief, import_extra
 from rollscope.rllib.config.algorithm_config import default_dict
+from rollscope.rllib.config.off_policy_configs import DQNConfig, SACConfig
 from rollscope.rllib.data.dicts import merge_dicts
 from rollscope.rllib.data.preprocessing import to_numpy
 from rollscope.rllib.data.unsupported import AbsentFramework, refuse
@@ -157,16 +158,19 @@ def check_learning_achieved(
 
 def get_algorithm_class(alg: str, return_config: bool = False) -> Any:
     """Return the class for an algorithm's name."""
-    if alg != "PPO":
-        refuse(f"the algorithm {alg!r}", "PPO is the only algorithm. Use it, or run this program on RLlib.")
+    if alg not in ALGORITHMS:
+        refuse(f"the algorithm {alg!r}", "Use PPO, DQN or SAC, or run this program on RLlib.")
     # Imported here, as a program that wants only these helpers need not load the trainer.
-    from rollscope.rllib.algorithm.algorithm import PPO
+    from rollscope.rllib.algorithm.algorithm import ALGORITHM_CLASSES
 
-    return (PPO, default_dict()) if return_config else PPO
+    kind = ALGORITHM_CLASSES[alg]
+    return (kind, default_dict(type(kind.get_default_config()))) if return_config else kind
 
 
 # By name: a function that returns the algorithm's class and its default config.
-ALGORITHMS = {"PPO": functools.partial(get_algorithm_class, "PPO", return_config=True)}
+ALGORITHMS = {name: functools.partial(get_algorithm_class, name, return_config=True) for name in ("PPO", "DQN", "SAC")}
+DQN_DEFAULT_CONFIG = default_dict(DQNConfig)
+SAC_DEFAULT_CONFIG = default_dict(SACConfig)
 
 
 def with_common_config(extra_config: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,14 +1,18 @@
 """A policy's `dist_class`: the core's action distribution, with tensors in and out."""
 
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import torch
+from gymnasium import spaces as gym
 from torch import Tensor
 
+from rollscope.networks.distributions import ActionDistribution
 from rollscope.policies.network import NetworkPolicy
 from rollscope.rllib.data.actions import flat_actions, nested_actions
 from rollscope.rllib.data.preprocessing import map_leaves, to_numpy, unbatch
+from rollscope.spaces import ActionCodec, Simplex
 
 
 class _Distribution:
@@ -40,7 +44,7 @@ class _Distribution:
         # Seeded from torch, so that `torch.manual_seed` decides the draws as it does in RLlib.
         rng = np.random.default_rng(int(torch.randint(2**31, ())))
         noise = None if self._greedy else distribution.noise(rng, len(self._rows))
-        sampled = distribution.sample(self._rows, noise)
+        sampled = getattr(self._core, "squashed", distribution).sample(self._rows, noise)
         return map_leaves(self._tensor, nested_actions(self._core, sampled))
 
     def logp(self, actions: Any) -> Tensor:
@@ -58,3 +62,84 @@ class _Distribution:
 def distribution_class(core: NetworkPolicy) -> type:
     """Return the distribution class of one policy."""
     return type("ActionDistribution", (_Distribution,), {"_core": core})
+
+
+def distribution_class_for(space: gym.Space) -> type:
+    """Return the usual distribution class of an action space."""
+    if isinstance(space, gym.Discrete) and not space.start:
+        return TorchCategorical
+    is_vector = isinstance(space, gym.Box) and len(space.shape) == 1 and space.dtype.kind == "f"
+    if is_vector and not isinstance(space, Simplex):
+        return TorchDiagGaussian
+    # These two are all that a distribution reads of a policy.
+    acting = SimpleNamespace(distribution=ActionDistribution(space), actions=ActionCodec(space))
+    return type("ActionDistribution", (_Distribution,), {"_core": acting})
+
+
+def is_usual_distribution(kind: type, space: gym.Space) -> bool:
+    """Say whether one of this file's classes is the distribution that the core gives an action space."""
+    by_class = {TorchCategorical: gym.Discrete, TorchDiagGaussian: gym.Box}
+    return issubclass(kind, _Distribution) or (
+        isinstance(space, by_class.get(kind, ())) and not isinstance(space, Simplex)
+    )
+
+
+class _TorchDistribution:
+    """A distribution through which gradients flow, for a program's own terms in the loss."""
+
+    def __init__(self, inputs: Tensor, model: Any = None, *, greedy: bool = False) -> None:
+        self.inputs = torch.as_tensor(inputs)
+        self._greedy = greedy
+        self._distribution = self._build(self.inputs)
+
+    def _build(self, inputs: Tensor) -> torch.distributions.Distribution:
+        raise NotImplementedError
+
+    @classmethod
+    def from_logits(cls, logits: Tensor, **_: Any) -> Any:
+        return cls(logits)
+
+    def to_deterministic(self) -> Any:
+        return type(self)(self.inputs, greedy=True)
+
+    def deterministic_sample(self) -> Tensor:
+        return self._distribution.mode
+
+    def sample(self) -> Tensor:
+        return self.deterministic_sample() if self._greedy else self._distribution.sample()
+
+    def rsample(self) -> Tensor:
+        return self._distribution.rsample()
+
+    def logp(self, actions: Any) -> Tensor:
+        return self._distribution.log_prob(torch.as_tensor(actions))
+
+    def entropy(self) -> Tensor:
+        return self._distribution.entropy()
+
+    def kl(self, other: "_TorchDistribution") -> Tensor:
+        return torch.distributions.kl_divergence(self._distribution, other._distribution)  # noqa: SLF001
+
+
+class TorchCategorical(_TorchDistribution):
+    """One choice, from logits."""
+
+    def __init__(self, logits: Any = None, model: Any = None, *, probs: Any = None, greedy: bool = False) -> None:
+        super().__init__(probs.log() if logits is None else logits, greedy=greedy)
+
+    def _build(self, inputs: Tensor) -> torch.distributions.Distribution:
+        return torch.distributions.Categorical(logits=inputs, validate_args=False)
+
+
+class TorchDiagGaussian(_TorchDistribution):
+    """Independent normal numbers, from their means and then their log deviations."""
+
+    def __init__(self, loc: Any, scale: Any = None, *, greedy: bool = False) -> None:
+        """The new stack gives `loc` and `scale`, and the old one the network's outputs and its model."""
+        has_scale = isinstance(scale, Tensor)
+        super().__init__(torch.cat([loc, scale.expand_as(loc).log()], dim=-1) if has_scale else loc, greedy=greedy)
+
+    def _build(self, inputs: Tensor) -> torch.distributions.Distribution:
+        means, log_deviations = inputs.chunk(2, dim=-1)
+        normal = torch.distributions.Normal(means, log_deviations.exp(), validate_args=False)
+        return torch.distributions.Independent(normal, 1, validate_args=False)

@@ -1,5 +1,6 @@
 """`ModelCatalog`, and the choice between the core's own networks and a torch ModelV2."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -113,15 +114,28 @@ def _stock_model_options(model: dict[str, Any], stack: Stack) -> dict[str, Any]:
     return options
 
 
-def model_settings(config: Any, stack: Stack, *, is_first_format: bool) -> dict[str, Any]:
-    """Return the core's `model` section. Only what its own networks cannot be goes through a torch ModelV2."""
-    model = _checked_settings({**config.model, **config.model_config})
+def model_settings(config: Any, stack: Stack, changes: Mapping[str, Any], *, is_first_format: bool) -> dict[str, Any]:
+    """Return the core's `model` section. Only what its own networks cannot be goes through a torch ModelV2.
+
+    `changes` are the model settings that DQN and SAC take from keys of their own.
+    """
+    q_head = changes.get("_q_head")
+    own_changes = {key: value for key, value in changes.items() if key != "_q_head"}
+    model = _checked_settings({**config.model, **config.model_config, **own_changes})
+    if changes and (model["use_lstm"] or lstm_inputs(model)):
+        refuse("use_lstm with DQN or SAC", "Use PPO, or stack observations.")
+    if q_head and stack.new:
+        # There the heads' layers are among the module's settings, and `hiddens` is not read.
+        q_head = q_head | {"hiddens": list(model["post_fcnet_hiddens"] or ())}
+        model["post_fcnet_hiddens"] = []
     # The stock models make discrete fields one-hot either way.
     raw = model["_disable_preprocessor_api"] or config["_disable_preprocessor_api"] or config.preprocessor_pref is None
     model["_disable_preprocessor_api"] = bool(raw and model["custom_model"])
     options = {} if model["custom_model"] or is_first_format else _stock_model_options(model, stack)
     # Nothing says beforehand whether a custom model reads prev_actions or prev_rewards.
     previous = ["action", "reward"] if model["custom_model"] or lstm_inputs(model) else []
+    if q_head and not q_head["dueling"]:
+        options["_q_head"] = q_head
 
     has_other_layers = any(model[key] for key in _KEYS_THAT_NEED_TORCH)
     has_other_activation = model["fcnet_activation"] not in ("tanh", "relu")
@@ -129,13 +143,13 @@ def model_settings(config: Any, stack: Stack, *, is_first_format: bool) -> dict[
         import_extra("torch", "torch", "This model")
         return {
             "sequence_length": model["max_seq_len"],
-            "module": ModelMaker(model | options),
+            "module": ModelMaker(model | options | ({"_q_head": q_head} if q_head else {})),
             "previous": previous,
             "train_mode": True,
         }
     return {
         "sequence_length": model["max_seq_len"],
-        "hidden": list(model["fcnet_hiddens"] or ()),
+        "hidden": [*(model["fcnet_hiddens"] or ()), *(q_head["hiddens"] if q_head else ())],
         "activation": model["fcnet_activation"],
         # The old stack's LSTM feeds both heads, so its state is one pair of vectors.
         "share_layers": bool(model["vf_share_layers"] or (model["use_lstm"] and not stack.new)),

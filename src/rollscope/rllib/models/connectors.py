@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
+from gymnasium.spaces import Box
 from gymnasium.vector.utils import batch_space
 
 from rollscope.envs.adapters.base import Adapter, Context
@@ -125,6 +126,21 @@ def make_pieces(factory: Any, vector: MultiAgentView) -> list[Any]:
     return call_factory(factory, [vector, _SpacesOf(vector), None])
 
 
-def connector_kinds(make: Any, envs: SampleEnvs) -> set[type]:
-    """Return the classes that the `env_to_module_connector` setting asks for. `with_connectors` checks them."""
-    return {type(piece) for piece in envs.pieces_from(make)}
+def flattens_for(policy_id: str, pieces: Sequence[Any], mapping: Any, stated_space: Any) -> bool:
+    """Say whether connectors leave a policy's observations flat.
+
+    Args:
+        policy_id: The policy.
+        pieces: The connectors, in order.
+        mapping: The `policy_mapping_fn`.
+        stated_space: The observation space in the policy's spec, or None.
+    """
+    last = next((piece for piece in reversed(pieces) if type(piece) is not MeanStdFilter), None)
+    if type(last) is not FlattenObservations:
+        return False
+    if not last.agent_ids:
+        return True
+    if stated_space is not None:
+        return isinstance(stated_space, Box) and len(stated_space.shape) == 1
+    # RLlib too asks the mapping with no episode, to find the spaces of a policy that states none.
+    return mapping is None or any(call_factory(mapping, [agent, None, None]) == [policy_id] for agent in last.agent_ids)

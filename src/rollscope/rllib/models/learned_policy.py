@@ -9,6 +9,8 @@ import numpy as np
 
 from rollscope.errors import ConfigError
 from rollscope.policies.network import NetworkPolicy
+from rollscope.policies.off_policy import OffPolicy
+from rollscope.policies.q_values import QPolicy, dueling_q
 from rollscope.rllib.data.actions import flat_actions, nested_actions
 from rollscope.rllib.data.model_keys import lstm_inputs
 from rollscope.rllib.data.overrides import POLICY_MEMBERS
@@ -18,7 +20,7 @@ from rollscope.rllib.data.unsupported import refuse, refuse_replacing
 from rollscope.rllib.models.core_networks import torch_network_of
 from rollscope.rllib.models.policy import Policy
 from rollscope.rllib.names import exists, load
-from rollscope.spaces import VECTOR, Columns
+from rollscope.spaces import MASK_KEY, VECTOR, Columns
 
 
 def initial_rates(config: Mapping[str, Any]) -> dict[str, Any]:
@@ -141,6 +143,10 @@ class LearnedPolicy(Policy):
         explore = self.config.get("explore", True) if explore is None else explore
         distribution = self.core.distribution
         noise = distribution.noise(self._rng, len(inputs)) if explore else None
+        if isinstance(self.core, OffPolicy):
+            obs = self._columns(obs_batch, prev_action_batch, prev_reward_batch)
+            chosen = self.core.choose(obs, self._mask_in(obs), None, noise, lives=()).action
+            return nested_actions(self.core, chosen), [], self._off_policy_outputs(inputs, values)
         sampled = distribution.sample(inputs, noise)
         log_prob = distribution.terms(inputs, sampled).log_prob
         extra = {
@@ -150,6 +156,18 @@ class LearnedPolicy(Policy):
             "action_prob": np.exp(log_prob),
         }
         return nested_actions(self.core, sampled), states, extra
+
+    def _mask_in(self, obs: Columns) -> np.ndarray | None:
+        if not (self.core.obeys_masks and self.core.observations.has_mask):
+            return None
+        masks = self.core.observations.decode(obs)[MASK_KEY]
+        return np.array([self.core.actions.flatten_mask(mask) for mask in masks])
+
+    def _off_policy_outputs(self, inputs: np.ndarray, values: np.ndarray) -> dict[str, np.ndarray]:
+        if not isinstance(self.core, QPolicy):
+            return {"action_dist_inputs": inputs}
+        q_values = dueling_q(inputs, values)
+        return {"q_values": q_values, "action_dist_inputs": q_values}
 
     def compute_log_likelihoods(
         self,

@@ -1,4 +1,4 @@
-"""The new API stack's settings for its default modules."""
+"""The new API stack's settings for its modules."""
 
 import copy
 from collections.abc import Mapping
@@ -7,9 +7,25 @@ from typing import Any
 from rollscope.errors import ConfigError, brief
 from rollscope.rllib.data.model_keys import MODEL_DEFAULTS, MODEL_RENAMED
 from rollscope.rllib.data.specs import Described
-from rollscope.rllib.data.unsupported import Partial, describe, lacking_member, refuse, stands_for
+from rollscope.rllib.data.unsupported import Lacking, Partial, describe, is_ours, is_stand_in, lacking_member, refuse
+from rollscope.rllib.models.module_maker import ModuleMaker
+from rollscope.rllib.models.rl_module import RLModule
+from rollscope.rllib.names import load
+from rollscope.spaces import Spaces
 
-_DEFAULT_MODULES = ("DefaultPPOTorchRLModule", "PPOTorchRLModule", "ActionMaskingTorchRLModule", "RandomRLModule")
+# RLlib's own modules and catalogs, whose work the core does.
+_STOCK_MODULES = (
+    *("DefaultPPOTorchRLModule", "PPOTorchRLModule", "ActionMaskingTorchRLModule", "RandomRLModule"),
+    *("DefaultDQNTorchRLModule", "DefaultSACTorchRLModule"),
+)
+_STOCK_CATALOGS = ("PPOCatalog", "DQNCatalog", "SACCatalog")
+
+
+def is_stock(kind: Any, *names: str) -> bool:
+    """Say whether a class is one that RLlib ships under one of these names, and not a program's own."""
+    if not isinstance(kind, type) or kind.__name__ not in names:
+        return False
+    return is_stand_in(kind) or is_ours(kind) or kind.__module__.startswith("ray.rllib.")
 
 
 class DefaultModelConfig(dict[str, Any]):
@@ -27,13 +43,8 @@ class DefaultModelConfig(dict[str, Any]):
     __setattr__ = dict.__setitem__
 
 
-def _refuse_own_class(module_class: Any, origin: str = "") -> None:
-    if module_class is not None and not stands_for(module_class, *_DEFAULT_MODULES):
-        refuse(f"the RLModule class {describe(module_class)}{origin}")
-
-
 class RLModuleSpec(Described, Partial):
-    """One module's spaces and settings. Its class must be PPO's default one."""
+    """One module's class, spaces and settings."""
 
     def __init__(
         self,
@@ -57,24 +68,56 @@ class RLModuleSpec(Described, Partial):
         self.action_space = action_space
         self.model_config = model_config or model_config_dict
 
-    def completed_by(self, default: "RLModuleSpec", source: str) -> "RLModuleSpec":
-        """Return this spec with what it leaves out taken from a config's default, which `source` names."""
+    def completed_by(self, default: "RLModuleSpec") -> "RLModuleSpec":
+        """Return this spec with what it leaves out taken from a config's default."""
         spec = copy.copy(self)
         for name, value in vars(default).items():
             if getattr(spec, name, None) is None:
                 setattr(spec, name, value)
-        if self.module_class is None:
-            _refuse_own_class(spec.module_class, f" (from {source})")
         return spec
 
-    def settings(self) -> dict[str, Any]:
-        """Return the model settings, and refuse what the default module cannot do."""
-        _refuse_own_class(self.module_class)
-        if self.catalog_class is not None and not stands_for(self.catalog_class, "PPOCatalog"):
-            refuse(f"the catalog class {describe(self.catalog_class)}")
+    @classmethod
+    def from_module(cls, module: Any) -> "RLModuleSpec":
+        """Return a spec that builds another module like this one, with weights of its own."""
+        if not is_ours(type(module)) or module.policy_spaces is not None:
+            observation, action = module.policy_spaces or (module.observation_space, module.action_space)
+            settings = {"model_config": module.model_config, "catalog_class": module.catalog_class}
+            return cls(type(module), observation, action, **settings)
+        given = spec_for(module.policy_config["rl_module_spec"], module.module_id)
+        settings = dict(module.policy_config["model_config"])
+        return cls(given.module_class, module.observation_space, module.action_space, model_config=settings)
+
+    def has_own_code(self) -> bool:
+        """Say whether its class or its catalog is the program's own. Refuses one that derives from what is lacking."""
+        is_own = False
+        for kind, stock_names in ((self.module_class, _STOCK_MODULES), (self.catalog_class, _STOCK_CATALOGS)):
+            if kind is None or is_stock(kind, *stock_names):
+                continue
+            if not isinstance(kind, type) or issubclass(kind, Lacking):
+                refuse(f"the RLModule class {describe(kind)}" if kind is self.module_class else describe(kind))
+            is_own = True
+        kind = self.module_class
+        if kind is not None and not is_stand_in(kind) and not issubclass(kind, RLModule):
+            raise ConfigError(f"module_class is {kind.__name__}, which should derive from RLModule.")
+        return is_own
+
+    def maker(self, model_config: Mapping[str, Any], *, flattens: bool = False) -> ModuleMaker:
+        """Return what builds the module as an object, and not as one of the core's networks."""
+        module_class = self.module_class
+        if module_class is None or is_stand_in(module_class):
+            if not (module_class is None or "PPO" in module_class.__name__):
+                refuse(f"building {module_class.__name__} outside an algorithm, or with a Learner of your own")
+            module_class = load(".models.torch_rl_module:DefaultPPOTorchRLModule")
+        catalog_class = None if is_stand_in(self.catalog_class) else self.catalog_class
+        return ModuleMaker(module_class, dict(model_config), catalog_class, flattens)
+
+    def build(self) -> RLModule:
+        """Return a new module by itself, as for pre-training or for a test."""
+        self.has_own_code()
+        module = self.maker(self.model_config or {}).build(Spaces(self.observation_space, self.action_space))
         if self.load_state_path:
-            refuse("load_state_path", "Build the algorithm, then call restore_from_path(path, component=...).")
-        return dict(self.model_config or {})
+            module.restore_from_path(self.load_state_path)
+        return module
 
 
 class MultiRLModuleSpec(Described, Partial):

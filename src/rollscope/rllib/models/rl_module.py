@@ -1,212 +1,159 @@
-"""A policy as the new API stack sees it: an `RLModule`."""
+"""`RLModule`: the base of a program's own modules. By itself it serves fixed ones, which need no torch."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
+from types import SimpleNamespace
 from typing import Any
 
-from rollscope.policies.kinds import restore_policy
-from rollscope.rllib.data.preprocessing import map_leaves, to_numpy
-from rollscope.rllib.data.unsupported import Partial, lacking_member, refuse
-from rollscope.rllib.models.learned_policy import LearnedPolicy
+from gymnasium import spaces as gym
 
-# Torch's methods. The first are the model's own, and the others change nothing here.
-_MODEL_METHODS = ("parameters", "named_parameters", "state_dict", "load_state_dict")
-_IGNORED_METHODS = ("eval", "train", "to")
+from rollscope.rllib.data.space_utils import get_base_struct_from_space
+from rollscope.rllib.data.unsupported import Partial, refuse
+from rollscope.rllib.names import load
+from rollscope.spaces import Spaces
 
 
 class RLModule(Partial):
-    """A policy's network, with tensors in and out. No gradients flow through it."""
+    """Subclass it and define `_forward`, returning `actions`, for a module that acts but does not learn."""
 
-    _sealed = True
+    _shown_as = "RLModule"
+    framework: str | None = None
+    # Those of the policy that it is part of. Its own may differ, as after flattening.
+    policy_spaces: Spaces | None = None
 
-    def __init__(self, policies: Any = None, module_id: str = "", **_: Any) -> None:
-        if type(self) is not RLModule:
-            refuse(f"the RLModule class {type(self).__name__}")
-        self._policies = policies
-        self._id = module_id
+    def __init__(
+        self,
+        config: Any = None,
+        *,
+        observation_space: Any = None,
+        action_space: Any = None,
+        inference_only: bool | None = None,
+        learner_only: bool = False,
+        model_config: Any = None,
+        catalog_class: Any = None,
+        **_: Any,
+    ) -> None:
+        """Take the spaces and the settings, and call `setup`. Releases until 2.37 passed them as one `config`."""
+        if config is not None:
+            observation_space = config.observation_space
+            action_space = config.action_space
+            model_config = config.model_config_dict
+            catalog_class = config.catalog_class
+        self.observation_space = observation_space
+        self.action_space = action_space
+        self.inference_only = bool(inference_only)
+        self.learner_only = learner_only
+        self.model_config = dict(model_config or {})
+        self.catalog_class = catalog_class
+        self.config = RLModuleConfig(observation_space, action_space, self.model_config, catalog_class)
+        self.action_dist_cls: Any = None
+        self.setup()
 
-    @property
-    def _policy(self) -> LearnedPolicy:
-        return self._policies[self._id]
+    def setup(self) -> None:
+        """Build the module's parts."""
 
-    @property
-    def observation_space(self) -> Any:
-        """The env's own observation space, not flattened."""
-        return self._policy.preprocessor.original
+    def _forward(self, batch: dict[str, Any], **kwargs: Any) -> dict[str, Any]:
+        raise NotImplementedError(f"{type(self).__name__} must define _forward, or each of the three _forward_*.")
 
-    @property
-    def action_space(self) -> Any:
-        """The policy's action space."""
-        return self._policy.action_space
+    def _forward_inference(self, batch: dict[str, Any], **kwargs: Any) -> dict[str, Any]:
+        return self._forward(batch, **kwargs)
 
-    @property
-    def model_config(self) -> dict[str, Any]:
-        """The model settings, from both places where a config keeps them."""
-        return self._policy.config["model"] | self._policy.config["model_config"]
+    def _forward_exploration(self, batch: dict[str, Any], **kwargs: Any) -> dict[str, Any]:
+        return self._forward(batch, **kwargs)
 
-    def _forward(self, batch: Mapping[str, Any]) -> dict[str, Any]:
-        import torch
+    def _forward_train(self, batch: dict[str, Any], **kwargs: Any) -> dict[str, Any]:
+        return self._forward(batch, **kwargs)
 
-        outputs = self._forward_stateful(batch) if self.is_stateful() else self._forward_stateless(batch)
-        return map_leaves(torch.from_numpy, outputs)
+    def forward_inference(self, batch: dict[str, Any], **kwargs: Any) -> dict[str, Any]:
+        """Return the outputs for acting without exploration."""
+        return self._forward_inference(batch, **kwargs)
 
-    def _forward_stateless(self, batch: Mapping[str, Any]) -> dict[str, Any]:
-        obs = batch["obs"]
-        axes = self._leading_axes(obs)
-        if len(axes) > 1:
-            rows = map_leaves(lambda leaf: leaf.reshape(-1, *leaf.shape[len(axes) :]), obs)
-            outputs = self._forward_stateless({"obs": rows})
-            return {name: output.reshape(*axes, *output.shape[1:]) for name, output in outputs.items()}
-        dist_inputs, values, _ = self._policy.forward(obs, None, batch.get("prev_actions"), batch.get("prev_rewards"))
-        return {"action_dist_inputs": dist_inputs, "vf_preds": values}
+    def forward_exploration(self, batch: dict[str, Any], **kwargs: Any) -> dict[str, Any]:
+        """Return the outputs for acting while training."""
+        return self._forward_exploration(batch, **kwargs)
 
-    def _forward_stateful(self, batch: Mapping[str, Any]) -> dict[str, Any]:
-        """Run one step. A stateful module's inputs and outputs have a time axis, here of length 1."""
-        obs = batch["obs"]
-        fields = obs.values() if isinstance(obs, Mapping) else [obs]
-        if any(field.shape[1] != 1 for field in fields):
-            refuse("several time steps in one forward pass", "Pass observations of shape [batch, 1, ...].")
-        rows = map_leaves(lambda leaf: leaf[:, 0], obs)
-        state = state_as_list(batch.get("state_in") or {})
-        dist_inputs, values, next_state = self._policy.forward(
-            rows, state, batch.get("prev_actions"), batch.get("prev_rewards")
-        )
-        return {
-            "action_dist_inputs": dist_inputs[:, None],
-            "vf_preds": values[:, None],
-            "state_out": state_as_dict(next_state),
-        }
+    def forward_train(self, batch: dict[str, Any], **kwargs: Any) -> dict[str, Any]:
+        """Return the outputs for the loss."""
+        return self._forward_train(batch, **kwargs)
 
-    def _leading_axes(self, obs: Any) -> tuple[int, ...]:
-        """Return the axes of a batch that come before those of one observation."""
-        preprocessor = self._policy.preprocessor
-        own_shape = preprocessor.shape
-        if isinstance(obs, Mapping | tuple):
-            field = preprocessor.codec.fields[0]
-            own_shape = field.space.shape
-            for key in field.path:
-                obs = obs[key]
-        shape = tuple(getattr(obs, "shape", ()))
-        count = len(shape) - len(own_shape)
-        return shape[:count] if count > 0 and shape[count:] == own_shape else ()
-
-    def forward_inference(self, batch: Mapping[str, Any], **_: Any) -> dict[str, Any]:
-        """Return `action_dist_inputs` for `batch["obs"]`, and for a recurrent module `state_out`."""
-        return self._forward(batch)
-
-    __call__ = forward = forward_exploration = forward_train = forward_inference
-
-    def compute_values(self, batch: Mapping[str, Any], embeddings: Any = None) -> Any:
-        """Return the value of each observation."""
-        return self._forward(batch)["vf_preds"]
-
-    def get_inference_action_dist_cls(self) -> Any:
-        """Return the class whose `from_logits` makes the action distribution."""
-        return self._policy.dist_class
-
-    get_exploration_action_dist_cls = get_train_action_dist_cls = get_inference_action_dist_cls
-    action_dist_cls = property(get_inference_action_dist_cls)
-
-    def __deepcopy__(self, memo: Any) -> "RLModule":
-        policy = self._policy
-        twin = type(policy)(restore_policy(policy.core.snapshot()), policy.config)
-        return RLModule({self._id: twin}, self._id)
-
-    def get_initial_state(self) -> dict[str, Any]:
-        """Return the state at the start of an episode."""
-        if not self.is_stateful():
-            return {}
-        import torch
-
-        return state_as_dict([torch.from_numpy(part) for part in self._policy.get_initial_state()])
+    def get_initial_state(self) -> Any:
+        """Return the recurrent state at the start of an episode."""
+        return {}
 
     def is_stateful(self) -> bool:
         """Say whether the module is recurrent."""
-        return self._policy.is_recurrent()
+        return bool(self.get_initial_state())
+
+    def get_inference_action_dist_cls(self) -> Any:
+        """Return the class whose `from_logits` makes the action distribution."""
+        return self.action_dist_cls or load(".models.action_distribution:distribution_class_for")(self.action_space)
+
+    def get_exploration_action_dist_cls(self) -> Any:
+        """Return the same for exploring."""
+        return RLModule.get_inference_action_dist_cls(self)
+
+    def get_train_action_dist_cls(self) -> Any:
+        """Return the same for the loss."""
+        return RLModule.get_inference_action_dist_cls(self)
+
+    @property
+    def action_space_struct(self) -> Any:
+        """The action space as nested dicts and tuples."""
+        return get_base_struct_from_space(self.action_space)
 
     def get_state(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
-        """Return a copy of the weights."""
-        return self._policy.get_weights()
+        """Return what `set_state` takes."""
+        return {}
 
     def set_state(self, state: Mapping[str, Any]) -> None:
         """Take what `get_state` returned."""
-        self._policy.set_weights(map_leaves(to_numpy, state))
 
     def unwrapped(self) -> "RLModule":
         """Return this module."""
         return self
 
-    def __getattr__(self, name: str) -> Any:
-        if name in _MODEL_METHODS:
-            return getattr(self._policy.model, name)
-        if name in _IGNORED_METHODS:
-            return lambda *args: self
-        raise lacking_member(self, name, "A module offers the forward methods, its parameters and get_state.")
+    def restore_from_path(self, path: Any, **_: Any) -> None:
+        """Take the weights of the module at a path in an algorithm's checkpoint."""
+        self.set_state(RLModule.from_checkpoint(path).get_state())
+
+    def save_to_path(self, *args: Any, **kwargs: Any) -> None:
+        """Refuse: a checkpoint holds the whole algorithm."""
+        refuse("RLModule.save_to_path", "Call algorithm.save(), or keep module.get_state() with torch.save.")
 
     @staticmethod
     def from_checkpoint(path: Any) -> Any:
         """Return the module at `<checkpoint>/learner_group/learner/rl_module/<id>`, or without the id all of them."""
-        from rollscope.rllib.algorithm.loading import load_policies
-
-        policies, id_in_path = load_policies(path)
-        return RLModule(policies, id_in_path) if id_in_path else MultiRLModule(policies)
-
-
-def state_as_dict(parts: list[Any]) -> dict[str, Any]:
-    """Return the parts of a recurrent state under the new stack's names: an LSTM's, two LSTMs', or else numbers."""
-    if len(parts) == 2:
-        hidden, cell = parts
-        return {"h": hidden, "c": cell}
-    if len(parts) == 4:
-        return {"actor": state_as_dict(parts[:2]), "critic": state_as_dict(parts[2:])}
-    return {str(index): part for index, part in enumerate(parts)}
+        policies, id_in_path = load(".algorithm.loading:load_policies")(path)
+        modules = load(".models.policy_modules:MultiRLModule")(policies)
+        return modules[id_in_path] if id_in_path else modules
 
 
-def state_as_list(state: Mapping[str, Any]) -> list[Any]:
-    """Return the parts that `state_as_dict` was given, whatever order its keys have come to be in."""
+class RLModuleConfig(SimpleNamespace):
+    """A module's spaces and settings, as `self.config` held them until RLlib 2.37."""
 
-    def position(key: str) -> tuple[bool, int, str]:
-        # Sorting by length before text puts "9" before "10".
-        return key not in ("actor", "h"), len(key), key
+    def __init__(
+        self,
+        observation_space: gym.Space | None = None,
+        action_space: gym.Space | None = None,
+        model_config_dict: Any = None,
+        catalog_class: Any = None,
+        inference_only: bool = False,
+    ) -> None:
+        super().__init__(
+            observation_space=observation_space,
+            action_space=action_space,
+            model_config_dict=model_config_dict,
+            catalog_class=catalog_class,
+            inference_only=inference_only,
+        )
 
-    parts = []
-    for key in sorted(state, key=position):
-        if isinstance(state[key], Mapping):
-            parts += state_as_list(state[key])
-        else:
-            parts.append(state[key])
-    return parts
+
+class ValueFunctionAPI:
+    """Marks a module that has `compute_values`."""
 
 
-class MultiRLModule(Mapping[str, RLModule], Partial):
-    """Every module, by id."""
+class InferenceOnlyAPI:
+    """Marks a module with parts that acting does not need. Here every copy keeps them."""
 
-    def __init__(self, policies: Mapping[str, Any]) -> None:
-        self._policies = policies
 
-    def __getitem__(self, module_id: str) -> RLModule:
-        # The lookup raises a KeyError that says why there is no such policy.
-        self._policies[module_id]
-        return RLModule(self._policies, module_id)
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._policies)
-
-    def __len__(self) -> int:
-        return len(self._policies)
-
-    def forward_inference(self, batch: Mapping[str, Any], **_: Any) -> dict[str, Any]:
-        """Run each module on its own batch."""
-        return {name: self[name].forward_inference(own_batch) for name, own_batch in batch.items()}
-
-    forward_exploration = forward_inference
-
-    def get_state(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
-        """Return a copy of each module's weights."""
-        return {name: module.get_state() for name, module in self.items()}
-
-    def set_state(self, state: Mapping[str, Any]) -> None:
-        """Take what `get_state` returned, or a part of it."""
-        for name, weights in state.items():
-            self[name].set_state(weights)
-
-    from_checkpoint = staticmethod(RLModule.from_checkpoint)
+class TargetNetworkAPI:
+    """Marks a module with target networks, which PPO does not use."""

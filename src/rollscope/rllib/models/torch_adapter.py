@@ -1,6 +1,6 @@
 """A ModelV2 as the core's torch module."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import gymnasium
@@ -19,8 +19,9 @@ from rollscope.rllib.models.model_v2 import (
     TorchModelV2,
     leaves_of,
 )
+from rollscope.rllib.models.q_head import QHead
 from rollscope.rllib.models.stock_models import FullyConnectedNetwork, LSTMWrapper, VisionNetwork
-from rollscope.spaces import choices, is_image, is_one_hot, leaves, nest
+from rollscope.spaces import Simplex, choices, is_image, is_one_hot, leaves, nest
 from rollscope.utils.imports import parameters
 
 # RLlib's names for the columns that an auxiliary loss gets.
@@ -81,10 +82,18 @@ class ModelModule(nn.Module):
         self._preprocessor = Preprocessor(observation_space)
         self._skips_preprocessor = settings["_disable_preprocessor_api"]
         space = observation_space if self._skips_preprocessor else self._preprocessor.observation_space
-        self.model = build_model(space, action_space, outputs, settings, "default_model")
+        q_hiddens = settings["_q_head"]["hiddens"] if "_q_head" in settings else None
+        features = (settings["fcnet_hiddens"] or [256])[-1] if q_hiddens else outputs
+        if q_hiddens:
+            settings = settings | {"no_final_linear": True}
+        self.model = build_model(space, action_space, features, settings, "default_model")
+        if "_q_head" in settings:
+            # On the model, so that it is among the weights.
+            self.model.q_head = QHead(getattr(self.model, "num_outputs", None) or features, outputs, settings)
         if "_initializers" in settings:
             initialize(self.model, settings["_initializers"])
-        self._log_std_limit = settings.get("_log_std_limit") if isinstance(action_space, gymnasium.spaces.Box) else None
+        is_gaussian = isinstance(action_space, gymnasium.spaces.Box) and not isinstance(action_space, Simplex)
+        self._log_std_limit = settings.get("_log_std_limit") if is_gaussian else None
         self._action_space = action_space
         self._loss_checked = False
         if type(self.model).custom_loss is not ModelV2.custom_loss:
@@ -105,11 +114,7 @@ class ModelModule(nn.Module):
         parts = []
         for tensor, field in zip(leaves_of(obs), fields, strict=True):
             part = tensor.flatten(0, leading_axes - 1)
-            if is_image(field.space):
-                part = (part * 255.0).round()
-            if self._skips_preprocessor:
-                part = _undo_one_hot(part, field.space)
-            parts.append(part)
+            parts.append(raw_field(part, field.space) if self._skips_preprocessor or is_image(field.space) else part)
         if self._skips_preprocessor:
             return nest(self._preprocessor.original, iter(parts))
         if self._preprocessor.is_box:
@@ -142,6 +147,9 @@ class ModelModule(nn.Module):
         if self._log_std_limit is not None:
             mean, log_std = outputs.chunk(2, dim=-1)
             outputs = torch.cat([mean, log_std.clamp(-self._log_std_limit, self._log_std_limit)], dim=-1)
+        if hasattr(self.model, "q_head"):
+            advantages_and_values: tuple[Tensor, Tensor] = self.model.q_head(outputs, _action_mask(obs))
+            return advantages_and_values
         dist_inputs = outputs.reshape(*leading_shape, -1)
         values = self.model.value_function()
         if state is None:
@@ -152,31 +160,55 @@ class ModelModule(nn.Module):
         """Return the inputs of the latest `forward` and the rest of its minibatch, under RLlib's names."""
         leading_axes = batch["rewards"].ndim
         inputs = InputDict(self._inputs, new_obs=self._rows(batch.pop("next_obs"), leading_axes))
-        for name, column in batch.items():
-            inputs[_COLUMNS.get(name, name)] = column.flatten(0, leading_axes - 1)
-        inputs["dones"] = inputs["terminateds"] | inputs["truncateds"]
-
-        space = self._action_space
-        actions = inputs["actions"]
-        if is_one_hot(space):
-            # The core counts choices from 0, whatever the space's `start`.
-            actions = actions.long() + actions.new_tensor(choices(space).starts).long()
-        if space.shape is not None:
-            actions = actions.reshape(-1, *space.shape)
-        inputs["actions"] = actions
+        rows = {name: column.flatten(0, leading_axes - 1) for name, column in batch.items()}
+        inputs.update(loss_columns(rows, self._action_space))
         return inputs
 
     def _custom_loss(self, batch: dict[str, Any]) -> Tensor:
-        # PPO's own loss is worked out in NumPy, so a zero stands for it here.
-        stand_in = torch.zeros((), requires_grad=True)
-        losses = self.model.custom_loss([stand_in], self._loss_inputs(batch))
-        total = torch.stack([loss.mean() for loss in leaves_of(losses)]).sum()
-        if not self._loss_checked:
-            (slope,) = torch.autograd.grad(total, stand_in, retain_graph=True, allow_unused=True)
-            if slope is None or float(slope) != 1.0:
-                refuse("a custom_loss that scales or drops the policy loss", "Return policy_loss plus your own terms.")
-            self._loss_checked = True
+        inputs = self._loss_inputs(batch)
+        what = None if self._loss_checked else "a custom_loss that scales or drops the policy loss"
+        total = added_loss(lambda policy_loss: self.model.custom_loss([policy_loss], inputs), refuse_as=what)
+        self._loss_checked = True
         return total
+
+
+def _action_mask(obs: Any) -> Tensor | None:
+    return obs.get("action_mask") if isinstance(obs, Mapping) else None
+
+
+def added_loss(whole_loss: Callable[[Tensor], Any], *, refuse_as: str | None) -> Tensor:
+    """Return what a program adds to the algorithm's loss.
+
+    Args:
+        whole_loss: From the algorithm's loss to the program's, which may be a list.
+        refuse_as: What to call it in a refusal if it does more than add. With None, that is not checked.
+    """
+    # The algorithm's own loss is worked out in NumPy, so a zero stands for it here.
+    stand_in = torch.zeros((), requires_grad=True)
+    total = torch.stack([loss.mean() for loss in leaves_of(whole_loss(stand_in))]).sum()
+    if refuse_as is not None:
+        (slope,) = torch.autograd.grad(total, stand_in, retain_graph=True, allow_unused=True)
+        if slope is None or float(slope) != 1.0:
+            refuse(refuse_as, "Return policy_loss plus your own terms.")
+    return total
+
+
+def loss_columns(batch: Mapping[str, Tensor], action_space: Any) -> dict[str, Tensor]:
+    """Return the columns that the core gives an auxiliary loss, under RLlib's names and with actions in its form."""
+    columns = {_COLUMNS.get(name, name): column for name, column in batch.items()}
+    columns["dones"] = columns["terminateds"] | columns.get("truncateds", False)
+    actions = columns["actions"]
+    if is_one_hot(action_space):
+        # The core counts choices from 0, whatever the space's `start`.
+        actions = actions.long() + actions.new_tensor(choices(action_space).starts).long()
+    if action_space.shape is not None:
+        actions = actions.reshape((*actions.shape[:-1], *action_space.shape))
+    return columns | {"actions": actions}
+
+
+def raw_field(rows: Tensor, space: Any) -> Tensor:
+    """Return rows of one field, which the core gives one-hot or scaled to 0..1, with the values that the env gave."""
+    return (rows * 255.0).round() if is_image(space) else _undo_one_hot(rows, space)
 
 
 def _undo_one_hot(part: Tensor, space: Any) -> Tensor:

@@ -165,9 +165,8 @@ class EnvRunnerGroup(Partial):
 def refuse_new_policies(*args: Any, **kwargs: Any) -> None:
     """Raise the error for adding or removing a policy mid-run."""
     refuse(
-        "adding or removing policies mid-run (add_policy, add_module)",
-        "List them all in `policies` at the start, leave the spare ones out of policies_to_train, "
-        "and fill one with set_weights when it should join.",
+        "adding or removing a policy on the workers alone",
+        "Call the algorithm's add_policy or add_module, which reach every worker.",
     )
 
 

@@ -231,6 +231,17 @@ _LEARNER_KEYS = {
 }
 
 
+# The old stack's name and the new stack's for each of the stats of the core's DQN and SAC.
+_OFF_POLICY_KEYS = {
+    "lr": ("cur_lr", "default_optimizer_learning_rate"),
+    "q": ("mean_q", "qf_mean"),
+    "q_loss": ("critic_loss", "qf_loss"),
+    "temperature": ("alpha_value", "alpha_value"),
+    "epsilon": ("cur_epsilon", "epsilon"),
+    "grad_norm": ("grad_gnorm", "gradients_default_optimizer_global_norm"),
+}
+
+
 def learner_stats(
     result: Mapping[str, Any], policy_id: str, value_weight: float
 ) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -238,6 +249,9 @@ def learner_stats(
     stem = f"learn/{policy_id}/"
     stats = {"kl_penalty": 0.0, "explained_variance": math.nan}
     stats |= {key.removeprefix(stem): value for key, value in result.items() if key.startswith(stem)}
+    if "buffer_rows" in stats:
+        known = {names: stats[key] for key, names in _OFF_POLICY_KEYS.items() if key in stats}
+        return {old: value for (old, _), value in known.items()}, {new: value for (_, new), value in known.items()}
     bonus = stats["entropy_weight"] * stats["entropy"] - stats["kl_penalty"] * stats["kl"]
     losses = stats["policy_loss"] + value_weight * stats["value_loss"] + stats.get("auxiliary_loss", 0.0)
     stats["total_loss"] = losses - bonus

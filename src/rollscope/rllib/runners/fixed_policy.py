@@ -25,7 +25,10 @@ class FixedPolicy(Policy):
         self._preprocessor = Preprocessor(spaces.observation)
         self._explore = policy_config.config.explore
         settings = policy_config.config.to_dict()
-        self.user = policy_config.fixed(self._preprocessor.observation_space, spaces.action, settings)
+        arguments = [self._preprocessor.observation_space, spaces.action, settings]
+        if policy_config.module is not None:
+            arguments.append(policy_config.module)
+        self.user = policy_config.fixed(*arguments)
         """The program's own object."""
         # A random policy's actions are in the env's units already.
         self.scales_actions = bool(self.actions.bounded_box.any()) and not isinstance(self.user, RandomPolicy)

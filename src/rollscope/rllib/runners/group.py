@@ -13,8 +13,8 @@ from rollscope.rllib.runners.episode_metrics import RunnerMetrics
 from rollscope.rllib.runners.fixed_policy import FixedPolicy
 from rollscope.rllib.runners.play import play
 from rollscope.rllib.runners.policy_mapping import RLlibPolicies
-from rollscope.rllib.runners.runner import Runner
-from rollscope.rllib.runners.worker_adapter import WorkerAdapter
+from rollscope.rllib.runners.runner import PolicyList, Runner
+from rollscope.rllib.runners.worker_adapter import WorkerAdapter, pickled
 from rollscope.spaces import Spaces
 from rollscope.workers.group import WorkerGroup
 from rollscope.workers.worker import Worker
@@ -46,9 +46,9 @@ class RunnerGroup:
         # With remote workers, the algorithm's process still has a runner, which holds policies and does not sample.
         self._idle_runner: Runner | None = None
         if self.remote_indices:
-            fixed_policies = self._make_fixed_policies(translated)
+            self._fixed_policies = self._make_fixed_policies(translated)
             self._idle_runner = make_runner(translated, callbacks, None)
-            self._idle_runner.core_policies = ChainMap[str, Any](store.policies, fixed_policies)
+            self._idle_runner.core_policies = ChainMap[str, Any](store.policies, self._fixed_policies)
             self._idle_runner.announce_policies()
 
     def _make_fixed_policies(self, translated: TranslatedConfig) -> dict[str, FixedPolicy]:
@@ -66,6 +66,20 @@ class RunnerGroup:
     def local(self) -> Runner:
         """The runner in the algorithm's process. It has envs only if there are no remote workers."""
         return self._idle_runner or self.adapter.runner
+
+    def take_policies(self, policies: PolicyList) -> None:
+        """Have every runner follow a change of the policies, which the core's store has had, and build the new ones."""
+        self.local.take_policies(policies)
+        if self._idle_runner:
+            self.adapter.policy_list = pickled(policies)
+        self.share_callback_state()
+        self.workers.bring_up_to_date()
+        if self._idle_runner:
+            fresh = self._make_fixed_policies(self.local.translated)
+            kept = {name: self._fixed_policies.get(name, policy) for name, policy in fresh.items()}
+            self._fixed_policies.clear()
+            self._fixed_policies.update(kept)
+            self._idle_runner.announce_policies()
 
     def share_callback_state(self) -> None:
         """Have the next task take the callbacks' changed attributes along."""

@@ -12,7 +12,7 @@ from rollscope.errors import suggest
 from rollscope.policies.base import Policy as CorePolicy
 from rollscope.policies.network import NetworkPolicy
 from rollscope.rllib.config.algorithm_config import AlgorithmConfig
-from rollscope.rllib.config.translation import TranslatedConfig
+from rollscope.rllib.config.translation import PolicyConfig, TranslatedConfig
 from rollscope.rllib.data.metrics_logger import MetricsLogger, MetricStore
 from rollscope.rllib.data.overrides import is_overridden
 from rollscope.rllib.data.preprocessing import Preprocessor
@@ -50,6 +50,26 @@ class ShownPolicy(NamedTuple):
     rates: dict[str, Any]
 
 
+_MAPPING = "policy_mapping_fn"
+
+
+class PolicyList(NamedTuple):
+    """What changes in a group's config when a policy is added or removed."""
+
+    configs: dict[str, PolicyConfig]
+    settings: dict[str, Any]
+    is_mapped_otherwise_in_evaluation: bool
+
+    @classmethod
+    def of(cls, translated: TranslatedConfig) -> "PolicyList":
+        """Return that of a config which has the change."""
+        config = translated.config
+        settings = {name: config[name] for name in ("policies", "rl_module_spec", "policies_to_train", _MAPPING)}
+        in_evaluation = config.evaluation_config or {}
+        is_mapped_otherwise = _MAPPING in in_evaluation or _MAPPING in dict(in_evaluation).get("multiagent", {})
+        return cls(translated.policy_configs, settings, is_mapped_otherwise)
+
+
 class Runner:
     """One worker's envs, policies, hooks and metrics. `env_runner.make_runner` makes one, with its view."""
 
@@ -72,6 +92,7 @@ class Runner:
         self.forced_explore: bool | None = None
         """What `sample(explore=...)` asks for, while it runs."""
         self._id_generator = random.Random()
+        self._announced: set[str] = set()
         self._spare_envs: list[Adapter] = []
         self._preprocessors: dict[str, Preprocessor] = {}
         self._shown_policies: dict[str, ShownPolicy] = {}
@@ -168,7 +189,25 @@ class Runner:
         if not self.hooks.any("on_create_policy"):
             return
         for policy_id, policy in self.view.policy_map.items():
-            self.hooks.fire("on_create_policy", {"policy_id": policy_id, "policy": policy})
+            if policy_id not in self._announced:
+                self._announced.add(policy_id)
+                self.hooks.fire("on_create_policy", {"policy_id": policy_id, "policy": policy})
+
+    def take_policies(self, policies: "PolicyList") -> None:
+        """Follow the algorithm's policies and their mapping, after one has been added or removed."""
+        # In place, since much else holds this dict.
+        configs = self.translated.policy_configs
+        for policy_id in configs.keys() - policies.configs.keys():
+            del configs[policy_id]
+            self._announced.discard(policy_id)
+            self._preprocessors.pop(policy_id, None)
+            self._shown_policies.pop(policy_id, None)
+        configs.update({name: config for name, config in policies.configs.items() if name not in configs})
+        own_mapping = self.translated.config.in_evaluation and policies.is_mapped_otherwise_in_evaluation
+        settings = {name: value for name, value in policies.settings.items() if not (own_mapping and name == _MAPPING)}
+        for config in (self.translated.config, self.view.config):
+            vars(config).update(settings)
+        self.set_mapping(self.view.config.policy_mapping_fn)
 
     def set_mapping(self, policy_mapping_fn: Any) -> None:
         """Pick policies with this function, until the config's own `policy_mapping_fn` is replaced."""

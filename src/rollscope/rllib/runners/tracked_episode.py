@@ -139,6 +139,6 @@ def keep_model_outputs(chunks: Sequence[FinishedChunk], batch: WorkerBatch) -> N
         kept = {}
         for life in running_episode(chunk.core).lives:
             columns = columns_by_life.get(life.number, {})
-            first_step = life.flushed_steps - len(columns.get("vf_preds", ()))
+            first_step = life.flushed_steps - len(columns.get("action_dist_inputs", ()))
             kept[life.number] = ModelOutputs(first_step, columns)
         chunk.state.kept_outputs = kept

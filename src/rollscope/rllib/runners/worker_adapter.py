@@ -32,9 +32,11 @@ class WorkerAdapter(HookAdapter, WorkerExtension):
     # The episodes that hooks get read the lists of a life's history directly.
     history_in_memory = True
 
-    # The algorithm assigns these two, and the core sends them to each worker's copy of this object.
+    # The algorithm assigns these, and the core sends them to each worker's copy of this object.
     callback_updates: Updates = {}  # noqa: RUF012
     trained_env_steps = 0
+    # A pickled `PolicyList`, once policies have been added or removed.
+    policy_list: bytes | None = None
 
     def __init__(
         self,
@@ -54,7 +56,7 @@ class WorkerAdapter(HookAdapter, WorkerExtension):
         super().__init__(translated.stack, hooks, keeps_samples=False)
         is_remote = bool(translated.config.num_env_runners)
         # Pickled once, so that the core has only bytes to compare when it looks for changed attributes.
-        self._translated = _pickled(translated) if is_remote else translated
+        self._translated = pickled(translated) if is_remote else translated
         self._store = None if is_remote else store
         self._callbacks = None if is_remote else callbacks
 
@@ -67,6 +69,7 @@ class WorkerAdapter(HookAdapter, WorkerExtension):
         callbacks = make_callbacks(translated.config) if self._callbacks is None else self._callbacks
         self.attach(make_runner(translated, callbacks, worker))
         self._receiver = Receiver(callbacks) if self._callbacks is None else None
+        self._taken_lists: list[bytes] = []
         policies = RLlibPolicies(worker, self.runner, self._store)
         self.runner.core_policies = policies.policies
         return policies
@@ -78,6 +81,9 @@ class WorkerAdapter(HookAdapter, WorkerExtension):
         runner.metric_store.built_in = {"num_env_steps_sampled_lifetime": self.trained_env_steps}
         if self._receiver:
             self._receiver.apply(self.callback_updates)
+        if self.policy_list is not None and [self.policy_list] != self._taken_lists:
+            self._taken_lists[:] = [self.policy_list]
+            runner.take_policies(pickle.loads(self.policy_list))
 
     def on_env_created(self, env: Any, context: Context) -> None:
         runner = self.runner
@@ -104,8 +110,9 @@ class WorkerAdapter(HookAdapter, WorkerExtension):
             metrics.attach(LABELS, labels)
 
 
-def _pickled(translated: TranslatedConfig) -> bytes:
+def pickled(value: object) -> bytes:
+    """Return what is to go to remote workers, or raise an error that says why it cannot."""
     try:
-        return pickling.dumps(translated)
+        return pickling.dumps(value)
     except (TypeError, AttributeError, pickle.PicklingError) as error:
         raise unsendable(error) from error

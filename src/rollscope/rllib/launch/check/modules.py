@@ -9,7 +9,7 @@ from typing import Any
 
 from rollscope.rllib.data.unsupported import stand_in
 from rollscope.rllib.launch import installed_examples
-from rollscope.rllib.launch.aliases import _SERVED_EXAMPLES
+from rollscope.rllib.launch.aliases import SERVED_EXAMPLES
 from rollscope.rllib.launch.check import front
 from rollscope.rllib.launch.check.findings import Lack, Place, Verdict
 from rollscope.rllib.launch.check.sources import Project, UnreadableError, module_at, parse
@@ -233,7 +233,7 @@ class Modules:
         dotted_name = f"{module.name}.{name}"
         if installed_examples.source_of(dotted_name):
             return self.absolute(dotted_name, place, context)
-        if name not in _SERVED_EXAMPLES:
+        if name not in SERVED_EXAMPLES:
             self._load(module, context)
             if name in module.scope.names:
                 return module.scope.names[name]

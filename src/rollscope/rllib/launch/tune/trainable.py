@@ -4,7 +4,7 @@ import os
 from typing import Any
 
 from rollscope.errors import import_extra
-from rollscope.rllib.algorithm.algorithm import PPO, Algorithm, build_algorithm
+from rollscope.rllib.algorithm.algorithm import ALGORITHM_CLASSES, PPO, Algorithm, build_algorithm
 from rollscope.rllib.config.algorithm_config import AlgorithmConfig
 from rollscope.rllib.data.overrides import refuse_overrides
 from rollscope.rllib.envs import registry
@@ -84,5 +84,6 @@ def as_trainable(algorithm_class: type[Algorithm] = PPO) -> Any:
 
 
 def _register_all() -> None:
-    """Give Tune the trainable "PPO". It calls this when it meets a name that it does not know."""
-    tune.register_trainable("PPO", as_trainable())
+    """Give Tune the trainables "PPO", "DQN" and "SAC". It calls this when it meets a name that it does not know."""
+    for name, algorithm_class in ALGORITHM_CLASSES.items():
+        tune.register_trainable(name, as_trainable(algorithm_class))

@@ -4,9 +4,6 @@ import math
 
 import numpy as np
 
-_ERROR_EXPONENT = 0.6
-# How much of the bias of unequal draws the weights undo.
-_WEIGHT_EXPONENT = 0.5
 # Keeps every transition in play.
 _LEAST_ERROR = 1e-3
 
@@ -18,7 +15,10 @@ class Priorities:
     a few NumPy calls where a sum tree would take some for each level.
     """
 
-    def __init__(self, capacity: int) -> None:
+    def __init__(self, capacity: int, alpha: float = 0.6, beta: float = 0.5) -> None:
+        """`alpha` is the power of an error that gives its priority, and `beta` how much of the bias is undone."""
+        self._alpha = alpha
+        self._beta = beta
         self._width = math.isqrt(capacity) + 1
         self._square = np.zeros((self._width, self._width))
         self._line_sums = np.zeros(self._width)
@@ -35,7 +35,7 @@ class Priorities:
 
     def note_errors(self, rows: np.ndarray, errors: np.ndarray) -> None:
         """Set priorities from the errors of an update. One that is not finite leaves its priority as it was."""
-        priorities = (np.abs(errors) + _LEAST_ERROR) ** _ERROR_EXPONENT
+        priorities = (np.abs(errors) + _LEAST_ERROR) ** self._alpha
         is_finite = np.isfinite(priorities)
         self.highest = float(priorities[is_finite].max(initial=self.highest))
         self.assign(rows[is_finite], priorities[is_finite])
@@ -52,5 +52,5 @@ class Priorities:
 
     def weights(self, rows: np.ndarray) -> np.ndarray:
         """Return the weights in the loss of rows that were just drawn, of which the largest is 1."""
-        weights = self.by_row[rows] ** -_WEIGHT_EXPONENT
+        weights = self.by_row[rows] ** -self._beta
         return (weights / weights.max()).astype(np.float32)
