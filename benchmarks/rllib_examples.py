@@ -50,7 +50,9 @@ EXAMPLES = {
     "rl_modules/action_masking_rl_module": ONCE,
     "rl_modules/custom_lstm_rl_module": ONCE,
     "rl_modules/migrate_modelv2_to_new_api_stack_by_config": "",
-    "rl_modules/pretraining_single_agent_training_multi_agent": "--stop-iters 1 --num-env-runners 0 --num-agents 2 --stop-reward-pretraining 1",
+    "rl_modules/pretraining_single_agent_training_multi_agent": (
+        "--stop-iters 1 --num-env-runners 0 --num-agents 2 --stop-reward-pretraining 1"
+    ),
 }
 SECONDS_FOR_ONE = 600
 REFUSAL = "rollscope does not support"

@@ -98,7 +98,7 @@ def test_the_typing_module_hands_out_pythons_own_names():
 @pytest.mark.parametrize(
     ("owner", "member"),
     [
-        ("RLModuleSpec", "from_module"),
+        ("RLModuleSpec", "as_multi_rl_module_spec"),
         ("MultiRLModuleSpec", "add_modules"),
         ("ModelCatalog", "get_action_dist"),
         ("PPOConfig", "build_learner"),

@@ -5,6 +5,7 @@ from rllib import installed
 from rllib.kit import Pair, Steps, small, train
 
 import rollscope as rs
+from rollscope.errors import ConfigError
 from rollscope.rllib import (
     PPO,
     Algorithm,
@@ -50,10 +51,10 @@ def test_a_configs_method_that_is_never_called_is_refused(name):
         config_with(**{name: lambda self: None}).build()
 
 
-def test_a_configs_own_module_and_learner_are_refused():
-    with pytest.raises(NotSupportedError, match=r"dict \(from OwnConfig\.get_default_rl_module_spec"):
+def test_a_configs_own_module_and_learner_are_checked():
+    with pytest.raises(ConfigError, match="dict, which should derive from RLModule"):
         config_with(get_default_rl_module_spec=lambda self: RLModuleSpec(module_class=dict)).build()
-    with pytest.raises(NotSupportedError, match=r"dict \(from OwnConfig\.get_default_learner_class"):
+    with pytest.raises(NotSupportedError, match="the Learner dict"):
         config_with(get_default_learner_class=lambda self: dict).build()
 
 
@@ -214,13 +215,6 @@ def test_a_member_that_the_algorithm_lacks_is_named():
 
     with pytest.raises(AttributeError, match=r"does not support PPO\.local_replay_buffer"):
         algorithm.local_replay_buffer  # noqa: B018
-
-
-def test_adding_a_policy_is_refused():
-    algorithm, _ = train(small(), 0)
-
-    with pytest.raises(NotSupportedError, match="add_policy"):
-        algorithm.add_policy("new")
 
 
 def test_overriding_the_training_step_is_refused():

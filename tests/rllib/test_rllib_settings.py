@@ -6,7 +6,7 @@ import pytest
 from rllib.kit import Choice, Pair, Steps, chance_of_one, result_of, small, train
 
 import rollscope as rs
-from rollscope.rllib import PPO, MeanStdFilter, NotSupportedError, PolicySpec, PPOConfig, RLModuleSpec
+from rollscope.rllib import PPO, MeanStdFilter, NotSupportedError, PolicySpec, PPOConfig
 
 
 def stats(result, policy="default_policy"):
@@ -156,7 +156,7 @@ def test_remote_envs_learn():
     ("settings", "named"),
     [
         ({"use_critic": False}, "use_critic"),
-        ({"learner_class": dict}, "learner_class"),
+        ({"learner_class": dict}, "the Learner dict"),
         ({"learner_connector": lambda *_: []}, "learner_connector"),
         ({"env_to_module_connector": lambda env: [object()]}, "connector object"),
         ({"exploration_config": {"type": "Curiosity"}}, "Curiosity"),
@@ -164,7 +164,6 @@ def test_remote_envs_learn():
         ({"input": "/data"}, "input="),
         ({"grad_clip": 1.0, "grad_clip_by": "value"}, "grad_clip_by"),
         ({"model": {"use_attention": True}}, "use_attention"),
-        ({"rl_module_spec": RLModuleSpec(module_class=dict)}, "RLModule class dict"),
     ],
 )
 def test_what_is_lacking_fails_at_start_by_name(settings, named):

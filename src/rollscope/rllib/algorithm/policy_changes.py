@@ -1,9 +1,10 @@
 """`add_module`, `add_policy` and their removal, as changes to the config and to the core's policy store."""
 
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
-from rollscope.errors import ConfigError, suggest
+from rollscope.errors import ConfigError, RollscopeWarning, suggest
 from rollscope.rllib.algorithm.runtime import Runtime
 from rollscope.rllib.config.algorithm_config import AlgorithmConfig
 from rollscope.rllib.config.translation import translate
@@ -55,6 +56,13 @@ def follow_checkpoint(runtime: Runtime, saved: AlgorithmConfig, added: list[str]
     present = runtime.translated.policy_configs
     if present.keys() >= set(added) and present.keys().isdisjoint(set(removed) - set(added)):
         return
+    if saved.policy_mapping_fn is None:
+        warnings.warn(
+            "The checkpoint's policy_mapping_fn was made during its run, and is not in this program. Its policies are "
+            "restored, and the config's own mapping stays in force until add_module or add_policy sets another.",
+            RollscopeWarning,
+            stacklevel=1,
+        )
     config = _editable_config(runtime, saved.policy_mapping_fn, saved.policies_to_train)
     specs = {name: spec_for(config.rl_module_spec, name) for name in present}
     for name in removed:

@@ -1,6 +1,7 @@
 """A config as JSON, with no pickle. Code is written by name, and found again among what this process has seen."""
 
 import contextlib
+import inspect
 import sys
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -31,6 +32,25 @@ _SEEN_SECRETS: dict[str, list[Any]] = {}
 
 def _label(value: Any, key: Any) -> str:
     """Return the name under which a checkpoint lists code, or an object that stands under `key` in a config."""
+    # A league makes one mapping after another from the same lines, and each holds other policies' ids.
+    held = _plain_values_held_by(value) if key == "policy_mapping_fn" else []
+    return f"{_name_of(value, key)} with {held}" if held else _name_of(value, key)
+
+
+def _plain_values_held_by(function: Any) -> list[Any]:
+    """Return the numbers and texts among a local function's defaults and enclosed variables, with secrets hidden."""
+    if not inspect.isfunction(function) or "<" not in function.__qualname__:
+        return []
+    held = {name: parameter.default for name, parameter in inspect.signature(function).parameters.items()}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        # A variable that has not been assigned yet has an empty cell.
+        with contextlib.suppress(ValueError):
+            held[name] = cell.cell_contents
+    plain = {name: value for name, value in held.items() if isinstance(value, int | float | str)}
+    return list(without_secrets(plain, lambda place, value: None).values())
+
+
+def _name_of(value: Any, key: Any) -> str:
     name = getattr(value, "__qualname__", None) if callable(value) else None
     if not isinstance(name, str):
         return f"{key} (a {type(value).__qualname__})"
@@ -84,6 +104,8 @@ def _note_code(value: Any, setting: str, key: Any, depth: int) -> None:
             _note_code(item, setting, key, depth + 1)
     else:
         _SEEN[setting, _label(value, key)] = value
+        # Format 1 has the name alone.
+        _SEEN[setting, _name_of(value, key)] = value
 
 
 def describe_settings(settings: Mapping[str, Any]) -> dict[str, Any]:

@@ -21,7 +21,7 @@ _CURES = {
     r"(?i)learner": "A subclass of PPOTorchLearner can add to PPO's loss, and choose the optimisers.",
     r"(?i)rl_?module|catalog": "Set the default module's model_config, or derive a module from TorchRLModule.",
     r"(?i)policy": "Policies are the algorithm's own, or fixed subclasses of Policy that define compute_actions.",
-    r"\.(algorithms|agents)\.(?!ppo|dqn|sac)": "The algorithms are PPO, DQN and SAC. Use one, or run this program on RLlib.",
+    r"\.(algorithms|agents)\.(?!ppo|dqn|sac)": "The algorithms are PPO, DQN and SAC. Keep others on RLlib.",
     r"atari_wrappers": "Use wrap_atari_for_new_api_stack, or gymnasium.wrappers.AtariPreprocessing.",
     r"\.examples\.": "Examples come from the installed Ray. Install one that has it, or copy it into your program.",
     r"": "Do without it, or run this program on RLlib.",
