@@ -9,7 +9,7 @@ from pathlib import Path
 HERE = Path(__file__).resolve().parent
 FOLDER = Path(os.environ.get("ROLLSCOPE_PEERS", HERE.parent / ".venv-peers"))
 PACKAGES = {
-    "sb3": ["torch==2.13.0", "stable-baselines3", "sb3-contrib"],
+    "sb3": ["torch==2.13.0", "stable-baselines3", "sb3-contrib", "ale-py", "envpool"],
     "sbx": ["torch==2.13.0", "sbx-rl"],
     "rllib": ["torch==2.13.0", "ray[rllib]==2.61.*", "mpe2"],
 }

@@ -21,11 +21,11 @@ def rollscope_config(work: Workload, folder: str):
     models = {"mlp": {}, "lstm": {"recurrent": True, "sequence_length": 32}, "cnn": {"hidden": []}}
     as_the_peers = {"scale_rewards": False, "gae_lambda": 0.95}
     return rs.Config(
-        env=work.env,
+        env=(lambda: work.env(work.envs)) if work.is_vector else work.env,
         run_dir=folder,
         callbacks=[PoleAngle()] if work.callback else [],
         rollout={"envs": work.envs, "batch_steps": work.batch_steps},
-        model={"normalize_obs": False, **models[work.network]},
+        model={"normalize_obs": False, "precision": work.precision, **models[work.network]},
         ppo={"lr": work.lr, "epochs": work.epochs, "minibatch": work.minibatch, **as_the_peers},
         progress=False,
     )
@@ -36,6 +36,31 @@ def rollscope(work: Workload, folder: str):
     import rollscope as rs
 
     return rs.Trainer(rollscope_config(work, folder)).train
+
+
+def as_baselines3_env(vector):
+    """The thinnest wrapper that SB3 accepts. It keeps no returns, and trains on the steps that only reset a copy."""
+    from stable_baselines3.common.vec_env import VecEnv
+
+    class Thin(VecEnv):
+        def reset(self):
+            return vector.reset()[0]
+
+        def step_async(self, actions):
+            self.actions = actions
+
+        def step_wait(self):
+            obs, rewards, terminated, truncated, _ = vector.step(self.actions)
+            # SB3 keeps the observation across the next step, in which an env may overwrite it.
+            return obs.copy(), rewards, terminated | truncated, no_infos
+
+        def get_attr(self, name, indices=None):
+            return [None] * self.num_envs
+
+        close = set_attr = env_method = env_is_wrapped = lambda self, *args, **kwargs: None
+
+    no_infos = [{}] * vector.num_envs
+    return Thin(vector.num_envs, vector.single_observation_space, vector.single_action_space)
 
 
 def baselines3_model(library: str, work: Workload, seed: int = 0, **settings):
@@ -51,7 +76,8 @@ def baselines3_model(library: str, work: Workload, seed: int = 0, **settings):
     else:
         from stable_baselines3 import PPO
     sizes = {"n_steps": work.batch_steps // work.envs, "batch_size": work.minibatch, "n_epochs": work.epochs}
-    return PPO(policy, make_vec_env(work.env, work.envs), learning_rate=work.lr, seed=seed, **sizes, **settings)
+    env = as_baselines3_env(work.env(work.envs)) if work.is_vector else make_vec_env(work.env, work.envs)
+    return PPO(policy, env, learning_rate=work.lr, seed=seed, **sizes, **settings)
 
 
 def baselines3(library: str, work: Workload):

@@ -35,6 +35,22 @@ def simple_spread():
     return simple_spread_v4.parallel_env()
 
 
+def numpy_cartpoles(copies):
+    return gymnasium.make_vec("CartPole-v1", copies, vectorization_mode="vector_entry_point")
+
+
+def envpool_cartpoles(copies):
+    import envpool
+
+    return envpool.make("CartPole-v1", env_type="gymnasium", num_envs=copies, num_threads=1)
+
+
+def pongs(copies):
+    from ale_py.vector_env import AtariVectorEnv
+
+    return AtariVectorEnv("pong", copies, num_threads=1)
+
+
 @dataclass(frozen=True)
 class Workload:
     """PPO with separate 64x64 tanh towers and no normalisation, unless `network` says otherwise."""
@@ -47,9 +63,15 @@ class Workload:
     lr: float = 3e-4
     network: str = "mlp"
     callback: bool = False
+    is_vector: bool = False
+    """Whether `env` makes a vector env, given the number of copies."""
+    precision: str = "float32"
+    """That of rollscope's network. The peers have only float32."""
 
 
 MATCHED = Workload()
+CNN = Workload(Blocks, envs=8, batch_steps=512, network="cnn")
+VECTOR = Workload(numpy_cartpoles, envs=512, batch_steps=32_768, epochs=2, minibatch=2048, is_vector=True)
 WORKLOADS = {
     "matched": MATCHED,
     "callback": replace(MATCHED, callback=True),
@@ -57,5 +79,9 @@ WORKLOADS = {
     "pendulum": Workload("Pendulum-v1", envs=1, batch_steps=2048, epochs=10, minibatch=64),
     "spread": replace(MATCHED, env=simple_spread),
     "lstm": replace(MATCHED, batch_steps=2048, network="lstm"),
-    "cnn": Workload(Blocks, envs=8, batch_steps=512, network="cnn"),
+    "cnn": CNN,
+    "cnn-bfloat16": replace(CNN, precision="bfloat16"),
+    "vector": VECTOR,
+    "envpool": replace(VECTOR, env=envpool_cartpoles),
+    "pong": replace(CNN, env=pongs, is_vector=True),
 }

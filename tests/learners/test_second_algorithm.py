@@ -33,7 +33,7 @@ class RecordingLearner:
         self.batches = []
         self.transitions = 0
 
-    def add(self, batch, *, inputs_rescaled=False):
+    def add(self, batch, *, is_stale=False):
         self.batches.append(batch)
 
     def update(self, env_steps, seed):

@@ -23,6 +23,8 @@ _OFF_POLICY_CHECKPOINT_EVERY = 200
 
 def with_algorithm_defaults(config: Config) -> Config:
     """Return the config with its algorithms' defaults wherever the user gave no value."""
+    if config.rollout.overlap and not config.rollout.workers:
+        config = config.replace(rollout={"workers": 1})
     algorithms = config.algorithms_in_use()
     if algorithms <= {"ppo"}:
         return config

@@ -97,6 +97,8 @@ class ModelConfig(Section):
     """Keyword arguments for the module."""
     train_mode: bool = False
     """Put the module in torch's training mode for updates. It always samples in evaluation mode."""
+    precision: Annotated[Literal["float32", "bfloat16"], AsWord] = "float32"
+    """What a torch network computes in: float32, or bfloat16, which is faster where the processor has it."""
     normalize_obs: Annotated[bool, Fact.WEIGHTS] = True
     """Standardise Box observations by their running mean and standard deviation."""
     robust_normalizer: Annotated[bool, Fact.WEIGHTS] = True

@@ -69,6 +69,8 @@ class RolloutConfig(Section):
     """Give each episode its own seed, so that it can be replayed. False seeds only the first reset."""
     workers: Count = 0
     """How many worker processes sample. With 0, the trainer's own process does."""
+    overlap: Annotated[bool, Fact.TRAINING] = False
+    """Have workers sample the next batch while the trainer learns from this one. With no workers, it starts one."""
     backend: Annotated[Literal["local", "ray"], AsWord] = "local"
     """Where workers run: local or ray."""
     ray_address: str | None = None

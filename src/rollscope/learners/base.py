@@ -27,13 +27,13 @@ class Learner(Protocol):
     - a transition whose reward comes after its batch has gone arrives a second time (`rollout/late_rewards.py`).
     """
 
-    def add(self, batch: Batch, *, inputs_rescaled: bool = False) -> None:
+    def add(self, batch: Batch, *, is_stale: bool = False) -> None:
         """Take a new batch. Hooks may still edit its rewards, so learn from it, or store it, only in `update`.
 
         Args:
             batch: The policy's transitions since the last call.
-            inputs_rescaled: Whether the normaliser has just been fitted for the first time. The same weights then
-                give other outputs than those in `batch.outputs`.
+            is_stale: Whether the policy now gives other outputs than those in `batch.outputs`. That is so when its
+                normaliser has just been fitted for the first time, and with `rollout.overlap`.
         """
 
     def update(self, env_steps: int, seed: int) -> dict[str, float]:

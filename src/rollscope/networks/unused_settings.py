@@ -40,6 +40,9 @@ def _all_unused(spaces: Spaces, config: ModelConfig, wiring: Wiring, recurrent: 
         if _is_built_module(resolve(config.module)):
             yield _Unused(("module_config",), "model.module is already built. Give its class")
 
+    if config.module is None and not recurrent and not wiring.has_images:
+        yield _Unused(("precision",), "the default network runs in NumPy, in float32. Leave it out")
+
     if wiring.critic:
         yield _Unused(("share_layers",), "model.critic gives the value a network of its own. Leave that out")
 

@@ -155,9 +155,13 @@ class RunPolicies:
     def choose(self, agent: Hashable, episode: Episode) -> str:
         if self._policy_for is not None:
             return self._ask_policy_for(agent, episode)
+        return self.name_without_policy_for(agent, state_of(episode).adapter)
+
+    def name_without_policy_for(self, agent: Hashable, adapter: Adapter) -> str:
+        """Return the id of an agent's policy in a run that has no `policy_for`."""
         if str(agent) in self._changes.added:
             return str(agent)
-        name = self._name_by_default(agent, state_of(episode).adapter)
+        name = self._name_by_default(agent, adapter)
         if self._changes.is_gone(name):
             raise ConfigError(f"The policy {name!r} has been removed, and no other plays {agent!r}. Set policy_for.")
         return name

@@ -9,7 +9,9 @@ from typing import Any
 import numpy as np
 
 from rollscope.batch import RUNNING
+from rollscope.policies.base import Policy
 from rollscope.rollout.life import Life
+from rollscope.spaces import Columns
 
 # Longer episodes are not kept, so that an env that never ends cannot fill memory.
 MAX_STEPS = 100_000
@@ -24,6 +26,12 @@ class AgentActions:
     checksums: dict[str, int] = field(default_factory=dict)
     """Of all its observations so far, by column."""
 
+    def add(self, policy: Policy, obs: Columns, seen_rows: list[int], actions: np.ndarray) -> None:
+        """Add some stored observations, and the sampled actions of those that were acted on."""
+        for name, observed in policy.observations.for_checksum(obs, seen_rows).items():
+            self.checksums[name] = zlib.crc32(observed.tobytes(), self.checksums.get(name, 0))
+        self.actions.append(policy.to_sent(actions))
+
 
 def log_actions(life: Life) -> AgentActions:
     """Add to a life's log the rows that the coming flush will not carry over, and return the log."""
@@ -36,9 +44,7 @@ def log_actions(life: Life) -> AgentActions:
     acted_rows = life.rows[: life.ready_transitions]
     carries_rows = life.end == RUNNING or life.awaits_late_reward
     seen_rows = acted_rows if carries_rows else life.rows
-    for name, observed in buffer.policy.observations.for_checksum(buffer.obs, seen_rows).items():
-        log.checksums[name] = zlib.crc32(observed.tobytes(), log.checksums.get(name, 0))
-    log.actions.append(buffer.policy.to_sent(buffer.action[acted_rows]))
+    log.add(buffer.policy, buffer.obs, seen_rows, buffer.action[acted_rows])
     return log
 
 
@@ -52,10 +58,14 @@ class ActionLog:
     @classmethod
     def of(cls, lives: Sequence[Life]) -> "ActionLog":
         """Finish the logs of an episode that has ended. Call it before the flush."""
+        return cls.joined([log_actions(life) for life in lives])
+
+    @classmethod
+    def joined(cls, logs: Sequence[AgentActions]) -> "ActionLog":
+        """Return the log of an episode, given the whole logs of its lives."""
         actions = []
         checksums = []
-        for life in lives:
-            log = log_actions(life)
+        for log in logs:
             actions.append(np.concatenate(log.actions) if log.actions else np.zeros((0, 0)))
             checksums.append(zlib.crc32(repr(list(log.checksums.values())).encode()))
         return cls(actions, checksums)

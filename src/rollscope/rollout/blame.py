@@ -1,14 +1,26 @@
 """Saying where an error happened: in which worker, env, episode and step, and for which agent."""
 
 from collections.abc import Hashable, Mapping
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 from rollscope.envs.adapters.base import Step
 from rollscope.errors import EnvError
 from rollscope.rollout.running_env import RunningEnv, RunningEpisode
+from rollscope.spaces import MASK_KEY
 from rollscope.utils.copying import can_copy
 
 IN_THE_ANSWER = "In the answer"
+NO_LEGAL_ACTION = f"{MASK_KEY} allows no action, yet the agent must act. Allow one, or end the agent's episode."
+
+
+class Place(NamedTuple):
+    """Where something happened."""
+
+    env: RunningEnv
+    episode_id: str
+    seed: int | None
+    step: int
+    agent: Hashable = None
 
 
 def describe_env(env: RunningEnv) -> str:
@@ -38,20 +50,25 @@ def raise_located(
         hint: A sentence for the end of the note.
     """
     view = episode.view
-    if step is None:
-        step = view.length
-    place = f"{when}: {describe_env(episode.env)}, episode {view.id}"
-    if view.seed is not None:
-        place += f" (seed {view.seed})"
-    place += f", step {step}"
-    if step == 0:
-        place += " (the reset)"
-    if agent is not None and episode.adapter.multi_agent:
-        place += f", agent {agent!r}"
+    named_agent = agent if episode.adapter.multi_agent else None
+    place = Place(episode.env, view.id, view.seed, view.length if step is None else step, named_agent)
+    raise_at(error, when, place, hint)
+
+
+def raise_at(error: Exception, when: str, place: Place, hint: str = "") -> NoReturn:
+    """Do as `raise_located` does, for a place that is given in its parts."""
+    words = f"{when}: {describe_env(place.env)}, episode {place.episode_id}"
+    if place.seed is not None:
+        words += f" (seed {place.seed})"
+    words += f", step {place.step}"
+    if place.step == 0:
+        words += " (the reset)"
+    if place.agent is not None:
+        words += f", agent {place.agent!r}"
     if type(error) is EnvError:
-        error.args = (f"{error} {place}.",)
+        error.args = (f"{error} {words}.",)
     else:
-        error.add_note(f"{place}. {hint}".strip())
+        error.add_note(f"{words}. {hint}".strip())
     raise error
 
 

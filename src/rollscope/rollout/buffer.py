@@ -11,6 +11,7 @@ from rollscope.batch import RUNNING, Batch, take
 from rollscope.errors import EnvError
 from rollscope.policies.base import FIRST_ROWS, STATE_PREFIX, Policy
 from rollscope.policies.teacher import LABEL, Teacher
+from rollscope.rollout.blame import NO_LEGAL_ACTION
 from rollscope.rollout.life import Life
 from rollscope.spaces import MASK_KEY, VECTOR, Columns, find_mask, fits_float32
 
@@ -199,8 +200,7 @@ class RolloutBuffer:
         """Return the mask of these lives' rows, if it leaves each of them some action."""
         stuck_rows = self.policy.actions.stuck_rows(mask)
         if stuck_rows.size:
-            message = f"{MASK_KEY} allows no action, yet the agent must act. Allow one, or end the agent's episode."
-            raise BadRow(lives[stuck_rows[0]], EnvError(message))
+            raise BadRow(lives[stuck_rows[0]], EnvError(NO_LEGAL_ACTION))
         return mask
 
     # Handing rows out.

@@ -65,7 +65,7 @@ class EpisodeRecords:
         if view.data:
             record.pickled_data = self._pickle_data(view.data)
         if SUCCESS not in metrics:
-            success = _success_in_infos(episode)
+            success = success_in([episode.shared_info, *(life.info for life in episode.latest_lives.values())])
             if success is not None:
                 record.metrics[SUCCESS] = success
                 record.success_from_info = True
@@ -128,9 +128,14 @@ class EpisodeRecords:
         self._finished = []
         self._data_bytes = 0
         records = [record for record, _ in finished]
-        candidates = records if self._keep_replays == "all" else extremes(records)
-        kept_ids = {record.id for record in candidates if record.replayable}
+        kept_ids = kept_for_replay(records, self._keep_replays)
         return records, {record.id: ActionLog.of(lives) for record, lives in finished if record.id in kept_ids}
+
+
+def kept_for_replay(records: Sequence[EpisodeRecord], keep_replays: str) -> set[str]:
+    """Return the ids of the episodes whose action logs are kept, under the setting `replay.keep`."""
+    candidates = records if keep_replays == "all" else extremes(records)
+    return {record.id for record in candidates if record.replayable}
 
 
 def finishing_order(record: EpisodeRecord) -> tuple[int, int]:
@@ -173,9 +178,8 @@ def _score_by_life(record: EpisodeRecord, lives: Sequence[Life]) -> None:
     record.returns = {}
 
 
-def _success_in_infos(episode: RunningEpisode) -> float | None:
+def success_in(infos: Iterable[Any]) -> float | None:
     """Return the share of the last infos that say that the episode succeeded, or None if none speaks of it."""
-    infos = [episode.shared_info, *(life.info for life in episode.latest_lives.values())]
     flags = []
     for info in infos:
         if not info or not isinstance(info, Mapping):

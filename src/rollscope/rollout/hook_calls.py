@@ -9,8 +9,8 @@ from rollscope.callbacks.transitions import Trajectory, Transitions, WorkerBatch
 from rollscope.envs.pools.base import Pool
 from rollscope.episode import BASELINE_PREFIX
 from rollscope.metrics.hook_metrics import HookMetrics
+from rollscope.policies.base import Policy
 from rollscope.rollout.blame import describe_env, raise_located
-from rollscope.rollout.buffer import RolloutBuffer
 from rollscope.rollout.life import Life
 from rollscope.rollout.running_env import RunningEnv, RunningEpisode
 
@@ -99,9 +99,9 @@ class HookCalls:
             for name, column in batch.obs.items():
                 life.buffer.obs[name][life.rows] = column
 
-    def on_sample_end(self, env_steps: int, batches: Mapping[str, Batch], buffers: Mapping[str, RolloutBuffer]) -> None:
+    def on_sample_end(self, env_steps: int, batches: Mapping[str, Batch], policies: Mapping[str, Policy]) -> None:
         """Show every policy's batch to the hooks, which edit it in place."""
-        editors = {name: self._editors.open(name, buffers[name].policy, batch) for name, batch in batches.items()}
+        editors = {name: self._editors.open(name, policies[name], batch) for name, batch in batches.items()}
         shown = WorkerBatch(env_steps, {name: Transitions(editor) for name, editor in editors.items()})
         for hook in self._hooks.sample_end:
             hook(shown, self._metrics)

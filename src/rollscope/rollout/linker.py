@@ -53,10 +53,8 @@ class Linker:
         latest_lives = episode.latest_lives
         for agent, obs, reward, info, end in events:
             self.current_agent = agent
-            if type(reward) is not float:
-                reward = _as_float(reward)
-            if not math.isfinite(reward):
-                raise EnvError(f"reward is {'NaN' if math.isnan(reward) else reward}. Rewards must be finite.")
+            if type(reward) is not float or not math.isfinite(reward):
+                reward = checked_reward(reward)
 
             life = latest_lives.get(agent)
             if life is None or life.end:
@@ -211,6 +209,14 @@ def _add_global_state(episode: RunningEpisode, reader: StateReader) -> None:
         has_new_row = life.agent in observed and (life.end == RUNNING or life in episode.departed)
         if has_new_row and life.buffer is not None and life.buffer.keeps_global_state:
             life.buffer.write_global_state(life, reader.columns_for(life.agent))
+
+
+def checked_reward(reward: Any) -> float:
+    """Return a reward as a finite float, or raise EnvError."""
+    number = _as_float(reward)
+    if not math.isfinite(number):
+        raise EnvError(f"reward is {'NaN' if math.isnan(number) else number}. Rewards must be finite.")
+    return number
 
 
 def _as_float(reward: Any) -> float:

@@ -23,7 +23,7 @@ from rollscope.rollout.life import Life
 from rollscope.rollout.linker import Linker
 from rollscope.rollout.recovery import Recovery
 from rollscope.rollout.running_env import Budget, EnvProgress, RunningEnv, RunningEpisode
-from rollscope.rollout.sampler import RolloutOptions, RolloutResult
+from rollscope.rollout.sampler import RolloutOptions, RolloutResult, shared_overruns
 from rollscope.utils.copy_names import is_copy
 from rollscope.utils.copying import safe_copy
 
@@ -338,7 +338,8 @@ class RolloutLoop:
         if not self._options.evaluation:
             for episode in unfinished:
                 episode.view.iteration = self._iteration + 1
-            self._hooks.on_sample_end(result.env_steps, batches, self._linker.buffers)
+            policies = {name: self._linker.buffers[name].policy for name in batches}
+            self._hooks.on_sample_end(result.env_steps, batches, policies)
         self._drop_idle_buffers()
         return result
 
@@ -379,8 +380,7 @@ class RolloutLoop:
         """Return how far the batch went past each of the `count` step counts that were asked for."""
         if self._pool.pacing == "each":
             return [max(-env.budget.left, 0) for env in self._envs]
-        share, remainder = divmod(max(-self._envs[0].budget.left, 0), count)
-        return [share + 1] * remainder + [share] * (count - remainder)
+        return shared_overruns(-self._envs[0].budget.left, count)
 
 
 def _is_passing(name: str, buffer: RolloutBuffer) -> bool:

@@ -104,6 +104,12 @@ class RolloutResult:
         return whole
 
 
+def shared_overruns(extra_steps: int, count: int) -> list[int]:
+    """Return `RolloutResult.overruns` for envs that cannot be paced apart, and have taken some steps too many."""
+    share, remainder = divmod(max(extra_steps, 0), count)
+    return [share + 1] * remainder + [share] * (count - remainder)
+
+
 class Sampler(Protocol):
     """Plays a worker's training envs, one batch at a time. Episodes go on from one batch to the next."""
 

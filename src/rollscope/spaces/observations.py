@@ -9,6 +9,7 @@ from gymnasium import spaces as gym
 
 from rollscope.errors import EnvError, brief
 from rollscope.spaces.fields import (
+    NUMBER_KINDS,
     Field,
     choices,
     flat_width,
@@ -32,6 +33,17 @@ VECTOR = "vector"
 def fits_float32(values: np.ndarray) -> np.ndarray:
     """Return, for each value, whether it is finite and would still be as a float32."""
     return np.abs(values) <= FLOAT32_MAX
+
+
+def _write_one_hots(target: np.ndarray, field: Field, values: np.ndarray) -> bool:
+    """Write a discrete field for many rows, and say whether every value was one of its choices."""
+    counts, starts = choices(field.space)
+    indices = values.reshape(len(target), -1) - starts
+    if indices.dtype.kind != "i" or not ((indices >= 0) & (indices < counts)).all():
+        return False
+    target[:] = 0.0
+    np.put_along_axis(target, indices + (np.cumsum(counts) - counts), 1.0, axis=1)
+    return True
 
 
 class ObservationCodec:
@@ -102,6 +114,33 @@ class ObservationCodec:
                 self._write_one_hot(vector, field, value)
             else:
                 vector[field.span] = value.ravel()
+
+    def write_many(self, columns: Columns, rows: slice, obs: Any) -> bool:
+        """Copy a vector env's observations into some rows, if each field is one sound array with an axis of copies.
+
+        Returns whether that was so. If not, `write` and `check_finite` take each by itself, or name its fault.
+        """
+        vectors = columns[VECTOR][rows]
+        for field in self.fields:
+            values = obs
+            try:
+                for key in field.path:
+                    values = values[key]
+            except (KeyError, IndexError, TypeError):
+                return False
+            is_plain = isinstance(values, np.ndarray) and values.shape == (len(vectors), *field.space.shape)
+            if not is_plain or values.dtype.kind not in NUMBER_KINDS:
+                return False
+            if field.image:
+                if values.dtype != np.uint8:
+                    return False
+                columns[field.name][rows] = values
+            elif field.name in self._one_hot_choices:
+                if not _write_one_hots(vectors[:, field.span], field, values):
+                    return False
+            else:
+                vectors[:, field.span] = values.reshape(len(vectors), -1)
+        return bool((np.isfinite(vectors) if self.dtype == np.float32 else fits_float32(vectors)).all())
 
     def _write_one_hot(self, vector: np.ndarray, field: Field, value: np.ndarray) -> None:
         counts, starts = self._one_hot_choices[field.name]

@@ -37,6 +37,10 @@ class IterationPhases:
         self._recorded_envs = recorded_envs(state.config)
         # The raw values behind the latest summary, until `add_late_metrics` has had them.
         self._summarized = MetricCollector()
+        # With `rollout.overlap`: whether the latest batch is older than the weights, and the policies that had been
+        # added when the next one began.
+        self._is_batch_stale = False
+        self._serials_ahead: Mapping[str, int] = {}
 
     def video_is_due(self, iteration: int, source: str) -> bool:
         """Say whether an iteration records episodes of this source, "training" or "evaluation"."""
@@ -49,15 +53,16 @@ class IterationPhases:
         """Gather the next iteration's batch from all workers. What their hooks logged joins `self.metrics`."""
         workers = self._state.workers
         iteration = self._state.counters.iteration + 1
-        videos = {}
-        if self.video_is_due(iteration, "training"):
-            videos = videos_by_env(self._recorded_envs, self._config.video.episodes)
-
-        self._state.self_play.before_sampling(iteration - 1)
-        shares = workers.sample(iteration, videos)
+        self._is_batch_stale = workers.is_sampling_ahead
+        if workers.is_sampling_ahead:
+            shares = workers.take_sample_ahead()
+        else:
+            shares = workers.sample(iteration, self._prepare_to_sample(iteration))
         for share in shares:
             self.metrics.collector.merge(share.metrics)
         sample = RolloutResult.joined([share.result for share in shares])
+        if self._is_batch_stale:
+            self._drop_batches_of_removed_policies(sample)
         for fault in sample.faults:
             workers.count_restart(fault)
 
@@ -66,6 +71,28 @@ class IterationPhases:
             # Each worker has kept the extremes of its own share.
             sample.action_logs = {record.id: sample.action_logs[record.id] for record in extremes(sample.records)}
         return sample
+
+    def sample_ahead(self) -> None:
+        """Have the workers begin the batch after the one that `sample` has just returned, with the same weights."""
+        iteration = self._state.counters.iteration + 2
+        self._serials_ahead = self._state.policy_store.changes.serials
+        self._state.workers.sample_ahead(iteration, self._prepare_to_sample(iteration))
+
+    def _prepare_to_sample(self, iteration: int) -> dict[int, int]:
+        """Draw the past copies that play in an iteration, and return how many videos each env records in it."""
+        self._state.self_play.before_sampling(iteration - 1)
+        if not self.video_is_due(iteration, "training"):
+            return {}
+        return videos_by_env(self._recorded_envs, self._config.video.episodes)
+
+    def _drop_batches_of_removed_policies(self, sample: RolloutResult) -> None:
+        """Such a policy's id may even have been given to another since."""
+        store = self._state.policy_store
+        sample.batches = {
+            name: batch
+            for name, batch in sample.batches.items()
+            if name in store.learners and store.changes.serials.get(name) == self._serials_ahead.get(name)
+        }
 
     def announce_restarts(self) -> None:
         """Count the envs and workers that have been rebuilt since the last call, and tell the user and the hooks."""
@@ -104,6 +131,7 @@ class IterationPhases:
                 run_hooks=partial(self.on_learn_start, name, batch),
                 env_steps=env_steps,
                 seed=seeding.derive(self._config.seed, "update", name, self._state.counters.iteration),
+                is_stale=self._is_batch_stale,
             )
             on_update()
             keys |= {f"learn/{name}/{stat}": value for stat, value in stats.items()}

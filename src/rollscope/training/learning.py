@@ -10,7 +10,14 @@ from rollscope.utils import seeding
 
 
 def learn_from_batch(
-    policy: NetworkPolicy, learner: Learner, batch: Batch, run_hooks: Callable[[], None], env_steps: int, seed: int
+    policy: NetworkPolicy,
+    learner: Learner,
+    batch: Batch,
+    run_hooks: Callable[[], None],
+    env_steps: int,
+    seed: int,
+    *,
+    is_stale: bool = False,
 ) -> dict[str, float]:
     """Give a batch to a learner, let hooks edit it, update the policy, and return the learner's stats.
 
@@ -25,12 +32,13 @@ def learn_from_batch(
         run_hooks: Shows the batch to `on_learn_start`, which may edit it in place.
         env_steps: The run's count, this batch included.
         seed: For every random choice of the update.
+        is_stale: Whether the policy has been updated since it sampled the batch.
     """
     is_first_batch = policy.needs_first_batch
     if is_first_batch:
         _update_normalizer(policy, batch)
 
-    learner.add(batch, inputs_rescaled=is_first_batch)
+    learner.add(batch, is_stale=is_stale or is_first_batch)
     run_hooks()
     with own_random_numbers(policy, seed):
         stats = learner.update(env_steps, seed)

@@ -47,6 +47,7 @@ class ResultWriter:
         self._loggers: list[Background] = []
         self._warnings_shown: set[str] = set()
         self._policies_described: set[str] = set()
+        self._lines_said: set[str] = set()
 
     def start_loggers(self, loggers: Sequence[Logger], settings: Mapping[str, Any], env_steps: int) -> None:
         """Start the user's loggers, and tell them the run's encoded settings and the step that it goes on from."""
@@ -85,6 +86,12 @@ class ResultWriter:
                 rows = learners[name].buffer_rows()
                 contents = f"holds {rows:,} observations" if rows else "starts empty"
                 self.progress.say(printable(f"{heading}: {buffer_bytes / 1e6:,.1f} MB when it is full; it {contents}"))
+
+    def say_once(self, line: str) -> None:
+        """Print a line, unless this run already has."""
+        if line not in self._lines_said:
+            self._lines_said.add(line)
+            self.progress.say(printable(line))
 
     def warn(self, message: str, once_as: str | None = None) -> None:
         """Warn, unless this run already has. Messages with the same `once_as` count as one."""

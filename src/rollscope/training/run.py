@@ -39,8 +39,9 @@ from rollscope.training.hooks import TrainerHooks
 from rollscope.training.imitating import Imitator, check_source
 from rollscope.training.iteration import IterationPhases
 from rollscope.training.result_writer import ResultWriter
-from rollscope.training.saving import Saver
+from rollscope.training.saving import Saver, StateBeforeSampling
 from rollscope.training.signals import Abandoned, Signals
+from rollscope.training.speed_advice import ITERATION_TO_JUDGE, speed_advice
 from rollscope.training.starting import with_parents_model
 from rollscope.training.state import RunState
 from rollscope.training.stopwatch import Stopwatch
@@ -113,6 +114,8 @@ class TrainingRun:
         self._is_closed = False
         self._has_trained = False
         self._envs_made = 0
+        # With `rollout.overlap`: what earns the `train/` keys of the batch that is being sampled ahead.
+        self._state_sampling_ahead: StateBeforeSampling | None = None
         with self._generators.in_use(), contextlib.ExitStack() as cleanup:
             self._build_parts(self if trainer is None else trainer, cleanup)
             self._cleanup = cleanup.pop_all()
@@ -262,7 +265,8 @@ class TrainingRun:
         with self._working():
             self._require_open()
             stopwatch = Stopwatch()
-            before_sampling = self._saver.before_sampling()
+            present_state = self._saver.before_sampling()
+            before_sampling = self._state_sampling_ahead if self.workers.is_sampling_ahead else present_state
 
             with self._few_threads():
                 # 1. Sample.
@@ -270,12 +274,15 @@ class TrainingRun:
                     sample = self._phases.sample()
                 self._phases.announce_restarts()
                 self._introduce_new_policies()
-                if before_sampling is not None:
-                    before_sampling.add_new_policies(self.policy_store)
+                if present_state is not None:
+                    present_state.add_new_policies(self.policy_store)
+                env_steps = self.counters.env_steps + sample.env_steps
+                if self.config.rollout.overlap and not self._is_last_iteration(env_steps):
+                    self._state_sampling_ahead = present_state
+                    self._phases.sample_ahead()
 
                 # 2. Learn.
                 with stopwatch.phase("learn"):
-                    env_steps = self.counters.env_steps + sample.env_steps
                     learn_keys = self._phases.learn(sample.batches, env_steps, on_update=self._saver.weights_changed)
             self._saver.weights_changed()
             self._saver.before_logging()
@@ -298,8 +305,15 @@ class TrainingRun:
             self._saver.after_iteration(result, before_sampling, stopwatch.elapsed())
             counters.seconds += stopwatch.elapsed()
             self._warn_of_watched_key(self._watched_keys.check(result))
+            if counters.iteration == ITERATION_TO_JUDGE and (advice := speed_advice(self.config, result)):
+                self.writer.say_once(advice)
             self._summed_return_guard.check(result.episodes, self.policy_store)
             return result
+
+    def _is_last_iteration(self, env_steps: int) -> bool:
+        """Say whether the iteration in progress, which brings the count to `env_steps`, is sure to reach a limit."""
+        counts = {"iteration": self.counters.iteration + 1, "env_steps": env_steps}
+        return reached(self.config.stop, counts, ()) is not None
 
     def _evaluate_and_log(self, result: Result, stopwatch: Stopwatch, env_steps: int) -> None:
         """Evaluate and run `on_train_result`. The iteration has been trained, so it is logged even if they fail."""
@@ -325,12 +339,14 @@ class TrainingRun:
             self.writer.write_iteration(result)
 
     def _introduce_new_policies(self) -> None:
-        """Say how each policy is fed, and what its replay buffer needs, unless that has been said."""
+        """Say once how each policy is fed, what its replay buffer needs, and which sampler runs."""
         store = self.policy_store
         if store.learners.keys() != self._learners_with_room:
             refusals.require_room_for_buffers(store.config, store.learners)
             self._learners_with_room = set(store.learners)
         self.writer.describe_policies(store.policies, store.learners)
+        for note in sorted(self.workers.sampler_notes):
+            self.writer.say_once(f"Sampling: {note}.")
 
     def _warn_of_watched_key(self, warning: str | None) -> None:
         if warning:

@@ -1,7 +1,7 @@
 """The trainer's view of all workers: calls go to each, and one that dies is rebuilt."""
 
 import contextlib
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, TypeVar
@@ -92,10 +92,14 @@ class WorkerGroup:
         self._position = SamplingPosition(config)
         self._restarts = 0
         self._is_in_call = False
+        # The batch that is being sampled ahead of its iteration. It waits here if another call makes it finish.
+        self._sampling_ahead: list[_PendingCall] | None = None
         self.faults: list[Fault] = []
         """The restarts that have not been announced yet. Whoever announces one removes it."""
         self.masks_in_info: set[str] = set()
         """The policies whose action masks have come in `info`."""
+        self.sampler_notes: set[str] = set()
+        """For a vector env: which samplers play it, and why."""
 
     def __len__(self) -> int:
         """Return how many workers there are. A run with none has one in the trainer's process."""
@@ -151,6 +155,7 @@ class WorkerGroup:
         """Close the envs and end the workers. The next call starts new ones."""
         members = self._members
         self._members = []
+        self._sampling_ahead = None
         if members:
             self._backend.close([member.handle for member in members if member.handle is not None])
 
@@ -170,6 +175,24 @@ class WorkerGroup:
         self._position.advance(samples)
         return samples
 
+    def sample_ahead(self, iteration: int, videos: Mapping[int, int]) -> None:
+        """Do as `sample` does, without waiting. Any other call waits until the workers are done with this one."""
+        calls = [partial(Worker.sample, iteration=iteration, videos=videos)] * len(self)
+        self._sampling_ahead = self._begin(calls)
+
+    @property
+    def is_sampling_ahead(self) -> bool:
+        """Whether `take_sample_ahead` has a batch to return. Stopping the workers drops it."""
+        return self._sampling_ahead is not None
+
+    def take_sample_ahead(self) -> list[WorkerSample]:
+        """Wait for the batch that `sample_ahead` began, and return it. Only now does a checkpoint count it as taken."""
+        assert self._sampling_ahead is not None
+        samples: list[WorkerSample] = self._finish(self._sampling_ahead)
+        self._sampling_ahead = None
+        self._position.advance(samples)
+        return samples
+
     def call(self, calls: Sequence[WorkerCall[T]], *, keep_workers_on_error: bool = False) -> list[T]:
         """Run one function in each worker, all at once, and return their answers in order.
 
@@ -181,12 +204,30 @@ class WorkerGroup:
             keep_workers_on_error: For calls that leave the episodes in play intact even if they fail. Otherwise
                 an error stops all workers, since their envs may be in the middle of a step.
         """
+        return self._finish(self._begin(calls), keep_workers_on_error)
+
+    def _begin(self, calls: Sequence[WorkerCall[Any]]) -> list[_PendingCall]:
         self.start()
+        if self._sampling_ahead is not None:
+            self._finish(self._sampling_ahead)
         pending = [_PendingCall(member, request) for member, request in zip(self._members, calls, strict=False)]
+        with self._stopping_on_error():
+            self._submit({call.member: call.request for call in pending})
+        return pending
+
+    def _finish(self, pending: Sequence[_PendingCall], keep_workers_on_error: bool = False) -> list[Any]:
+        with self._stopping_on_error():
+            self._wait_for(pending, keep_workers_on_error)
+        for call in pending:
+            if isinstance(call.answer, Exception):
+                raise call.answer
+        return [call.answer for call in pending]
+
+    @contextlib.contextmanager
+    def _stopping_on_error(self) -> Iterator[None]:
         try:
             self._is_in_call = True
-            self._submit({call.member: call.request for call in pending})
-            self._wait_for(pending, keep_workers_on_error)
+            yield
         except BaseException as error:
             # After a signal the batch is sampled again as it was. After an error, a seed may be what kills the env.
             if isinstance(error, Exception):
@@ -197,10 +238,6 @@ class WorkerGroup:
             raise
         finally:
             self._is_in_call = False
-        for call in pending:
-            if isinstance(call.answer, Exception):
-                raise call.answer
-        return [call.answer for call in pending]
 
     def bring_up_to_date(self) -> None:
         """Give every worker what has changed, now and not with its next task."""
@@ -252,7 +289,7 @@ class WorkerGroup:
                 member.callback_version_in_flight = sender.version
 
     def _wait_for(self, calls: Sequence[_PendingCall], keep_workers_on_error: bool) -> None:
-        waiting = list(calls)
+        waiting = [call for call in calls if not call.is_done]
         while waiting:
             ready = self._backend.ready([call.member.handle for call in waiting], _POLL_SECONDS)
             for call in waiting:
@@ -293,6 +330,8 @@ class WorkerGroup:
         member.env_count = reply.env_count
         self._position.note_reply(reply)
         self.masks_in_info |= reply.masks_in_info
+        if reply.sampler_note:
+            self.sampler_notes.add(reply.sampler_note)
         for name, new in reply.new_policies.items():
             self._policy_store.add(name, new.spaces, new.state_space)
         if self._callback_sender:
@@ -375,6 +414,10 @@ class WorkerGroup:
     def load_state(self, state: Mapping[str, Any], arrays: Arrays, *, same_run: bool) -> None:
         """Go on from a checkpoint: exactly if it is the run's own and no worker has started, else on unused seeds."""
         self.masks_in_info |= set(state["masks_in_info"])
+        if self.is_sampling_ahead:
+            # Other weights have sampled it, for another iteration. Its episodes go with it.
+            self.take_sample_ahead()
+            self.call([Worker.give_up_episodes] * len(self))
         may_go_on_exactly = same_run and not self._members
         if may_go_on_exactly and self._position.load_state(state, arrays):
             return

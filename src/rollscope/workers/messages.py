@@ -94,6 +94,8 @@ class WorkerReply(Generic[T]):
     env_count: int
     is_vector: bool
     """Whether its envs are those of one vector env."""
+    sampler_note: str
+    """For a vector env: which sampler plays it, and why."""
 
 
 @dataclass(frozen=True)

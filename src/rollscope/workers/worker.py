@@ -13,6 +13,7 @@ from rollscope.envs.adapters.base import Context
 from rollscope.envs.factory import EnvFactory
 from rollscope.envs.pools import open_pool
 from rollscope.envs.pools.base import EnvRequest, Pool
+from rollscope.envs.pools.vector import VectorPool
 from rollscope.envs.teams import Teams
 from rollscope.envs.timeouts import CallTimeout
 from rollscope.errors import ConfigError
@@ -24,6 +25,8 @@ from rollscope.rollout.global_state import StateReader
 from rollscope.rollout.loop import RolloutLoop
 from rollscope.rollout.running_env import EnvProgress
 from rollscope.rollout.sampler import EpisodeName, RolloutOptions, RolloutResult, Sampler
+from rollscope.rollout.vector.choice import why_not_whole_arrays
+from rollscope.rollout.vector.loop import VectorLoop
 from rollscope.utils import seeding
 from rollscope.video.hook_metrics import Metrics
 from rollscope.video.recorder import VideoRecorder
@@ -68,7 +71,9 @@ class Worker:
         self._extension = find_extension(spec.callbacks)
         self._timeout = CallTimeout(config.rollout.timeout_s, heartbeat_path)
         self._recorder = VideoRecorder(config.video, self._timeout, deliver=True)
+        self._training_callbacks: Sequence[Callback] = ()
         self._sampler: Sampler | None = None
+        self._sampler_note = ""
         self._demonstrator: Demonstrator | None = None
         self._evaluation_envs = EvaluationEnvs(
             config, spec.worker_index, self._timeout, self._callbacks, spec.registry, self._lend_training_env
@@ -106,6 +111,8 @@ class Worker:
         if update.policy_changes is not None:
             gone |= self.run_policies.follow(update.policy_changes)
         self.run_policies.forget(gone)
+        if isinstance(self._sampler, VectorLoop) and (gone or (update.policy_changes and update.policy_changes.added)):
+            self._leave_whole_arrays(self._sampler)
         if self._sampler is not None and (gone or update.policy_changes is not None):
             self._sampler.forget_policies(gone)
         self.run_policies.load(update.snapshots)
@@ -124,6 +131,7 @@ class Worker:
             next_episode=self.spec.first_episode + episodes_opened * self._total_envs,
             env_count=len(progress),
             is_vector=self.pool is not None and self.pool.pacing == "lockstep",
+            sampler_note=self._sampler_note,
         )
 
     def _policies_unknown_to_trainer(self) -> dict[str, NewPolicy]:
@@ -158,7 +166,8 @@ class Worker:
         callbacks = list(self._callbacks)
         if spec.recorded_envs.intersection(spec.env_indices):
             callbacks.append(self._recorder)
-        self._sampler = self._new_sampler(pool, callbacks, self.rollout_options(), envs_are_new=True)
+        self._training_callbacks = callbacks
+        self._sampler = self._choose_sampler(pool)
         Teams(self.config.teams).check(pool.adapters[0])
         self.declare_policies()
 
@@ -198,10 +207,30 @@ class Worker:
         factory = EnvFactory.for_run(config, config.env_config, spec.registry)
         return open_pool(factory, self._timeout, requests, remote=config.rollout.remote_envs)
 
-    def _new_sampler(
+    def _choose_sampler(self, pool: Pool) -> Sampler:
+        """Return the fastest loop that can play the training envs. The rest of the worker knows only a `Sampler`."""
+        callbacks = self._training_callbacks
+        options = self.rollout_options()
+        if not isinstance(pool, VectorPool):
+            return self._general_loop(pool, callbacks, options, envs_are_new=True)
+        need = why_not_whole_arrays(self.run_policies.config, callbacks, len(pool.requests))
+        if need is not None:
+            self._sampler_note = f"one copy of the vector env at a time, which is slower, for the sake of {need}"
+            return self._general_loop(pool, callbacks, options, envs_are_new=True)
+        self._sampler_note = "whole arrays of the vector env, since nothing needs single steps"
+        info_keys = self.config.metrics.info_keys
+        return VectorLoop(pool, self.run_policies, EnvHooks(callbacks), self.metrics, options, info_keys)
+
+    def _leave_whole_arrays(self, sampler: VectorLoop) -> None:
+        """Go on with the general loop, which can follow policies that come and go. The episodes in play are dropped."""
+        assert isinstance(self.pool, VectorPool)
+        self.pool.forget_episodes()
+        options = replace(self.rollout_options(), progress_of=sampler.progress().__getitem__)
+        self._sampler = self._general_loop(self.pool, self._training_callbacks, options, envs_are_new=False)
+
+    def _general_loop(
         self, pool: Pool, callbacks: Sequence[Callback], options: RolloutOptions, *, envs_are_new: bool
     ) -> Sampler:
-        """Choose the loop that plays the envs. The rest of the worker knows it only as a `Sampler`."""
         mapper = self._self_play if self.config.self_play.every else self.run_policies
         return RolloutLoop(pool, mapper, EnvHooks(callbacks), self.metrics, options, envs_are_new=envs_are_new)
 
@@ -323,7 +352,7 @@ class Worker:
         if self.pool is None:
             raise ConfigError(f"Worker {self.spec.worker_index} has no training envs.")
         self.give_up_episodes()
-        return self._new_sampler(self.pool, callbacks, options, envs_are_new=False)
+        return self._general_loop(self.pool, callbacks, options, envs_are_new=False)
 
     def _lend_training_env(self) -> Pool | None:
         """Free the first training env for an evaluation, and return its pool. None if there are no training envs."""

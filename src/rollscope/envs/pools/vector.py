@@ -52,15 +52,21 @@ class VectorPool(Pool):
 
     def _start_with(self, vector: VectorEnv) -> None:
         """Take a new vector env, and forget everything about any earlier one."""
-        self._vector = vector
+        self.vector = vector
         self.adapters = [VectorCopy(vector, index) for index in range(len(self.requests))]
-        self._mode = _autoreset_mode(vector)
+        self.mode = _autoreset_mode(vector)
         self._obeys_reset_mask = _obeys_reset_mask(vector)
         # EnvPool's `observation_space` is that of one copy, so the batch's is made here.
-        self._batched_space = batch_space(vector.single_observation_space, vector.num_envs)
-        self._filler_action = _filler_action(vector)
-        self.seeds_episodes = self._mode is AutoresetMode.DISABLED or len(self.requests) == 1
+        self.batched_space = batch_space(vector.single_observation_space, vector.num_envs)
+        actions = ActionCodec(as_gymnasium(vector.single_action_space))
+        # Some action that is valid for one copy, flat and nested.
+        self.filler_row = actions.to_sent(np.zeros((1, actions.size)))
+        (self._filler_action,) = actions.split(self.filler_row)
+        self.seeds_episodes = self.mode is AutoresetMode.DISABLED or len(self.requests) == 1
+        self.forget_episodes()
 
+    def forget_episodes(self) -> None:
+        """Note that `vector` is being stepped directly, so that the next reset here must be of every copy."""
         # What the loop has asked for and not yet been given, by index: resets with their seeds, and steps.
         self._asked_resets: dict[int, int | None] = {}
         self._asked_actions: dict[int, Any] = {}
@@ -135,7 +141,7 @@ class VectorPool(Pool):
 
     def _reset_where_possible(self) -> None:
         """Reset the copies that have been asked to, if autoreset will not and no other copy's episode is harmed."""
-        if self._mode is AutoresetMode.DISABLED:
+        if self.mode is AutoresetMode.DISABLED:
             self._reset_some(self._asked_resets)
             return
 
@@ -151,15 +157,15 @@ class VectorPool(Pool):
     def _reset_all(self) -> None:
         """Reset the whole vector env, with the first seed that was asked for."""
         seed = next(iter(self._asked_resets.values()))
-        batched_obs, infos = self._vector.reset(seed=seed)
-        self._keep_first_steps(range(self._vector.num_envs), batched_obs, infos)
+        batched_obs, infos = self.vector.reset(seed=seed)
+        self._keep_first_steps(range(self.vector.num_envs), batched_obs, infos)
         self._ended.clear()
 
     def _reset_some(self, seeds: Mapping[int, int | None]) -> None:
         """Reset the copies whose indices are the keys of `seeds`, each with its own seed."""
         # Gymnasium's own vector envs take a list of seeds, though their base class does not say so.
-        reset: Any = self._vector.reset
-        all_indices = range(self._vector.num_envs)
+        reset: Any = self.vector.reset
+        all_indices = range(self.vector.num_envs)
         if self._playing:
             reset_mask = np.array([index in seeds for index in all_indices])
             seed_list = [seeds.get(index) for index in all_indices]
@@ -173,16 +179,16 @@ class VectorPool(Pool):
 
     def _keep_first_steps(self, indices: Collection[int], batched_obs: Any, infos: Any) -> None:
         """Keep some copies' part of what the vector env's `reset` has returned, for `_answer_resets`."""
-        observations = list(iterate(self._batched_space, batched_obs))
+        observations = list(iterate(self.batched_space, batched_obs))
         for index in indices:
             self._first_steps[index] = _as_step(observations[index], 0.0, info_of_copy(infos, index), RUNNING)
 
     def _step_all(self) -> dict[int, Step]:
         """Step the vector env, and return the steps of the copies that were given actions."""
-        if self._mode is AutoresetMode.DISABLED and self._ended:
+        if self.mode is AutoresetMode.DISABLED and self._ended:
             # The vector env refuses to step a copy that has ended.
             self._reset_some(dict.fromkeys(self._ended))
-        batched_obs, rewards, terminated, truncated, infos = self._vector.step(self._batched_actions())
+        batched_obs, rewards, terminated, truncated, infos = self.vector.step(self._batched_actions())
 
         acted = self._asked_actions
         # With NEXT_STEP, this step has reset the copies that had ended before it.
@@ -192,12 +198,12 @@ class VectorPool(Pool):
         self._first_steps = {}
 
         answers = {}
-        for index, obs in enumerate(iterate(self._batched_space, batched_obs)):
+        for index, obs in enumerate(iterate(self.batched_space, batched_obs)):
             end = end_from_flags(terminated[index], truncated[index])
             info = info_of_copy(infos, index)
             if index in just_reset:
                 self._first_steps[index] = _as_step(obs, 0.0, info, RUNNING)
-            elif end and self._mode is AutoresetMode.SAME_STEP:
+            elif end and self.mode is AutoresetMode.SAME_STEP:
                 final_obs, final_info = pop_final_obs_and_info(info)
                 self._first_steps[index] = _as_step(obs, 0.0, info, RUNNING)
                 obs = final_obs
@@ -213,8 +219,8 @@ class VectorPool(Pool):
 
     def _batched_actions(self) -> Any:
         """Return an action for every copy, in the form that the vector env takes."""
-        space = self._vector.single_action_space
-        count = self._vector.num_envs
+        space = self.vector.single_action_space
+        count = self.vector.num_envs
         actions = [self._asked_actions.get(index, self._filler_action) for index in range(count)]
         output: Any = create_empty_array(space, count)
         return concatenate(space, actions, output)
@@ -236,11 +242,3 @@ def _obeys_reset_mask(vector: VectorEnv) -> bool:
     while isinstance(vector, VectorWrapper) and type(vector).__module__.startswith("gymnasium."):
         vector = vector.env
     return type(vector) in (SyncVectorEnv, AsyncVectorEnv)
-
-
-def _filler_action(vector: VectorEnv) -> Any:
-    """Return some action that is valid for one copy."""
-    codec = ActionCodec(as_gymnasium(vector.single_action_space))
-    sampled = np.zeros((1, codec.size))
-    (action,) = codec.split(codec.to_sent(sampled))
-    return action

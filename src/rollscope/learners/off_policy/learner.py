@@ -110,7 +110,7 @@ class OffPolicyLearner:
 
     # An iteration.
 
-    def add(self, batch: Batch, *, inputs_rescaled: bool = False) -> None:
+    def add(self, batch: Batch, *, is_stale: bool = False) -> None:
         # It is stored in `update`, once hooks have edited its rewards.
         self._batch = batch
 

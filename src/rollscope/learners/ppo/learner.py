@@ -36,7 +36,7 @@ Stats = dict[str, float]
 
 # How the optimiser's names start, in a checkpoint.
 _OPTIMIZER_PREFIX = "adam."
-# The most that a row of the first batch counts for, where its action has become likelier.
+# The most that a row of a stale batch counts for, where its action has become likelier.
 _MAX_IMPORTANCE_WEIGHT = 4.0
 # After `imitate`: the default of `imitate.anchor_steps`, and the anchor's first weight beside standardised advantages.
 _ANCHOR_STEPS = 100_000
@@ -71,7 +71,7 @@ class PPO:
 
         # What `add` leaves for `update`.
         self._batch: Batch | None = None
-        self._inputs_rescaled = False
+        self._is_stale = False
         self._scaler_before_batch = self._reward_scaler
         self._scaled_rewards = np.zeros(0)
 
@@ -92,14 +92,14 @@ class PPO:
         self._optimizer = optimizer
         self._optimized_network = self.policy.network
 
-    def add(self, batch: Batch, *, inputs_rescaled: bool = False) -> None:
+    def add(self, batch: Batch, *, is_stale: bool = False) -> None:
         self._batch = batch
-        self._inputs_rescaled = inputs_rescaled
+        self._is_stale = is_stale
         if self.config.scale_rewards:
             # Hooks read values in the env's units, so they need a scale now.
             self._scaler_before_batch = copy.deepcopy(self._reward_scaler)
             self._scale_rewards(batch.by_life())
-        if inputs_rescaled:
+        if is_stale:
             values = batch.outputs[VALUE]
             values[:], _ = self.policy.predict_values(batch.obs, batch.state, np.arange(len(values)))
 
@@ -169,9 +169,9 @@ class PPO:
 
         dist_inputs = batch.outputs[DIST_INPUTS]
         log_probs = self._log_probs(batch, dist_inputs)
-        if self._inputs_rescaled:
-            # The same weights now give another policy. Ratios start from that one, and each row is weighted by how
-            # much likelier it finds the action (Hilton, Cobbe and Schulman, 2021).
+        if self._is_stale:
+            # The policy is no longer the one that sampled. Ratios start from the present one, and each row is weighted
+            # by how much likelier it finds the action (Hilton, Cobbe and Schulman, 2021).
             sampled_log_probs = log_probs
             dist_inputs = self._current_dist_inputs(batch, read_rows)
             log_probs = self._log_probs(batch, dist_inputs)

@@ -6,6 +6,7 @@ Checkpoints store the weights under the names of these modules' attributes, so t
 import itertools
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from typing import TypeVar, cast
 
 import numpy as np
@@ -187,9 +188,12 @@ class StandardModule(nn.Module):
             tower_outputs[index] = torch.cat([tower_outputs[index], lstm_outputs], dim=-1)
             next_state += [hidden, cell]
 
-        policy_weight = self.policy_head.weight * self.weight_mask
-        dist_inputs = nn.functional.linear(tower_outputs[0], policy_weight, self.policy_head.bias)
-        values = self.value_head(tower_outputs[-1])
+        # The heads stay in float32, since PPO's ratios and the value's errors are differences of their outputs.
+        device_type = features.device.type
+        with torch.autocast(device_type, enabled=False) if torch.is_autocast_enabled(device_type) else nullcontext():
+            policy_weight = self.policy_head.weight * self.weight_mask
+            dist_inputs = nn.functional.linear(tower_outputs[0].float(), policy_weight, self.policy_head.bias)
+            values = self.value_head(tower_outputs[-1].float())
         if self.lstms:
             return dist_inputs, values, next_state
         return dist_inputs, values

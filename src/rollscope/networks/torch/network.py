@@ -67,6 +67,7 @@ class TorchNetwork:
 
         self._output_size = distribution.input_size
         self._dtype = _input_dtype(module)
+        self._uses_bfloat16 = config.precision == "bfloat16"
         self._train_mode = config.train_mode
         self._needs_randomness_check = not is_built_in and not config.train_mode
         self._last_forward: _MinibatchOutputs | None = None
@@ -266,7 +267,8 @@ class TorchNetwork:
             arguments.append(self._split_state(state))
         previous_step = {} if self._user_inputs is None else self._user_inputs.previous_step(columns)
 
-        answer = self.module(*arguments, **previous_step)
+        with torch.autocast(self.device.type, torch.bfloat16) if self._uses_bfloat16 else contextlib.nullcontext():
+            answer = self.module(*arguments, **previous_step)
         return self._check_answer(answer, obs[VECTOR].shape[:-1], is_recurrent=state is not None)
 
     def _to_tensors(self, columns: Arrays) -> dict[str, Tensor]:
