@@ -4,6 +4,7 @@ import functools
 from collections.abc import Mapping
 from typing import Any
 
+from rollscope.rllib.config.keys import DEFAULTS
 from rollscope.rllib.data.model_keys import MODEL_DEFAULTS
 from rollscope.rllib.launch import pickle_patches
 from rollscope.rllib.names import load
@@ -22,24 +23,29 @@ def patch_tune() -> None:
     def validate_known_keys(tuner: Any, new_param_space: Any, flattened_param_space_keys: list[str] | None) -> None:
         stored_keys = flattened_param_space_keys
         if stored_keys is not None:
-            stored_keys = sorted({*stored_keys, *_model_keys_at_default(new_param_space)})
+            stored_keys = sorted({*stored_keys, *_keys_at_default(new_param_space)})
         validate(tuner, new_param_space, stored_keys)
 
     tuner_class._validate_param_space_on_restore = validate_known_keys  # noqa: SLF001
 
 
-def _model_keys_at_default(param_space: Mapping[str, Any]) -> list[str]:
-    """Return the flat keys of the model settings that a program has left alone.
+def _keys_at_default(param_space: Mapping[str, Any]) -> list[str]:
+    """Return the flat keys of the settings that a program has left alone.
 
     Tune wants the keys that the experiment began with, and the same config has more of these in a later release.
     """
+    keys = _names_at_default(param_space, DEFAULTS)
     model = param_space.get("model")
-    if not isinstance(model, Mapping):
-        return []
-    keys = []
-    for name, default in MODEL_DEFAULTS.items():
-        is_default = name in model and type(model[name]) is type(default) and model[name] == default
-        # Tune has no flat key for an empty dict.
-        if is_default and not isinstance(default, dict):
-            keys.append(f"model/{name}")
+    if isinstance(model, Mapping):
+        keys += [f"model/{name}" for name in _names_at_default(model, MODEL_DEFAULTS)]
     return keys
+
+
+def _names_at_default(settings: Mapping[str, Any], defaults: Mapping[str, Any]) -> list[str]:
+    names = []
+    for name, value in settings.items():
+        is_default = name in defaults and type(value) is type(defaults[name])
+        # Tune has no flat key for a dict itself.
+        if is_default and not isinstance(value, dict) and value == defaults[name]:
+            names.append(name)
+    return names
