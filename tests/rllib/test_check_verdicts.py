@@ -119,7 +119,7 @@ PROGRAMS = {
         import os
         config = (
             PPOConfig()
-            .environment("CartPole-v1", env_config={"input": "x", "soft_horizon": True})
+            .environment("CartPole-v1", env_config={"input": "x", "fake_sampler": True})
             .training(lr=tune.grid_search([0.1]), use_critic=True, gamme=0.9)  # STOPS 'gamme'
             .offline_data(input_="sampler", output=None)
             .offline_data(input_=os.environ["DATA"])  # STOPS input=

@@ -160,7 +160,6 @@ def test_remote_envs_learn():
         ({"learner_connector": lambda *_: []}, "learner_connector"),
         ({"env_to_module_connector": lambda env: [object()]}, "connector object"),
         ({"exploration_config": {"type": "Curiosity"}}, "Curiosity"),
-        ({"soft_horizon": True}, "soft_horizon"),
         ({"input": "/data"}, "input="),
         ({"grad_clip": 1.0, "grad_clip_by": "value"}, "grad_clip_by"),
         ({"model": {"use_attention": True}}, "use_attention"),

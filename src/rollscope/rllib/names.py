@@ -17,13 +17,16 @@ PACKAGE = "rollscope.rllib"
 _RLLIB_NAMES = {
     "data.columns": "batch=stacked",
     "data.episode_v2": "EpisodeV2 Episode=EpisodeV2",
-    "data.dicts": "merge_dicts",
+    "data.dicts": "merge_dicts deep_update",
     "data.metrics_logger": "MetricsLogger",
     "data.model_keys": "MODEL_DEFAULTS=CATALOG_DEFAULTS",
     "data.multi_agent_episode": "MultiAgentEpisode",
     "data.preprocessing": "Preprocessor get_preprocessor DictFlatteningPreprocessor=Preprocessor unbatch",
     "data.sample_batch": (
         "SampleBatch MultiAgentBatch Columns Postprocessing=Columns concat_samples compute_advantages discount_cumsum"
+    ),
+    "data.schedules": (
+        "Schedule ConstantSchedule PiecewiseSchedule LinearSchedule PolynomialSchedule ExponentialSchedule"
     ),
     "data.single_agent_episode": "SingleAgentEpisode",
     "data.space_utils": (
@@ -35,7 +38,9 @@ _RLLIB_NAMES = {
         "MultiAgentEnv EnvContext make_multi_agent PettingZooEnv ParallelPettingZooEnv GroupAgentsWrapper "
         "TaskSettableEnv GROUP_INFO GROUP_REWARDS"
     ),
+    "envs.compatibility": "MultiAgentEnvCompatibility",
     "envs.monitor": "Monitor",
+    "envs.open_spiel": "OpenSpielEnv try_import_pyspiel try_import_open_spiel",
     "envs.registry": "register_env",
     "envs.views": "BaseEnv",
     "models.catalog": "ModelCatalog",
@@ -49,9 +54,12 @@ _RLLIB_NAMES = {
     "envs.atari_wrappers": "wrap_atari_for_new_api_stack",
     "data.simplex": "Simplex",
     "models.layers": (
-        "SlimFC SlimConv2d normc_initializer same_padding get_activation_fn add_time_dimension convert_to_torch_tensor"
+        "SlimFC SlimConv2d normc_initializer same_padding get_activation_fn add_time_dimension convert_to_torch_tensor "
+        "valid_padding AppendBiasLayer"
     ),
-    "models.model_v2": "ModelV2 TorchModelV2 RecurrentNetwork DQNTorchModel restore_original_dimensions",
+    "models.model_v2": (
+        "ModelV2 TorchModelV2 RecurrentNetwork DQNTorchModel restore_original_dimensions _unpack_obs=unpack_obs"
+    ),
     "models.module_specs": (
         "RLModuleSpec SingleAgentRLModuleSpec=RLModuleSpec DefaultModelConfig "
         "MultiRLModuleSpec MultiAgentRLModuleSpec=MultiRLModuleSpec"
@@ -59,10 +67,21 @@ _RLLIB_NAMES = {
     "models.policy": "Policy RandomPolicy ViewRequirement",
     "models.rl_module": "RLModule RLModuleConfig ValueFunctionAPI InferenceOnlyAPI TargetNetworkAPI",
     "models.policy_modules": "MultiRLModule MultiAgentRLModule=MultiRLModule",
-    "models.torch_rl_module": (
-        "TorchRLModule DefaultPPOTorchRLModule PPOTorchRLModule=DefaultPPOTorchRLModule PPOCatalog"
+    "models.torch_rl_module": "TorchRLModule DefaultPPOTorchRLModule PPOTorchRLModule=DefaultPPOTorchRLModule",
+    "models.module_catalog": "Catalog PPOCatalog _check_if_diag_gaussian=require_gaussian",
+    "models.encoder_configs": (
+        "ModelConfig MLPEncoderConfig MLPHeadConfig FreeLogStdMLPHeadConfig CNNEncoderConfig RecurrentEncoderConfig "
+        "ActorCriticEncoderConfig"
     ),
-    "models.action_distribution": "TorchCategorical TorchDiagGaussian",
+    "models.encoders": (
+        "Encoder TorchModel TorchMLP ActorCriticEncoder TorchActorCriticEncoder "
+        "TorchStatefulActorCriticEncoder=TorchActorCriticEncoder"
+    ),
+    "models.initializers": "get_initializer_fn",
+    "models.tensor_utils": (
+        "explained_variance sequence_mask huber_loss l2_loss reduce_mean_ignore_inf make_target_network"
+    ),
+    "models.action_distribution": "TorchCategorical TorchMultiCategorical TorchDiagGaussian",
     "models.stock_models": "FullyConnectedNetwork VisionNetwork ComplexInputNetwork=VisionNetwork",
     "config.algorithm_config": "AlgorithmConfig TrainerConfig=AlgorithmConfig PPOConfig NotProvided",
     "runners.callbacks": (
@@ -74,7 +93,9 @@ _RLLIB_NAMES = {
     ),
     "runners.episode_metrics": "RolloutMetrics summarize_episodes",
     "runners.env_runner_group": "EnvRunnerGroup WorkerSet=EnvRunnerGroup collect_metrics collect_episodes",
-    "algorithm.algorithm": "Algorithm Trainer=Algorithm PPO PPOTrainer=PPO DQN DQNTrainer=DQN SAC SACTrainer=SAC",
+    "algorithm.algorithm": (
+        "Algorithm Trainer=Algorithm PPO PPOTrainer=PPO PPOAgent=PPO DQN DQNTrainer=DQN DQNAgent=DQN SAC SACTrainer=SAC"
+    ),
     "algorithm.learners": "Learner TorchLearner=Learner PPOTorchLearner PPOLearner=PPOTorchLearner",
     "config.off_policy_configs": "DQNConfig SACConfig",
     "launch.example_scripts": "add_rllib_example_script_args run_rllib_example_script_experiment",
@@ -85,12 +106,15 @@ _RLLIB_NAMES = {
         "OverrideToImplementCustomLogic_CallToSuperRecommended=mark OverrideToImplementCustomLogic=mark "
         "try_import_torch try_import_tf try_import_tfp convert_to_numpy softmax flatten_space check one_hot "
         "force_list check_env check_learning_achieved get_algorithm_class get_trainer_class=get_algorithm_class "
-        "get_agent_class=get_algorithm_class with_common_config MultiAgentCartPole MultiAgentPendulum"
+        "get_agent_class=get_algorithm_class with_common_config MultiAgentCartPole MultiAgentPendulum "
+        "check_multiagent_environments=check_env check_gym_environments=check_env deprecation_warning "
+        "update_global_seed_if_necessary"
     ),
 }
 # What a config may hold besides. Programs get these from `gym`, `mlagents_envs`, Tune or a single module of RLlib.
 _OTHER_STORED_NAMES = {
     "data.unsupported": "Lacking LackingType PartialType stand_in",
+    "envs.compatibility": "EnvCompatibility",
     "envs.images": "resize rgb2gray",
     "envs.monitor": "capped_cubic_video_schedule",
     "envs.old_gym": "Env GoalEnv Wrapper ObservationWrapper RewardWrapper ActionWrapper TimeLimit make",

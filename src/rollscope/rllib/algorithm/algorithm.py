@@ -1,11 +1,14 @@
 """`Algorithm` and its subclasses: RLlib's interface to training, evaluating, acting and saving."""
 
 import functools
+import io
 import os
 import platform
+import shutil
 import sys
 import tempfile
 import time
+import zipfile
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -162,6 +165,7 @@ class Algorithm(PolicyMethods):
     iteration = training_iteration = property(lambda self: self._iteration, doc="How many iterations have finished.")
     logdir = property(lambda self: str(self._folder), doc="The folder of the logs, images and videos.")
     _logdir = logdir
+    _episode_history = property(lambda self: self._runtime.reporter.recent_episodes)
     trial_id = property(lambda self: self._trial.trial_id if self._trial else "default")
     trial_name = property(lambda self: self._trial.trial_name if self._trial else "default")
 
@@ -455,6 +459,22 @@ class Algorithm(PolicyMethods):
         """Go on from a checkpoint, given as a path or as what `save` or Tune returned."""
         with checkpoints.opened(checkpoint_path) as stored:
             self.load_checkpoint(str(stored.folder))
+
+    def save_to_object(self) -> bytes:
+        """Return a checkpoint as the bytes of a zip archive."""
+        with tempfile.TemporaryDirectory() as scratch:
+            folder = Path(scratch, "checkpoint")
+            folder.mkdir()
+            self.save_checkpoint(str(folder))
+            return Path(shutil.make_archive(str(folder), "zip", folder)).read_bytes()
+
+    def restore_from_object(self, obj: bytes) -> None:
+        """Go on from what `save_to_object` returned."""
+        if not zipfile.is_zipfile(io.BytesIO(obj)):
+            raise CheckpointError("These bytes are not from rollscope's save_to_object. RLlib's own cannot be read.")
+        with tempfile.TemporaryDirectory() as folder, zipfile.ZipFile(io.BytesIO(obj)) as archive:
+            archive.extractall(folder)
+            self.load_checkpoint(folder)
 
     def restore_from_path(self, path: Any, *, component: str | None = None, **_: Any) -> None:
         """Go on from a checkpoint. With a `component` that ends in a module's id, load only that module's weights."""

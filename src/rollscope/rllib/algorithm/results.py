@@ -36,6 +36,11 @@ class Reporter:
         self._warned_of: set[str] = set()
         self._evaluation_totals = Counter[str]()
 
+    @property
+    def recent_episodes(self) -> list[RolloutMetrics]:
+        """The latest episodes of training, as many as results are smoothed over."""
+        return list(self._recent)
+
     def _merge(self, shares: Sequence[RunnerMetrics], key: tuple[str, ...]) -> list[RolloutMetrics]:
         """Merge what the runners have logged under `key`, and return their episodes."""
         self._metrics.aggregate([share.stats for share in shares], key=key)

@@ -102,7 +102,7 @@ class Runtime:
         self._policy_store = PolicyStore(self.translated.core)
         self._metric_store = MetricStore()
         self.metrics = MetricsLogger(store=self._metric_store)
-        self._reporter = Reporter(self.translated, self._metric_store)
+        self.reporter = Reporter(self.translated, self._metric_store)
         # By policy: what `on_learn_on_batch` has added to this iteration's result.
         self._learner_extras: dict[str, dict[str, Any]] = {}
         self._live_settings: dict[str, LiveSettings] = {}
@@ -269,7 +269,7 @@ class Runtime:
                     self._sender.note_changed_by_workers(runner_metrics.changed_attributes)
         for policy_id, live_settings in self._live_settings.items():
             live_settings.after_update(updates[-1], policy_id)
-        result = self._reporter.training(updates, self._take_learner_extras())
+        result = self.reporter.training(updates, self._take_learner_extras())
         if "learners" in result:
             merge_into(result["learners"], self.learner_link.results())
         return result
@@ -343,7 +343,7 @@ class Runtime:
             group.play(DEFAULTS["evaluation_duration"], "episodes")
         else:
             group.play(int(config.evaluation_duration), config.evaluation_duration_unit)
-        result = _EvaluationMetrics(self._reporter.evaluation(group.take_metrics(), custom_result))
+        result = _EvaluationMetrics(self.reporter.evaluation(group.take_metrics(), custom_result))
 
         while group.workers.faults:
             fault = group.workers.faults.pop(0)

@@ -15,10 +15,12 @@ from rollscope.rllib.config.keys import (
     RENAMED,
     STYLE,
 )
+from rollscope.rllib.config.policy_specs import completed_specs
 from rollscope.rllib.config.serialization import remember_code
 from rollscope.rllib.data.constants import DEFAULT_POLICY_ID
 from rollscope.rllib.data.dicts import copied, merge_dicts
 from rollscope.rllib.data.flag import Flag
+from rollscope.rllib.data.specs import PolicySpec
 from rollscope.rllib.data.unsupported import Partial, lacking_member, refuse, stand_in, warn
 from rollscope.rllib.models.module_specs import RLModuleSpec
 
@@ -303,6 +305,19 @@ class AlgorithmConfig(Partial):
         if ALGORITHM in self:
             return self.n_step
         return -(-self.total_train_batch_size // (max(self.num_env_runners, 1) * self.num_envs_per_env_runner))
+
+    def get_multi_agent_setup(
+        self, *, policies: Any = None, env: Any = None, spaces: Any = None, default_policy_class: Any = None
+    ) -> tuple[dict[str, PolicySpec], Callable[..., bool] | None]:
+        """Return a full `PolicySpec` for each policy, and a function that says whether a policy is trained.
+
+        Spaces that a spec lacks come from `spaces`, which has a pair for each policy, from `env`, or from this config.
+        """
+        specs = completed_specs(self, policies or self.policies, env, spaces or {}, default_policy_class)
+        chosen = self.policies_to_train
+        if chosen is None or callable(chosen):
+            return specs, chosen
+        return specs, lambda policy_id, batch=None: policy_id in chosen
 
     def get_evaluation_config_object(self) -> Self:
         """Return the settings that evaluation runs with."""

@@ -119,6 +119,9 @@ DEFAULTS: dict[str, Any] = {
 RENAMED = {
     "num_workers": "num_env_runners",
     "learning_starts": "num_steps_sampled_before_learning_starts",
+    "optimization_config": "optimization",
+    "grad_norm_clipping": "grad_clip",
+    "exploration_enabled": "explore",
     "Q_model": "q_model_config",
     "policy_model": "policy_model_config",
     "num_rollout_workers": "num_env_runners",
@@ -155,6 +158,8 @@ RENAMED = {
     "min_sample_timesteps_per_reporting": "min_sample_timesteps_per_iteration",
     "min_train_timesteps_per_reporting": "min_train_timesteps_per_iteration",
     "num_learner_workers": "num_learners",
+    "num_trainer_workers": "num_learners",
+    "num_gpus_per_trainer_worker": "num_gpus_per_learner",
     "num_gpus_per_learner_worker": "num_gpus_per_learner",
     "num_cpus_for_driver": "num_cpus_for_main_process",
     "num_cpus_for_local_worker": "num_cpus_for_main_process",
@@ -181,6 +186,7 @@ OCCASIONAL: dict[str, Any] = {
     "_torch_lr_scheduler_classes": None,
     "learner_config_dict": {},
     "is_atari": None,
+    "soft_horizon": False,
     "preprocessor_pref": "deepmind",
     "broadcast_env_runner_states": True,
     "evaluation_force_reset_envs_before_iteration": True,
@@ -250,7 +256,6 @@ _LEARNER = "Edit advantages in on_postprocess_trajectory, or add a loss in a Tor
 # The one value that each may have, and the way forward for any other.
 REFUSED: dict[str, tuple[Any, str]] = {
     "use_critic": (True, "PPO always learns a value function here."),
-    "soft_horizon": (False, "Remove horizon: episodes run on across batches, and bootstrap at each cut."),
     "observation_fn": (None, "Build the shared observation in an env wrapper."),
     "module_to_env_connector": (None, _WRAP),
     "add_default_connectors_to_env_to_module_pipeline": (True, _WRAP),

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any, ClassVar
 
 from rollscope.rllib.config.algorithm_config import AlgorithmConfig, PPOConfig
+from rollscope.rllib.config.epsilon import FIRST_SETTINGS
 from rollscope.rllib.config.keys import ALGORITHM
 
 _SHARED: dict[str, Any] = {
@@ -15,7 +16,8 @@ _SHARED: dict[str, Any] = {
     "worker_side_prioritization": False,
     # What the earliest releases had in place of `replay_buffer_config`.
     **dict.fromkeys(("buffer_size", "prioritized_replay", "prioritized_replay_alpha", "prioritized_replay_beta")),
-    "prioritized_replay_eps": None,
+    **dict.fromkeys(("prioritized_replay_eps", "final_prioritized_replay_beta", "beta_annealing_fraction")),
+    "prioritized_replay_beta_annealing_timesteps": None,
 }
 
 
@@ -52,6 +54,7 @@ class DQNConfig(AlgorithmConfig):
         "sigma0": 0.5,
         "categorical_distribution_temperature": 1.0,
         "before_learn_on_batch": None,
+        **dict.fromkeys((*FIRST_SETTINGS, "parameter_noise", "per_worker_exploration", "soft_q", "softmax_temp")),
     }
 
 
@@ -79,6 +82,7 @@ class SACConfig(AlgorithmConfig):
         "replay_buffer_config": {"capacity": 1_000_000},
         "_deterministic_loss": False,
         "_use_beta_distribution": False,
+        "use_state_preprocessor": None,
     }
 
 

@@ -9,9 +9,10 @@ from typing import Any
 
 from rollscope.errors import brief
 from rollscope.rllib.config.algorithm_config import AlgorithmConfig
+from rollscope.rllib.config.epsilon import epsilon_schedule
 from rollscope.rllib.config.keys import ALGORITHM
-from rollscope.rllib.data.api_stack import Stack
-from rollscope.rllib.data.unsupported import refuse
+from rollscope.rllib.data.api_stack import Stack, is_early
+from rollscope.rllib.data.unsupported import refuse, warn
 
 # The most steps that are sampled with weights which are waiting for their updates, unless one round has more.
 _MAX_BATCH_STEPS = 50
@@ -24,7 +25,15 @@ _REFUSED = {
     "twin_q": (True, "SAC always has two critics here."),
     "_use_beta_distribution": (False, "SAC's policy is a squashed Gaussian here."),
     "_deterministic_loss": (False, "Remove it."),
+    "parameter_noise": (False, "Explore by epsilon."),
+    "per_worker_exploration": (False, "All workers explore with one epsilon here."),
+    "soft_q": (False, "Explore by epsilon."),
+    "use_state_preprocessor": (False, "Give the layers in policy_model and Q_model."),
 }
+# The steps that each env of RLlib 1's DQN takes between updates, unless the config says otherwise.
+_EARLY_DQN_FRAGMENT = 4
+# The first releases' names in `policy_model` and `Q_model`.
+_LAYER_KEYS = {"hidden_layer_sizes": "fcnet_hiddens", "hidden_activation": "fcnet_activation"}
 # Former top-level names of what is now in `replay_buffer_config`.
 _BUFFER_KEYS = {"buffer_size": "capacity", "prioritized_replay_alpha": "alpha", "prioritized_replay_beta": "beta"}
 
@@ -36,13 +45,15 @@ def algorithm_of(config: AlgorithmConfig) -> str:
 
 
 def _round_steps(config: AlgorithmConfig) -> int:
-    fragment = config.n_step if config.rollout_fragment_length == "auto" else config.rollout_fragment_length
+    fragment = config.rollout_fragment_length
+    if fragment == "auto":
+        is_early_dqn = is_early() and algorithm_of(config) == "dqn"
+        fragment = max(config.n_step, _EARLY_DQN_FRAGMENT) if is_early_dqn else config.n_step
     return int(fragment * config.num_envs_per_env_runner * max(config.num_env_runners, 1))
 
 
 def batch_steps(config: AlgorithmConfig) -> int:
     """Return the steps of one of the core's iterations: whole rounds, which add up to those of one of RLlib's."""
-    check(config)
     round_steps = _round_steps(config)
     rounds_per_iteration = max(-(-int(config.min_sample_timesteps_per_iteration or 0) // round_steps), 1)
     most_rounds = max(_MAX_BATCH_STEPS // round_steps, 1)
@@ -52,7 +63,7 @@ def batch_steps(config: AlgorithmConfig) -> int:
 def check(config: AlgorithmConfig) -> None:
     """Refuse what the core's DQN and SAC cannot follow."""
     for name, (allowed, cure) in _REFUSED.items():
-        if config.get(name, allowed) != allowed:
+        if config.get(name) not in (allowed, None):
             refuse(f"{name}={brief(config[name])}", cure)
     if not isinstance(config.n_step, int):
         refuse(f"n_step={brief(config.n_step)}", "Give one number.")
@@ -74,6 +85,11 @@ def _updates_per_step(config: AlgorithmConfig) -> float:
     return float((round(updates) if updates >= 1 else 1 / round(1 / updates)) / round_steps)
 
 
+def _warmup_steps(config: AlgorithmConfig) -> int:
+    buffer = config.replay_buffer_config or {}
+    return int(buffer.get("learning_starts", config.num_steps_sampled_before_learning_starts))
+
+
 def _shared(config: AlgorithmConfig, stack: Stack) -> dict[str, Any]:
     given = config.replay_buffer_config or {}
     buffer = {_BUFFER_KEYS.get(key, key): value for key, value in given.items()}
@@ -83,18 +99,20 @@ def _shared(config: AlgorithmConfig, stack: Stack) -> dict[str, Any]:
         prioritized = "Prioritized" in str(getattr(buffer["type"], "__name__", buffer["type"]))
     elif prioritized is None:
         prioritized = stack.new or algorithm_of(config) == "dqn"
-    warmup = buffer.get("learning_starts", config.num_steps_sampled_before_learning_starts)
+    beta = buffer.get("beta", 0.4)
+    if prioritized and config.final_prioritized_replay_beta not in (beta, None):
+        warn(f"final_prioritized_replay_beta has no effect, here or from RLlib 1 on. Beta stays at {beta}.")
     return {
         "minibatch": config.total_train_batch_size,
         "gamma": config.gamma,
         "n_steps": config.n_step,
         "buffer_steps": int(buffer["capacity"]),
-        "warmup_steps": int(warmup),
+        "warmup_steps": _warmup_steps(config),
         "updates_per_step": _updates_per_step(config),
         "scale_rewards": False,
         "prioritized": bool(prioritized),
         "priority_alpha": buffer.get("alpha", 0.6),
-        "priority_beta": buffer.get("beta", 0.4),
+        "priority_beta": beta,
         "max_grad_norm": config.grad_clip,
     }
 
@@ -110,7 +128,7 @@ def dqn_settings(config: AlgorithmConfig, stack: Stack) -> dict[str, Any]:
     return _shared(config, stack) | {
         "lr": config.lr_schedule or config.lr,
         "adam_eps": config.adam_epsilon,
-        "epsilon": _epsilon(config, stack),
+        "epsilon": epsilon_schedule(config, stack),
         "target_every": _updates_between_targets(config),
         "tau": config.tau,
         "double": bool(config.double_q),
@@ -118,32 +136,17 @@ def dqn_settings(config: AlgorithmConfig, stack: Stack) -> dict[str, Any]:
     }
 
 
-def _epsilon(config: AlgorithmConfig, stack: Stack) -> Any:
-    """The new stack reads `epsilon` and the old one `exploration_config`. An unpinned program means what it changed."""
-    defaults = type(config).own_defaults
-    exploration = config.exploration_config
-    if stack.pinned:
-        reads_epsilon = stack.new
-    else:
-        reads_epsilon = config.epsilon != defaults["epsilon"] or (
-            stack.new and exploration == defaults["exploration_config"]
-        )
-    if reads_epsilon:
-        return config.epsilon
-    if (
-        getattr(exploration["type"], "__name__", exploration["type"]) != "EpsilonGreedy"
-        or "epsilon_schedule" in exploration
-    ):
-        refuse(f"exploration_config={brief(exploration)}", "DQN explores by 'EpsilonGreedy', with a linear schedule.")
-    start = exploration.get("warmup_timesteps", 0)
-    points = {0: exploration["initial_epsilon"], start: exploration["initial_epsilon"]}
-    return list((points | {start + exploration["epsilon_timesteps"]: exploration["final_epsilon"]}).items())
-
-
 def sac_settings(config: AlgorithmConfig, stack: Stack) -> dict[str, Any]:
     """Return the core's `sac` section."""
     if _updates_between_targets(config) > 1:
         refuse("target_network_update_freq for SAC", "Set it to 0, and lower tau.")
+    # The core acts at random until learning starts, and no longer.
+    if (config.exploration_config or {}).get("random_timesteps", 0) > _warmup_steps(config):
+        refuse("random_timesteps after learning starts", "Raise num_steps_sampled_before_learning_starts to it.")
+    if stack.new and stack.pinned and not config.normalize_actions:
+        refuse(
+            "normalize_actions=False for SAC on the new API stack", "Remove it: SAC's actions span the env's bounds."
+        )
     defaults = type(config).own_defaults
     old_rates = [config.optimization[f"{part}_learning_rate"] for part in ("actor", "critic", "entropy")]
     reads_old_rates = not stack.new or (not stack.pinned and config.optimization != defaults["optimization"])
@@ -160,8 +163,14 @@ def sac_settings(config: AlgorithmConfig, stack: Stack) -> dict[str, Any]:
         "target_entropy": None if config.target_entropy in ("auto", None) else config.target_entropy,
     }
     if not stack.new or config.q_model_config != defaults["q_model_config"]:
-        settings["critic_hidden"] = _critic_layers(config.q_model_config)
+        settings["critic_hidden"] = _critic_layers(_with_later_keys(config.q_model_config))
     return settings
+
+
+def _with_later_keys(model: Mapping[str, Any]) -> dict[str, Any]:
+    """Return `policy_model` or `Q_model` with today's keys. A former key wins, since the other holds its default."""
+    renamed = {later: model[former] for former, later in _LAYER_KEYS.items() if model.get(former) is not None}
+    return {key: value for key, value in model.items() if key not in _LAYER_KEYS} | renamed
 
 
 def _critic_layers(model: Mapping[str, Any]) -> list[int]:
@@ -183,5 +192,5 @@ def model_changes(config: AlgorithmConfig, stack: Stack) -> dict[str, Any]:
     return {
         "vf_share_layers": True,
         "free_log_std": False,
-        **(config.policy_model_config if is_changed or not stack.new else {}),
+        **(_with_later_keys(config.policy_model_config) if is_changed or not stack.new else {}),
     }

@@ -128,7 +128,12 @@ class TranslatedConfig:
     @property
     def clips_actions(self) -> bool:
         """Whether a Box action is held within its bounds."""
-        return bool(self.config.normalize_actions or self.config.clip_actions or self.config[FIRST_FORMAT])
+        return bool(scales_actions(self.config) or self.config.clip_actions or self.config[FIRST_FORMAT])
+
+
+def scales_actions(config: AlgorithmConfig) -> bool:
+    """Say whether a network's -1..1 is stretched over a Box's bounds. Without that, RLlib's SAC does it by itself."""
+    return bool(config.normalize_actions) or algorithm_of(config) == "sac"
 
 
 def translate(config: AlgorithmConfig, stack: Stack, logdir: Path = Path(), no_env: str = "") -> TranslatedConfig:
@@ -169,7 +174,7 @@ def _run_settings(config: AlgorithmConfig) -> dict[str, Any]:
         "rollout": _rollout(config),
         # Drawn from NumPy's global generator, so that a program that seeds that one still repeats.
         "seed": np.random.randint(2**30) if config.seed is None else config.seed + config.in_evaluation,
-        "model": {"scale_actions": bool(config.normalize_actions), "action_masks": False, **_PLAIN_MODEL},
+        "model": {"scale_actions": scales_actions(config), "action_masks": False, **_PLAIN_MODEL},
         "device": "auto" if config.num_gpus or config.num_gpus_per_learner else "cpu",
         "checkpoint": {"every": 0, "seconds": 0, "at_end": False},
         "replay": {"keep": "none"},
@@ -263,6 +268,7 @@ def _maker(config: AlgorithmConfig, stack: Stack, logdir: Path, no_env: str) -> 
         remote=bool(config.remote_worker_envs) and not config.in_evaluation,
         clip_rewards=config.clip_rewards,
         no_done_at_end=bool(config.no_done_at_end),
+        soft_horizon=config.horizon if config.soft_horizon else None,
         render=bool(config.render_env),
         videos=logdir / Path(folder).expanduser() if folder else None,
         evaluation=config.in_evaluation,

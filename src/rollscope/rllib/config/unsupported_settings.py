@@ -3,6 +3,7 @@
 from typing import Any
 
 from rollscope.errors import brief
+from rollscope.rllib.config import off_policy_translation
 from rollscope.rllib.config.algorithm_config import AlgorithmConfig
 from rollscope.rllib.config.keys import REFUSED
 from rollscope.rllib.config.off_policy_translation import algorithm_of
@@ -27,9 +28,12 @@ def check_lacking_parts(config: AlgorithmConfig) -> None:
         value = getattr(config, name)
         if value != allowed and (value or allowed):
             refuse(f"{name.rstrip('_')}={brief(value)}", cure)
+    if algorithm_of(config) != "ppo":
+        off_policy_translation.check(config)
     exploration = config.exploration_config or {}
     kind = exploration.get("type", "StochasticSampling")
-    is_usual = getattr(kind, "__name__", kind) == "StochasticSampling" and not exploration.get("random_timesteps")
+    starts_at_random = exploration.get("random_timesteps") and algorithm_of(config) != "sac"
+    is_usual = getattr(kind, "__name__", kind) == "StochasticSampling" and not starts_at_random
     if not is_usual and algorithm_of(config) != "dqn":
         refuse(
             f"exploration_config={brief(exploration)}", "The policy is sampled; see entropy_coeff or target_entropy."

@@ -226,8 +226,11 @@ class AbsentFramework:
         raise _refusal(LackingMemberError, f"{self._name} (the program uses its {name!r})", self._cure)
 
 
-class LackingType(type):
-    """The metaclass of stand-ins. It refuses their members, and patches to those that training would have run."""
+class LackingType(PartialType):
+    """The metaclass of stand-ins. It refuses their members, and patches to those that training would have run.
+
+    Through its base, a program's class can derive from a stand-in together with an ABC or one of our classes.
+    """
 
     def __getattr__(cls, name: str) -> Any:
         if name.startswith("_") or not is_stand_in(cls):
@@ -235,9 +238,9 @@ class LackingType(type):
         raise _refusal(LackingMemberError, f"{cls.__rllib_name__}.{name}")
 
     def __setattr__(cls, name: str, value: Any) -> None:
-        # Unpickling sets the class's own members.
-        is_own = name.startswith("__") or name == "_is_stand_in"
-        if is_stand_in(cls) and not is_own and takes_part_in_training(cls.__rllib_name__):
+        # Creating a class and unpickling one set its own members.
+        is_own = name.startswith("__") or name in ("_is_stand_in", "_abc_impl")
+        if not is_own and is_stand_in(cls) and takes_part_in_training(cls.__rllib_name__):
             refuse_replacing(f"{cls.__name__}.{name}")
         super().__setattr__(name, value)
 
@@ -246,6 +249,7 @@ class Lacking(metaclass=LackingType):
     """Serves as a type hint or a base class, and cannot be instantiated."""
 
     __rllib_name__ = ""
+    _sealed = False
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Any:
         refuse(describe(cls))
@@ -253,7 +257,7 @@ class Lacking(metaclass=LackingType):
 
 def stand_in(dotted_name: str) -> type[Lacking]:
     """Return the class that stands for one of RLlib's."""
-    members = {"__rllib_name__": dotted_name, "_is_stand_in": True}
+    members = {"__rllib_name__": dotted_name, "_is_stand_in": True, "__module__": __name__}
     return LackingType(dotted_name.rpartition(".")[2], (Lacking,), members)  # type: ignore[return-value]
 
 

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 import gymnasium
 
-from rollscope.batch import TRUNCATED
+from rollscope.batch import RUNNING, TRUNCATED
 from rollscope.envs.adapters.base import ANY_AGENT, Adapter, AdapterWrapper, Context, Step, unwrapped
 from rollscope.envs.adapters.multi_agent import DictAgents
 from rollscope.envs.adapters.reset_step import accepts_seed
@@ -39,6 +39,8 @@ class EnvMaker:
     remote: bool = False
     clip_rewards: bool | float | None = None
     no_done_at_end: bool = False
+    # The `horizon`, if reaching it does not reset the env.
+    soft_horizon: int | None = None
     render: bool = False
     videos: Path | None = None
     evaluation: bool = False
@@ -113,6 +115,8 @@ class _MadeEnv:
             _seed(adapter, seed)
         if maker.connect is not None:
             adapter = maker.connect(adapter, maker, self._context)
+        if maker.soft_horizon:
+            adapter = _GoesOnPastHorizon(adapter, maker.soft_horizon)
         if maker.no_done_at_end:
             adapter = _NeverTerminates(adapter)
         if clip_rewards:
@@ -163,6 +167,32 @@ def _old_layers(env: Any) -> Iterator[Any]:
     while isinstance(env, Wrapper):
         env = env.env
         yield env
+
+
+class _GoesOnPastHorizon(AdapterWrapper):
+    """`soft_horizon`: after an episode that the horizon cut off, the next one starts where the env is."""
+
+    def __init__(self, inner: Adapter, horizon: int) -> None:
+        super().__init__(inner)
+        self._horizon = horizon
+        self._steps = 0
+        self._next_start: Step | None = None
+
+    def reset(self, seed: int | None) -> Step:
+        start = self._next_start
+        self._steps = 0
+        self._next_start = None
+        return super().reset(seed) if start is None else start
+
+    def step(self, actions: Mapping[Hashable, Any]) -> Step:
+        events, episode_end, extra = self.inner.step(actions)
+        self._steps += 1
+        if self._steps >= self._horizon and not episode_end:
+            going_on = [
+                (agent, obs, 0.0, info, end) for agent, obs, _, info, end in events if obs is not None and not end
+            ]
+            self._next_start = (going_on, RUNNING, None) if going_on else None
+        return events, episode_end, extra
 
 
 class _NeverTerminates(AdapterWrapper):

@@ -46,13 +46,16 @@ _LOCAL_NAMES = {
     "ray.rllib.algorithms.dqn": {"DEFAULT_CONFIG": ".launch.utilities:DQN_DEFAULT_CONFIG"},
     "ray.rllib.agents.sac": {"DEFAULT_CONFIG": ".launch.utilities:SAC_DEFAULT_CONFIG"},
     "ray.rllib.algorithms.sac": {"DEFAULT_CONFIG": ".launch.utilities:SAC_DEFAULT_CONFIG"},
-    "ray.rllib.core.models": {name: f".models.torch_rl_module:{name}" for name in ("ENCODER_OUT", "ACTOR", "CRITIC")},
+    "ray.rllib.core.models": {"Model": ".models.encoders:Model"},
+    "ray.rllib.utils.torch_": {
+        name: f".models.tensor_utils:{name}" for name in ("one_hot", "flatten_inputs_to_1d_tensor")
+    },
     "ray.rllib.core.learner": {"DEFAULT_OPTIMIZER": ".algorithm.learners:DEFAULT_OPTIMIZER"},
     "ray.rllib.algorithms.registry": {"ALGORITHMS": ".launch.utilities:ALGORITHMS"},
     "ray.rllib.utils.images": {"resize": ".envs.images:resize", "rgb2gray": ".envs.images:rgb2gray"},
 }
 # Names that RLlib also gives to something else, which is lacking.
-_NAMESAKES = re.compile(r"\.tf\.|\.torch_(ops|utils)\.one_hot$|\.filter\.MeanStdFilter$")
+_NAMESAKES = re.compile(r"\.tf\.|\.tf_(ops|utils)\.|\.filter\.MeanStdFilter$")
 # Names under `ray.rllib.examples` that work with no Ray installed, or that drive RLlib's own machinery.
 SERVED_EXAMPLES = {
     *("MultiAgentCartPole", "MultiAgentPendulum", "RandomPolicy", "RandomRLModule"),

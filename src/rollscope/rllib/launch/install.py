@@ -55,6 +55,17 @@ def _add_monitor(wrappers: Any) -> None:
         wrappers.Monitor = load(".envs.monitor:Monitor")
 
 
+def _add_compatibility(wrappers: Any) -> None:
+    """Give `gymnasium.wrappers` the `EnvCompatibility` that its later releases dropped."""
+    find_other = wrappers.__getattr__
+
+    # Loaded on first use, since Gymnasium itself is still being imported now.
+    def find(name: str) -> Any:
+        return load(".envs.compatibility:EnvCompatibility") if name == "EnvCompatibility" else find_other(name)
+
+    wrappers.__getattr__ = find
+
+
 def install() -> None:
     """Make RLlib's import paths lead to this package. Call it before importing `ray.rllib`; twice does no harm.
 
@@ -77,6 +88,7 @@ def install() -> None:
         when_imported("gym.wrappers", _add_monitor)
     else:
         FINDER.tables |= GYM_MODULES
+    when_imported("gymnasium.wrappers", _add_compatibility)
     if has_ray:
         ray_patches.install()
     else:

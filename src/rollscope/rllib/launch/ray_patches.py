@@ -27,6 +27,10 @@ _MOVED_MODULES = {
     "ray.air.callbacks.mlflow": "ray.air.integrations.mlflow",
     "ray.air.checkpoint": "ray.tune",
     "ray.tune.suggest.basic_variant": "ray.tune.search.basic_variant",
+    "ray.tune.suggest.suggestion": "ray.tune.search",
+    "ray.tune.suggest.variant_generator": "ray.tune.search.variant_generator",
+    "ray.tune.suggest.bohb": "ray.tune.search.bohb",
+    "ray.tune.config_parser": "ray.tune.experiment.config_parser",
     "ray.tune.suggest.bayesopt": "ray.tune.search.bayesopt",
     "ray.tune.suggest.hyperopt": "ray.tune.search.hyperopt",
     "ray.tune.suggest.optuna": "ray.tune.search.optuna",
@@ -40,6 +44,8 @@ def install() -> None:
     os.environ.setdefault("RAY_TRAIN_ENABLE_V2_MIGRATION_WARNINGS", "0")
     for old_name, new_name in _MOVED_MODULES.items():
         FINDER.tables[old_name] = {FALLBACK: new_name}
+    FINDER.tables["ray.train.rl"] = {"RLTrainer": ".launch.tune.rl_trainer:RLTrainer"}
+    FINDER.tables["ray.train.rl.rl_trainer"] = FINDER.tables["ray.train.rl"]
     when_imported("ray", _patch_ray)
     when_imported("ray.air.config", _patch_run_config)
     when_imported("ray.tune", _patch_tune)

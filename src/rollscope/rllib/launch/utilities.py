@@ -1,6 +1,8 @@
 """The small helpers that programs import from `ray.rllib.utils`."""
 
 import functools
+import random
+import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -52,6 +54,24 @@ def try_import_tf(error: bool = False) -> tuple[Any, Any, None]:
 def try_import_tfp(error: bool = False) -> Any:
     """Answer as if TensorFlow Probability were not installed."""
     return try_import_tf(error)[0]
+
+
+def deprecation_warning(old: str, new: str | None = None, *, help: str | None = None, error: Any = None) -> None:
+    """Warn that something is deprecated. With `error`, which is true or an exception's class, raise instead."""
+    message = " ".join(filter(None, [f"{old} is deprecated.", new and f"Use {new}.", help]))
+    if error:
+        raise (error if isinstance(error, type) else ValueError)(message)
+    warnings.warn(message, DeprecationWarning, stacklevel=2)
+
+
+def update_global_seed_if_necessary(framework: str | None = None, seed: int | None = None) -> None:
+    """Seed the global generators of Python and NumPy, and torch's if that is the framework."""
+    if seed is None:
+        return
+    random.seed(seed)
+    np.random.seed(seed)
+    if framework == "torch":
+        import_extra("torch", "torch", "This program").manual_seed(seed)
 
 
 def convert_to_numpy(x: Any, reduce_type: bool = True) -> Any:

@@ -8,11 +8,19 @@ import torch
 from gymnasium import spaces as gym
 from torch import Tensor
 
+from rollscope.errors import ConfigError
 from rollscope.networks.distributions import ActionDistribution
 from rollscope.policies.network import NetworkPolicy
 from rollscope.rllib.data.actions import flat_actions, nested_actions
 from rollscope.rllib.data.preprocessing import map_leaves, to_numpy, unbatch
 from rollscope.spaces import ActionCodec, Simplex
+
+_NEVER = -1e30
+
+
+def _input_size(space: gym.Space, model_config: Any = None, **_: Any) -> int:
+    """Return how many outputs a network needs for an action space."""
+    return ActionDistribution(space).input_size
 
 
 class _Distribution:
@@ -24,6 +32,8 @@ class _Distribution:
         self.inputs = inputs
         self._greedy = greedy
         self._rows = to_numpy(inputs).reshape(-1, self._core.distribution.input_size)
+
+    required_input_dim = required_model_output_shape = staticmethod(_input_size)
 
     @classmethod
     def from_logits(cls, logits: Any) -> "_Distribution":
@@ -68,6 +78,8 @@ def distribution_class_for(space: gym.Space) -> type:
     """Return the usual distribution class of an action space."""
     if isinstance(space, gym.Discrete) and not space.start:
         return TorchCategorical
+    if isinstance(space, gym.MultiDiscrete) and space.nvec.ndim == 1 and not space.start.any():
+        return TorchMultiCategorical.get_partial_dist_cls(space=space)
     is_vector = isinstance(space, gym.Box) and len(space.shape) == 1 and space.dtype.kind == "f"
     if is_vector and not isinstance(space, Simplex):
         return TorchDiagGaussian
@@ -78,6 +90,8 @@ def distribution_class_for(space: gym.Space) -> type:
 
 def is_usual_distribution(kind: type, space: gym.Space) -> bool:
     """Say whether one of this file's classes is the distribution that the core gives an action space."""
+    if issubclass(kind, TorchMultiCategorical):
+        return isinstance(space, gym.MultiDiscrete) and kind.input_lens in ((), tuple(space.nvec.tolist()))
     by_class = {TorchCategorical: gym.Discrete, TorchDiagGaussian: gym.Box}
     return issubclass(kind, _Distribution) or (
         isinstance(space, by_class.get(kind, ())) and not isinstance(space, Simplex)
@@ -94,6 +108,8 @@ class _TorchDistribution:
 
     def _build(self, inputs: Tensor) -> torch.distributions.Distribution:
         raise NotImplementedError
+
+    required_input_dim = required_model_output_shape = staticmethod(_input_size)
 
     @classmethod
     def from_logits(cls, logits: Tensor, **_: Any) -> Any:
@@ -129,6 +145,40 @@ class TorchCategorical(_TorchDistribution):
 
     def _build(self, inputs: Tensor) -> torch.distributions.Distribution:
         return torch.distributions.Categorical(logits=inputs, validate_args=False)
+
+
+class TorchMultiCategorical(_TorchDistribution):
+    """Several choices, from their logits side by side. `input_lens` says how many each has."""
+
+    input_lens: tuple[int, ...] = ()
+
+    def __init__(self, inputs: Any, model: Any = None, input_lens: Any = None, *, greedy: bool = False) -> None:
+        sizes = tuple(map(int, self.input_lens if input_lens is None else input_lens))
+        if not sizes:
+            raise ConfigError("TorchMultiCategorical needs input_lens: how many logits each choice has.")
+        self.input_lens = sizes
+        super().__init__(inputs, greedy=greedy)
+
+    @classmethod
+    def get_partial_dist_cls(cls, *, space: Any = None, input_lens: Any = None) -> type:
+        """Return the class for one action space, whose `from_logits` needs only the logits."""
+        sizes = space.nvec if input_lens is None else input_lens
+        return type(cls.__name__, (cls,), {"input_lens": tuple(map(int, sizes)), "__module__": cls.__module__})
+
+    @classmethod
+    def from_logits(cls, logits: Tensor, input_lens: Any = None, **_: Any) -> Any:
+        return cls(logits, input_lens=input_lens)
+
+    def to_deterministic(self) -> Any:
+        return type(self)(self.inputs, input_lens=self.input_lens, greedy=True)
+
+    def _build(self, inputs: Tensor) -> torch.distributions.Distribution:
+        # Shorter choices are padded with logits that are never drawn.
+        widest = max(self.input_lens)
+        parts = inputs.split(list(self.input_lens), dim=-1)
+        padded = [torch.nn.functional.pad(part, (0, widest - part.shape[-1]), value=_NEVER) for part in parts]
+        choices = torch.distributions.Categorical(logits=torch.stack(padded, dim=-2), validate_args=False)
+        return torch.distributions.Independent(choices, 1, validate_args=False)
 
 
 class TorchDiagGaussian(_TorchDistribution):

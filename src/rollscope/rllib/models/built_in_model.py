@@ -1,5 +1,6 @@
 """The core's own networks as a ModelV2, for programs that read or edit `policy.model`."""
 
+from collections.abc import Callable
 from typing import Any, Protocol
 
 import numpy as np
@@ -10,6 +11,7 @@ from rollscope.networks.mlp import MLP
 from rollscope.networks.torch.mlp import TorchMLP
 from rollscope.policies.network import NetworkPolicy
 from rollscope.rllib.data.preprocessing import to_numpy
+from rollscope.rllib.data.unsupported import Partial
 from rollscope.rllib.models.core_networks import torch_network_of
 from rollscope.rllib.models.model_v2 import (
     RecurrentNetwork,
@@ -56,6 +58,11 @@ class BuiltInModel(RecurrentNetwork, nn.Module):
         # The method is kept and not the module, which torch would list as one more layer.
         self._run_mlp = module.forward if isinstance(module, TorchMLP) else None
 
+    @property
+    def base_model(self) -> "_KerasView":
+        """Where RLlib's TensorFlow models kept their layers."""
+        return _KerasView(self)
+
     def get_initial_state(self) -> list[Any]:
         return [torch.from_numpy(part) for part in self._policy.get_initial_state()]
 
@@ -87,6 +94,25 @@ class BuiltInModel(RecurrentNetwork, nn.Module):
 
     def value_function(self) -> Tensor:
         return torch.as_tensor(self._values).reshape(-1)
+
+
+class _KerasView(Partial):
+    """As much of a Keras model as programs need to print their network."""
+
+    _shown_as = "the Keras model base_model"
+
+    def __init__(self, model: nn.Module) -> None:
+        self._model = model
+
+    def count_params(self) -> int:
+        """Return how many numbers the weights hold."""
+        return sum(parameter.numel() for parameter in self._model.parameters())
+
+    def summary(self, *args: Any, print_fn: Callable[[str], Any] = print, **_: Any) -> None:
+        """Print the name and shape of each weight."""
+        for name, parameter in self._model.named_parameters():
+            print_fn(f"{name:<32} {tuple(parameter.shape)}")
+        print_fn(f"Total params: {self.count_params():,}")
 
 
 def _module_of(core: NetworkPolicy) -> nn.Module:

@@ -25,14 +25,14 @@ def read_initializers(settings: Mapping[str, Any], *, new_stack: bool) -> Initia
         if match and new_stack:
             options = settings.get(f"{key}_kwargs") or settings.get(f"{key}_config") or {}
             part = "bias" if match["part"] == "bias" else "weight"
-            initializers[match["layer"], part] = functools.partial(_find_function(key, value), **options)
+            initializers[match["layer"], part] = functools.partial(find_initializer(key, value), **options)
         else:
             stack = "new" if new_stack else "old"
             warn(f"The model setting {key} has no effect on PPO's {stack} API stack, here or in RLlib.")
     return initializers
 
 
-def _find_function(key: str, value: Any) -> Callable[..., Any]:
+def find_initializer(key: str, value: Any) -> Callable[..., Any]:
     """Return the function that a setting gives, itself or by its name in `torch.nn.init`."""
     if callable(value):
         return value
@@ -41,6 +41,11 @@ def _find_function(key: str, value: Any) -> Callable[..., Any]:
     if str(value).lower() not in names:
         raise ConfigError(f"{key} is {brief(value)}, which torch.nn.init lacks. {suggest(value, names)}")
     return functions[value.lower()]
+
+
+def get_initializer_fn(name: Any, framework: str = "torch") -> Any:
+    """Return the function that fills a tensor, from its name in `torch.nn.init`. None stays None."""
+    return name and find_initializer("The initialiser", name)
 
 
 def initialize(model: Any, initializers: Initializers) -> None:

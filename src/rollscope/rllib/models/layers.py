@@ -123,6 +123,23 @@ def same_padding(in_size: Sequence[int], filter_size: Any, stride_size: Any) -> 
     return (left, columns - left, top, rows - top), tuple(out_size)
 
 
+def valid_padding(in_size: Sequence[int], filter_size: Any, stride_size: Any) -> tuple[int, ...]:
+    """Return the height and width of a convolution's output, if its input is not padded."""
+    axes = zip(in_size, np.broadcast_to(filter_size, 2), np.broadcast_to(stride_size, 2), strict=True)
+    return tuple(int((length - kernel) // stride + 1) for length, kernel, stride in axes)
+
+
+class AppendBiasLayer(nn.Module):
+    """Appends learned numbers to each row, such as log deviations that do not depend on the observation."""
+
+    def __init__(self, num_bias_vars: int) -> None:
+        super().__init__()
+        self.log_std = nn.Parameter(torch.zeros(num_bias_vars))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.cat([x, self.log_std.expand(*x.shape[:-1], -1)], dim=-1)
+
+
 def add_time_dimension(
     padded_inputs: Tensor, *, seq_lens: Any = None, max_seq_len: int | None = None, time_major: bool = False, **_: Any
 ) -> Tensor:

@@ -16,7 +16,7 @@ from rollscope.rllib.data.model_keys import lstm_inputs
 from rollscope.rllib.data.overrides import POLICY_MEMBERS
 from rollscope.rllib.data.preprocessing import Preprocessor, map_leaves, to_numpy, unbatch
 from rollscope.rllib.data.space_utils import normalize_action
-from rollscope.rllib.data.unsupported import refuse, refuse_replacing
+from rollscope.rllib.data.unsupported import Partial, refuse, refuse_replacing
 from rollscope.rllib.models.core_networks import torch_network_of
 from rollscope.rllib.models.policy import Policy
 from rollscope.rllib.names import exists, load
@@ -36,6 +36,18 @@ def initial_rates(config: Mapping[str, Any]) -> dict[str, Any]:
             # A schedule is a list of (step, value).
             rates[name] = rate[0][1]
     return rates
+
+
+class _Exploration(Partial):
+    """A policy's `exploration`, which can be read and not changed."""
+
+    _shown_as = "policy.exploration"
+
+    def __init__(self, policy: "LearnedPolicy") -> None:
+        vars(self).update(get_state=policy.get_exploration_state, get_info=policy.get_exploration_state)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        refuse(f"setting policy.exploration.{name}", "Give the whole schedule in the config.")
 
 
 class LearnedPolicy(Policy):
@@ -77,6 +89,19 @@ class LearnedPolicy(Policy):
         from rollscope.rllib.models.action_distribution import distribution_class
 
         return distribution_class(self.core)
+
+    def get_exploration_state(self) -> dict[str, Any]:
+        """Return how far exploration has got. Only DQN's has a state."""
+        if not isinstance(self.core, QPolicy):
+            return {}
+        return {"cur_epsilon": self.core.epsilon, "last_timestep": self.global_timestep}
+
+    get_exploration_info = get_exploration_state
+
+    @property
+    def exploration(self) -> "_Exploration":
+        """Shows the state of exploration."""
+        return _Exploration(self)
 
     def _columns(self, obs_batch: Any, actions: Any, rewards: Any) -> Columns:
         """Return observations as the core stores them, with the previous actions and rewards if it reads those."""

@@ -53,6 +53,11 @@ def restore_original_dimensions(obs: Any, obs_space: Any, tensorlib: Any = None)
     return nest(original, iter(parts))
 
 
+def unpack_obs(obs: Any, space: Any, tensorlib: Any = None) -> Any:
+    """Do what `restore_original_dimensions` does. Programs call RLlib's private function too, by these names."""
+    return restore_original_dimensions(obs, space)
+
+
 def leaves_of(value: Any) -> list[Tensor]:
     """Return the tensors of nested dicts and tuples, in order."""
     if not isinstance(value, Mapping | tuple | list):

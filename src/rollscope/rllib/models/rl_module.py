@@ -1,5 +1,6 @@
 """`RLModule`: the base of a program's own modules. By itself it serves fixed ones, which need no torch."""
 
+import functools
 from collections.abc import Mapping
 from types import SimpleNamespace
 from typing import Any
@@ -19,6 +20,7 @@ class RLModule(Partial):
     framework: str | None = None
     # Those of the policy that it is part of. Its own may differ, as after flattening.
     policy_spaces: Spaces | None = None
+    _default_catalog_class: Any = None
 
     def __init__(
         self,
@@ -47,6 +49,12 @@ class RLModule(Partial):
         self.config = RLModuleConfig(observation_space, action_space, self.model_config, catalog_class)
         self.action_dist_cls: Any = None
         self.setup()
+
+    @functools.cached_property
+    def catalog(self) -> Any:
+        """Builds the module's parts, for the spaces that it has when it first asks. None if it has no catalog class."""
+        catalog_class = self.catalog_class or self._default_catalog_class
+        return catalog_class and _build_catalog(catalog_class, self, self.model_config)
 
     def setup(self) -> None:
         """Build the module's parts."""
@@ -85,7 +93,11 @@ class RLModule(Partial):
 
     def get_inference_action_dist_cls(self) -> Any:
         """Return the class whose `from_logits` makes the action distribution."""
-        return self.action_dist_cls or load(".models.action_distribution:distribution_class_for")(self.action_space)
+        if self.action_dist_cls:
+            return self.action_dist_cls
+        if vars(self).get("catalog"):
+            return self.catalog.get_action_dist_cls(framework="torch")
+        return load(".models.action_distribution:distribution_class_for")(self.action_space)
 
     def get_exploration_action_dist_cls(self) -> Any:
         """Return the same for exploring."""
@@ -145,6 +157,17 @@ class RLModuleConfig(SimpleNamespace):
             catalog_class=catalog_class,
             inference_only=inference_only,
         )
+
+    def get_catalog(self) -> Any:
+        """Return a new catalog for these spaces and settings."""
+        catalog_class = self.catalog_class or load(".models.module_catalog:PPOCatalog")
+        return _build_catalog(catalog_class, self, self.model_config_dict)
+
+
+def _build_catalog(catalog_class: Any, owner: RLModule | RLModuleConfig, settings: Any) -> Any:
+    return catalog_class(
+        observation_space=owner.observation_space, action_space=owner.action_space, model_config_dict=settings or {}
+    )
 
 
 class ValueFunctionAPI:

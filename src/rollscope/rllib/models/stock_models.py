@@ -14,9 +14,9 @@ from torch import Tensor, nn
 
 from rollscope.errors import ConfigError
 from rollscope.rllib.data.model_keys import MODEL_DEFAULTS, lstm_inputs
-from rollscope.rllib.models.layers import SlimConv2d, SlimFC, normc_initializer, same_padding
+from rollscope.rllib.models.layers import SlimConv2d, SlimFC, normc_initializer, same_padding, valid_padding
 from rollscope.rllib.models.model_v2 import RecurrentNetwork, TorchModelV2, cached_preprocessor
-from rollscope.spaces import choices, is_one_hot
+from rollscope.rllib.models.tensor_utils import one_hot
 
 # Each is the output channels, the kernel, the stride, and perhaps the padding mode.
 _DEFAULT_FILTERS = ([16, 4, 2], [32, 4, 2], [64, 3, 2, "same"])
@@ -94,24 +94,14 @@ class FullyConnectedNetwork(TorchModelV2, nn.Module):
         return self._value_branch(features).squeeze(1)
 
 
-def _for_both_axes(setting: Any) -> Sequence[int]:
-    return setting if isinstance(setting, Sequence) else (setting, setting)
-
-
-def _unpadded_size(size: Sequence[int], kernel: Any, stride: Any) -> tuple[int, ...]:
-    """Return the height and width of a convolution's output, if its input is not padded."""
-    axes = zip(size, _for_both_axes(kernel), _for_both_axes(stride), strict=True)
-    return tuple((length - axis_kernel) // axis_stride + 1 for length, axis_kernel, axis_stride in axes)
-
-
-def _convolutions(shape: tuple[int, ...], settings: Mapping[str, Any]) -> _Layers:
+def convolutions(shape: tuple[int, ...], settings: Mapping[str, Any]) -> _Layers:
     """Return the `conv_filters` for an image of shape (height, width, channels), with their output flattened."""
     size = shape[:2]
     channels = shape[2]
     filters: Any = settings["conv_filters"] or _DEFAULT_FILTERS
     layers = []
     for number, (out_channels, kernel, stride, *mode) in enumerate(filters, 1):
-        unpadded_size = _unpadded_size(size, kernel, stride)
+        unpadded_size = valid_padding(size, kernel, stride)
         # The old stack leaves its last filter unpadded, and the new one only those that say "valid".
         is_old_stacks_last = number == len(filters) and not mode and not settings.get("_pads_last_filter")
         if mode == ["valid"] or (is_old_stacks_last and min(unpadded_size) > 0):
@@ -135,7 +125,7 @@ class _ImageFeatures(nn.Module):
         self.size = 0
         for field_space, span in self._fields:
             if len(field_space.shape) == 3:
-                layers = _convolutions(field_space.shape, settings)
+                layers = convolutions(field_space.shape, settings)
             else:
                 layers = _Layers(nn.Identity(), span.stop - span.start)
             self.stacks.append(layers.module)
@@ -165,18 +155,6 @@ class VisionNetwork(FullyConnectedNetwork):
         return []
 
 
-def _one_hot(actions: Tensor, space: Any) -> Tensor:
-    """Return rows of actions with each discrete entry made one-hot."""
-    if not is_one_hot(space):
-        return actions
-    counts, starts = choices(space)
-    entries = actions.long().reshape(len(actions), -1).T
-    parts = []
-    for entry, count, start in zip(entries, counts.tolist(), starts.tolist(), strict=True):
-        parts.append(nn.functional.one_hot(entry - start, count))
-    return torch.cat(parts, dim=1)
-
-
 class LSTMWrapper(RecurrentNetwork, nn.Module):
     """`use_lstm` around a model that was built with `num_outputs` None, and so returns features."""
 
@@ -204,7 +182,7 @@ class LSTMWrapper(RecurrentNetwork, nn.Module):
         features = self.wrapped.forward(input_dict, [], None)[0]
         parts = [features]
         if "action" in self._previous:
-            parts.append(_one_hot(torch.as_tensor(input_dict["prev_actions"]), self.action_space))
+            parts.append(one_hot(torch.as_tensor(input_dict["prev_actions"]), self.action_space))
         if "reward" in self._previous:
             parts.append(torch.as_tensor(input_dict["prev_rewards"]))
         inputs = torch.cat([part.reshape(len(features), -1).float() for part in parts], dim=1)

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from rollscope.errors import ConfigError
 from rollscope.policies.network import NetworkPolicy
+from rollscope.rllib.data.overrides import refuse_overrides
 from rollscope.rllib.data.preprocessing import Preprocessor
 from rollscope.rllib.data.unsupported import refuse
 from rollscope.rllib.models.core_networks import torch_network_of
@@ -26,6 +27,10 @@ from rollscope.utils.imports import parameters
 
 # RLlib's names for the columns that an auxiliary loss gets.
 _COLUMNS = {"terminated": "terminateds", "truncated": "truncateds", "log_probs": "action_logp", "values": "vf_preds"}
+
+_UNCALLED_Q_METHODS = {
+    "Return Q-values from forward, with hiddens=[] and dueling=False.": "get_q_value_distributions get_state_value"
+}
 
 
 def build_model(obs_space: Any, action_space: Any, num_outputs: int, settings: dict[str, Any], name: str) -> Any:
@@ -88,6 +93,7 @@ class ModelModule(nn.Module):
             settings = settings | {"no_final_linear": True}
         self.model = build_model(space, action_space, features, settings, "default_model")
         if "_q_head" in settings:
+            refuse_overrides(self.model, _UNCALLED_Q_METHODS)
             # On the model, so that it is among the weights.
             self.model.q_head = QHead(getattr(self.model, "num_outputs", None) or features, outputs, settings)
         if "_initializers" in settings:

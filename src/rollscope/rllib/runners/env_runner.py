@@ -196,6 +196,19 @@ class EnvRunner(Partial):
         for name, each in weights.items():
             self.policy_map[name].set_weights(each)
 
+    def get_state(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
+        """Return the weights where the new stack keeps them."""
+        return {"rl_module": self.module.get_state()}
+
+    def set_state(self, state: Mapping[str, Any]) -> None:
+        """Take what `get_state` returned. With several modules, `rl_module` may hold only some."""
+        if others := state.keys() - {"rl_module", "weights_seq_no"}:
+            refuse(f"a worker's set_state with {listing(others)}", "It takes the weights under 'rl_module'.")
+        weights = state.get("rl_module")
+        if weights:
+            is_by_module = weights.keys() <= self.policy_map.keys()
+            (MultiRLModule(self.policy_map) if is_by_module else self.module).set_state(weights)
+
     def get_global_vars(self) -> dict[str, Any]:
         """Return the env steps that have been trained on, as `timestep`."""
         return self.global_vars

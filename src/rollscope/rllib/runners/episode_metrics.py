@@ -236,6 +236,8 @@ _OFF_POLICY_KEYS = {
     "lr": ("cur_lr", "default_optimizer_learning_rate"),
     "q": ("mean_q", "qf_mean"),
     "q_loss": ("critic_loss", "qf_loss"),
+    "policy_loss": ("actor_loss", "policy_loss"),
+    "log_temperature": ("log_alpha_value", "log_alpha_value"),
     "temperature": ("alpha_value", "alpha_value"),
     "epsilon": ("cur_epsilon", "epsilon"),
     "grad_norm": ("grad_gnorm", "gradients_default_optimizer_global_norm"),
@@ -249,6 +251,9 @@ def learner_stats(
     stem = f"learn/{policy_id}/"
     stats = {"kl_penalty": 0.0, "explained_variance": math.nan}
     stats |= {key.removeprefix(stem): value for key, value in result.items() if key.startswith(stem)}
+    if "temperature" in stats:
+        stats["log_temperature"] = math.log(stats["temperature"]) if stats["temperature"] else -math.inf
+        stats["policy_loss"] = -stats["temperature"] * stats["entropy"] - stats["q"]
     if "buffer_rows" in stats:
         known = {names: stats[key] for key, names in _OFF_POLICY_KEYS.items() if key in stats}
         return {old: value for (old, _), value in known.items()}, {new: value for (_, new), value in known.items()}

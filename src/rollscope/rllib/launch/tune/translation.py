@@ -35,6 +35,8 @@ def apply(tune: Any) -> None:
     tune.run = _translated_run(tune.run)
     tune.report = functions.with_keywords(tune.report)
     tune.run_experiments = _translated_run_experiments(tune.run_experiments)
+    # Early programs import it from the module that defines it.
+    tune.tune.run_experiments = tune.run_experiments
     tune.Tuner.__init__ = _remembering_code(tune.Tuner.__init__)
     ranking.mend()
     restoring.patch_tune()
