@@ -58,6 +58,8 @@ class _Categorical:
         self.input_size = heads * count
         self.noise_size = heads * count
         self.action_size = heads
+        self.kind = "categorical"
+        self.draws = heads
         self._heads = heads
         self._count = count
         self._possible_values = np.arange(count, dtype=np.float32)[:, None]
@@ -122,6 +124,8 @@ class _Gaussian:
 
     def __init__(self, size: int) -> None:
         self.input_size = 2 * size
+        self.kind = "gaussian"
+        self.draws = size
         self.noise_size = size
         self.action_size = size
 
@@ -182,6 +186,8 @@ class _Dirichlet:
         self.input_size = splits * shares
         self.noise_size = splits * shares * dirichlet.NOISE_PER_SHARE
         self.action_size = splits * shares
+        self.kind = "dirichlet"
+        self.draws = splits
         self._shape = (-1, splits, shares)
 
     def noise(self, rng: np.random.Generator, rows: int) -> np.ndarray:
@@ -245,6 +251,17 @@ class _Part(NamedTuple):
     inputs: slice
     actions: slice
     noise: slice
+
+
+class FactorLayout(NamedTuple):
+    """One factor of an `ActionDistribution`, for code that computes it by other means."""
+
+    kind: str
+    """One of categorical, gaussian and dirichlet."""
+    draws: int
+    """How many independent choices, values or splits it has."""
+    inputs: slice
+    actions: slice
 
 
 def _distributions_for(space: gym.Space) -> list[_Factor]:
@@ -311,6 +328,13 @@ class ActionDistribution:
         """Which are their means."""
         self.box_entries = np.flatnonzero(is_box_entry)
         """Which entries of an action those two belong to, in the same order."""
+
+    def layouts(self) -> list[FactorLayout]:
+        """Return what each factor is, and its columns."""
+        return [
+            FactorLayout(part.distribution.kind, part.distribution.draws, part.inputs, part.actions)
+            for part in self._parts
+        ]
 
     def mask(self, inputs: np.ndarray, legal: np.ndarray) -> np.ndarray:
         """Return inputs under which illegal choices have no probability, and so get no gradient.

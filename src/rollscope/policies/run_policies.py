@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Collection, Hashable, Mapping
 
-from rollscope.config import Config, Frozen, Learned, Scripted
+from rollscope.config import Config, Frozen, Learned, ModelConfig, Scripted
 from rollscope.envs.adapters.base import ANY_AGENT, Adapter
 from rollscope.envs.teams import name_without_number
 from rollscope.episode import Episode, state_of
 from rollscope.errors import ConfigError, brief, listing, suggest
+from rollscope.networks.wiring import find_wiring
 from rollscope.policies.base import Policy
 from rollscope.policies.changes import PolicyChanges
 from rollscope.policies.fixed import ScriptedPolicy
@@ -80,7 +81,7 @@ class RunPolicies:
                 policy = original.frozen_copy()
                 self.policies[name] = policy
             if not isinstance(policy, NetworkPolicy):
-                self.policies[name] = restore_policy(snapshot, self._device)
+                self.policies[name] = restore_policy(snapshot, self._device_for(snapshot.spaces, snapshot.config))
             elif policy.is_built_as(snapshot):
                 policy.load_weights(snapshot.weights)
             else:
@@ -119,7 +120,8 @@ class RunPolicies:
             if isinstance(spec, Scripted):
                 self.policies[name] = ScriptedPolicy(spaces, self.config.model, _function_of(name, spec))
             else:
-                self.policies[name] = self._make_policy(self.config, name, spaces, self._device)
+                device = self._device_for(spaces, self.config.model_for(name))
+                self.policies[name] = self._make_policy(self.config, name, spaces, device)
         return self.policies[name]
 
     def _check_settings(self) -> None:
@@ -196,6 +198,11 @@ class RunPolicies:
         if self._signatures.of(spaces) != self._signatures.of(policy.spaces):
             raise ConfigError(mismatch_message(f"The policy {name!r}", policy.spaces, agent, spaces))
         return policy
+
+    def _device_for(self, spaces: Spaces, model: ModelConfig) -> str:
+        """Return where a policy acts. For a few rows of a small LSTM, crossing to a GPU costs more than it saves."""
+        is_small_lstm = model.recurrent and model.module is None and not find_wiring(spaces, model).has_images
+        return "cpu" if is_small_lstm else self._device
 
     def greedy(self, name: str) -> bool:
         spec = self.config.policies.get(name)

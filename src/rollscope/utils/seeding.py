@@ -53,6 +53,14 @@ def seed_globals(seed: int) -> None:
     torch = sys.modules.get("torch")
     if torch:
         torch.default_generator.manual_seed(seed)
+    if cuda := _cuda_in_use():
+        cuda.manual_seed_all(seed)
+
+
+def _cuda_in_use() -> Any:
+    """Return `torch.cuda` if something is on a GPU already, and otherwise None. Asking for more would start CUDA."""
+    torch = sys.modules.get("torch")
+    return torch.cuda if torch and torch.cuda.is_initialized() else None
 
 
 class GlobalState(NamedTuple):
@@ -104,11 +112,15 @@ def fingerprint() -> int:
 def seeded_globals(seed: int) -> Iterator[None]:
     """Seed the global generators inside a `with` statement, and restore them after it."""
     saved = global_state()
+    cuda = _cuda_in_use()
+    saved_on_gpus = cuda.get_rng_state_all() if cuda else None
     seed_globals(seed)
     try:
         yield
     finally:
         set_global_state(saved)
+        if cuda:
+            cuda.set_rng_state_all(saved_on_gpus)
 
 
 @contextmanager

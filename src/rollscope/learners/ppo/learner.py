@@ -203,6 +203,11 @@ class PPO:
         optimizer = self.optimizer
         loss = PPOLoss(distribution, config, now)
         lr = now.lr if config.kl_limit is None else now.lr * self._trust_region.lr_factor
+        if _is_on_gpu(network):
+            from rollscope.learners.ppo.on_device import DeviceEpochs, can_stay_on_device
+
+            if can_stay_on_device(self.policy, optimizer, batch, experience):
+                return DeviceEpochs(self.policy, batch, experience, config).run(optimizer, lr, now, rng)
 
         for epoch_number in range(1, config.epochs + 1):
             epoch = shuffle(batch, config.minibatch, self.policy.config.sequence_length, rng)
@@ -385,6 +390,11 @@ class PPO:
 
     def load_buffer_state(self, state: Mapping[str, np.ndarray]) -> None:
         """PPO has no replay buffer."""
+
+
+def _is_on_gpu(network: Network) -> bool:
+    # Only a torch network has the attribute.
+    return not getattr(network, "is_on_cpu", True)
 
 
 def standardize(values: np.ndarray) -> np.ndarray:

@@ -20,7 +20,7 @@ from rollscope.config import PPOConfig
 from rollscope.networks.distributions import ActionDistribution
 
 # Keeps the ratio finite in float32.
-_MAX_LOG_RATIO = np.float32(20.0)
+MAX_LOG_RATIO = np.float32(20.0)
 
 
 @dataclass(slots=True)
@@ -115,7 +115,7 @@ class PPOLoss:
         terms = self.distribution.terms(dist_inputs, old.action, old.dist_inputs)
 
         # The policy loss.
-        log_ratio = np.minimum(terms.log_prob - old.log_prob, _MAX_LOG_RATIO)
+        log_ratio = np.minimum(terms.log_prob - old.log_prob, MAX_LOG_RATIO)
         ratio = np.exp(log_ratio)
         clipped_ratio = np.minimum(np.maximum(ratio, 1 - scheduled.clip), 1 + scheduled.clip)
         objective = ratio * old.advantage

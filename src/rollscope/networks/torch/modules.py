@@ -22,6 +22,10 @@ from rollscope.spaces import VECTOR
 
 # A stretched channel runs from 0 to 1. Values that it has never held are clipped this far from 0.
 _STRETCH_LIMIT = 10.0
+_NUMBERS_AT_ONCE = 2**21
+_FEW_CHANNELS = 4
+# An encoder's last layers: flattening, a linear layer and its activation.
+_DENSE_LAYERS = 3
 
 _Layer = TypeVar("_Layer", nn.Linear, nn.Conv2d)
 
@@ -114,10 +118,28 @@ class ImageEncoder(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         """Return shape [..., features], for images of shape [..., *the env's shape]."""
         leading_shape = images.shape[: -len(self._shape)]
-        # Convolutions run much faster on a CPU when the channels are innermost in memory.
-        floats = self._channels_first(images).to(torch.float32, memory_format=torch.channels_last, copy=True)
-        scaled = scale_to_unit_range(floats, self._picture) if self.stretch is None else self.stretch(floats)
-        return self.layers(scaled).reshape(*leading_shape, self.features)
+        pictures = self._channels_first(images)
+        # On a CPU, a few rows at a time stay in the cache, and need no memory that the system must hand out anew.
+        rows_at_once = _NUMBERS_AT_ONCE // math.prod(self._size) if images.is_cpu else len(pictures)
+        maps = [self._convolve(part) for part in pictures.split(max(rows_at_once, 1))]
+        features = maps[0] if len(maps) == 1 else torch.cat(maps)
+        for layer in list(self.layers)[-_DENSE_LAYERS:]:
+            features = layer(features)
+        return features.reshape(*leading_shape, self.features)
+
+    def _convolve(self, pictures: Tensor) -> Tensor:
+        is_bytes = pictures.dtype == torch.uint8
+        # Convolutions run much faster on a CPU when the channels are innermost in memory. Stacking a few planes of
+        # bytes is the quickest way there.
+        if is_bytes and pictures.is_contiguous() and 1 < self._size.channels <= _FEW_CHANNELS:
+            pictures = torch.stack(pictures.unbind(1), dim=-1).permute(0, 3, 1, 2)
+        # bfloat16 holds every byte exactly.
+        dtype = torch.bfloat16 if is_bytes and torch.is_autocast_enabled(pictures.device.type) else torch.float32
+        floats = pictures.to(dtype, memory_format=torch.channels_last, copy=True)
+        maps = scale_to_unit_range(floats, self._picture) if self.stretch is None else self.stretch(floats)
+        for layer in list(self.layers)[:-_DENSE_LAYERS]:
+            maps = layer(maps)
+        return maps
 
     def _channels_first(self, images: Tensor) -> Tensor:
         """Return images in the env's layout as [rows, channels, height, width]."""

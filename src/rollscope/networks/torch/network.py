@@ -59,6 +59,7 @@ class TorchNetwork:
         device: str,
     ) -> None:
         self.device = pick_device(device)
+        self.is_on_cpu = self.device.type == "cpu"
         is_built_in = config.module is None
         build = StandardModule if is_built_in else build_user_module
         with seeded_globals(seed):
@@ -94,7 +95,7 @@ class TorchNetwork:
             # A recurrent module takes sequences, here of one step each.
             obs = {name: column[:, None] for name, column in obs.items()}
         with torch.no_grad():
-            outputs = self._call_module(obs, state)
+            outputs = self._call_module(self._to_tensors(obs), state)
             next_state = _join_state(outputs.state) if outputs.state else None
         return Outputs(to_numpy(outputs.dist_inputs.float()), to_numpy(outputs.values.float()), next_state)
 
@@ -118,7 +119,7 @@ class TorchNetwork:
         # A user's module that is random draws the same each time, so that two answers differ only by their weights.
         same_draws = contextlib.nullcontext() if self._user_inputs is None else seeded_globals(0)
         with torch.no_grad(), same_draws:
-            return to_numpy(self._run_minibatch(obs, sequences).dist_inputs)
+            return to_numpy(self._run_minibatch(self._to_tensors(obs), sequences).dist_inputs)
 
     def infer(self, obs: Columns) -> tuple[np.ndarray, np.ndarray]:
         dist_inputs, values, _ = self.act(obs, None)
@@ -126,6 +127,12 @@ class TorchNetwork:
         return dist_inputs, values
 
     def forward(self, obs: Columns, sequences: Sequences | None) -> tuple[np.ndarray, np.ndarray]:
+        dist_inputs, values = self.forward_on_device(self._to_tensors(obs), sequences)
+        self._last_forward = _MinibatchOutputs(dist_inputs, values, sequences)
+        return to_numpy(dist_inputs), to_numpy(values)
+
+    def forward_on_device(self, obs: Mapping[str, Tensor], sequences: Sequences | None) -> tuple[Tensor, Tensor]:
+        """Do as `forward` does, with tensors that are on the device and stay there. The caller runs autograd."""
         self._set_training(self._train_mode)
         if self._needs_randomness_check:
             self._refuse_randomness(obs, sequences)
@@ -136,10 +143,9 @@ class TorchNetwork:
                 rnn.dropout = 0.0
                 rnn.train()
         outputs = self._run_minibatch(obs, sequences)
-        self._last_forward = outputs
-        return to_numpy(outputs.dist_inputs), to_numpy(outputs.values)
+        return outputs.dist_inputs, outputs.values
 
-    def _refuse_randomness(self, obs: Columns, sequences: Sequences | None) -> None:
+    def _refuse_randomness(self, obs: Mapping[str, Tensor], sequences: Sequences | None) -> None:
         with torch.no_grad(), seeded_globals(1):
             first = self._run_minibatch(obs, sequences).dist_inputs
         with torch.no_grad(), seeded_globals(2):
@@ -190,8 +196,8 @@ class TorchNetwork:
             arguments["filled"] = None if sequences is None else to_tensor(sequences.filled, self.device)
         if "batch" in named:
             transitions = auxiliary_batch()
-            columns = self._to_tensors(_pad_sequences(transitions.columns, sequences))
-            next_obs = self._to_tensors(_pad_sequences(transitions.next_obs, sequences))
+            columns = self._padded(self._to_tensors(transitions.columns), sequences)
+            next_obs = self._padded(self._to_tensors(transitions.next_obs), sequences)
             arguments["batch"] = {**columns, "next_obs": self._as_observation(next_obs)}
 
         loss = method(**arguments)
@@ -214,7 +220,7 @@ class TorchNetwork:
             for layer in self._layers_with_stats:
                 layer.train()
             with torch.no_grad():
-                self._run_minibatch(obs, sequences)
+                self._run_minibatch(self._to_tensors(obs), sequences)
         finally:
             self.module.eval()
 
@@ -248,20 +254,30 @@ class TorchNetwork:
         if self.module.training != training:
             self.module.train(training)
 
-    def _run_minibatch(self, obs: Columns, sequences: Sequences | None) -> _MinibatchOutputs:
+    def _run_minibatch(self, obs: Mapping[str, Tensor], sequences: Sequences | None) -> _MinibatchOutputs:
         if sequences is None:
             outputs = self._call_module(obs, None)
             return _MinibatchOutputs(outputs.dist_inputs.float(), outputs.values.float(), None)
 
-        outputs = self._call_module(_pad_sequences(obs, sequences), sequences.state)
+        outputs = self._call_module(self._padded(obs, sequences), sequences.state)
         real_steps = to_tensor(np.flatnonzero(sequences.filled), self.device)
         dist_inputs = outputs.dist_inputs.index_select(0, real_steps)
         values = outputs.values.index_select(0, real_steps)
         return _MinibatchOutputs(dist_inputs.float(), values.float(), sequences)
 
-    def _call_module(self, obs: Columns, state: np.ndarray | None) -> _ModuleOutputs:
+    def _padded(self, columns: Mapping[str, Tensor], sequences: Sequences | None) -> dict[str, Tensor]:
+        """Lay a minibatch's rows out as [sequences, steps, ...], padded with zeros, if it is recurrent."""
+        if sequences is None:
+            return dict(columns)
+        real_steps = to_tensor(np.flatnonzero(sequences.filled), self.device)
+        padded = {}
+        for name, column in columns.items():
+            steps = column.new_zeros((sequences.filled.size, *column.shape[1:])).index_copy_(0, real_steps, column)
+            padded[name] = steps.unflatten(0, sequences.filled.shape)
+        return padded
+
+    def _call_module(self, columns: Mapping[str, Tensor], state: np.ndarray | None) -> _ModuleOutputs:
         """Run the module on columns of shape [rows, ...], or [sequences, steps, ...] if it has state."""
-        columns = self._to_tensors(obs)
         arguments = [self._as_observation(columns)]
         if state is not None:
             arguments.append(self._split_state(state))
@@ -269,12 +285,12 @@ class TorchNetwork:
 
         with torch.autocast(self.device.type, torch.bfloat16) if self._uses_bfloat16 else contextlib.nullcontext():
             answer = self.module(*arguments, **previous_step)
-        return self._check_answer(answer, obs[VECTOR].shape[:-1], is_recurrent=state is not None)
+        return self._check_answer(answer, tuple(columns[VECTOR].shape[:-1]), is_recurrent=state is not None)
 
     def _to_tensors(self, columns: Arrays) -> dict[str, Tensor]:
         return {name: to_tensor(column, self.device) for name, column in columns.items()}
 
-    def _as_observation(self, columns: dict[str, Tensor]) -> Any:
+    def _as_observation(self, columns: Mapping[str, Tensor]) -> Any:
         """Return the module's first argument. The built-in module takes the columns as they are."""
         return columns if self._user_inputs is None else self._user_inputs.observation(columns)
 
@@ -333,15 +349,3 @@ def _join_state(parts: Sequence[Tensor]) -> np.ndarray:
     """Return the parts of a recurrent state as one float32 array, shape [rows, state size]."""
     flat_parts = [part.reshape(len(part), -1) for part in parts]
     return to_numpy(torch.cat(flat_parts, dim=1).float())
-
-
-def _pad_sequences(columns: Arrays, sequences: Sequences | None) -> Arrays:
-    """Lay a minibatch's rows out as [sequences, steps, ...], padded with zeros, if it is recurrent."""
-    if sequences is None:
-        return columns
-    padded_columns = {}
-    for name, column in columns.items():
-        padded = np.zeros((*sequences.filled.shape, *column.shape[1:]), column.dtype)
-        padded[sequences.filled] = column
-        padded_columns[name] = padded
-    return padded_columns

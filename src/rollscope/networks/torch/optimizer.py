@@ -51,8 +51,12 @@ class TorchAdam:
             self._adam = torch.optim.Adam(self._stepped, fused=True)
         return self._adam
 
-    @torch.no_grad()
     def step(self, lr: float, max_norm: float | None, eps: float) -> float:
+        return float(self.step_on_device(lr, max_norm, eps))
+
+    @torch.no_grad()
+    def step_on_device(self, lr: float, max_norm: float | None, eps: float) -> Tensor:
+        """Do as `step` does, and leave the gradient's norm on the device."""
         for half in self._half_by_index.values():
             half.float32_copy.copy_(half.parameter).add_(half.remainder)
             gradient = half.parameter.grad
@@ -66,7 +70,7 @@ class TorchAdam:
         for half in self._half_by_index.values():
             half.parameter.copy_(half.float32_copy)
             half.remainder.copy_(half.float32_copy - half.parameter)
-        return float(norm)
+        return norm
 
     def state(self) -> Arrays:
         """Return a copy of the moments and remainders, each named `<parameter's index>.<what>`."""

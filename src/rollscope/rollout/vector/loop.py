@@ -71,6 +71,7 @@ class VectorLoop:
         self._is_idle = np.ones(self._count, bool)
         self._needs_reset = True
         self._iteration = 0
+        self._progress = {env.env_index: env.progress() for env in self._envs}
 
     @functools.cached_property
     def _policy(self) -> Policy:
@@ -89,6 +90,7 @@ class VectorLoop:
             self._step(acts)
             taken_steps += int(np.count_nonzero(acts))
 
+        self._note_progress()
         result = RolloutResult(env_steps=taken_steps, agent_steps=taken_steps)
         result.overruns = shared_overruns(taken_steps - wanted_steps, len(steps))
         batch = self._rows.flush()
@@ -100,10 +102,12 @@ class VectorLoop:
         return result
 
     def progress(self) -> dict[int, EnvProgress]:
-        if self._noise is None:
-            return {env.env_index: env.progress() for env in self._envs}
-        pairs = zip(self._envs, self._noise.positions(), strict=True)
-        return {env.env_index: EnvProgress(env.opened, {self._name: position}) for env, position in pairs}
+        return self._progress
+
+    def _note_progress(self) -> None:
+        if self._noise is not None:
+            pairs = zip(self._envs, self._noise.positions(), strict=True)
+            self._progress = {env.env_index: EnvProgress(env.opened, {self._name: place}) for env, place in pairs}
 
     def policies_masked_by_info(self) -> set[str]:
         has_played = self._noise is not None
