@@ -80,9 +80,10 @@ class Stretch(nn.Module):
 class ImageEncoder(nn.Module):
     """Turns an image in any layout into features. Stacked frames count as more channels."""
 
-    def __init__(self, shape: tuple[int, ...], picture: ImagePlan) -> None:
+    def __init__(self, shape: tuple[int, ...], picture: ImagePlan, in_bfloat16: bool = False) -> None:
         super().__init__()
         self._shape = shape
+        self._in_bfloat16 = in_bfloat16
         self._picture = picture
         self._size = image_size(shape, picture.height_axis)
         self.features = picture.features
@@ -134,7 +135,7 @@ class ImageEncoder(nn.Module):
         if is_bytes and pictures.is_contiguous() and 1 < self._size.channels <= _FEW_CHANNELS:
             pictures = torch.stack(pictures.unbind(1), dim=-1).permute(0, 3, 1, 2)
         # bfloat16 holds every byte exactly.
-        dtype = torch.bfloat16 if is_bytes and torch.is_autocast_enabled(pictures.device.type) else torch.float32
+        dtype = torch.bfloat16 if is_bytes and self._in_bfloat16 else torch.float32
         floats = pictures.to(dtype, memory_format=torch.channels_last, copy=True)
         maps = scale_to_unit_range(floats, self._picture) if self.stretch is None else self.stretch(floats)
         for layer in list(self.layers)[:-_DENSE_LAYERS]:
@@ -161,10 +162,12 @@ class StandardModule(nn.Module):
 
     def __init__(self, layout: InputLayout, distribution: ActionDistribution, config: ModelConfig) -> None:
         super().__init__()
+        self._in_bfloat16 = config.precision == "bfloat16"
         self.encoder_by_field: dict[str, ImageEncoder] = {}
         for fed in layout.inputs:
             if fed.feed.picture:
-                self.encoder_by_field[fed.field.name] = ImageEncoder(fed.field.space.shape, fed.feed.picture)
+                encoder = ImageEncoder(fed.field.space.shape, fed.feed.picture, self._in_bfloat16)
+                self.encoder_by_field[fed.field.name] = encoder
         self.encoders = nn.ModuleList(self.encoder_by_field.values())
 
         image_features = sum(encoder.features for encoder in self.encoder_by_field.values())
@@ -211,8 +214,7 @@ class StandardModule(nn.Module):
             next_state += [hidden, cell]
 
         # The heads stay in float32, since PPO's ratios and the value's errors are differences of their outputs.
-        device_type = features.device.type
-        with torch.autocast(device_type, enabled=False) if torch.is_autocast_enabled(device_type) else nullcontext():
+        with torch.autocast(features.device.type, enabled=False) if self._in_bfloat16 else nullcontext():
             policy_weight = self.policy_head.weight * self.weight_mask
             dist_inputs = nn.functional.linear(tower_outputs[0].float(), policy_weight, self.policy_head.bias)
             values = self.value_head(tower_outputs[-1].float())
