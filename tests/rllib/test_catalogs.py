@@ -137,3 +137,39 @@ def test_several_choices_agree_with_one_distribution_for_each():
     divergence = sum(map(torch.distributions.kl_divergence, parts, others))
     assert torch.allclose(joint.kl(kind.from_logits(other_logits)), divergence, atol=1e-6)
     assert joint.to_deterministic().sample().T.tolist() == [part.mode.tolist() for part in parts]
+
+
+class TakesEachBatchApart(DefaultPPOTorchRLModule):
+    """Masks as modules did until RLlib 2.37, when no two calls shared a batch."""
+
+    def __init__(self, config):
+        config.observation_space = config.observation_space["observations"]
+        super().__init__(config)
+
+    def unpack(self, batch):
+        mask = batch["obs"].pop("action_mask")
+        batch["obs"] = batch["obs"].pop("observations")
+        return mask
+
+    def _forward(self, batch, **kwargs):
+        mask = self.unpack(batch)
+        outputs = super()._forward_train(batch)
+        outputs["action_dist_inputs"] += mask.log().clamp(min=-1e30)
+        return outputs
+
+    _forward_train = _forward
+
+    def compute_values(self, batch):
+        self.unpack(batch)
+        return super().compute_values(batch)
+
+
+def test_a_module_that_takes_each_batch_apart_learns_both_heads():
+    spec = RLModuleSpec(TakesEachBatchApart, model_config={"fcnet_hiddens": [8]})
+    config = small(MaskedCopy, new=True, batch=128).training(lr=0.03, num_epochs=4).rl_module(rl_module_spec=spec)
+
+    algorithm, results = train(config, iterations=8)
+
+    batch = {"obs": {"observations": torch.eye(3), "action_mask": torch.ones(3, 3)}}
+    assert results[-1]["env_runners"]["episode_return_mean"] > 0.9
+    assert algorithm.get_module().compute_values(batch).min() > 0.6

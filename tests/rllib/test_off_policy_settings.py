@@ -91,6 +91,7 @@ def test_sac_spans_the_bounds_without_normalize_actions_and_reports_its_actors_l
         (DQNConfig, Copy, {"soft_q": True}, "soft_q"),
         (DQNConfig, Copy, {"n_step": (1, 3)}, "n_step"),
         (DQNConfig, Copy, {"exploration_config": {"epsilon_schedule": rllib.ExponentialSchedule(9)}}, "epsilon_sch"),
+        (SACConfig, Copy, {}, "SAC for Discrete"),
         (SACConfig, Aim, {"exploration_config": {"random_timesteps": 101}}, "random_timesteps"),
     ],
 )
@@ -106,3 +107,14 @@ def test_a_models_own_q_head_is_refused_by_name():
 
     with pytest.raises(NotSupportedError, match="get_q_value_distributions"):
         old(DQNConfig, Choice, model={"custom_model": OwnHead}).build()
+
+
+@pytest.mark.slow
+def test_noisy_heads_vary_from_call_to_call_and_learn():
+    config = old(DQNConfig, Copy, noisy=True, hiddens=[16], lr=3e-3, model={"fcnet_hiddens": [16]})
+
+    algorithm, _ = train(config, iterations=3)
+
+    first, second = (algorithm.compute_single_action(np.eye(3)[0], full_fetch=True)[2]["q_values"] for _ in range(2))
+    assert not np.allclose(first, second)
+    assert [algorithm.compute_single_action(obs, explore=False) for obs in np.eye(3)] == [0, 1, 2]

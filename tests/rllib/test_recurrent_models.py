@@ -13,7 +13,7 @@ from rollscope.rllib import (
     FullyConnectedNetwork,
     RecurrentNetwork,
 )
-from rollscope.rllib.models import rl_module
+from rollscope.rllib.models import policy_modules
 
 
 class Recall(gymnasium.Env):
@@ -92,4 +92,4 @@ def test_an_lstm_with_the_previous_step_computes_by_hand_what_it_sampled(actions
 
 
 def test_a_state_of_many_parts_keeps_its_order():
-    assert rl_module.state_as_list(rl_module.state_as_dict(list(range(12)))) == list(range(12))
+    assert policy_modules.state_as_list(policy_modules.state_as_dict(list(range(12)))) == list(range(12))

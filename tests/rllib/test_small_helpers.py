@@ -5,11 +5,13 @@ import math
 
 import gymnasium
 import numpy as np
+import pettingzoo
 import pytest
 from rllib.kit import BOX, HERE, TWO, Pair, Steps, output_of, small, train
 
 from rollscope import rllib
-from rollscope.errors import CheckpointError, ConfigError
+from rollscope.errors import CheckpointError, ConfigError, RollscopeWarning
+from rollscope.rllib.data.api_stack import EARLY_VARIABLE
 from rollscope.rllib.data.unsupported import stand_in
 
 
@@ -143,6 +145,68 @@ def test_an_old_multi_agent_env_trains_inside_the_compatibility_wrapper():
     _, (result,) = train(small(lambda config: rllib.MultiAgentEnvCompatibility(OldPair()), batch=8))
 
     assert result["episode_reward_mean"] == 4 * 1 + 2 * 2
+
+
+class OldTurns:
+    """Two agents with one move each, as PettingZoo's envs were written before 1.22. A move pays its own number."""
+
+    possible_agents = ("a", "b")
+    observation_spaces = dict.fromkeys(possible_agents, BOX)
+    action_spaces = dict.fromkeys(possible_agents, TWO)
+    seeded = None
+
+    def seed(self, seed):
+        self.seeded = seed
+
+    def reset(self):
+        self.agents = ["a", "b"]
+        self.agent_selection = "a"
+        self.rewards = {"a": 0, "b": 0}
+        self.dones = {"a": False, "b": False}
+
+    def render(self, mode="human"):
+        return mode
+
+    def last(self):
+        return np.ones(1, np.float32), 0, self.dones[self.agent_selection], {}
+
+    def step(self, action):
+        mover = self.agent_selection
+        if self.dones[mover]:
+            self.agents.remove(mover)
+        self.rewards = {mover: action or 0}
+        if mover == "b":
+            self.dones = {"a": True, "b": True}
+        self.agent_selection = "b" if mover == "a" else "a"
+
+
+def test_an_old_pettingzoo_env_has_the_old_interface_and_trains():
+    env = rllib.PettingZooEnv(OldTurns())
+
+    first = env.reset(seed=4)
+    env.step({"a": 0})
+    _, rewards, dones, _ = env.step({"b": 1})
+
+    assert (list(first), env.env.seeded, env.observation_space) == (["a"], 4, BOX)
+    assert (env.render(), env.render("rgb_array")) == ("human", "rgb_array")
+    assert (rewards["b"], dones["__all__"]) == (1, True)
+    assert train(small(lambda config: rllib.PettingZooEnv(OldTurns())))[1][0]["episode_len_mean"] == 2
+
+
+def test_a_program_of_rllib_1_gets_four_values_from_a_recent_pettingzoo_env(monkeypatch):
+    monkeypatch.setenv(EARLY_VARIABLE, "1")
+    env = rllib.ParallelPettingZooEnv(pettingzoo.make("parallel", "classic/rps_v2", max_cycles=1))
+
+    _, _, dones, infos = env.step(dict.fromkeys(env.reset(), 0))
+
+    assert env.action_space == gymnasium.spaces.Discrete(3)
+    assert dones["__all__"]
+    assert infos["player_0"]["TimeLimit.truncated"]
+
+
+def test_num_cpus_in_a_dict_config_is_not_taken_for_a_slip():
+    with pytest.warns(RollscopeWarning, match="num_cpus"):
+        assert small().update_from_dict({"num_cpus": 4}).num_gpus == 0
 
 
 class Race:

@@ -204,7 +204,9 @@ class AlgorithmConfig(Partial):
 
     @staticmethod
     def _admit(key: str) -> None:
-        if near := difflib.get_close_matches(key, [*DEFAULTS, *RENAMED], n=1, cutoff=0.85):
+        near = difflib.get_close_matches(key, [*DEFAULTS, *RENAMED], n=1, cutoff=0.85)
+        # Programs put this argument of `ray.init` in their configs, and it is no slip for `num_gpus`.
+        if near and key != "num_cpus":
             raise ConfigError(f"There is no setting {key!r}. Did you mean {near[0]!r}?")
         warn(f"The setting {key!r} is unknown here and has no effect. Your code can read it from the config.")
 

@@ -19,7 +19,6 @@ _MAX_BATCH_STEPS = 50
 # The one value that each may have, and the way forward for any other.
 _REFUSED = {
     "num_atoms": (1, "Set num_atoms=1: Q-values are not distributional here."),
-    "noisy": (False, "Set noisy=False, and explore by epsilon."),
     "before_learn_on_batch": (None, "Edit rewards in on_postprocess_trajectory."),
     "burn_in_len": (0, "Recurrent networks are trained by PPO only."),
     "twin_q": (True, "SAC always has two critics here."),
@@ -182,10 +181,12 @@ def _critic_layers(model: Mapping[str, Any]) -> list[int]:
 def model_changes(config: AlgorithmConfig, stack: Stack) -> dict[str, Any]:
     """Return the model settings that an algorithm takes from its own keys, over those in `model`."""
     if algorithm_of(config) == "dqn":
-        return {
-            "vf_share_layers": True,
-            "_q_head": {"dueling": bool(config.dueling), "hiddens": list(config.hiddens or ())},
-        }
+        q_head = {"dueling": bool(config.dueling), "hiddens": list(config.hiddens or ())}
+        if config.noisy and stack.new:
+            refuse(
+                "noisy=True on the new API stack", "Remove it, or choose the old stack with api_stack(False, False)."
+            )
+        return {"vf_share_layers": True, "_q_head": q_head | ({"sigma0": config.sigma0} if config.noisy else {})}
     is_changed = config.policy_model_config != type(config).own_defaults["policy_model_config"]
     if config.model.get("custom_model"):
         refuse("a custom_model for SAC", "Give the policy's network as policy_model_config={'custom_model': ...}.")

@@ -43,4 +43,4 @@ def _looks_new(config: AlgorithmConfig, hints: HookHints) -> bool:
 
     if "dict" in style or "rollouts" in style or module_api is False:
         return False
-    return not (config.model.get("custom_model") or hints.has_old_stack_hook)
+    return not (config.model.get("custom_model") or config.get("noisy") or hints.has_old_stack_hook)

@@ -12,10 +12,14 @@ from rollscope.envs.adapters.aec import PettingZooTurns
 from rollscope.envs.adapters.base import SOLE_AGENT, Adapter, Step
 from rollscope.envs.adapters.groups import Grouped
 from rollscope.envs.adapters.multi_agent import ALL, DictAgents, PettingZooParallel
+from rollscope.envs.adapters.reset_step import TIME_LIMIT_KEY
 from rollscope.envs.adapters.single_agent import SingleAgent
+from rollscope.rllib.data.api_stack import is_early
 from rollscope.rllib.data.unsupported import lacking_method
 from rollscope.rllib.envs.creators import find_creator
+from rollscope.rllib.envs.old_pettingzoo import OldPettingZooTurns, has_done_flags
 from rollscope.spaces import MASK_KEY, Spaces, as_gymnasium
+from rollscope.utils.imports import parameters
 
 GROUP_INFO = "_group_info"
 GROUP_REWARDS = "_group_rewards"
@@ -221,11 +225,41 @@ def _as_dicts(step: Step) -> tuple[dict[Hashable, Any], ...]:
 
 
 class PettingZooEnv(_Adapted):
-    """A turn-based PettingZoo env."""
+    """A turn-based PettingZoo env. For a program or an env from before Gymnasium, it has the interface of that time."""
+
+    _has_old_interface = False
 
     def __init__(self, env: Any) -> None:
         env.reset()
-        super().__init__(PettingZooTurns(env))
+        is_old = has_done_flags(env)
+        super().__init__(OldPettingZooTurns(env) if is_old else PettingZooTurns(env))
+        if is_old or is_early():
+            self._take_old_interface()
+
+    def _take_old_interface(self) -> None:
+        """Give observations alone from `reset` and four values from `step`, and show one agent's spaces."""
+        self._has_old_interface = True
+        if self.agents:
+            self.observation_space = self.observation_spaces[self.agents[0]]
+            self.action_space = self.action_spaces[self.agents[0]]
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        obs, infos = super().reset(seed=seed)
+        return obs if self._has_old_interface else (obs, infos)
+
+    def step(self, action_dict: Any) -> Any:
+        obs, rewards, terminateds, truncateds, infos = super().step(action_dict)
+        if not self._has_old_interface:
+            return obs, rewards, terminateds, truncateds, infos
+        for agent, is_truncated in truncateds.items():
+            if is_truncated and agent != ALL:
+                infos[agent] = {**infos.get(agent, {}), TIME_LIMIT_KEY: True}
+        return obs, rewards, {agent: terminateds[agent] or truncateds[agent] for agent in terminateds}, infos
+
+    def render(self, mode: str = "human") -> Any:
+        if "mode" in parameters(self.env.render):
+            return self.env.render(mode=mode)
+        return super().render()
 
     @property
     def get_sub_environments(self) -> Any:
@@ -240,6 +274,8 @@ class ParallelPettingZooEnv(PettingZooEnv):
         env.reset()
         self.par_env = env
         _Adapted.__init__(self, PettingZooParallel(env))
+        if is_early():
+            self._take_old_interface()
 
 
 class _Members(DictAgents):

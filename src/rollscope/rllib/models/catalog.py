@@ -134,7 +134,7 @@ def model_settings(config: Any, stack: Stack, changes: Mapping[str, Any], *, is_
     options = {} if model["custom_model"] or is_first_format else _stock_model_options(model, stack)
     # Nothing says beforehand whether a custom model reads prev_actions or prev_rewards.
     previous = ["action", "reward"] if model["custom_model"] or lstm_inputs(model) else []
-    if q_head and not q_head["dueling"]:
+    if q_head and (not q_head["dueling"] or "sigma0" in q_head):
         options["_q_head"] = q_head
 
     has_other_layers = any(model[key] for key in _KEYS_THAT_NEED_TORCH)

@@ -17,6 +17,7 @@ from rollscope.rllib.models.model_v2 import leaves_of
 from rollscope.rllib.models.module_inputs import nested_like, state_parts
 from rollscope.rllib.models.torch_adapter import added_loss, loss_columns, raw_field
 from rollscope.spaces import ObservationCodec, Spaces, is_image, nest
+from rollscope.utils.imports import parameters
 
 # From the batch and what `forward_train` returned, to the loss. PPO's own part of that is the third argument.
 LossFunction = Callable[[dict[str, Any], dict[str, Any], Tensor], Tensor]
@@ -32,6 +33,7 @@ class ModuleAdapter(nn.Module):
         self._fields = ObservationCodec(spaces.observation).fields
         self._flattens = flattens
         self._example_state = module.get_initial_state()
+        self._takes_embeddings = _takes_embeddings(module)
         self._loss_function: LossFunction | None = None
         self._is_loss_checked = False
         # Those of the latest minibatch, until its loss has been added.
@@ -93,15 +95,21 @@ class ModuleAdapter(nn.Module):
     def _train_pass(self, batch: dict[str, Any]) -> tuple[dict[str, Any], Tensor]:
         module = self.rl_module
         has_values = hasattr(module, "compute_values")
+        untouched = _own_copy(batch)
         if has_values and isinstance(batch["obs"], Mapping):
             # RLlib computes the values of a train batch first, and modules that mask count on what that leaves in it.
             with torch.no_grad():
                 module.compute_values(batch)
+            # Until 2.37 it did that on another batch, and modules of that time take each batch apart anew.
+            if not self._takes_embeddings and batch.keys() == untouched.keys():
+                batch = _own_copy(untouched)
         outputs = module.forward_train(batch)
         if self._loss_function is not None:
             self._batch_and_outputs = batch, outputs
         if not has_values:
             return outputs, self._values_in(outputs)
+        if not self._takes_embeddings:
+            return outputs, outputs["vf_preds"] if "vf_preds" in outputs else module.compute_values(untouched)
         if "embeddings" in outputs:
             return outputs, module.compute_values(batch, embeddings=outputs["embeddings"])
         return outputs, module.compute_values(batch)
@@ -131,6 +139,11 @@ class ModuleAdapter(nn.Module):
         what = None if self._is_loss_checked else "a Learner whose loss scales or replaces PPO's"
         self._is_loss_checked = True
         return added_loss(lambda ppo_loss: loss_function(inputs, outputs, ppo_loss), refuse_as=what)
+
+
+def _takes_embeddings(module: Any) -> bool:
+    """Say whether a module's `compute_values` has the second parameter that came with RLlib 2.38."""
+    return hasattr(module, "compute_values") and len(parameters(module.compute_values)) > 1
 
 
 def _own_copy(batch: dict[str, Any]) -> dict[str, Any]:

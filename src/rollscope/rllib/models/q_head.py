@@ -1,6 +1,8 @@
 """DQN's layers on top of a ModelV2."""
 
-from collections.abc import Mapping
+import functools
+import math
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
@@ -13,6 +15,21 @@ from rollscope.rllib.models.layers import get_activation_fn
 _MASKED_BELOW = -1e7
 
 
+class NoisyLinear(nn.Linear):
+    """A linear layer with factorised noise of a learned size (Fortunato et al., 2018). Each call draws it anew."""
+
+    def __init__(self, inputs: int, outputs: int, sigma0: float) -> None:
+        super().__init__(inputs, outputs)
+        self.weight_sigma = nn.Parameter(torch.full_like(self.weight, sigma0 / math.sqrt(inputs)))
+        self.bias_sigma = nn.Parameter(torch.full_like(self.bias, sigma0 / math.sqrt(inputs)))
+
+    def forward(self, x: Tensor) -> Tensor:
+        draws = torch.randn(self.in_features + self.out_features, device=x.device)
+        by_input, by_output = (draws.sign() * draws.abs().sqrt()).split([self.in_features, self.out_features])
+        weight = self.weight + self.weight_sigma * torch.outer(by_output, by_input)
+        return nn.functional.linear(x, weight, self.bias + self.bias_sigma * by_output)
+
+
 class QHead(nn.Module):
     """Turns a model's outputs into the advantages and the value from which the core's DQN makes its Q-values."""
 
@@ -20,9 +37,12 @@ class QHead(nn.Module):
         super().__init__()
         hiddens = settings["_q_head"]["hiddens"]
         activation = settings["fcnet_activation"]
+        sigma0 = settings["_q_head"].get("sigma0")
+        linear = nn.Linear if sigma0 is None else functools.partial(NoisyLinear, sigma0=sigma0)
+        stream = functools.partial(_stream, linear, features, hiddens, activation)
         # With no `hiddens`, the model's outputs are the advantages themselves.
-        self.advantage_module = _stream(features, hiddens, actions, activation) if hiddens else nn.Identity()
-        self.value_module = _stream(features, hiddens, 1, activation) if settings["_q_head"]["dueling"] else None
+        self.advantage_module = stream(actions) if hiddens else nn.Identity()
+        self.value_module = stream(1) if settings["_q_head"]["dueling"] else None
 
     def forward(self, features: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:
         """`mask` is the observation's `action_mask`, if it has one. The core obeys that by itself."""
@@ -43,9 +63,11 @@ class QHead(nn.Module):
             refuse("a DQN model that masks by anything but obs['action_mask']", "Give the mask that name.")
 
 
-def _stream(width: int, hiddens: list[int], outputs: int, activation: str | None) -> nn.Module:
+def _stream(
+    linear: Callable[[int, int], nn.Module], width: int, hiddens: list[int], activation: str | None, outputs: int
+) -> nn.Module:
     layers: list[nn.Module] = []
     for size in hiddens:
-        layers += [nn.Linear(width, size), (get_activation_fn(activation, "torch") or nn.Identity)()]
+        layers += [linear(width, size), (get_activation_fn(activation, "torch") or nn.Identity)()]
         width = size
-    return torch.nn.Sequential(*layers, nn.Linear(width, outputs))
+    return torch.nn.Sequential(*layers, linear(width, outputs))

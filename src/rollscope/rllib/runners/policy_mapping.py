@@ -14,6 +14,7 @@ from rollscope.policies.network import NetworkPolicy, PolicySnapshot
 from rollscope.policies.run_policies import RunPolicies
 from rollscope.policy_store import PolicyStore
 from rollscope.rllib.config.keys import FIRST_FORMAT
+from rollscope.rllib.config.off_policy_translation import algorithm_of
 from rollscope.rllib.config.translation import PolicyConfig
 from rollscope.rllib.data.unsupported import refuse
 from rollscope.rllib.models.core_networks import torch_network_of
@@ -100,6 +101,8 @@ class RLlibPolicies(RunPolicies):
             self.policies[name] = FixedPolicy(spaces, self.config.model_for(name), policy_config)
             return self.policies[name]
 
+        if algorithm_of(policy_config.config) == "sac" and isinstance(spaces.action, gymnasium.spaces.Discrete):
+            refuse(f"SAC for {spaces.action} actions", "Use DQNConfig or PPOConfig, or run this program on RLlib.")
         if self._store is None:
             policy = self._make_policy(self.config, name, spaces, self._device)
         else:

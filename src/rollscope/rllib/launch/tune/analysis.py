@@ -21,6 +21,7 @@ def patch_analysis(tune: Any) -> None:
         get_trial_checkpoints_paths=_checkpoint_paths,
         get_best_logdir=_best_logdir,
         best_logdir=property(_best_logdir),
+        _checkpoints=property(_trial_records),
     )
     add_missing(tune.Result, log_dir=property(lambda result: Path(result.path)))
     tune.experiment.Trial.logdir = property(lambda trial: trial.path)
@@ -80,6 +81,14 @@ def _checkpoint_paths(analysis: Any, trial: Any, metric: str | None = None) -> l
 
 def _best_logdir(analysis: Any, metric: str | None = None, mode: str | None = None, scope: str = "last") -> str:
     return analysis.get_best_trial(metric, mode, scope).path
+
+
+def _trial_records(analysis: Any) -> list[dict[str, Any]]:
+    """Return where each trial is, as Ray 1 kept that under the misleading name `_checkpoints`."""
+    return [
+        {"trial_id": trial.trial_id, "logdir": trial.path, "local_dir": os.path.dirname(trial.path)}
+        for trial in analysis.trials
+    ]
 
 
 def _path_for_program(folder: str) -> str:
