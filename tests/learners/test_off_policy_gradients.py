@@ -150,3 +150,15 @@ def test_the_policys_loss_through_the_critics(sac, minibatch):
     action, log_prob = torch_draw(actor(torch.tensor(minibatch.obs["vector"]).double(), 0), noise)
     (0.7 * log_prob - critics.q_values(minibatch.obs, action).min(0).values).mean().backward()
     np.testing.assert_allclose(sac.policy.network.dense.gradient, actor.gradient(), rtol=1e-3, atol=1e-5)
+
+
+def test_prioritised_critics_weigh_each_rows_gradient(sac, minibatch, monkeypatch):
+    noise = normal(np.random.default_rng(3), ROWS, 3)
+    sac.critic_gradients(minibatch, noise)
+    unweighted = sac.critics.network.gradient.copy()
+    sac.config = sac.config.replace(prioritized=True)
+    monkeypatch.setattr(type(sac.priorities), "weights", lambda self, rows: np.full(len(rows), 0.25, np.float32))
+
+    sac.critic_gradients(minibatch, noise)
+
+    np.testing.assert_allclose(sac.critics.network.gradient, unweighted / 4, rtol=1e-4, atol=1e-6)

@@ -285,7 +285,9 @@ class Worker:
         assert sampler is not None
         self._demonstrator = None
         # The envs inside a vector env have other indices than those that the settings count.
-        for index_in_settings, env_index in zip(self.spec.env_indices, sampler.progress(), strict=False):
+        for index_in_settings, env_index in zip(
+            self.spec.env_indices, sampler.progress() if videos else (), strict=False
+        ):
             if index_in_settings in videos:
                 self._recorder.wanted[env_index] = videos[index_in_settings]
         result = self._sample_in_fragments(sampler, iteration)
