@@ -1,5 +1,7 @@
 """How fast each part of SAC and DQN moves: the targets, and the rates of their own."""
 
+import itertools
+
 import numpy as np
 import pytest
 
@@ -33,6 +35,19 @@ def test_a_dqn_target_moves_a_share_of_the_way():
     expected = 0.75 * before[f"target.{name}"] + 0.25 * before[name]
     assert not np.allclose(before[f"target.{name}"], before[name])
     np.testing.assert_allclose(after[f"target.{name}"], expected, atol=1e-6)
+
+
+def test_sacs_targets_wait_for_their_turn():
+    states = saved_states("Pendulum-v1", "sac", 5, target_every=2, tau=0.5, critic_activation="tanh")
+
+    assert sum(moved(before, after, "critics.target") > 0 for before, after in itertools.pairwise(states)) == 2
+
+
+def test_saved_critics_refuse_another_activation():
+    saved_states("Pendulum-v1", "sac", 1, critic_activation="tanh")
+
+    with pytest.raises(rs.CheckpointError, match="another activation"):
+        rs.Trainer.resume("run", sac={"critic_activation": "relu"})
 
 
 @pytest.mark.parametrize("still", ["lr", "critic_lr", "temperature_lr"])

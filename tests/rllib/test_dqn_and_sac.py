@@ -66,6 +66,15 @@ def test_settings_keep_their_meaning():
     assert (dqn["updates_per_step"], dqn["target_every"], dqn["double"]) == (0.25, 25, False)
 
 
+def test_sacs_critics_follow_their_own_settings():
+    critics = {"fcnet_hiddens": [5], "fcnet_activation": "tanh"}
+    config = quick(SACConfig(), Aim, False).training(q_model_config=critics, target_network_update_freq=4)
+
+    sac = native_settings(config)["policies"]["default_policy"]["sac"]
+
+    assert (sac["critic_hidden"], sac["critic_activation"], sac["target_every"]) == ([5], "tanh", 4)
+
+
 def test_a_dict_config_of_the_first_releases():
     settings = {"buffer_size": 500, "learning_starts": 50, "timesteps_per_iteration": 100, "hiddens": [8]}
     algorithm = DQN(env=Copy, config=settings | {"prioritized_replay": False, "framework": "torch"})
@@ -75,6 +84,7 @@ def test_a_dict_config_of_the_first_releases():
     algorithm.stop()
     assert result["timesteps_total"] == 100
     assert np.isfinite(result["info"]["learner"]["default_policy"]["learner_stats"]["mean_q"])
+    assert result["info"]["learner"]["default_policy"]["mean_td_error"] > 0
 
 
 @pytest.mark.parametrize(("config", "env"), [(DQNConfig, Pair), (DQNConfig, Steps), (SACConfig, Aim)])

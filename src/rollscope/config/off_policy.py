@@ -1,11 +1,22 @@
 """The settings of the algorithms that learn from a replay buffer."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import Field, field_validator
 
 from rollscope.config.facts import Fact
-from rollscope.config.section import AsSeveral, Count, Fraction, NonNegative, Positive, Real, Schedule, Section, Size
+from rollscope.config.section import (
+    AsSeveral,
+    AsWord,
+    Count,
+    Fraction,
+    NonNegative,
+    Positive,
+    Real,
+    Schedule,
+    Section,
+    Size,
+)
 
 # A return is followed one step at a time, so a slip such as 1e6 is refused.
 _MAX_N_STEPS = 1000
@@ -49,12 +60,16 @@ class SACConfig(OffPolicyConfig):
 
     critic_hidden: Annotated[tuple[Size, ...] | None, AsSeveral, Fact.SEVERAL] = None
     """The sizes of each critic's hidden layers. The default is model.hidden, or 256 256 if that is empty or unused."""
+    critic_activation: Annotated[Literal["tanh", "relu"] | None, AsWord] = None
+    """The critics' activation. The default is model.activation, or relu if model.hidden is empty or unused."""
     critic_lr: Schedule | None = None
     """The critics' learning rate, if it is not lr."""
     temperature_lr: Schedule | None = None
     """The temperature's learning rate, if it is not lr."""
     tau: Annotated[Positive, Field(le=1)] = 0.005
-    """How far the target critics move towards the critics in each update."""
+    """How far the target critics move towards the critics each time."""
+    target_every: Size = 1
+    """How many updates pass between two such moves."""
     temperature: Positive = 0.1
     """The weight of the entropy at the start. It is then tuned."""
     target_entropy: Real | None = None

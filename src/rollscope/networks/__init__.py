@@ -4,9 +4,7 @@ An observation reaches a network in three steps. `wiring.py` decides how each fi
 rows in that way, and `normalizer.py` standardises them. The network is the `MLP`, unless it needs torch.
 """
 
-from collections.abc import Sequence
-
-from rollscope.config import ModelConfig
+from rollscope.config import ModelConfig, SACConfig
 from rollscope.errors import ConfigError, import_extra
 from rollscope.networks.adam import Adam
 from rollscope.networks.base import Network, Optimizer
@@ -49,16 +47,17 @@ def build_network(
 
 
 def build_critics(
-    layout: InputLayout, actions: int, hidden: Sequence[int] | None, config: ModelConfig, seed: int, device: str
+    layout: InputLayout, actions: int, settings: SACConfig, config: ModelConfig, seed: int, device: str
 ) -> TwinCritics:
     """Return SAC's critics for a policy with these inputs and settings. They need torch only for images.
 
-    Without `hidden` sizes of their own, they take those of the policy's built-in network.
+    Without sizes or an activation of their own, they take those of the policy's built-in network.
     """
     has_own_layers = config.module is None and bool(config.hidden)
+    hidden = settings.critic_hidden
     if hidden is None:
         hidden = config.hidden if has_own_layers else _DEFAULT_CRITIC_HIDDEN
-    activation = config.activation if has_own_layers else "relu"
+    activation = settings.critic_activation or (config.activation if has_own_layers else "relu")
     require_room_for_layers(layout.width + actions, 1, config.replace(hidden=hidden, share_layers=False))
     if not layout.images:
         return DenseCritics(layout.width, actions, hidden, activation, seed)

@@ -67,7 +67,8 @@ class DQN(OffPolicyLearner):
         if not with_stats:
             return {}
         mean_q = float((loss.errors + targets).mean()) * self.policy.reward_scale
-        stats = {"q_loss": loss.mean(), "q": mean_q, "grad_norm": grad_norm}
+        td_error = float(np.abs(loss.errors).mean()) * self.policy.reward_scale
+        stats = {"q_loss": loss.mean(), "td_error": td_error, "q": mean_q, "grad_norm": grad_norm}
         if auxiliary_loss is not None:
             stats["auxiliary_loss"] = auxiliary_loss
         return stats

@@ -42,7 +42,7 @@ class SAC(OffPolicyLearner):
         actions = policy.actions.size
         # Another seed than the policy's, whose network may have the same shape.
         seed = policy.seed + 1
-        self.critics = build_critics(policy.layout, actions, config.critic_hidden, policy.config, seed, policy.device)
+        self.critics = build_critics(policy.layout, actions, config, policy.config, seed, policy.device)
         self._target_entropy = -actions if config.target_entropy is None else config.target_entropy
         self._log_temperature = np.array([math.log(config.temperature)], np.float32)
         self._log_temperature_gradient = np.zeros(1, np.float32)
@@ -61,7 +61,8 @@ class SAC(OffPolicyLearner):
         if self.config.prioritized:
             self.priorities.note_errors(minibatch.rows, np.abs(errors).mean(axis=0))
 
-        self.critics.move_targets(self.config.tau)
+        if self.updates % self.config.target_every == 0:
+            self.critics.move_targets(self.config.tau)
         if self._is_warming_up_values:
             return {"q_loss": 0.5 * float(np.square(errors).mean())}
 
@@ -77,6 +78,7 @@ class SAC(OffPolicyLearner):
             return {}
         stats = {
             "q_loss": 0.5 * float(np.square(errors).mean()),
+            "td_error": float(np.abs(errors).mean()) * self.policy.reward_scale,
             "q": float(q_values.mean()) * self.policy.reward_scale,
             "entropy": entropy,
             "temperature": self.temperature,
@@ -146,6 +148,7 @@ class SAC(OffPolicyLearner):
         state |= prefixed("critics.", self.critics.weights())
         state |= prefixed("critics_adam.", self.critics.optimizer.state())
         state |= prefixed("temperature_adam.", self._temperature_optimizer.state())
+        state["critic_activation"] = np.array(self._activation_code())
         state["log_temperature"] = self._log_temperature.copy()
         return state
 
@@ -164,7 +167,12 @@ class SAC(OffPolicyLearner):
         if self.config.temperature != SACConfig().temperature:
             self._log_temperature[:] = math.log(self.config.temperature)
 
+    def _activation_code(self) -> int:
+        return (None, "tanh", "relu").index(self.config.critic_activation)
+
     def _load_critics(self, state: Mapping[str, np.ndarray]) -> None:
+        if "critic_activation" in state and state["critic_activation"] != self._activation_code():
+            raise ConfigError("Its critics have another activation. Give sac.critic_activation the value that it had.")
         try:
             self.critics.load_weights(unprefixed("critics.", state))
         except ValueError:

@@ -137,6 +137,7 @@ class Reporter:
             old_stats, new_stats = learner_stats(last, policy_id, policy_config.config.vf_loss_coeff)
             old[policy_id] = {
                 "learner_stats": old_stats,
+                **{key: old_stats[key] for key in ("mean_td_error",) if key in old_stats},
                 "num_agent_steps_trained": rows,
                 "custom_metrics": {},
                 "model": {},

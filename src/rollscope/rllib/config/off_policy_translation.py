@@ -137,8 +137,6 @@ def dqn_settings(config: AlgorithmConfig, stack: Stack) -> dict[str, Any]:
 
 def sac_settings(config: AlgorithmConfig, stack: Stack) -> dict[str, Any]:
     """Return the core's `sac` section."""
-    if _updates_between_targets(config) > 1:
-        refuse("target_network_update_freq for SAC", "Set it to 0, and lower tau.")
     # The core acts at random until learning starts, and no longer.
     if (config.exploration_config or {}).get("random_timesteps", 0) > _warmup_steps(config):
         refuse("random_timesteps after learning starts", "Raise num_steps_sampled_before_learning_starts to it.")
@@ -158,11 +156,12 @@ def sac_settings(config: AlgorithmConfig, stack: Stack) -> dict[str, Any]:
         "critic_lr": critic_lr,
         "temperature_lr": temperature_lr,
         "tau": config.tau,
+        "target_every": _updates_between_targets(config),
         "temperature": config.initial_alpha,
         "target_entropy": None if config.target_entropy in ("auto", None) else config.target_entropy,
     }
     if not stack.new or config.q_model_config != defaults["q_model_config"]:
-        settings["critic_hidden"] = _critic_layers(_with_later_keys(config.q_model_config))
+        settings |= _critic_settings(_with_later_keys(config.q_model_config))
     return settings
 
 
@@ -172,10 +171,15 @@ def _with_later_keys(model: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in model.items() if key not in _LAYER_KEYS} | renamed
 
 
-def _critic_layers(model: Mapping[str, Any]) -> list[int]:
+def _critic_settings(model: Mapping[str, Any]) -> dict[str, Any]:
     if model.get("custom_model"):
         refuse("a custom model in q_model_config", "SAC's critics are built in. Give them fcnet_hiddens.")
-    return [*(model["fcnet_hiddens"] or ()), *(model.get("post_fcnet_hiddens") or ())]
+    activation = model["fcnet_activation"]
+    later_layers = model.get("post_fcnet_hiddens") or ()
+    is_mixed = later_layers and model.get("post_fcnet_activation", activation) not in (None, activation)
+    if activation not in ("tanh", "relu") or is_mixed:
+        refuse(f"the activations of q_model_config={brief(model)}", "Give all the critics' layers tanh, or all relu.")
+    return {"critic_hidden": [*(model["fcnet_hiddens"] or ()), *later_layers], "critic_activation": activation}
 
 
 def model_changes(config: AlgorithmConfig, stack: Stack) -> dict[str, Any]:

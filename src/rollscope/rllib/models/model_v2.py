@@ -131,7 +131,9 @@ class ModelV2:
 
     def from_batch(self, train_batch: Any, is_training: bool = True) -> tuple[Tensor, list[Tensor]]:
         """Run on a batch's observations."""
-        return self({"obs": torch.as_tensor(train_batch["obs"]), "is_training": is_training})
+        parameters = self.parameters() if isinstance(self, torch.nn.Module) else ()
+        device = next((parameter.device for parameter in parameters), None)
+        return self({"obs": torch.as_tensor(train_batch["obs"], device=device), "is_training": is_training})
 
     def last_output(self) -> Tensor:
         """Return the outputs of the latest call."""
@@ -180,7 +182,7 @@ class RecurrentNetwork(TorchModelV2):
     """Define `forward_rnn` and `get_initial_state`."""
 
     def forward(self, input_dict: Any, state: list[Tensor], seq_lens: Any) -> tuple[Tensor, list[Tensor]]:
-        seq_lens = torch.ones(len(state[0])) if seq_lens is None else seq_lens
+        seq_lens = torch.ones(len(state[0]), device=state[0].device) if seq_lens is None else seq_lens
         inputs = add_time_dimension(input_dict["obs_flat"].float(), seq_lens=seq_lens)
         outputs, state = self.forward_rnn(inputs, state, seq_lens)
         return outputs.reshape(-1, self.num_outputs), state

@@ -71,7 +71,7 @@ class ModuleAdapter(nn.Module):
         if state is not None:
             sequences, steps = leaves_of(obs)[0].shape[:2]
             batch["state_in"] = nested_like(self._example_state, iter(state))
-            batch["seq_lens"] = torch.full((sequences,), steps)
+            batch["seq_lens"] = torch.full((sequences,), steps, device=state[0].device)
 
         outputs, values = self._train_pass(batch) if self.training else self._acting_pass(batch)
         if "action_dist_inputs" not in outputs:

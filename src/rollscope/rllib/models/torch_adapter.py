@@ -1,5 +1,6 @@
 """A ModelV2 as the core's torch module."""
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -147,7 +148,7 @@ class ModelModule(nn.Module):
         seq_lens = None
         if state is not None:
             sequences, steps = leading_shape
-            seq_lens = torch.full((sequences,), steps)
+            seq_lens = torch.full((sequences,), steps, device=state[0].device)
 
         outputs, next_state = self.model(self._inputs, list(state or ()), seq_lens)
         if self._log_std_limit is not None:
@@ -191,7 +192,8 @@ def added_loss(whole_loss: Callable[[Tensor], Any], *, refuse_as: str | None) ->
     """
     # The algorithm's own loss is worked out in NumPy, so a zero stands for it here.
     stand_in = torch.zeros((), requires_grad=True)
-    total = torch.stack([loss.mean() for loss in leaves_of(whole_loss(stand_in))]).sum()
+    # A tensor with no axes can be added to one on any device, but not stacked with it.
+    total = functools.reduce(torch.add, [loss.mean() for loss in leaves_of(whole_loss(stand_in))])
     if refuse_as is not None:
         (slope,) = torch.autograd.grad(total, stand_in, retain_graph=True, allow_unused=True)
         if slope is None or float(slope) != 1.0:

@@ -235,6 +235,7 @@ _LEARNER_KEYS = {
 _OFF_POLICY_KEYS = {
     "lr": ("cur_lr", "default_optimizer_learning_rate"),
     "q": ("mean_q", "qf_mean"),
+    "td_error": ("mean_td_error", "td_error_mean"),
     "q_loss": ("critic_loss", "qf_loss"),
     "policy_loss": ("actor_loss", "policy_loss"),
     "log_temperature": ("log_alpha_value", "log_alpha_value"),
