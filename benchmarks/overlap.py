@@ -13,7 +13,7 @@ import rollscope as rs
 
 SETUPS = {"one process": {}, "overlap": {"overlap": True}, "two workers": {"workers": 2}}
 # The mean return of the last 100 training episodes that counts as solved, and the most env steps to try.
-TASKS = {"CartPole-v1": (475, 300_000), "Acrobot-v1": (-100, 400_000), "LunarLander-v3": (200, 2_000_000)}
+TASKS = {"CartPole-v1": (475, 300_000), "Acrobot-v1": (-100, 400_000), "LunarLander-v3": (200, 600_000)}
 
 
 def trainer_for(env, folder, rollout, **settings):
@@ -48,10 +48,10 @@ def steps_to_solve(env, folder, rollout, seed):
 
 
 def solve(folder):
-    """The median over seeds 0, 1 and 2."""
+    """The median over nine seeds, since LunarLander's differ fivefold."""
     for env in TASKS:
         steps = {
-            name: [steps_to_solve(env, folder / f"{env} {name} {seed}", SETUPS[name], seed) for seed in range(3)]
+            name: [steps_to_solve(env, folder / f"{env} {name} {seed}", SETUPS[name], seed) for seed in range(9)]
             for name in ("one process", "overlap")
         }
         plain, overlapped = (statistics.median(counts) for counts in steps.values())

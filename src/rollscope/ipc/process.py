@@ -223,8 +223,12 @@ def serve() -> None:
     server = _CallServer(connection)
     signal.signal(signal.SIGTERM, _raise_terminated)
     try:
-        while server.answer_next_call():
-            pass
+        try:
+            while server.answer_next_call():
+                pass
+        finally:
+            # The signal may come just as the socket closes, and must not cut the closing short.
+            signal.signal(signal.SIGTERM, signal.SIG_IGN)
     except _Terminated:
         sys.exit(128 + signal.SIGTERM)
     finally:

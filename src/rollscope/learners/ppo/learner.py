@@ -72,6 +72,7 @@ class PPO:
         # What `add` leaves for `update`.
         self._batch: Batch | None = None
         self._is_stale = False
+        self._has_updated = False
         self._scaler_before_batch = self._reward_scaler
         self._scaled_rewards = np.zeros(0)
 
@@ -151,6 +152,7 @@ class PPO:
             self.optimizer.load_state(start_optimizer_state)
             raise
 
+        self._has_updated = True
         self._adapt_kl_penalty(stats["kl"])
         return stats | self._batch_stats(batch, experience, now)
 
@@ -175,7 +177,12 @@ class PPO:
             sampled_log_probs = log_probs
             dist_inputs = self._current_dist_inputs(batch, read_rows)
             log_probs = self._log_probs(batch, dist_inputs)
-            advantages *= np.minimum(np.exp(log_probs - sampled_log_probs), _MAX_IMPORTANCE_WEIGHT)
+            weights = np.minimum(np.exp(log_probs - sampled_log_probs), _MAX_IMPORTANCE_WEIGHT)
+            if self._has_updated and config.normalize_advantages == "minibatch":
+                # A minibatch's mean is taken off with no weights, which would push away from the policy that sampled,
+                # update after update. So that mean is made zero here.
+                advantages -= np.average(advantages, weights=weights)
+            advantages *= weights
 
         needs_exact_kl = self.kl_penalty or config.kl_stop
         return Experience(
