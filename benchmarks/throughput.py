@@ -91,7 +91,8 @@ if __name__ == "__main__":
     args = parser.parse_args()
     peers.one_core()
     results = {}
-    for contest in args.contests or CONTESTS:
+    # EnvPool is large, and no part of the development set-up. Install it, and ask for its contest by name.
+    for contest in args.contests or [name for name in CONTESTS if name != "envpool"]:
         results[contest] = run(contest, args.rounds, args.without)
         for name, figures in results[contest].items():
             ratio = "" if name == "rollscope" else f"  rollscope is {figures['ratio']:.2f}x"
