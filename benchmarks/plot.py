@@ -12,6 +12,8 @@ TITLES = {
     "spread": "simple_spread, three agents",
     "lstm": "CartPole with an LSTM",
     "cnn": "84x84 images with a CNN",
+    "cnn-bfloat16": "The same, in bfloat16",
+    "vector": "CartPole as a vector env of 512",
 }
 NAMES = {"sb3": "Stable-Baselines3", "sbx": "SBX", "rllib": "RLlib", "env": "the env alone", "rollscope": "rollscope"}
 

@@ -37,7 +37,7 @@ def test_old_gym_program_records_both_players_under_tune():
 def test_grid_search_from_checkpoint_and_function_trainable():
     output = output_of(PROGRAMS / "tune_search.py")
 
-    assert "the algorithm 'DQN'" in output.pop("refusal")
+    assert "the algorithm 'IMPALA'" in output.pop("refusal")
     assert output == {
         "best": [{"price": 5.0}, 3, {"seller": 10.0}],
         "printed": True,

@@ -65,6 +65,13 @@ class TestOnACluster(HookChecks):
     def test_policies_come_and_go(self, rollout):
         check_rotation(**rollout)
 
+    def test_overlap_gives_what_it_gives_locally(self, rollout):
+        def returns(name, **where):
+            settings = config("CartPole-v1", envs=2, steps=200, run_dir=name, rollout={**where, "overlap": True})
+            return [result["train/return/mean"] for result in train(settings.replace(evaluation={"every": 2}), 4)]
+
+        assert returns("ray", **rollout) == returns("local")
+
     def test_a_clone_learns_by_self_play_with_a_replay_buffer(self, rollout):
         settings = rs.Config(
             env=Highest,

@@ -47,7 +47,7 @@ trained.stop()
 former = [chosen["num_sgd_iter"], trained.config.num_epochs, chosen["num_workers"]]
 by_folder = [len(analysis.trial_dataframes[folder]), len(analysis.get_trial_checkpoints_paths(folder))]
 try:
-    tune.run("DQN")
+    tune.run("IMPALA")
 except NotImplementedError as error:
     refusal = str(error)
 print(
