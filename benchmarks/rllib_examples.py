@@ -38,7 +38,6 @@ EXAMPLES = {
     "multi_agent/different_spaces_for_agents": ONCE,
     "multi_agent/multi_agent_cartpole": f"{ONCE} --num-agents 2",
     "multi_agent/multi_agent_pendulum": f"{ONCE} --num-agents 2",
-    "multi_agent/pettingzoo_independent_learning": f"{ONCE} --num-agents 2",
     "multi_agent/rock_paper_scissors_heuristic_vs_learned": f"{ONCE} --num-agents 2",
     "multi_agent/rock_paper_scissors_learned_vs_learned": f"{ONCE} --num-agents 2",
     "multi_agent/self_play_with_open_spiel": ONCE,

@@ -7,6 +7,7 @@ from games import Highest
 from toys import BOX, config, iterations, same_weights, vector
 
 import rollscope as rs
+from rollscope.learners.ppo.learner import PPO
 from rollscope.training import speed_advice
 
 pytestmark = pytest.mark.slow
@@ -86,6 +87,29 @@ def test_a_seed_repeats_with_any_number_of_workers(algorithm):
             weights.append(trainer.get_weights())
 
     assert all(np.allclose(weights[0][name], weights[1][name], atol=1e-4) for name in weights[0])
+
+
+def test_a_lagging_batch_is_weighted_and_centred(monkeypatch):
+    """With one-step episodes an advantage is the reward less the value, so the weights can be read off."""
+    seen = []
+    run_epochs = PPO._run_epochs  # noqa: SLF001
+
+    def watching(self, batch, read_rows, experience, *rest):
+        seen.append((experience, self.policy.log_probs_of(batch)))
+        return run_epochs(self, batch, read_rows, experience, *rest)
+
+    monkeypatch.setattr(PPO, "_run_epochs", watching)
+    with rs.Trainer(overlapping(Pick, steps=200, ppo={"lr": 0.03, "epochs": 4})) as trainer:
+        trainer.train()
+        trainer.train()
+
+    experience, sampled_log_probs = seen[-1]
+    weights = np.exp(experience.log_prob - sampled_log_probs)
+    errors = experience.value_target - experience.value
+    assert weights.std() > 0.05
+    np.testing.assert_allclose(
+        experience.advantage, weights * (errors - np.average(errors, weights=weights)), atol=1e-4
+    )
 
 
 def test_the_best_checkpoint_holds_the_weights_that_sampled_its_score():
