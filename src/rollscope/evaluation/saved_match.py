@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from typing import Any
 
 from rollscope.config.overrides import describe_scoring_changes, refuse_training_settings
-from rollscope.config.section import Section, given_settings
 from rollscope.errors import ConfigError, RollscopeWarning, brief
 from rollscope.evaluation import saved_run
 from rollscope.evaluation.outcome import Evaluation
@@ -58,7 +57,7 @@ def match(
         raise ConfigError(
             f"opponents should be a dict by name, such as {{'random': 'random'}}, not {brief(opponents)}."
         )
-    asked = _asked_of_evaluation(settings)
+    asked = saved_run.asked_of_evaluation(settings)
     if episodes is None:
         episodes = asked.get("episodes", DEFAULT_GAMES)
     if opponents is not None:
@@ -76,21 +75,15 @@ def match(
         evaluation = evaluator.run_tournament(config.evaluation, match_id, checkpoint.iteration, videos)
     if keep:
         _keep_games(checkpoint, evaluation)
-    changes = describe_scoring_changes(settings) or _described_rules(settings)
+    changes = describe_scoring_changes(settings) or _described_rules(asked)
     result = saved_run.finish(checkpoint, evaluation, changes, keep=keep)
     for message in evaluation.metrics.warnings.values():
         warnings.warn(message, RollscopeWarning, stacklevel=2)
     return result
 
 
-def _asked_of_evaluation(settings: Mapping[str, Any]) -> Mapping[str, Any]:
-    asked = settings.get("evaluation", {})
-    return given_settings(asked) if isinstance(asked, Section) else asked
-
-
-def _described_rules(settings: Mapping[str, Any]) -> str:
+def _described_rules(asked: Mapping[str, Any]) -> str:
     """List the changes that make a match's scores incomparable with those of the run's own matches."""
-    asked = _asked_of_evaluation(settings)
     return ", ".join(f"evaluation.{name} = {asked[name]}" for name in ("opening_moves", "seats") if name in asked)
 
 

@@ -13,7 +13,7 @@ from rollscope.config import Config, EvaluationConfig, ImitateConfig
 from rollscope.config.encoding import refuse_missing
 from rollscope.config.imitation import SOURCE
 from rollscope.config.overrides import apply_changes, describe_scoring_changes, refuse_training_settings
-from rollscope.config.section import merge
+from rollscope.config.section import given_settings, merge
 from rollscope.errors import ConfigError, RollscopeWarning, listing
 from rollscope.evaluation.evaluator import Evaluator
 from rollscope.evaluation.outcome import Evaluation
@@ -162,7 +162,7 @@ def evaluation_config(
     settings = apply_changes(without_trainer, changes)
 
     evaluation = dict(settings["evaluation"])
-    asked = _asked_of_evaluation(changes)
+    asked = asked_of_evaluation(changes)
     evaluation["episodes"] = episodes or evaluation["episodes"] or _DEFAULT_EPISODES
     if "seed" not in asked and ("seed" in changes or _was_chosen_by_evaluation(checkpoint)):
         evaluation["seed"] = _first_unseen_seed(changes, evaluation["episodes"])
@@ -191,12 +191,10 @@ def evaluation_config(
     return Config(**settings)
 
 
-def _asked_of_evaluation(changes: Mapping[str, Any]) -> Mapping[str, Any]:
+def asked_of_evaluation(changes: Mapping[str, Any]) -> Mapping[str, Any]:
     """Return the evaluation settings that the caller gave, whether as a dict or as a section."""
     asked = changes.get("evaluation", {})
-    if isinstance(asked, Mapping):
-        return asked
-    return {name: getattr(asked, name) for name in asked.model_fields_set}
+    return asked if isinstance(asked, Mapping) else given_settings(asked)
 
 
 def _was_chosen_by_evaluation(checkpoint: Checkpoint) -> bool:

@@ -16,8 +16,6 @@ from typing import Any, NamedTuple
 
 import cloudpickle
 
-# What cloudpickle treats in a way of its own.
-_CODE = (type, types.FunctionType)
 # The ids of the objects that `without_attributes` was given.
 _WITHOUT_ATTRIBUTES: contextvars.ContextVar[frozenset[int]] = contextvars.ContextVar("ids", default=frozenset())
 
@@ -54,13 +52,11 @@ class Pickler(cloudpickle.Pickler):
             # cloudpickle drops the file's name, which tracebacks and the memory tracker need.
             make_code, arguments = self.dispatch_table[types.CodeType](value)
             return _load_code, (value.co_filename, make_code, arguments)
-        if isinstance(value, _CODE):
-            if isinstance(value.__module__, str):
-                _pickle_by_value_if_unimportable(value.__module__)
-            return super().reducer_override(value)
-        if type(value).__name__ in ("ActorHandle", "ObjectRef") and type(value).__module__.partition(".")[0] == "ray":
+        if isinstance(value, type | types.FunctionType) and isinstance(value.__module__, str):
+            _pickle_by_value_if_unimportable(value.__module__)
+        elif type(value).__name__ in ("ActorHandle", "ObjectRef") and type(value).__module__.partition(".")[0] == "ray":
             return _reduce_ray_handle(value)
-        return NotImplemented
+        return super().reducer_override(value)
 
 
 def _load_code(file: str, make_code: Callable[..., types.CodeType], arguments: tuple[object, ...]) -> types.CodeType:
