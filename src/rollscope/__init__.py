@@ -45,6 +45,7 @@ if TYPE_CHECKING:
     from rollscope.loggers.base import Logger
     from rollscope.loggers.wandb import WandB
     from rollscope.metrics.results import Result
+    from rollscope.report.episode_page import inspect_episode
     from rollscope.report.page import write_report
     from rollscope.storage.run_reader import load_run
     from rollscope.training.starting import undo_rewind
@@ -89,6 +90,7 @@ _MODULE_OF = {
     "WandB": "rollscope.loggers.wandb",
     "WorkerError": "rollscope.errors",
     "evaluate": "rollscope.evaluation.saved_run",
+    "inspect_episode": "rollscope.report.episode_page",
     "load_policy": "rollscope.inference.actor",
     "load_run": "rollscope.storage.run_reader",
     "match": "rollscope.evaluation.saved_match",

@@ -17,9 +17,10 @@ from rollscope.errors import RollscopeError, suggest
 COMMANDS = {
     "train": "Train on an env.",
     "resume": "Go on from a run's latest checkpoint.",
+    "watch": "Serve a live page about runs, with the episode inspector.",
     "evaluate": "Score a policy, alone or paired with baselines.",
     "match": "Play a game against opponents, for scores and ratings.",
-    "replay": "Render a past episode to a video.",
+    "replay": "Render a past episode to a video, or to a page that shows each step.",
     "report": "Write one offline HTML page about one or more runs.",
     "export": "Write a run's metrics or episodes as CSV.",
     "check": "Say what is wrong with an env before training on it.",

@@ -5,7 +5,7 @@ from typing import Any
 
 from rollscope.cli import flags
 from rollscope.cli.parser import CommandParser
-from rollscope.cli.train import fit
+from rollscope.cli.train import add_watch_argument, fit
 from rollscope.config import Config, StopConfig
 from rollscope.config.facts import Fact, names_with
 from rollscope.config.section import merge, refuse_unknown
@@ -27,6 +27,7 @@ def main(parser: CommandParser, arguments: list[str]) -> int:
         action="store_true",
         help="bring back what was set aside when the run last went on from an earlier checkpoint, and train nothing",
     )
+    add_watch_argument(parser)
     args, changes = flags.parse(parser, arguments)
 
     if args.undo_rewind:
@@ -38,7 +39,7 @@ def main(parser: CommandParser, arguments: list[str]) -> int:
 
     if args.config:
         changes = merge(_changes_in_file(args.config), changes)
-    return fit(Trainer.resume(args.run, **_with_old_limits_cleared(changes)))
+    return fit(Trainer.resume(args.run, **_with_old_limits_cleared(changes)), watch=args.watch)
 
 
 def _changes_in_file(path: Path) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from rollscope.config.overrides import describe_scoring_changes, refuse_training
 from rollscope.errors import ConfigError, RollscopeWarning, brief
 from rollscope.evaluation import saved_run
 from rollscope.evaluation.outcome import Evaluation
-from rollscope.evaluation.replay import replay_lines
+from rollscope.evaluation.replay_lines import replay_lines
 from rollscope.metrics.results import Result
 from rollscope.storage.checkpoints import Checkpoint
 from rollscope.storage.files import read_lines

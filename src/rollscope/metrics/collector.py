@@ -12,6 +12,7 @@ import numpy as np
 from rollscope.errors import brief, suggest
 
 MAX_DEPTH = 16
+_MIN_VALUES_FOR_OUTLIERS = 8
 HISTOGRAM_BINS = 30
 # The square of a larger value could overflow.
 _LARGEST_VALUE = 1e150
@@ -86,15 +87,35 @@ class Histogram:
 
     @classmethod
     def of(cls, values: Sequence[float]) -> "Histogram":
-        """Bin some finite values."""
+        """Bin some finite values. Far outliers share one wide bin at their end, so that the rest keep their shape."""
         array = np.asarray(values, float)
-        low = float(array.min())
-        high = float(array.max())
+        low, high = _range_without_outliers(array)
         # Bins cannot be narrower than the gap between floats, so values that are all alike get a wider range.
         least_range = abs(low) * 1e-9
         pad = max(0.5, least_range) if high - low <= least_range else 0.0
-        counts, edges = np.histogram(array, HISTOGRAM_BINS, (low - pad, high + pad))
-        return cls(edges.tolist(), counts.tolist(), float(array.sum()), float(array @ array))
+        outliers_below = int(np.count_nonzero(array < low - pad))
+        outliers_above = int(np.count_nonzero(array > high + pad))
+        bins = HISTOGRAM_BINS - bool(outliers_below) - bool(outliers_above)
+        counts, edges = (part.tolist() for part in np.histogram(array, bins, (low - pad, high + pad)))
+        if outliers_below:
+            edges.insert(0, float(array.min()))
+            counts.insert(0, outliers_below)
+        if outliers_above:
+            edges.append(float(array.max()))
+            counts.append(outliers_above)
+        return cls(edges, counts, float(array.sum()), float(array @ array))
+
+
+def _range_without_outliers(array: np.ndarray) -> tuple[float, float]:
+    """Return the lowest and highest value that lie within three widths of the middle nine tenths."""
+    kept = array
+    if len(array) >= _MIN_VALUES_FOR_OUTLIERS:
+        trimmed = max(len(array) // 20, 1)
+        low, high = np.partition(array, [trimmed, -trimmed - 1])[[trimmed, -trimmed - 1]].tolist()
+        if high > low:
+            margin = 3 * (high - low)
+            kept = array[(array >= low - margin) & (array <= high + margin)]
+    return float(kept.min()), float(kept.max())
 
 
 @dataclass(frozen=True)

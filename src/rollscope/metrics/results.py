@@ -9,7 +9,12 @@ from typing import Any, NamedTuple
 from rollscope.errors import suggest
 from rollscope.metrics.collector import Histogram
 from rollscope.metrics.ratings import CrossTable
+from rollscope.metrics.result_html import result_tables
+from rollscope.utils import notebook_html
 from rollscope.utils.readable_json import key_text
+
+# A notebook shows this many of a result's videos and images.
+_MAX_SHOWN_MEDIA = 4
 
 
 class Side(NamedTuple):
@@ -137,6 +142,9 @@ class Result(dict[str, Any]):
         """From `evaluate` and `match`: the games against each opponent. Their metrics hold `seat` and `score`."""
         self.cross_tables: list[CrossTable] = []
         """Who has scored what against whom, in a match or in the pool of self-play."""
+
+    def _repr_html_(self) -> str:
+        return result_tables(self) + "".join(notebook_html.media(file.path) for file in self.media[:_MAX_SHOWN_MEDIA])
 
     def __missing__(self, key: str) -> Any:
         raise MissingKeyError(

@@ -1,15 +1,19 @@
 """The episodes that the page lists: all of a small run, and of a large one those that a reader would look for."""
 
-import heapq
-import itertools
 import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from rollscope.report.limits import PageData, is_number, rounded, shortened
 
 MAX_COLUMNS = 40
-_CHUNK_ROWS = 10_000
+# Enough to tell apart returns such as 9,999.8 and 10,000.5, and times on a Unix clock.
+_DIGITS = 10
+# The last tenth of a run begins at a multiple of about this share of its length. So where it will begin as the run
+# grows is known in advance, and the extremes that will be needed then are not dropped.
+_LATE_GRID = 1 / 40
 
 
 class _Row(NamedTuple):
@@ -22,138 +26,160 @@ class _Row(NamedTuple):
     seed: int | None
     terminated: bool
     replayable: bool
-    values: dict[str, float]
-    """Its return, its length and its metrics, by column."""
+    values: list[float]
+    """Its return, its length and its metrics, in the order of the columns that there were by then. NaN is no value."""
 
 
 class EpisodeTable:
-    """Reads episodes a chunk at a time, and keeps only those that may end up on the page.
+    """Takes episodes in order, and keeps only those that may end up on the page.
 
     Of a full table's rows, two fifths are the highest and lowest returns, one fifth the highest and lowest of the other
     columns, three tenths an even sample, and one tenth the latest. So sorting the page's table by any column shows the
     true extremes, both of the whole run and of its last tenth.
     """
 
-    def __init__(
-        self, episode_count: int, last_iteration: int, max_rows: int, agents: Sequence[str], wanted_ids: Collection[str]
-    ) -> None:
-        """Prepare to read a run's episodes.
-
-        Args:
-            episode_count: The length of the run's log, which sets the spacing of the even sample.
-            last_iteration: The run's last iteration, which sets where its last tenth begins.
-            max_rows: About how many episodes to keep.
-            agents: The agents whose returns get a column.
-            wanted_ids: The episodes to keep whatever they scored.
-        """
+    def __init__(self, max_rows: int) -> None:
         self.overflowed = False
         """Whether a metric got no column."""
-        self._expected_count = episode_count
-        self._last_tenth_after = last_iteration * 9 // 10
+        self.last_iteration = 0
+        """The run's, which sets where its last tenth begins."""
+        self.agents: Sequence[str] = ()
+        """The agents whose returns get a column."""
+        self.wanted_ids: Collection[str] = ()
+        """The episodes to keep whatever they scored."""
         self._max_rows = max_rows
-        self._agents = agents
-        self._wanted_ids = wanted_ids
-        # A dict serves as a set that keeps its order.
-        self._columns: dict[str, None] = {"return": None, "length": None}
+        self._columns = ["return", "length"]
+        self._known_columns = set(self._columns)
         self._rows: list[_Row] = []
         self._read_count = 0
+        # The first of `_rows`, as the page has them.
+        self._cells: list[list[object]] = []
 
-    def read(self, lines: Iterable[Mapping[str, Any]]) -> None:
-        """Take the lines of `episodes.jsonl`."""
-        rows = (self._make_row(line_number, line) for line_number, line in enumerate(lines))
-        while chunk := list(itertools.islice(rows, _CHUNK_ROWS)):
-            self._read_count += len(chunk)
-            self._rows += chunk
-            if self._read_count > self._max_rows:
-                self._thin_rows()
+    def add(self, lines: Iterable[Mapping[str, Any]]) -> None:
+        """Take some more lines of `episodes.jsonl`."""
+        for line in lines:
+            self._rows.append(self._make_row(line))
+            self._read_count += 1
+        # While a long log is being read, thinning less often saves time.
+        if len(self._rows) > 4 * self._max_rows:
+            self._thin_rows()
 
     def for_page(self) -> PageData:
         """Return the table."""
+        if len(self._rows) > self._max_rows:
+            self._thin_rows()
+        if len(self._cells) < len(self._rows):
+            self._cells = self._cells + [_cells(row) for row in self._rows[len(self._cells) :]]
         return {
             "total": self._read_count,
-            "late_after": self._last_tenth_after,
+            "late_after": self._late_starts()[0],
             "columns": [shortened(name) for name in self._columns],
-            "rows": [self._cells(row) for row in self._rows],
+            "rows": self._cells,
         }
 
-    def _cells(self, row: _Row) -> list[object]:
-        """Return a row as a list, which is shorter in JSON than an object. `assets/episodes.js` knows the order."""
-        values = [rounded(row.values[name]) if name in row.values else None for name in self._columns]
-        # As text, since JavaScript's numbers would round it.
-        seed = None if row.seed is None else str(row.seed)
-        return [row.id, row.iteration, int(row.evaluation), seed, int(row.terminated), int(row.replayable), values]
+    def _late_starts(self) -> range:
+        """Return the iteration after which the last tenth begins, and those at which it may begin later."""
+        spacing = _power_of_two(self.last_iteration * _LATE_GRID / 2)
+        first = self.last_iteration * 9 // 10 // spacing * spacing
+        return range(first, max(self.last_iteration, first + 1), spacing)
 
-    def _make_row(self, line_number: int, line: Mapping[str, Any]) -> _Row:
+    def _make_row(self, line: Mapping[str, Any]) -> _Row:
         values = {"return": line["return"], "length": line["length"], **line.get("metrics", {})}
         agent_returns = line.get("returns") or {}
-        for agent in self._agents:
+        for agent in self.agents:
             if agent in agent_returns:
                 values[f"agent/{agent}/return"] = agent_returns[agent]
-        if not values.keys() <= self._columns.keys():
+        if not values.keys() <= self._known_columns:
             self._add_columns(values)
         return _Row(
-            line_number=line_number,
+            line_number=self._read_count,
             id=line["id"],
             iteration=line["iteration"],
             evaluation=line["evaluation"],
             seed=line.get("seed"),
             terminated=line.get("terminated", False),
             replayable=line.get("replayable", False),
-            values={name: value for name, value in values.items() if name in self._columns and is_number(value)},
+            values=[value if is_number(value) else math.nan for value in map(values.get, self._columns)],
         )
 
     def _add_columns(self, names: Iterable[str]) -> None:
         for name in names:
-            if name in self._columns:
+            if name in self._known_columns:
                 continue
             if len(self._columns) == MAX_COLUMNS:
                 self.overflowed = True
                 return
-            self._columns[name] = None
+            self._columns.append(name)
+            self._known_columns.add(name)
 
     def _thin_rows(self) -> None:
-        """Keep about `max_rows` rows, shared out as the class's docstring says."""
+        """Keep fewer than `max_rows` rows, shared out as the class's docstring says."""
         rows = self._rows
-        # A run that is still going may have grown since its lines were counted.
-        episode_count = max(self._expected_count, self._read_count)
-        sample_stride = math.ceil(episode_count / max(self._max_rows * 0.3, 1))
-        latest_count = max(self._max_rows // 10, 1)
-        last_tenth = [row for row in rows if row.iteration > self._last_tenth_after]
+        table = _Arrays.of(rows, len(self._columns))
+        # Each stride is a multiple of the one before, so the sample stays even.
+        sample_stride = _power_of_two(self._read_count / max(self._max_rows * 0.3, 1))
+        is_kept = np.array([row.line_number % sample_stride == 0 or row.id in self.wanted_ids for row in rows])
+        is_kept[-max(self._max_rows // 10, 1) :] = True
 
-        kept = [row for row in rows if row.line_number % sample_stride == 0 or row.id in self._wanted_ids]
-        kept += rows[-latest_count:]
-        for period in (rows, last_tenth):
-            kept += self._extreme_returns(period)
-            kept += self._extremes_of_other_columns(period)
-        by_line_number = {row.line_number: row for row in kept}
-        self._rows = [by_line_number[line_number] for line_number in sorted(by_line_number)]
-
-    def _extreme_returns(self, rows: Sequence[_Row]) -> list[_Row]:
-        """Return the best and worst episodes under each of the filters that the page offers."""
-        training = [row for row in rows if not row.evaluation]
-        replayable = [row for row in training if row.replayable]
-        evaluation = [row for row in rows if row.evaluation]
+        late_start, *later_starts = self._late_starts()
         # Two fifths of the rows, over two periods, three groups and two ends.
-        count = self._max_rows // 30
-        extremes = []
-        for group in (training, replayable, evaluation):
-            extremes += _extremes(group, "return", count)
-        return extremes
+        return_count = self._max_rows // 30
+        # One fifth of the rows, over two periods, two ends and the other columns.
+        other_count = self._max_rows // 20 // (len(self._columns) - 1)
+        for after in (-1, late_start):
+            is_kept[table.extremes(after, return_count, other_count)] = True
+        for after in later_starts:
+            is_kept[table.extremes(after, return_count // 20, other_count // 20)] = True
 
-    def _extremes_of_other_columns(self, rows: Sequence[_Row]) -> list[_Row]:
-        columns = [name for name in self._columns if name != "return"]
-        # One fifth of the rows, over two periods, two ends and these columns.
-        count = self._max_rows // 20 // len(columns)
-        extremes = []
-        for column in columns:
-            extremes += _extremes(rows, column, count)
-        return extremes
+        places = np.flatnonzero(is_kept).tolist()
+        self._cells = [self._cells[place] for place in places if place < len(self._cells)]
+        self._rows = [rows[place] for place in places]
 
 
-def _extremes(rows: Sequence[_Row], column: str, count: int) -> list[_Row]:
-    """Return the `count` highest and lowest rows, and at least one of each. Among equals, replayable ones win."""
-    count = max(count, 1)
-    candidates = [row for row in rows if column in row.values]
-    highest = heapq.nlargest(count, candidates, key=lambda row: (row.values[column], row.replayable))
-    lowest = heapq.nlargest(count, candidates, key=lambda row: (-row.values[column], row.replayable))
-    return highest + lowest
+class _Arrays(NamedTuple):
+    """Some rows, as columns."""
+
+    iteration: np.ndarray
+    evaluation: np.ndarray
+    replayable: np.ndarray
+    values: np.ndarray
+    """Shape [rows, columns]."""
+
+    @classmethod
+    def of(cls, rows: Sequence[_Row], column_count: int) -> "_Arrays":
+        blanks = [math.nan] * column_count
+        return cls(
+            np.array([row.iteration for row in rows]),
+            np.array([row.evaluation for row in rows], bool),
+            np.array([row.replayable for row in rows], bool),
+            np.array([row.values + blanks[len(row.values) :] for row in rows], float),
+        )
+
+    def extremes(self, after_iteration: int, return_count: int, other_count: int) -> np.ndarray:
+        """Return the places of a period's best and worst episodes under each of the page's filters and columns."""
+        in_period = self.iteration > after_iteration
+        training = in_period & ~self.evaluation
+        groups = (training, training & self.replayable, in_period & self.evaluation)
+        places = [self._ends(group, 0, return_count) for group in groups]
+        places += [self._ends(in_period, column, other_count) for column in range(1, self.values.shape[1])]
+        return np.concatenate(places)
+
+    def _ends(self, among: np.ndarray, column: int, count: int) -> np.ndarray:
+        """Return the `count` highest and lowest, and at least one of each. Among equals, replayable ones win."""
+        count = max(count, 1)
+        places = np.flatnonzero(among & ~np.isnan(self.values[:, column]))
+        places = np.concatenate([places[self.replayable[places]], places[~self.replayable[places]]])
+        values = self.values[places, column]
+        return np.concatenate([places[np.argsort(sign * values, kind="stable")[:count]] for sign in (1, -1)])
+
+
+def _cells(row: _Row) -> list[object]:
+    """Return a row as a list, which is shorter in JSON than an object. `assets/episodes.js` knows the order."""
+    values = [None if math.isnan(value) else rounded(value, _DIGITS) for value in row.values]
+    # As text, since JavaScript's numbers would round it.
+    seed = None if row.seed is None else str(row.seed)
+    return [row.id, row.iteration, int(row.evaluation), seed, int(row.terminated), int(row.replayable), values]
+
+
+def _power_of_two(at_least: float) -> int:
+    return int(2 ** math.ceil(math.log2(max(at_least, 1))))

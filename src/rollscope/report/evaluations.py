@@ -1,7 +1,7 @@
 """A run's evaluations on the page: the latest score, the latest comparisons, and those with other settings."""
 
 from collections import deque
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from rollscope.config.direction import better_sign
@@ -19,6 +19,7 @@ class Evaluations:
         self._latest: Mapping[str, Any] = {}
         self._latest_with_baselines: Mapping[str, Any] = {}
         self._with_other_settings: deque[Mapping[str, Any]] = deque(maxlen=_MAX_WITH_OTHER_SETTINGS)
+        self._cross_tables_by_kind: dict[str, PageData] = {}
 
     def add(self, result: Mapping[str, Any]) -> None:
         """Take a result that was scored with the run's own settings. One that holds no evaluation is ignored."""
@@ -35,6 +36,14 @@ class Evaluations:
         """Take an evaluation that was scored in another way, which its key `changes` describes."""
         if "eval/return/mean" in result:
             self._with_other_settings.append(result)
+
+    def add_cross_table(self, line: Mapping[str, Any]) -> None:
+        """Take a line of `cross_tables.jsonl`."""
+        self._cross_tables_by_kind[line["kind"]] = {**line, "players": [shortened(name) for name in line["players"]]}
+
+    def cross_tables(self) -> list[PageData]:
+        """Return the last cross table of each kind."""
+        return list(self._cross_tables_by_kind.values())
 
     def latest_score(self) -> dict[str, float]:
         """Return the latest evaluation's mean return, episode count and iteration, or nothing if there was none."""
@@ -58,12 +67,6 @@ class Evaluations:
             stats = only_numbers({stat: result.get(f"eval/return/{stat}") for stat in ("mean", "std", "count")})
             scores.append({**stats, "iteration": result["iteration"], "changes": shortened(str(result["changes"]))})
         return scores
-
-
-def latest_cross_tables(lines: Iterable[Mapping[str, Any]]) -> list[PageData]:
-    """Return the last table of each kind in a run's `cross_tables.jsonl`."""
-    last_by_kind = {line["kind"]: line for line in lines}
-    return [{**line, "players": [shortened(player) for player in line["players"]]} for line in last_by_kind.values()]
 
 
 def _baseline_names(result: Mapping[str, Any]) -> list[str]:

@@ -1,22 +1,23 @@
 """A run's videos and images: finding them, and putting them inside the page or linking them from it."""
 
 import base64
+import contextlib
 import os
 import urllib.parse
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO, Any, NamedTuple
 
-from rollscope.report.limits import PageData, shortened
-from rollscope.storage.run_reader import Run
+from rollscope.report.limits import PageData, evenly_spaced, shortened
+from rollscope.storage.layout import IMAGES, VIDEOS
 
-_MIME_TYPES = {".mp4": "video/mp4", ".webm": "video/webm", ".png": "image/png"}
+MIME_TYPES = {".mp4": "video/mp4", ".webm": "video/webm", ".png": "image/png"}
 # A multiple of 3, so that chunks of base 64 join without padding.
 _CHUNK_BYTES = 3 * 2**18
 
 
-@dataclass
+@dataclass(frozen=True)
 class MediaItem:
     """One video or image. Those of one run that share a key form a series."""
 
@@ -25,57 +26,109 @@ class MediaItem:
     iteration: int | None = None
     env_steps: int | None = None
     episode_id: str | None = None
-    embedded_number: int | None = None
-    """Set by `choose_embedded` if the file's bytes go inside the page, where this number finds them."""
 
-    def for_page(self, page_folder: Path) -> PageData:
-        """Describe the item for a page that lies in `page_folder`."""
+    def size(self) -> int:
+        """Return the file's size in bytes, or 0 if it has gone."""
+        with contextlib.suppress(OSError):
+            return self.path.stat().st_size
+        return 0
+
+    def for_page(self, link: str) -> PageData:
+        """Describe the item for a page that reaches its file by `link`."""
         return {
             "key": shortened(self.key),
-            "type": _MIME_TYPES[self.path.suffix],
-            "link": self._link_from(page_folder),
-            "number": self.embedded_number,
+            "type": MIME_TYPES[self.path.suffix],
+            "link": link,
+            "name": self.path.name,
             "iteration": self.iteration,
             "env_steps": self.env_steps,
             "episode": self.episode_id,
         }
 
-    def _link_from(self, folder: Path) -> str:
-        try:
-            relative_path = Path(os.path.relpath(self.path, folder))
-            return "./" + urllib.parse.quote(os.fsencode(relative_path.as_posix()))
-        except ValueError:
-            # On Windows, no relative path leads to another drive.
-            return self.path.as_uri()
+
+def link_from(folder: Path, file: Path) -> str:
+    """Return the URL of a file, for a page that lies in `folder`."""
+    try:
+        relative_path = Path(os.path.relpath(file, folder))
+        return "./" + urllib.parse.quote(os.fsencode(relative_path.as_posix()))
+    except ValueError:
+        # On Windows, no relative path leads to another drive.
+        return file.as_uri()
 
 
-def find_media(run: Run) -> list[MediaItem]:
-    """Return a run's videos and images that still exist, each once, with their paths resolved."""
-    run_folder = run.path.resolve()
-    by_path: dict[Path, MediaItem] = {}
-    for item in [*_logged_media(run), *_files_in_videos_folder(run)]:
-        item.path = item.path.resolve()
+def file_in_run(run: Path, relative_path: str) -> Path | None:
+    """Return the real path of a video or an image, or None if it is none, is gone, or lies outside the run."""
+    with contextlib.suppress(OSError, ValueError):
+        path = (run / relative_path).resolve()
+        if path.suffix in MIME_TYPES and path.is_relative_to(run.resolve()) and path.is_file():
+            return path
+    return None
+
+
+class MediaList:
+    """A run's videos and images that still exist."""
+
+    def __init__(self, run: Path, max_shown: int) -> None:
+        self.episode_ids: set[str] = set()
+        """The episodes that have one."""
+        self._run = run
+        self._max_shown = max_shown
+        # Both by the path within the run. `rollscope replay` and `rollscope evaluate --video` touch no log.
+        self._logged: dict[str, MediaItem] = {}
+        self._unlogged: dict[str, MediaItem] = {}
+        self._listed_files: set[str] = set()
+        self._folder_stamps: list[int] = []
+        self._shown: list[MediaItem] | None = None
+
+    @property
+    def count(self) -> int:
+        """How many there are."""
+        return len(self._logged) + len(self._unlogged)
+
+    def add(self, line: Mapping[str, Any]) -> None:
+        """Take one line of `media.jsonl`."""
         # A log that names a file elsewhere must not get that file into a page that is passed on.
-        if item.path.suffix in _MIME_TYPES and item.path.is_relative_to(run_folder) and item.path.is_file():
-            by_path.setdefault(item.path, item)
-    return list(by_path.values())
+        if path := file_in_run(self._run, line["file"]):
+            item = MediaItem(path, line["key"], line["iteration"], line["env_steps"], line.get("episode_id"))
+            self._unlogged.pop(line["file"], None)
+            self._keep(self._logged, line["file"], item)
+
+    def _keep(self, items: dict[str, MediaItem], file: str, item: MediaItem) -> None:
+        items.setdefault(file, item)
+        self._shown = None
+        if item.episode_id:
+            self.episode_ids.add(item.episode_id)
+
+    def look_for_files(self) -> None:
+        """Add the videos that no log lists, and drop what has been deleted."""
+        folders = [folder for folder in (self._run / VIDEOS, self._run / IMAGES) if folder.is_dir()]
+        stamps = [folder.stat().st_mtime_ns for folder in folders]
+        if stamps == self._folder_stamps:
+            return
+        self._folder_stamps = stamps
+        files = {f"{folder.name}/{name}" for folder in folders for name in os.listdir(folder) if name[0] != "."}
+        for file in self._listed_files - files:
+            self._logged.pop(file, None)
+            self._unlogged.pop(file, None)
+            self._shown = None
+        for file in sorted(files - self._listed_files - self._logged.keys()):
+            if file.startswith(VIDEOS) and (path := file_in_run(self._run, file)):
+                self._keep(self._unlogged, file, _unlogged_item(path))
+        self._listed_files = files
+
+    def shown(self) -> list[MediaItem]:
+        """Return those that the page shows. It is the same list until they change."""
+        if self._shown is None:
+            self._shown = evenly_spaced([*self._logged.values(), *self._unlogged.values()], self._max_shown)
+        return self._shown
 
 
-def _logged_media(run: Run) -> Iterator[MediaItem]:
-    for line in run.read("media"):
-        path = run.path / line["file"]
-        yield MediaItem(path, line["key"], line["iteration"], line["env_steps"], line.get("episode_id"))
-
-
-def _files_in_videos_folder(run: Run) -> Iterator[MediaItem]:
-    """Yield every video, since `rollscope replay` and `rollscope evaluate --video` leave files and touch no log."""
-    for path in sorted((run.path / "videos").glob("[!.]*")):
-        # A file is named `replay-<episode id>` or `<iteration>-...`.
-        prefix, _, rest = path.stem.partition("-")
-        if prefix == "replay":
-            yield MediaItem(path, "replays", episode_id=rest)
-        else:
-            yield MediaItem(path, "other videos", iteration=int(prefix) if prefix.isdecimal() else None)
+def _unlogged_item(path: Path) -> MediaItem:
+    # A file is named `replay-<episode id>` or `<iteration>-...`.
+    prefix, _, rest = path.stem.partition("-")
+    if prefix == "replay":
+        return MediaItem(path, "replays", episode_id=rest)
+    return MediaItem(path, "other videos", iteration=int(prefix) if prefix.isdecimal() else None)
 
 
 class _RankedItem(NamedTuple):
@@ -84,7 +137,7 @@ class _RankedItem(NamedTuple):
 
 
 def choose_embedded(media_by_run: Sequence[Sequence[MediaItem]], max_bytes: float) -> list[MediaItem]:
-    """Return the items that go inside the page, up to `max_bytes` in all, and set their `embedded_number`."""
+    """Return the items that go inside the page, up to `max_bytes` in all."""
     ranked = []
     for run_media in media_by_run:
         for series in _group_by_key(run_media):
@@ -95,12 +148,8 @@ def choose_embedded(media_by_run: Sequence[Sequence[MediaItem]], max_bytes: floa
     chosen: list[MediaItem] = []
     bytes_left = max_bytes
     for _, item in ranked:
-        try:
-            size = item.path.stat().st_size
-        except OSError:
-            continue
+        size = item.size()
         if size <= bytes_left:
-            item.embedded_number = len(chosen)
             chosen.append(item)
             bytes_left -= size
     return chosen
@@ -126,13 +175,13 @@ def _rank(index_from_end: int, series_length: int) -> float:
 
 def write_embedded(page: IO[str], items: Sequence[MediaItem]) -> None:
     """Write each item into the page as base 64, a chunk at a time. A file that has gone by now is left out."""
-    for item in items:
+    for number, item in enumerate(items):
         try:
             source = item.path.open("rb")
         except OSError:
             continue
         with source:
-            page.write(f'<script type="application/octet-stream" id="media-{item.embedded_number}">')
+            page.write(f'<script type="application/octet-stream" id="media-{number}">')
             while chunk := source.read(_CHUNK_BYTES):
                 page.write(base64.b64encode(chunk).decode())
             page.write("</script>\n")

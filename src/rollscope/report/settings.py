@@ -1,16 +1,15 @@
 """The runs' settings as rows of text, marked where they differ between runs or from the defaults."""
 
 import functools
-import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, TypedDict
 
 from rollscope.config import Config
 from rollscope.config.encoding import encode_section
 from rollscope.config.schema import ALGORITHM_NAMES
-from rollscope.report.limits import shortened
+from rollscope.report.limits import PageData, shortened
 from rollscope.storage.run_reader import Run
-from rollscope.utils.readable_json import to_readable
+from rollscope.storage.setting_texts import group_by_settings, setting_texts
 
 
 class SettingRow(TypedDict):
@@ -18,30 +17,28 @@ class SettingRow(TypedDict):
 
     name: str
     values: list[str | None]
-    """One for each run, and None for a run that lacks the setting."""
+    """One for each run, and None for a run that lacks the setting. If the runs agree, there is only one."""
     differs: bool
     """Whether the runs differ in it."""
     changed: bool
     """Whether the runs differ in it, or it is not at its default."""
 
 
-def setting_rows(runs: Sequence[Run]) -> list[SettingRow]:
-    """Return a row for each setting, and each package version, that any of the runs has."""
-    texts_by_run = [_setting_texts(run) for run in runs]
-    names: dict[str, None] = {}
-    for texts in texts_by_run:
-        names.update(dict.fromkeys(texts))
+def settings_for_page(runs: Sequence[Run], max_rows: int) -> PageData:
+    """Return a row for each setting and package version that any run has, and the runs that differ only in seed."""
+    settings_by_run = [setting_texts(run.settings) for run in runs]
+    texts_by_run = [
+        settings | setting_texts({"versions": run.versions})
+        for settings, run in zip(settings_by_run, runs, strict=True)
+    ]
+    names = dict.fromkeys(name for texts in texts_by_run for name in texts)
     # It always differs, and the runs are named after it already.
     names.pop("run_dir", None)
-    return [_row(name, [texts.get(name) for texts in texts_by_run]) for name in names]
-
-
-def limit_rows(rows: list[SettingRow], max_rows: int) -> list[SettingRow]:
-    """Return at most `max_rows` rows. If some must go, those in which the runs differ come first."""
-    if len(rows) <= max_rows:
-        return rows
-    differing_first = sorted(rows, key=lambda row: not row["differs"])
-    return differing_first[:max_rows]
+    rows = [_row(name, [texts.get(name) for texts in texts_by_run]) for name in names]
+    if len(rows) > max_rows:
+        rows.sort(key=lambda row: not row["differs"])
+    groups = [{"name": shortened(group.name), "runs": group.members} for group in group_by_settings(settings_by_run)]
+    return {"settings": rows[:max_rows], "settings_in_all": len(rows), "groups": groups}
 
 
 def _row(name: str, values: list[str | None]) -> SettingRow:
@@ -50,16 +47,10 @@ def _row(name: str, values: list[str | None]) -> SettingRow:
     is_default = name.startswith("versions.") or values[0] == _default_texts().get(name)
     return {
         "name": shortened(name),
-        "values": [None if value is None else shortened(value) for value in values],
+        "values": [None if value is None else shortened(value) for value in (values if differs else values[:1])],
         "differs": differs,
         "changed": differs or not is_default,
     }
-
-
-def _setting_texts(run: Run) -> dict[str, str]:
-    settings = _without_marks({**run.settings, "versions": run.versions})
-    # A run of format 1 may hold secrets, which `to_readable` hides.
-    return _flatten(to_readable(settings))
 
 
 @functools.cache
@@ -68,34 +59,4 @@ def _default_texts() -> dict[str, str]:
     defaults: dict[str, Any] = {}
     for algorithm in ALGORITHM_NAMES:
         defaults = encode_section(Config(env="", algorithm=algorithm)) | defaults
-    return _flatten(_without_marks(defaults))
-
-
-def _flatten(settings: Mapping[str, object], prefix: str = "") -> dict[str, str]:
-    """Return each setting as text, by its dotted name."""
-    texts = {}
-    for name, value in settings.items():
-        if isinstance(value, Mapping):
-            texts.update(_flatten(value, f"{prefix}{name}."))
-        elif isinstance(value, str):
-            texts[prefix + name] = value
-        else:
-            texts[prefix + name] = json.dumps(value, ensure_ascii=False, default=str)
-    return texts
-
-
-def _without_marks(value: Any) -> Any:
-    """Drop the marks, such as `{"$tuple": ...}`, by which `config.toml` holds what TOML lacks."""
-    if isinstance(value, list):
-        return [_without_marks(item) for item in value]
-    if not isinstance(value, Mapping):
-        return value
-    # A mark is the only key of its table.
-    mark = next(iter(value)) if len(value) == 1 else ""
-    if mark == "$none":
-        return None
-    if mark == "$items":
-        return {str(_without_marks(key)): _without_marks(item) for key, item in value[mark]}
-    if mark.startswith("$"):
-        return _without_marks(value[mark])
-    return {key: _without_marks(item) for key, item in value.items()}
+    return setting_texts(defaults)

@@ -3,12 +3,13 @@
 import base64
 import zlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from rollscope.batch import RUNNING
+from rollscope.envs.adapters.base import SOLE_AGENT
 from rollscope.policies.base import Policy
 from rollscope.rollout.life import Life
 from rollscope.spaces import Columns
@@ -50,15 +51,18 @@ def log_actions(life: Life) -> AgentActions:
 
 @dataclass(frozen=True)
 class ActionLog:
-    """The log of a finished episode. Both lists have one entry for each life, in order of arrival."""
+    """The log of a finished episode. Its lists have one entry for each life, in order of arrival."""
 
     actions: list[np.ndarray]
     checksums: list[int]
+    policies: dict[str, str] = field(default_factory=dict)
+    """In a multi-agent env: the policy that last played each agent, by the agent's id as text."""
 
     @classmethod
     def of(cls, lives: Sequence[Life]) -> "ActionLog":
         """Finish the logs of an episode that has ended. Call it before the flush."""
-        return cls.joined([log_actions(life) for life in lives])
+        policies = {str(life.agent): life.policy for life in lives if life.policy and life.agent != SOLE_AGENT}
+        return replace(cls.joined([log_actions(life) for life in lives]), policies=policies)
 
     @classmethod
     def joined(cls, logs: Sequence[AgentActions]) -> "ActionLog":

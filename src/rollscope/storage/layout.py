@@ -17,6 +17,7 @@ TENSORBOARD = "tensorboard"
 VIDEOS = "videos"
 IMAGES = "images"
 REPORT = "report.html"
+STATUS = "status.json"
 # Holds what a rewind has set aside.
 DISCARDED = "discarded"
 
@@ -29,7 +30,8 @@ MEDIA = "media.jsonl"
 HISTOGRAMS = "histograms.jsonl"
 STEPS = "steps.jsonl"
 CROSS_TABLES = "cross_tables.jsonl"
-LOGS = (METRICS, EPISODES, EVALUATIONS, REPLAYS, MEDIA, HISTOGRAMS, STEPS, CROSS_TABLES)
+CHANGES = "changes.jsonl"
+LOGS = (METRICS, EPISODES, EVALUATIONS, REPLAYS, MEDIA, HISTOGRAMS, STEPS, CROSS_TABLES, CHANGES)
 # Like `REPLAYS`, for the games of `rollscope match`. No trainer writes to it.
 MATCH_REPLAYS = "match_replays.jsonl"
 

@@ -23,6 +23,7 @@ from rollscope.storage.layout import (
     IMAGES,
     MEDIA,
     METRICS,
+    STATUS,
     VIDEOS,
     AboutRun,
     versions,
@@ -189,6 +190,7 @@ class RunFolder:
         if not may_remove or self._has_results():
             return
         (self.path / CONFIG).unlink(missing_ok=True)
+        (self.path / STATUS).unlink(missing_ok=True)
         (self.path / LOCK_FILE).unlink(missing_ok=True)
         # This fails, as it should, if the folder holds files of the user's.
         with contextlib.suppress(OSError):

@@ -12,6 +12,7 @@ from rollscope.config.encoding import ABOUT_TABLE
 from rollscope.errors import ConfigError, suggest
 from rollscope.storage import files, layout
 from rollscope.storage.stored_settings import stored_settings
+from rollscope.utils import notebook_html
 from rollscope.utils.readable_json import json_line
 
 # One row of a table. Its keys depend on what the run logged.
@@ -26,6 +27,8 @@ TABLES = {
     "histograms": layout.HISTOGRAMS,
     "media": layout.MEDIA,
 }
+_CHARTED_KEYS = {"train/return/mean": "training return", "eval/return/mean": "evaluation return"}
+_TOTAL_KEYS = ("iteration", "env_steps", "episodes", "time/total_s", "train/return/recent", "eval/return/mean")
 _HOW_TO_LOG_STEPS = "Train with step_log.every set."
 
 
@@ -72,6 +75,19 @@ class Run:
     def __repr__(self) -> str:
         logged = [table for table in TABLES if self.file(table).is_file()]
         return f"<Run {str(self.path)!r}: {', '.join(logged)}>"
+
+    def _repr_html_(self) -> str:
+        lines: dict[str, list[tuple[float, float]]] = {name: [] for name in _CHARTED_KEYS.values()}
+        latest: Record = {}
+        for result in self.read("metrics"):
+            latest |= {key: result[key] for key in _TOTAL_KEYS if key in result}
+            for key, name in _CHARTED_KEYS.items():
+                if key in result:
+                    lines[name].append((result["env_steps"], result[key]))
+        if not latest:
+            return notebook_html.paragraph(f"{self.path} has no results yet.")
+        totals = notebook_html.table(list(latest), [list(latest.values())], caption=str(self.path))
+        return totals + notebook_html.line_chart(lines, "env steps")
 
     @cached_property
     def metrics(self) -> list[Record]:

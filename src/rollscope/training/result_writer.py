@@ -9,7 +9,7 @@ from typing import Any
 from rollscope.callbacks.builtin.step_log import STEP_LINES
 from rollscope.config import Config
 from rollscope.errors import RollscopeWarning, listing, printable
-from rollscope.evaluation.replay import replay_lines
+from rollscope.evaluation.replay_lines import replay_lines
 from rollscope.learners.base import Learner
 from rollscope.loggers.background import Background
 from rollscope.loggers.base import Logger, RunInfo

@@ -31,6 +31,7 @@ from rollscope.storage.files import read_lines
 from rollscope.storage.finding import find_checkpoint
 from rollscope.storage.layout import EVALUATIONS, METRICS
 from rollscope.storage.run_folder import FolderLost, RunFolder
+from rollscope.storage.status import StatusWriter
 from rollscope.storage.stored_settings import stored_settings
 from rollscope.training import changing_policies, refusals
 from rollscope.training.counters import Counters
@@ -138,6 +139,8 @@ class TrainingRun:
 
         self.folder = RunFolder(config, resume=options.resume)
         cleanup.callback(self.folder.remove_if_unused)
+        self._status = StatusWriter(self.folder.path)
+        cleanup.callback(self._note_status, self._status.stopped)
         self.writer = ResultWriter(self.folder, config, resumed=options.resume)
         cleanup.callback(self.writer.close)
 
@@ -207,6 +210,7 @@ class TrainingRun:
             self.policy_store.init_from(self._parent)
             self.folder.parent = {"checkpoint": str(self._parent.path.resolve()), "iteration": self._parent.iteration}
         self.folder.write_config(self._settings)
+        self._note_status(self._status.running)
 
     def _start_resumed(self) -> None:
         path = self._options.checkpoint
@@ -250,6 +254,25 @@ class TrainingRun:
                 self._saver.rescue(lost)
                 raise
 
+    @contextlib.contextmanager
+    def _training(self) -> Iterator[None]:
+        """Run a block as `_working` does, and keep the run's status up to date."""
+        with self._working():
+            self._require_open()
+            self._note_status(self._status.running)
+            try:
+                yield
+            except Exception as error:
+                self._note_status(partial(self._status.failed, error=error))
+                raise
+            except BaseException:
+                self._note_status(self._status.stopped)
+                raise
+
+    def _note_status(self, note: Callable[[Path], None]) -> None:
+        if not self.folder.handed_over and self.folder.is_in_place():
+            note(self.folder.path)
+
     def _require_open(self) -> None:
         if self._is_closed:
             raise RollscopeError("This trainer is closed. Go on with rs.Trainer.resume(trainer.run_dir).")
@@ -262,8 +285,7 @@ class TrainingRun:
 
     def train(self) -> Result:
         """Run one iteration: sample, learn, evaluate if that is due, log, and save if that is due."""
-        with self._working():
-            self._require_open()
+        with self._training():
             stopwatch = Stopwatch()
             present_state = self._saver.before_sampling()
             before_sampling = self._state_sampling_ahead if self.workers.is_sampling_ahead else present_state
@@ -304,6 +326,7 @@ class TrainingRun:
             # 6. Save.
             self._saver.after_iteration(result, before_sampling, stopwatch.elapsed())
             counters.seconds += stopwatch.elapsed()
+            self._status.logged_result(self.folder.path, stopwatch.elapsed())
             self._warn_of_watched_key(self._watched_keys.check(result))
             if counters.iteration == ITERATION_TO_JUDGE and (advice := speed_advice(self.config, result)):
                 self.writer.say_once(advice)
@@ -360,9 +383,10 @@ class TrainingRun:
         Args:
             train: Runs one iteration. It is `Trainer.train`, which a user's subclass may have extended.
         """
-        with self._working(), self._signals.caught():
+        with self._working():
             self._require_open()
             self._require_work()
+        with self._training(), self._signals.caught():
             self.verdict = ""
             self.writer.progress.say(f"Training into {self.folder.display_path}")
             self._introduce_new_policies()
@@ -374,6 +398,7 @@ class TrainingRun:
                     self._compare_with_source()
             finally:
                 self._saver.save_at_end(interrupted=self.interrupted)
+        self._note_status(self._status.stopped)
         self._warn_of_watched_key(self._watched_keys.final_warning())
         self._say_how_it_ended()
         if self.says_verdict:

@@ -16,10 +16,11 @@ from rollscope.metrics.results import Result, is_unbiased
 from rollscope.policy_store import PolicyStore
 from rollscope.storage import checkpoints
 from rollscope.storage.checkpoints import Checkpoint, CheckpointContents
-from rollscope.storage.layout import CHECKPOINTS, DISCARDED, FORMAT
+from rollscope.storage.layout import CHANGES, CHECKPOINTS, DISCARDED, FORMAT
 from rollscope.storage.ranking import CheckpointStore, RankingRule, is_from_sampling
 from rollscope.storage.rewinding import rewind
 from rollscope.storage.run_folder import FolderLost, RunFolder
+from rollscope.storage.setting_texts import changed_settings
 from rollscope.training.hooks import TrainerHooks
 from rollscope.training.result_writer import ResultWriter
 from rollscope.training.state import RunState
@@ -67,6 +68,8 @@ class Saver:
         self._spared_names: list[str] = []
         # Whether a checkpoint has been loaded, and the logs may still go past it.
         self._must_rewind = False
+        # The settings that differ from those of that checkpoint, with the old and the new value of each.
+        self._changed_settings: dict[str, list[str]] = {}
         self._is_folder_lost = False
 
     @property
@@ -110,6 +113,9 @@ class Saver:
         rewound = rewind(self._folder.locate(), counters.iteration)
         self._writer.rewind(counters.env_steps)
         self._must_rewind = False
+        if self._changed_settings:
+            first = {"iteration": counters.iteration + 1, "env_steps": counters.env_steps}
+            self._folder.append(CHANGES, [first | {"changes": self._changed_settings}])
         if rewound:
             self._writer.progress.notify(
                 f"Training goes on from iteration {rewound.iteration}, so what the run had done up to iteration "
@@ -248,6 +254,10 @@ class Saver:
         self._state.load(checkpoint, self._settings, same_run=is_own)
         has_current_format = checkpoint.state["format"] == FORMAT
         self._must_rewind = True
+        self._changed_settings = {}
+        if is_own:
+            is_older = not has_current_format
+            self._changed_settings = changed_settings(checkpoint.settings, self._settings, only_shared=is_older)
         self._is_saved = is_own
         self._earned_result = None
         self._checkpoint_name = checkpoint.path.name if is_own and has_current_format else None

@@ -1,46 +1,87 @@
 // The latest comparison with each baseline, how each difference moved, and evaluations with other settings.
 
 const FIRST_COMPARISON_ROWS = 10;
+const FIRST_COMPARISON_CARDS = 4;
 const VERDICT_TITLES = { good: "Better than the baseline", bad: "Worse than the baseline" };
 
-function showComparisons() {
-  const runComparisons = RUNS.flatMap((run) => run.comparisons.map((comparison) => ({ run, comparison })));
-  if (runComparisons.length === 0) return;
-  const byBaseline = groupBy(runComparisons, ({ comparison }) => comparison.baseline);
-  const panels = [...byBaseline].map(([baseline, group]) => baselinePanel(baseline, group));
-  fillSection("baselines", heading("Against baselines"), el(".stack", panels));
+function comparisonsSection(section) {
+  const body = el(".stack");
+  const panels = elementCache();
+  section.append(heading("Against baselines"), body);
+  return () => {
+    const runComparisons = shownRuns().flatMap((run) => run.comparisons.map((comparison) => ({ run, comparison })));
+    const byBaseline = groupBy(runComparisons, ({ comparison }) => comparison.baseline);
+    const shownPanels = [...byBaseline].map(([name, group]) => panels(name, () => new BaselinePanel(name)).show(group));
+    arrange(body, shownPanels);
+    return shownPanels.length > 0;
+  };
 }
 
 /** Each run's table against one baseline, beside a chart of the metric that was last clicked. */
-function baselinePanel(baseline, runComparisons) {
-  const cards = runComparisons.map(({ run, comparison }) => comparisonCard(run, comparison, chartMetric));
-  const panel = el(".pair.uneven", el(".stack", cards));
-  let chart = null;
-
-  function chartMetric(metric) {
-    const key = `eval/vs/${baseline}/${metric}`;
-    const seriesList = seriesWhere((curve) => curve.kind === "interval" && curve.key === key);
-    if (seriesList.length === 0) return;
-    const axisWithZero = () => ({ zeroline: true, zerolinecolor: themeColour("soft"), rangemode: "tozero" });
-    chart?.remove();
-    chart = curveCard(metric, `trained minus ${baseline}, 95% interval`, seriesList, axisWithZero);
-    panel.append(chart);
+class BaselinePanel {
+  constructor(baseline) {
+    this.baseline = baseline;
+    this.metric = "return";
+    this.showsAll = false;
+    this.tables = el(".stack");
+    this.element = el(".pair.uneven");
   }
 
-  chartMetric("return");
-  return panel;
-}
+  show(runComparisons) {
+    const shown = this.showsAll ? runComparisons : runComparisons.slice(0, FIRST_COMPARISON_CARDS);
+    const cards = shown.map(({ run, comparison }) => this.comparisonCard(run, comparison));
+    const hasMore =
+      shown.length < runComparisons.length ||
+      shown.some(({ comparison }) => this.rowsOf(comparison).length < comparison.rows.length);
+    redraw(
+      this.tables,
+      cards,
+      hasMore && el("button.more", { onclick: () => this.change({ showsAll: true }) }, "Show all"),
+    );
+    arrange(this.element, this.tables, this.chartCard());
+    return this.element;
+  }
 
-function comparisonCard(run, comparison, chartMetric) {
-  const { baseline, rows } = comparison;
-  const episodes = comparison.paired ? "the same episodes" : "different episodes (unpaired)";
-  return el(
-    ".card",
-    el("h3", HAS_SEVERAL_RUNS ? runLabel(run) : "Trained", ` against ${baseline}`),
-    el("p.soft", `On ${episodes}, n = ${rows[0]?.count}, at iteration ${formatInteger(comparison.iteration)}.`),
-    comparisonTable(comparison, chartMetric),
-    comparisonNotes(comparison).map((note) => el("p.soft", note)),
-  );
+  change(choices) {
+    Object.assign(this, choices);
+    render();
+  }
+
+  rowsOf(comparison) {
+    return this.showsAll ? comparison.rows : comparison.rows.slice(0, FIRST_COMPARISON_ROWS);
+  }
+
+  chartCard() {
+    const key = `eval/vs/${this.baseline}/${this.metric}/diff`;
+    return curveCard(`difference ${key}`, {
+      title: this.metric,
+      note: `trained minus ${this.baseline}, ${isGrouped() ? "over seeds" : "95% interval"}`,
+      getSeries: () => seriesOf([{ key, kind: "interval" }]),
+      getYAxis: () => ({ zeroline: true, zerolinecolor: themeColour("soft"), rangemode: "tozero" }),
+    });
+  }
+
+  comparisonCard(run, comparison) {
+    const { baseline, rows } = comparison;
+    const episodes = comparison.paired ? "the same episodes" : "different episodes (unpaired)";
+    const headers = [
+      headerCells(["metric", "trained", baseline, "difference"]),
+      el("th.wide-only", "95% interval"),
+      el("th.wide-only"),
+      el("th", "wins"),
+    ];
+    const chartMetric = (metric) => this.change({ metric });
+    return el(
+      ".card",
+      el("h3", hasSeveralRuns() ? runLabel(run) : "Trained", ` against ${baseline}`),
+      el("p.soft", `On ${episodes}, n = ${rows[0]?.count}, at iteration ${formatInteger(comparison.iteration)}.`),
+      table(
+        headers,
+        this.rowsOf(comparison).map((row) => comparisonRow(row, chartMetric)),
+      ),
+      comparisonNotes(comparison).map((note) => el("p.soft", note)),
+    );
+  }
 }
 
 function comparisonNotes({ rows, metrics: metricCount }) {
@@ -57,29 +98,10 @@ function comparisonNotes({ rows, metrics: metricCount }) {
   return notes;
 }
 
-function comparisonTable({ baseline, rows }, chartMetric) {
-  const headers = [
-    headerCells(["metric", "trained", baseline, "difference"]),
-    el("th.wide-only", "95% interval"),
-    el("th.wide-only"),
-    el("th", "wins"),
-  ];
-  const container = el("div");
-
-  function showRows(count) {
-    const rowElements = rows.slice(0, count).map((row) => comparisonRow(row, chartMetric));
-    const showAllButton = el("button.more", { onclick: () => showRows(rows.length) }, `Show all ${rows.length}`);
-    setChildren(container, table(headers, rowElements), count < rows.length && showAllButton);
-  }
-
-  showRows(FIRST_COMPARISON_ROWS);
-  return container;
-}
-
 function comparisonRow(row, chartMetric) {
   const verdict = verdictOf(row);
   const verdictTitle = VERDICT_TITLES[verdict] ?? "";
-  const difference = (row.diff > 0 ? "+" : "") + formatNumber(row.diff);
+  const difference = formatSigned(row.diff);
   const interval = row.ci_low == null ? NO_VALUE : formatRange(row.ci_low, row.ci_high);
   const wins = row.win_rate != null && row.direction ? `${Math.round(100 * row.win_rate)}%` : NO_VALUE;
   return el(
@@ -89,8 +111,8 @@ function comparisonRow(row, chartMetric) {
       el("button", { onclick: () => chartMetric(row.metric), title: "Chart this difference" }, row.metric),
       row.direction < 0 && el("span.soft", { title: "Lower is better" }, "↓"),
     ),
-    el("td", formatNumber(row.trained_mean)),
-    el("td", formatNumber(row.mean)),
+    el("td", formatNumber(row.trained_mean, Math.abs(row.diff))),
+    el("td", formatNumber(row.mean, Math.abs(row.diff))),
     el(`td.${verdict}`, { title: verdictTitle }, el("b", difference), el(".soft.narrow-only", interval)),
     el("td.wide-only", interval),
     el("td.wide-only", intervalWhisker(row)),
@@ -122,17 +144,20 @@ function intervalWhisker(row) {
 }
 
 /** List the evaluations that had other settings than the run's own, such as another split of the data. */
-function showOtherEvaluations() {
-  const rows = RUNS.flatMap((run) => run.apart.map((evaluation) => otherEvaluationRow(run, evaluation)));
-  if (rows.length === 0) return;
-  const headers = headerCells(["settings", "iteration", "return", "std", "episodes"]);
-  fillSection("other-evaluations", heading("Evaluations with other settings"), el(".card", table(headers, rows)));
+function otherEvaluationsSection(section) {
+  const card = el(".card");
+  section.append(heading("Evaluations with other settings"), card);
+  return () => {
+    const rows = shownRuns().flatMap((run) => run.apart.map((evaluation) => otherEvaluationRow(run, evaluation)));
+    redraw(card, table(headerCells(["settings", "iteration", "return", "std", "episodes"]), rows));
+    return rows.length > 0;
+  };
 }
 
 function otherEvaluationRow(run, evaluation) {
   return el(
     "tr",
-    el("td", HAS_SEVERAL_RUNS && [runLabel(run), " "], evaluation.changes),
+    el("td", hasSeveralRuns() && [runLabel(run), " "], evaluation.changes),
     el("td", formatInteger(evaluation.iteration)),
     el("td", formatNumber(evaluation.mean)),
     el("td", formatNumber(evaluation.std)),

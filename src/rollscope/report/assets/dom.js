@@ -1,5 +1,7 @@
 // Making elements and controls. Users' text only ever enters the page as text nodes.
 
+const FOCUSABLE = "a, button, input, select, summary";
+
 /**
  * Make an element, as in `el("td.soft", { title: "Why" }, "text")`.
  *
@@ -21,14 +23,42 @@ function el(spec, ...parts) {
   return element;
 }
 
-/** Replace an element's children with `parts`, which are as `el` takes them. */
-function setChildren(element, ...parts) {
-  element.replaceChildren(...el("div", parts).childNodes);
+/** Make some elements the children of another. Those that are in place stay there, with their focus and their video. */
+function arrange(parent, ...parts) {
+  const children = parts.flat(Infinity).filter(Boolean);
+  const wanted = new Set(children);
+  for (const child of [...parent.childNodes]) {
+    if (!wanted.has(child)) child.remove();
+  }
+  children.forEach((child, index) => {
+    if (parent.childNodes[index] !== child) parent.insertBefore(child, parent.childNodes[index] ?? null);
+  });
 }
 
-/** Fill one of the places in page.html. A section that is left empty is hidden. */
-function fillSection(id, ...parts) {
-  setChildren(document.getElementById(id), parts);
+/**
+ * Replace an element's children with new `parts`, which are as `el` takes them. If they look the same, nothing happens.
+ * Otherwise the focus and the scrolling of tables are carried over. So a handler in them must not hold on to data.
+ */
+function redraw(parent, ...parts) {
+  const fresh = [...el("div", parts).childNodes];
+  const old = [...parent.childNodes];
+  if (fresh.length === old.length && fresh.every((node, index) => node.isEqualNode(old[index]))) return;
+  const focusPlace = [...parent.querySelectorAll(FOCUSABLE)].indexOf(document.activeElement);
+  const scrolls = [...parent.querySelectorAll(".scroll")].map((box) => [box.scrollLeft, box.scrollTop]);
+  parent.replaceChildren(...fresh);
+  parent.querySelectorAll(".scroll").forEach((box, index) => {
+    if (scrolls[index]?.some(Boolean)) box.scrollTo(...scrolls[index]);
+  });
+  parent.querySelectorAll(FOCUSABLE)[focusPlace]?.focus({ preventScroll: true });
+}
+
+/** Return a function `(key, make)` that gives the same element for a key each time, and calls `make()` the first. */
+function elementCache() {
+  const elements = new Map();
+  return (key, make) => {
+    if (!elements.has(key)) elements.set(key, make());
+    return elements.get(key);
+  };
 }
 
 function heading(title, ...controls) {
@@ -40,10 +70,6 @@ function swatch(colour, dash = "") {
   return el(`span.swatch.${dash}`, { style: `color: ${colour}` });
 }
 
-function runLabel(run) {
-  return el("span", swatch(run.colour, run.dash), run.name);
-}
-
 function table(headers, rows, className = "") {
   return el(".scroll", el(`table.${className}`, el("thead", el("tr", headers)), el("tbody", rows)));
 }
@@ -53,47 +79,35 @@ function headerCells(names) {
 }
 
 /** A menu. Each option is a `[value, text]` pair, and `onChange` gets the chosen value. */
-function select(label, options, onChange) {
-  const optionElements = options.map(([value, text]) => el("option", { value }, text));
-  const menu = el("select", { ariaLabel: label }, optionElements);
+function select(label, options, onChange, chosen) {
+  const menu = el("select", { ariaLabel: label }, optionElements(options));
+  if (options.some(([value]) => value === chosen)) menu.value = chosen;
   menu.onchange = () => onChange(menu.value);
   return menu;
 }
 
-/** A search box. `onChange` gets a function that says whether a text holds every word that was typed. */
-function searchBox(label, onChange) {
-  const input = el("input", { type: "search", placeholder: label, ariaLabel: label });
-  input.oninput = () => {
-    const words = input.value.toLowerCase().split(/\s+/).filter(Boolean);
-    const matches = (text) => words.every((word) => text.toLowerCase().includes(word));
-    onChange(matches);
-  };
-  return input;
+function optionElements(options) {
+  return options.map(([value, text]) => el("option", { value }, text));
 }
 
-function checkbox(label, onChange) {
-  const input = el("input", { type: "checkbox" });
+function checkbox(label, checked, onChange) {
+  const input = el("input", { type: "checkbox", checked });
   input.onchange = () => onChange(input.checked);
   return el("label", input, ` ${label}`);
 }
 
-/** A grid and its "Show more" button. A run may have thousands of items, so `makeCard()` is called as each is shown. */
-function cardGrid(items, firstCount = 12) {
-  const grid = el(".grid");
-  const moreButton = el("button.more", { onclick: () => showMore(4 * firstCount) });
-
-  function showMore(count) {
-    const start = grid.children.length;
-    for (const item of items.slice(start, start + count)) {
-      // Kept on the item, so that a new search shows the same card again.
-      item.card ??= item.makeCard();
-      grid.append(item.card);
-    }
-    const remaining = items.length - grid.children.length;
-    moreButton.textContent = `Show more (${formatInteger(remaining)} left)`;
-    moreButton.hidden = remaining === 0;
+/** Return a Map from each key to the items that have it, in the order in which the keys first appear. */
+function groupBy(items, keyOf) {
+  const groups = new Map();
+  for (const item of items) {
+    const key = keyOf(item);
+    if (!groups.has(key)) groups.set(key, []);
+    groups.get(key).push(item);
   }
+  return groups;
+}
 
-  showMore(firstCount);
-  return [grid, moreButton];
+/** Return the JSON that was written into the page. */
+function embeddedData() {
+  return JSON.parse(document.getElementById("data").textContent);
 }

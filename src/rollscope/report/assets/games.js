@@ -2,24 +2,37 @@
 
 const CROSS_TABLE_TITLES = { match: "Cross table", self_play: "The pool of self-play" };
 const MATCH_SCORE = /^eval\/(.+\/)?match\/[^/]+\/score$/;
+const RATING_KEY = "self_play/rating";
+const MAX_CROSS_TABLES = 8;
 
-function showGames() {
-  const tables = RUNS.flatMap((run) => run.cross_tables.map((crossTable) => crossTableCard(run, crossTable)));
-  const charts = [...ratingCards(), ...matchScoreCards()];
-  if (tables.length + charts.length === 0) return;
-  fillSection("games", heading("Games"), el(".stack", el(".grid", charts), tables));
+function gamesSection(section) {
+  const charts = el(".grid");
+  const tables = el(".stack");
+  section.append(heading("Games"), el(".stack", charts, tables));
+  return (sources) => {
+    const ratingCards = sources.filter(({ key }) => key === RATING_KEY).map(ratingCard);
+    arrange(charts, ratingCards, sources.filter(({ key }) => MATCH_SCORE.test(key)).map(matchScoreCard));
+    const crossTables = shownRuns().flatMap((run) => run.cross_tables.map((crossTable) => [run, crossTable]));
+    redraw(
+      tables,
+      crossTables.slice(0, MAX_CROSS_TABLES).map(([run, crossTable]) => crossTableCard(run, crossTable)),
+    );
+    return charts.childElementCount + crossTables.length > 0;
+  };
 }
 
-function ratingCards() {
-  const ratings = seriesWhere((curve) => curve.key === "self_play/rating");
-  return ratings.length === 0 ? [] : [curveCard("Rating", "against the pool of self-play", ratings)];
+function ratingCard(source) {
+  const note = "against the pool of self-play";
+  return curveCard("rating", { title: "Rating", note, getSeries: () => seriesOf([source]) });
 }
 
-function matchScoreCards() {
-  const scores = seriesWhere((curve) => MATCH_SCORE.test(curve.key));
-  const byMatch = groupBy(scores, ({ curve }) => curve.key.replace(/^eval\/|match\/|\/score$/g, ""));
-  const wholeRange = () => ({ range: [-0.02, 1.02] });
-  return [...byMatch].map(([name, group]) => curveCard(`Against ${name}`, "score, 95% interval", group, wholeRange));
+function matchScoreCard(source) {
+  return curveCard(`match ${source.kind} ${source.key}`, {
+    title: `Against ${source.key.replace(/^eval\/|match\/|\/score$/g, "")}`,
+    note: "score, 95% interval",
+    getSeries: () => seriesOf([source]),
+    getYAxis: () => ({ range: [-0.02, 1.02] }),
+  });
 }
 
 function crossTableCard(run, { kind, iteration, players, ratings, scores }) {
@@ -29,7 +42,7 @@ function crossTableCard(run, { kind, iteration, players, ratings, scores }) {
   );
   return el(
     ".card",
-    el("h3", HAS_SEVERAL_RUNS && [runLabel(run), " "], CROSS_TABLE_TITLES[kind]),
+    el("h3", hasSeveralRuns() && [runLabel(run), " "], CROSS_TABLE_TITLES[kind]),
     el("p.soft", `Each row's score against each column, at iteration ${formatInteger(iteration)}. A draw counts half.`),
     table([headerCells(["player", "rating"]), columnHeaders], rows),
   );

@@ -1,36 +1,65 @@
-// Builds the page from top to bottom. The other scripts only define what this one calls.
+// Builds the page, and draws it again whenever the data or the view has changed.
+//
+// Each section's function fills its element with what lasts, such as a search box. It returns a function that brings the
+// rest up to date, given `allSources()`, and says whether there is anything to show.
+
+const SECTIONS = {
+  summary: summarySection,
+  toolbar: toolbarSection,
+  learning: learningSection,
+  games: gamesSection,
+  baselines: comparisonsSection,
+  "other-evaluations": otherEvaluationsSection,
+  episodes: episodesSection,
+  metrics: metricsSection,
+  histograms: histogramsSection,
+  time: timeSection,
+  settings: settingsSection,
+  contents: contentsSection,
+  footer: footerSection,
+};
+let sectionUpdates = null;
 
 function showPage() {
-  const player = MEDIA_SERIES.length > 0 ? new MediaPlayer() : null;
-  showSummary();
-  fillSection("learning", el(".pair", returnCard(), player?.card));
-  showGames();
-  showComparisons();
-  showOtherEvaluations();
-  showMetrics();
-  showHistograms();
-  showEpisodes(player);
-  showTime();
-  showSettings();
-  showContents();
-  showFooter();
+  showData(embeddedData());
 }
 
-/** Link to each section that has something in it. */
-function showContents() {
-  const sections = [...document.querySelectorAll("section:not(:empty)")];
-  const links = sections.map((section) => el("a", { href: `#${section.id}` }, section.dataset.label));
-  fillSection("contents", links);
+function showData(data) {
+  DATA = data;
+  RUNS = data.runs;
+  render();
 }
 
-function showFooter() {
-  let text = `Written ${formatDate(DATA.written_at)}. Drag on a chart to zoom, and double-click to go back.`;
-  if (RUNS.some((run) => run.curves.some((curve) => curve.pooled))) {
-    text +=
-      " On long curves a point pools neighbouring iterations:" +
-      " its mean, deviation and range are those of all their values.";
-  }
-  fillSection("footer", text);
+function render() {
+  sectionUpdates ??= Object.entries(SECTIONS).map(([id, build]) => {
+    const element = document.getElementById(id);
+    return { element, update: build(element) };
+  });
+  makeGroups();
+  const sources = allSources();
+  for (const { element, update } of sectionUpdates) element.hidden = !update(sources);
+  refreshAllPlots();
 }
 
-showPage();
+/** Link to each section that has something in it. The links leave the URL alone, since that holds the view. */
+function contentsSection(contents) {
+  const link = (section) => el("button", { onclick: () => section.scrollIntoView() }, section.dataset.label);
+  return () => {
+    redraw(contents, [...document.querySelectorAll("main > section:not([hidden])")].map(link));
+    return true;
+  };
+}
+
+function footerSection(footer) {
+  return () => {
+    const isPooled = RUNS.some((run) => run.curves.some((curve) => curve.pooled));
+    redraw(
+      footer,
+      DATA.written_at && `Written ${formatDate(DATA.written_at)}. `,
+      "Drag on a chart to zoom all of them, and double-click to go back. Click a name in a legend to hide its lines.",
+      isPooled &&
+        " On long curves a point pools neighbouring iterations: its mean, deviation and range are those of all their values.",
+    );
+    return RUNS.length > 0;
+  };
+}

@@ -1,94 +1,139 @@
-// The top of the page: each run's headline stats, and the settings in which runs differ.
+// The top of the page: how each run stands, its headline stats, and the settings in which runs differ.
 
 const MAX_DIFFERENCES = 12;
+// More columns than this cannot be read side by side.
+const MAX_GROUPS_WITH_DIFFERENCES = 8;
+const MAX_NOTICES = 6;
 // How many episodes `train/return/recent` is the mean of.
 const RECENT_EPISODES = 100;
+const STATE_CLASSES = { running: "running", finished: "good", failed: "bad", stopped: "open", unreadable: "bad" };
 
-function showSummary() {
-  const summary = HAS_SEVERAL_RUNS ? severalRunsSummary() : oneRunSummary(RUNS[0]);
-  fillSection("summary", summary, noticeOfWhatWasLeftOut());
+function summarySection(header) {
+  // Apart, so that a selection in an error survives the next result.
+  const [top, notices, stats] = [el("div"), el("div"), el("div")];
+  header.append(top, notices, stats);
+  return () => {
+    document.title = `${RUNS.length > 4 ? formatCount(RUNS.length, "run") : RUNS.map((run) => run.name).join(", ")} · rollscope`;
+    redraw(top, RUNS.length === 1 ? oneRunTitle(RUNS[0]) : severalRunsTitle());
+    redraw(notices, noticeElements());
+    if (RUNS.length === 1) redraw(stats, el(".tiles", headlineStats(RUNS).map(statTile)));
+    else redraw(stats, RUNS.length > 0 && el(".stack.below", el(".card.runs", runsTable()), differencesCard()));
+    return true;
+  };
 }
 
-function oneRunSummary(run) {
-  const tiles = headlineStats(run).map(({ name, value, note }) =>
-    el(".card", el(".soft", name), el(".stat", value), el(".soft", note)),
-  );
-  const lastResult = run.logged_at && ` · last result ${formatDate(run.logged_at)}`;
-  return [el(".row", el("h1", run.name), statusBadge(run)), el("p.soft", run.env, lastResult), el(".tiles", tiles)];
+function oneRunTitle(run) {
+  const lastResult = run.result_at && ` · last result ${formatDate(run.result_at)}`;
+  const allRunsLink = new URLSearchParams(location.search).has("run") && el("a", { href: "./" }, "‹ All runs");
+  return [allRunsLink, el(".row", el("h1", run.name), statusBadge(run)), el("p.soft", run.env, lastResult)];
 }
 
-function severalRunsSummary() {
+function severalRunsTitle() {
+  if (RUNS.length === 0) {
+    return [el("h1", "No runs yet"), el("p.soft", `Runs will be listed as they appear in ${DATA.folders.join(", ")}.`)];
+  }
   const envs = new Set(RUNS.map((run) => run.env));
-  const title = el("div", el("h1", formatCount(RUNS.length, "run")), el("p.soft", [...envs].join(", ")));
-  const statNames = headlineStats(RUNS[0]).map((stat) => stat.name);
-  const runsTable = table(headerCells(["Run", ...statNames, ""]), RUNS.map(runRow));
-  return el(".stack", title, el(".card", runsTable), el(".card", { id: "differences" }, differingSettings()));
+  return [el("h1", formatCount(RUNS.length, "run")), el("p.soft", [...envs].join(", "))];
 }
 
-function runRow(run) {
-  const statCells = headlineStats(run).map((stat) => el("td", { title: stat.note }, stat.value));
-  return el("tr", el("td", el("b", runLabel(run))), statCells, el("td", statusBadge(run)));
+function statTile({ name, value, note }) {
+  return el(".card", el(".soft", name), el(".stat", value), el(".soft", note));
 }
 
-function differingSettings() {
-  const rows = DATA.settings.filter((row) => row.differs);
-  if (rows.length === 0) return "Their settings are the same.";
+function runsTable() {
+  const statNames = headlineStats([]).map((stat) => stat.column ?? stat.name);
+  return table(headerCells([isGrouped() ? "Setting" : "Run", ...statNames, ""]), GROUPS.map(groupRow));
+}
+
+function groupRow(group) {
+  const statCells = headlineStats(group.runs).map((stat) => el("td", { title: stat.note }, stat.value));
+  const runLinks = group.runs.map(
+    (run) => inspect && el("a", { href: `?run=${run.id}`, title: run.name }, linkText(run, group)),
+  );
+  const byState = groupBy(group.runs, stateOf);
+  const badges = [...byState.values()].map((runs) => statusBadge(runs[0], group.runs.length > 1 && `${runs.length} `));
+  const name = el("td", legendButton({ ...group, label: group.name }), el("span.links", runLinks));
+  return el("tr", name, statCells, el("td", badges));
+}
+
+function linkText(run, group) {
+  return group.runs.length > 1 ? `${group.runs.indexOf(run) + 1}` : "open";
+}
+
+function differencesCard() {
+  const rows = DATA.settings.filter((row) => row.differs && !(isGrouped() && row.name === "seed"));
+  if (GROUPS.length > MAX_GROUPS_WITH_DIFFERENCES || (isGrouped() && rows.length <= 1)) return null;
+  if (rows.length === 0) return el(".card", { id: "differences" }, "Their settings are the same.");
   const hiddenCount = rows.length - MAX_DIFFERENCES;
-  return [
+  return el(
+    ".card",
+    { id: "differences" },
     settingsTable(rows.slice(0, MAX_DIFFERENCES), "Settings that differ"),
     hiddenCount > 0 && el("p.soft", `${hiddenCount} more differ, under Settings.`),
-  ];
+  );
 }
 
-function statusBadge(run) {
-  if (run.reached) return el("span.badge.good", { title: `Reached ${run.reached}` }, "finished");
-  if (!run.logged_at) return el("span.badge.open", "no results yet");
-  if (run.has_limit) return el("span.badge.open", "limit not reached");
-  return null;
+function stateOf(run) {
+  if (run.problem) return "unreadable";
+  return run.state === "stopped" && run.reached ? "finished" : run.state;
 }
 
-/** Return the stats at the top of the page, each with its `name`, its `value` and a `note`. */
-function headlineStats({ totals, evaluated }) {
-  const envSteps = totals.env_steps ?? 0;
-  const episodes = totals.episodes ?? 0;
-  const seconds = totals["time/total_s"];
+function statusBadge(run, prefix = "") {
+  const state = stateOf(run);
+  const text = state === "running" && !inspect ? "running when this was written" : state;
+  const title = state === "finished" ? `Reached ${run.reached}` : "";
+  return el(`span.badge.${STATE_CLASSES[state]}`, { title }, prefix, text);
+}
+
+/** Return the stats of a run, or their means over seeds. Each has a `name`, a `value` and a `note`. */
+function headlineStats(runs) {
+  const meanOver = (valueOf) => meanOf(runs.map(valueOf).filter((value) => value != null));
+  const total = (key) => Math.round(meanOver((run) => run.totals[key]) ?? 0);
+  const seconds = meanOver((run) => run.totals["time/total_s"]);
+  const recentOf = (run) => run.totals["train/return/recent"];
+  const evaluated = runs[0]?.evaluated ?? {};
   return [
     {
       name: "Training return",
-      value: formatNumber(totals["train/return/recent"]),
-      note: episodes ? `mean of the last ${Math.min(episodes, RECENT_EPISODES)}` : "none has ended",
+      column: `Training return (last ${RECENT_EPISODES})`,
+      value: formatNumber(meanOver(recentOf), spanOf(RUNS.map(recentOf))),
+      note: total("episodes") ? `mean of the last ${Math.min(total("episodes"), RECENT_EPISODES)}` : "none has ended",
     },
     {
       name: "Evaluation return",
-      value: formatNumber(evaluated.mean),
+      value: formatNumber(
+        meanOver((run) => run.evaluated.mean),
+        spanOf(RUNS.map((run) => run.evaluated.mean)),
+      ),
       note: evaluated.count
         ? `mean of ${formatInteger(evaluated.count)}, iteration ${formatInteger(evaluated.iteration)}`
         : "not evaluated",
     },
-    {
-      name: "Env steps",
-      value: formatInteger(envSteps),
-      note: formatCount(totals.iteration ?? 0, "iteration"),
-    },
+    { name: "Env steps", value: formatInteger(total("env_steps")), note: formatCount(total("iteration"), "iteration") },
     {
       name: "Episodes",
-      value: formatInteger(episodes),
-      note: totals.restarts ? formatCount(totals.restarts, "restart") : "in training",
+      value: formatInteger(total("episodes")),
+      note: total("restarts") ? formatCount(total("restarts"), "restart") : "in training",
     },
     {
       name: "Time",
       value: seconds ? formatDuration(seconds) : NO_VALUE,
-      note: seconds ? `${formatNumber(Math.round(envSteps / seconds))} env steps a second` : "",
+      note: seconds ? `${formatNumber(Math.round(total("env_steps") / seconds))} env steps a second` : "",
     },
   ];
 }
 
-function noticeOfWhatWasLeftOut() {
-  const notes = [];
-  for (const run of RUNS) {
-    const prefix = HAS_SEVERAL_RUNS ? `${run.name}: ` : "";
-    notes.push(...run.notes.map((note) => prefix + note));
-  }
-  if (notes.length === 0) return null;
-  return el("p.notice", notes.join(" "), " The run folder has everything.");
+/** Return what the reader must know first: errors, logs that are still being read, and what was left out. */
+function noticeElements() {
+  const named = (run, text) => (hasSeveralRuns() ? `${run.name}: ${text}` : text);
+  const errors = RUNS.flatMap((run) => [run.problem, run.error].filter(Boolean).map((text) => named(run, text)));
+  const shareRead = meanOf(RUNS.map((run) => run.share_read));
+  const notes = [...new Set(RUNS.flatMap((run) => run.notes))];
+  return [
+    errors.slice(0, MAX_NOTICES).map((text) => el("pre.notice.error", text)),
+    errors.length > MAX_NOTICES && el("p.notice.error", `${errors.length - MAX_NOTICES} more runs have errors.`),
+    shareRead !== null && shareRead < 1 && el("p.notice", `Reading the logs: ${Math.floor(100 * shareRead)}%`),
+    DATA.left_out?.slice(0, MAX_NOTICES).map((text) => el("p.notice", text)),
+    notes.length > 0 && el("p.notice", notes.slice(0, MAX_NOTICES).join(" "), " The run folder has everything."),
+  ];
 }

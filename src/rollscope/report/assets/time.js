@@ -8,21 +8,34 @@ const PHASES = {
   other: { name: "logs, checkpoints and the rest", colour: COLOURS.grey },
 };
 
-function showTime() {
-  const speeds = seriesWhere((curve) => curve.key === "time/env_steps_per_s");
-  if (speeds.length === 0) return;
-  const speedAxis = () => ({ rangemode: "tozero", exponentformat: "SI", minexponent: 3 });
-  const speedCard = curveCard("Env steps a second", "by iteration", speeds, speedAxis);
-  const phaseCards = RUNS.filter((run) => run.logged_at).map(phasesCard);
-  fillSection("time", heading("Where the time went"), el(".pair", phaseCards, speedCard));
+const MAX_PHASE_CARDS = 4;
+const SPEED_SOURCE = { key: "time/env_steps_per_s", kind: "value" };
+
+function timeSection(section) {
+  const phases = el(".stack");
+  const pair = el(".pair");
+  section.append(heading("Where the time went"), pair);
+  const speedChart = {
+    title: "Env steps a second",
+    note: "by iteration",
+    getSeries: () => seriesOf([SPEED_SOURCE]),
+    getYAxis: () => ({ rangemode: "tozero", exponentformat: "SI", minexponent: 3 }),
+  };
+  return () => {
+    const groups = shownGroups().filter((group) => group.runs.some((run) => run.totals.iteration));
+    redraw(phases, groups.slice(0, MAX_PHASE_CARDS).map(phasesCard));
+    arrange(pair, phases, curveCard("speed", speedChart));
+    return groups.length > 0;
+  };
 }
 
-/** A run's time by phase, as a divided bar and as a table. */
-function phasesCard(run) {
-  const totalSeconds = Object.values(run.seconds).reduce((sum, seconds) => sum + seconds);
+/** The time of a run, or of all its seeds, by phase, as a divided bar and as a table. */
+function phasesCard(group) {
+  const byPhase = Object.keys(PHASES).map((phase) => [phase, sumOf(group.runs.map((run) => run.seconds[phase]))]);
+  const totalSeconds = sumOf(byPhase.map(([, seconds]) => seconds));
   const barParts = [];
   const rows = [];
-  for (const [phase, seconds] of Object.entries(run.seconds)) {
+  for (const [phase, seconds] of byPhase) {
     if (seconds <= 0) continue;
     const { name, colour } = PHASES[phase];
     const percent = (100 * seconds) / totalSeconds;
@@ -31,7 +44,7 @@ function phasesCard(run) {
       el("tr", el("td", swatch(colour), name), el("td", formatDuration(seconds)), el("td", `${percent.toFixed(1)}%`)),
     );
   }
-  const title = HAS_SEVERAL_RUNS ? runLabel(run) : "By phase";
+  const title = hasSeveralRuns() ? groupLabel(group) : "By phase";
   return el(
     ".card",
     el("h3", title, " ", el("span.soft", `${formatDuration(totalSeconds)} in all`)),
