@@ -16,7 +16,7 @@ from rollscope.inspector import step_log
 from rollscope.inspector.course import CourseData
 from rollscope.inspector.opinions import Judges
 from rollscope.inspector.players import RANDOM, Players
-from rollscope.inspector.recording import CourseRecorder
+from rollscope.inspector.recording import CourseRecorder, returns_of
 from rollscope.inspector.what_if import WhatIf, WhatIfMapper
 from rollscope.storage.checkpoints import Checkpoint
 from rollscope.storage.layout import CHECKPOINTS
@@ -63,6 +63,11 @@ class Inspection:
         except Exception as error:
             course = self._course_from_step_log(first_step, error)
             source = "step log"
+        name = self._checkpoint_name
+        if name is not None and self._judges is not None and _iteration_of(name) != self._played_by:
+            self._notes.append(
+                f"It was played by the weights of iteration {self._played_by}, and not by checkpoint {name}."
+            )
         return {
             "id": self._id,
             "iteration": self._line.get("iteration"),
@@ -103,9 +108,7 @@ class Inspection:
         if mapper.has_branched and what_if.action is not None and what_if.player != "recording":
             # The action and the player have both changed. This shows how much of the difference is the player's.
             control = WhatIfMapper(self._kept, self._players, what_if, keep_action=True)
-            course["return_with_real_action"] = self._kept.play_otherwise(
-                control, [_KeepsHistory()]
-            ).record.total_reward
+            course["with_real_action"] = returns_of(self._kept.play_otherwise(control, [_KeepsHistory()]).record)
         if mapper.has_branched:
             for gone, present in self._players.stand_ins.items():
                 course["notes"].append(f"{gone} is not in this checkpoint, so {present} plays on in its place.")
@@ -143,10 +146,15 @@ class Inspection:
         line = dict(self._line) if "lives" in self._line else find_line(self._run, self._id)
         return KeptEpisode(self._run, line, self._changes)
 
+    @property
+    def _played_by(self) -> int:
+        """The iteration after which the weights were those that ended the episode."""
+        iteration: int = self._line.get("iteration", 1)
+        return iteration if self._line.get("evaluation") else iteration - 1
+
     @cached_property
     def _checkpoint_name(self) -> str | None:
-        # A training episode was played by the weights from before its iteration's update.
-        played_by = self._line.get("iteration", 0) - (0 if self._line.get("evaluation") else 1)
+        played_by = self._played_by
         nearest = min(self._checkpoint_names, key=lambda name: abs(_iteration_of(name) - played_by), default=None)
         return self._chosen_checkpoint or nearest
 

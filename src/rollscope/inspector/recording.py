@@ -112,9 +112,14 @@ class CourseRecorder(Callback):
     def for_page(self, record: EpisodeRecord) -> CourseData:
         """Return the course of the episode that has ended with this record."""
         return self._course.for_page() | {
+            **returns_of(record),
             "length": record.length,
-            "return": record.total_reward,
             "ending": _ENDINGS[TERMINATED if record.terminated else TRUNCATED],
             "is_multi_agent": self._is_multi_agent,
             "fps": self._fps,
         }
+
+
+def returns_of(record: EpisodeRecord) -> CourseData:
+    """Return an episode's return, and that of each agent if there are several."""
+    return {"return": record.total_reward, "agent_returns": record.named_returns()}

@@ -39,6 +39,7 @@ def course_from_rows(rows: Sequence[Row], line: Row, first_step: int, judges: Ju
     return reader.course.for_page() | {
         "length": length,
         "return": line.get("return", math.fsum(row["reward"] for row in rows)),
+        "agent_returns": line.get("returns", {}),
         "ending": ("terminated" if line["terminated"] else "truncated") if line else "",
         "is_multi_agent": any(row["agent"] != SOLE_AGENT for row in rows),
         "fps": None,

@@ -1,5 +1,6 @@
 // One way that an episode went, as `inspector/course.py` writes it, and what can be worked out from that.
 
+const MAX_AGENTS_IN_OUTCOME = 4;
 const MAX_VALUE_DROPS = 5;
 // Of drops this near to each other in one life, only the largest is marked.
 const SAME_DROP_STEPS = 3;
@@ -65,7 +66,16 @@ class Course {
     return largest.sort((first, second) => first.step - second.step);
   }
 
+  /** In a game, one agent's gain is another's loss, and the sum says nothing. */
+  sumsToZero() {
+    return this.is_multi_agent && this.lives.length > 1 && Math.abs(this.return) < 1e-9;
+  }
+
   outcome() {
+    if (this.sumsToZero() && this.lives.length <= MAX_AGENTS_IN_OUTCOME) {
+      const returns = this.lives.map((life) => `${life.agent} ${formatSigned(life.returns.at(-1) ?? 0)}`);
+      return `${returns.join(", ")} in ${formatCount(this.length, "step")}`;
+    }
     return `return ${formatNumber(this.return)} in ${formatCount(this.length, "step")}`;
   }
 }

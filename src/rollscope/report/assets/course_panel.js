@@ -15,7 +15,8 @@ class CoursePanel {
     this.frameBox = el(".frame", this.frame);
     this.agents = el(".row.agents");
     this.facts = el("div");
-    const body = el(".course-body", this.frameBox, el(".course-facts", this.agents, this.facts));
+    this.fields = el(".course-fields");
+    const body = el(".course-body", this.frameBox, el(".course-facts", this.agents, this.facts), this.fields);
     this.element = el(".card.course", this.title, body);
   }
 
@@ -41,10 +42,12 @@ class CoursePanel {
       this.agents,
       course.livesAt(step).map((other) => this.agentButton(course, other, step, other === life)),
     );
-    redraw(
-      this.facts,
-      life ? this.lifeFacts(course, life, step) : el("p.empty", "No agent is in the episode at this step."),
-    );
+    if (life) {
+      this.showLife(course, life, step);
+    } else {
+      redraw(this.facts, el("p.empty", "No agent is in the episode at this step."));
+      redraw(this.fields);
+    }
   }
 
   agentButton(course, life, step, isChosen) {
@@ -59,26 +62,29 @@ class CoursePanel {
     );
   }
 
-  lifeFacts(course, life, step) {
+  showLife(course, life, step) {
     const row = course.rowAt(life, step);
     const details = course.detailsOf(life, row);
     const hasActed = row < life.rewards.length;
-    const returnSoFar = life.returns[Math.min(row, life.returns.length - 1)] ?? 0;
     const figures = [
       figure("action", hasActed && details ? details.action : undefined),
       figure("reward", life.rewards[row]),
-      figure("return so far", returnSoFar),
-      figure("value", life.values[row] ?? undefined),
+      figure("return so far", life.returns[Math.min(row, life.returns.length - 1)] ?? 0),
+      figure("value", life.values[row] ?? undefined, formatNumber),
     ];
-    const parts = [el(".figures", figures), el("p.soft", rowNote(course, life, row, step))];
-    if (!details) return [...parts, this.missingDetails(course, step)];
-    return [
-      ...parts,
-      details.opinion && this.block("policy", policyTitle(course, life, details), opinionView(course, life, details)),
+    redraw(
+      this.facts,
+      el(".figures", figures),
+      el("p.soft", this.place === 0 && playerNote(course, life), rowNote(life, row, step)),
+      details?.opinion && this.block("policy", policyTitle(course, life, details), opinionView(course, life, details)),
+    );
+    if (!details) return redraw(this.fields, this.missingDetails(course, step));
+    redraw(
+      this.fields,
       this.block("obs", hasActed ? "Observation" : "Last observation", fieldsView(details.obs, this.limit)),
       this.infoBlock("info", "Info after the action", details.info),
       this.infoBlock("shared_info", "Shared info after the action", details.shared_info),
-    ];
+    );
   }
 
   block(name, title, content) {
@@ -101,24 +107,28 @@ class CoursePanel {
   }
 }
 
-function figure(name, value) {
-  const text = value === undefined ? NO_VALUE : exactText(value);
+function figure(name, value, toText = exactText) {
+  const text = value === undefined ? NO_VALUE : toText(value);
   return el(`.figure.${name.split(" ")[0]}`, el(".soft", name), el("b", { title: JSON.stringify(value) ?? "" }, text));
 }
 
-function rowNote(course, life, row, step) {
-  const parts = [];
-  if (course.is_multi_agent && life.policy) parts.push(`Played by ${life.policy}.`);
-  if (row >= life.rewards.length) parts.push(life.ending ? `It has ended: ${life.ending}.` : "");
-  else if (life.steps[row] < step)
-    parts.push(`It is not its turn. This is from step ${formatInteger(life.steps[row])}.`);
-  return parts.join(" ");
+function hasSeveralPolicies(course) {
+  return course.lives.some((life) => life.policy !== course.lives[0].policy);
+}
+
+function playerNote(course, life) {
+  return hasSeveralPolicies(course) && life.policy && `Played by ${life.policy}. `;
+}
+
+function rowNote(life, row, step) {
+  if (row >= life.rewards.length) return life.ending && `It has ended: ${life.ending}.`;
+  return life.steps[row] < step && `It is not its turn. This is from step ${formatInteger(life.steps[row])}.`;
 }
 
 function policyTitle(course, life, details) {
   const [first] = details.opinion;
   const what = first.q_values ? "Q-values" : first.probabilities ? "Probabilities" : "Likeliest action";
-  return `${what}${course.is_multi_agent ? ` of ${life.judge}` : ""}, checkpoint ${course.checkpoint}`;
+  return `${what}${hasSeveralPolicies(course) ? ` of ${life.judge}` : ""}, checkpoint ${course.checkpoint}`;
 }
 
 function opinionView(course, life, details) {

@@ -54,6 +54,10 @@ function fieldValue(value, limit) {
   const shown = limit.isLifted ? all : all.slice(0, FIRST_NUMBERS);
   const cells = shown.map((item, place) => numberCell(item, `[${indexAt(place, shape).join(", ")}] `));
   const grid = el(".numbers", cells);
+  // Fractions get one width, so that they keep their places from step to step.
+  const wholeWidth = () => Math.max(1, ...cells.map((cell) => cell.textContent.length));
+  const width = shown.some((item) => typeof item === "number" && !Number.isInteger(item)) ? 11 : wholeWidth();
+  grid.style.gridTemplateColumns = `repeat(auto-fill, min(${width}ch, 100%))`;
   if (shape.length > 1) {
     // Each line is one row of the array, with any further axes laid out within it.
     grid.classList.add("matrix");

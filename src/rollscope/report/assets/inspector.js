@@ -115,7 +115,7 @@ class Inspector {
   setEpisode(episode) {
     this.episode = episode;
     const real = new Course({ ...episode.course, checkpoint: episode.checkpoint }, "As it went");
-    real.notes.unshift(...episode.notes);
+    real.notes = [...episode.notes, ...real.notes];
     this.courses = [real];
     this.beside = null;
     this.drops = real.valueDrops();
@@ -134,7 +134,7 @@ class Inspector {
     const [real] = this.courses;
     const about = { checkpoint: request.checkpoint ?? this.episode.checkpoint, branch_step: request.what_if?.step };
     const course = new Course({ ...data, ...about }, label, request.what_if ? real : null);
-    if (request.what_if) redraw(this.status, el("p.notice.verdict", whatIfVerdict(real, course)));
+    if (request.what_if) redraw(this.status, el("p.notice.verdict", whatIfVerdict(real, course, request.what_if.life)));
     this.courses = [real, course];
     this.beside = { request, label };
     this.showCourses();

@@ -1,6 +1,6 @@
 // The top of the page: how each run stands, its headline stats, and the settings in which runs differ.
 
-const MAX_DIFFERENCES = 12;
+const MAX_DIFFERENCES = 8;
 // More columns than this cannot be read side by side.
 const MAX_GROUPS_WITH_DIFFERENCES = 8;
 const MAX_NOTICES = 6;
@@ -64,13 +64,9 @@ function differencesCard() {
   const rows = DATA.settings.filter((row) => row.differs && !(isGrouped() && row.name === "seed"));
   if (GROUPS.length > MAX_GROUPS_WITH_DIFFERENCES || (isGrouped() && rows.length <= 1)) return null;
   if (rows.length === 0) return el(".card", { id: "differences" }, "Their settings are the same.");
-  const hiddenCount = rows.length - MAX_DIFFERENCES;
-  return el(
-    ".card",
-    { id: "differences" },
-    settingsTable(rows.slice(0, MAX_DIFFERENCES), "Settings that differ"),
-    hiddenCount > 0 && el("p.soft", `${hiddenCount} more differ, under Settings.`),
-  );
+  if (rows.length > MAX_DIFFERENCES)
+    return el("p.soft", `They differ in ${rows.length} settings, listed under Settings.`);
+  return el(".card", { id: "differences" }, settingsTable(rows, "Settings that differ"));
 }
 
 function stateOf(run) {

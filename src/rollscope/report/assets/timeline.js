@@ -32,11 +32,18 @@ class Timeline {
   /** Draw some courses. The value is that of one life in each, and the drops are those of the first course. */
   draw(courses, lives, drops) {
     this.lastStep = Math.max(...courses.map((course) => course.length));
-    const byStep = (values) => ({ steps: [...values.keys()], values });
+    const ofCourses = (valuesOf) => courses.map(valuesOf).map((values) => ({ steps: [...values.keys()], values }));
+    const ofLives = (field) => lives.map((life) => ({ steps: life?.steps ?? [], values: life?.[field] ?? [] }));
+    const isGame = courses[0].sumsToZero();
+    const own = courses[0].is_multi_agent ? "agent's " : "";
     const lanes = [
-      { name: "return so far", lines: courses.map((course) => byStep(course.returns)) },
-      { name: "reward", lines: courses.map((course) => byStep(course.rewards.slice(0, -1))) },
-      { name: "value", lines: lives.map((life) => ({ steps: life?.steps ?? [], values: life?.values ?? [] })) },
+      isGame
+        ? { name: "agent's return", lines: ofLives("returns") }
+        : { name: "return so far", lines: ofCourses((course) => course.returns) },
+      isGame
+        ? { name: "agent's reward", lines: ofLives("rewards") }
+        : { name: "reward", lines: ofCourses((course) => course.rewards.slice(0, -1)) },
+      { name: `${own}value`, lines: ofLives("values") },
     ];
     if (!courses.some((course) => course.lives.some((life) => life.values[0] !== null))) lanes.pop();
     for (const lane of lanes)

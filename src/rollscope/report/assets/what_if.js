@@ -43,13 +43,8 @@ class WhatIfForm {
       redraw(this.title, "What if ", el("span.soft", "Go to a step at which the chosen agent acts."));
       return;
     }
-    redraw(
-      this.title,
-      `What if, at step ${formatInteger(step)}${course.is_multi_agent ? `, ${life.agent}` : ","} did otherwise?`.replace(
-        ", did",
-        ", the agent did",
-      ),
-    );
+    const who = course.is_multi_agent ? life.agent : "the agent";
+    redraw(this.title, `What if ${who} did otherwise at step ${formatInteger(step)}?`);
     this.showEditor(entriesWithMasks(course, life, details), details.flat_action);
     this.showPlayer();
   }
@@ -121,20 +116,35 @@ function entryInput({ name, low, high, is_choice, count, legal }, taken) {
   return menu;
 }
 
-/** Return what came of a "what if", in words. */
-function whatIfVerdict(real, changed) {
+/** Return what came of a "what if", in words. `lifeNumber` is that of the life whose play was changed. */
+function whatIfVerdict(real, changed, lifeNumber) {
   if (!sawTheSame(real, changed)) {
     return "The env did not repeat the steps before the change, so this ending cannot be compared with the real one.";
   }
-  const difference = changed.return - real.return;
-  if (!changed.has_branched)
-    return `That is the action that was taken, so the episode ends as it did: ${changed.outcome()}.`;
-  const ending = `It ends with ${changed.outcome()}, against ${formatNumber(real.return)} in ${formatInteger(real.length)}`;
-  const verdict = `${ending}: ${difference === 0 ? "the same return" : formatSigned(difference)}.`;
-  const control = changed.return_with_real_action;
-  if (control === undefined) return verdict;
-  const ownShare = formatSigned(changed.return - control);
-  return `${verdict} With the real action and the same player the return is ${formatNumber(control)}, so the action alone makes ${ownShare}.`;
+  if (!changed.has_branched) return "That is the action that was taken, so the episode ends as it did.";
+  const { agent } = real.lives.find((life) => life.number === lifeNumber);
+  const sentences = [
+    `The episode lasts ${formatCount(changed.length, "step")}, against ${formatInteger(real.length)}.`,
+  ];
+  if (agent in real.agent_returns) {
+    sentences.push(changeOf(`The return of ${agent}`, (course) => course.agent_returns[agent] ?? 0, real, changed));
+  }
+  if (!(real.sumsToZero() && changed.sumsToZero())) {
+    const what = real.is_multi_agent ? "The return of all agents" : "The return";
+    sentences.push(changeOf(what, (course) => course.return, real, changed));
+  }
+  return sentences.join(" ");
+}
+
+/** Word how a score has changed, and how much of that is due to the action and not to the player who played on. */
+function changeOf(what, scoreOf, real, changed) {
+  const [before, after] = [scoreOf(real), scoreOf(changed)];
+  const span = Math.abs(after - before);
+  const change = `${what} is ${formatNumber(after, span)}, against ${formatNumber(before, span)}.`;
+  if (!changed.with_real_action) return change;
+  const control = scoreOf(changed.with_real_action);
+  const ownShare = after === control ? "no difference" : `a difference of ${formatSigned(after - control)}`;
+  return `${change} The same player gets ${formatNumber(control, span)} after the real action, so the action alone makes ${ownShare}.`;
 }
 
 /** Say whether the agents observed the same in both courses at the step of the change. */
