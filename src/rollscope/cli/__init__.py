@@ -64,15 +64,15 @@ def _run(command: str, arguments: list[str]) -> int:
         status: int = module.main(parser, arguments)
         console.flush_stdout()
         return status
-    except BrokenPipeError:
-        # Only the reader of our own output, such as `head`, may leave in silence. A simulator's pipe is an error.
-        if not console.stdout_reader_has_left():
-            raise
-        console.flush_stdout()
-        return 0
     except RollscopeError as error:
         console.print_error(error)
         return 1
+    except OSError as error:
+        # Only the reader of our own output, such as `head`, may leave in silence. A simulator's pipe is an error.
+        if not console.stdout_reader_has_left(error):
+            raise
+        console.flush_stdout()
+        return 0
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
         return 130

@@ -1,8 +1,8 @@
 """How commands print errors and warnings, and how they cope with an output that is closed or cannot encode."""
 
+import errno
 import io
 import os
-import select
 import sys
 import warnings
 from typing import Any
@@ -10,6 +10,8 @@ from typing import Any
 from rollscope.errors import RollscopeError, RollscopeWarning, printable
 
 _STDOUT_DESCRIPTOR = 1
+# What writing to a pipe with no reader fails with. The second is Windows's.
+_CLOSED_PIPE_ERRORS = (errno.EPIPE, errno.EINVAL)
 
 
 def print_error(error: RollscopeError) -> None:
@@ -57,13 +59,16 @@ def escape_unencodable_output() -> None:
             stream.reconfigure(errors="backslashreplace")
 
 
-def stdout_reader_has_left() -> bool:
-    """Say whether stdout is a pipe whose other end has been closed."""
-    if not hasattr(select, "poll") or sys.stdout is not sys.__stdout__:
+def stdout_reader_has_left(error: OSError) -> bool:
+    """Say whether an error is explained by stdout being a pipe whose other end has been closed."""
+    if error.errno not in _CLOSED_PIPE_ERRORS or sys.stdout is not sys.__stdout__:
         return False
-    poller = select.poll()
-    poller.register(_STDOUT_DESCRIPTOR, select.POLLOUT)
-    return any(events & (select.POLLERR | select.POLLHUP) for _, events in poller.poll(0))
+    # Writing is the one test that every system has. If it works, an empty line comes before the error's traceback.
+    try:
+        os.write(_STDOUT_DESCRIPTOR, b"\n")
+    except OSError as write_error:
+        return write_error.errno in _CLOSED_PIPE_ERRORS
+    return False
 
 
 def flush_stdout() -> None:

@@ -80,7 +80,7 @@ class RolloutConfig(Section):
     remote_envs: bool = False
     """Run each env copy in its own process, and step whichever are ready."""
     timeout_s: Positive | None = None
-    """The most seconds that one call to an env may take."""
+    """The most seconds that one call to an env may take. On Windows it needs workers or remote_envs."""
     max_restarts: Count = 0
     """How many failed envs and workers a run may rebuild."""
 

@@ -216,8 +216,10 @@ def locate_source(source: Any) -> Any:
             return _import_constructor(source)
         if prefix == "envpool":
             return EnvPoolTask.named(name)
-        # This imports the package or file, which registers the id.
-        resolve(f"{prefix}:__name__")
+        # In a file's path alone, the colon is that of a Windows drive.
+        if not source.endswith(".py"):
+            # This imports the package or file, which registers the id.
+            resolve(f"{prefix}:__name__")
 
     if source.endswith(".py"):
         raise ConfigError(f"Say which class or function in the file makes the env, as in {source}:MyEnv.")

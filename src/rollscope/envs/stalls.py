@@ -3,6 +3,7 @@
 import contextlib
 import faulthandler
 import sys
+import sysconfig
 import threading
 import time
 import traceback
@@ -105,7 +106,11 @@ def _most_telling_frame(thread_id: int) -> traceback.FrameSummary:
         if frame.filename.startswith(_PACKAGE_FOLDER):
             # This is where rollscope called the env.
             break
-        is_in_library = "/lib/python" in frame.filename.replace("\\", "/").lower()
-        if not is_in_library:
+        if not _is_in_library(Path(frame.filename)):
             return frame
     return stack[-1]
+
+
+def _is_in_library(file: Path) -> bool:
+    is_installed = "site-packages" in file.parts or "dist-packages" in file.parts
+    return is_installed or file.is_relative_to(sysconfig.get_path("stdlib"))

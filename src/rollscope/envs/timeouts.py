@@ -5,26 +5,26 @@ so a worker also notes each call in a `Heartbeat` file, from which the trainer c
 """
 
 import contextlib
+import math
+import mmap
 import os
-import signal
-import struct
 import tempfile
-import threading
 import time
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from rollscope.envs.alarms import Alarm, run_with_alarm
 from rollscope.envs.stalls import Call, StallWatch
 from rollscope.errors import EnvTimeoutError, WorkerError
+from rollscope.utils.busy_files import when_free
 
 T = TypeVar("T")
 
 # How long after the limit a call that ignores the alarm gets its process killed.
 GRACE_SECONDS = 1.5
-# The alarm rings again this often, in case the env catches it and carries on.
-_ALARM_REPEAT_SECONDS = 1.0
-# What a heartbeat file holds: the time at which a call started, and the call's description.
-_HEARTBEAT_RECORD = struct.Struct("<d120s")
+# A heartbeat file holds the time at which a call started, as a double, and then the call's description.
+_TIME_BYTES = 8
+_DESCRIPTION_BYTES = 120
 
 
 def timeout_error(what: str, seconds: float) -> EnvTimeoutError:
@@ -42,36 +42,63 @@ def exit_error(stop: SystemExit) -> WorkerError:
 
 
 class Heartbeat:
-    """A small file in which a worker notes the env call that it is in, for the trainer to read if it goes silent."""
+    """A small file in which a worker notes the env call that it is in, for the trainer to read if it goes silent.
+
+    Both map the file into memory, so a note costs no system call.
+    """
 
     def __init__(self, path: str) -> None:
-        self._descriptor = os.open(path, os.O_WRONLY)
+        with open(path, "r+b") as file:
+            self._memory = mmap.mmap(file.fileno(), 0)
+        # Through this view the time is stored in one step, so a reader never sees half of it.
+        self._started = memoryview(self._memory).cast("d")
 
     @staticmethod
     def create() -> str:
-        """Create an empty heartbeat file, and return its path. The caller removes it."""
-        descriptor, path = tempfile.mkstemp(prefix="rollscope-call-")
-        os.close(descriptor)
-        return path
+        """Create a heartbeat file that notes no call, and return its path. The caller removes it, with `remove`."""
+        with tempfile.NamedTemporaryFile(prefix="rollscope-call-", delete=False) as file:
+            file.write(bytes(_TIME_BYTES + _DESCRIPTION_BYTES))
+        return file.name
 
-    def note(self, what: str) -> None:
-        """Record that the call with this description starts, or with "" that none is running."""
-        os.pwrite(self._descriptor, _HEARTBEAT_RECORD.pack(time.time(), what.encode()), 0)
+    @staticmethod
+    def remove(path: str) -> None:
+        """Delete a heartbeat file. On Windows that waits for its worker to let go, which a killed one soon does."""
+        with contextlib.suppress(OSError):
+            when_free(os.unlink, path)
+
+    def note_start(self, what: str) -> None:
+        """Record that the call with this description starts."""
+        # The time goes first, so that the description is never seen with an older one.
+        self._started[0] = time.time()
+        self._memory[_TIME_BYTES:] = what.encode()[:_DESCRIPTION_BYTES].ljust(_DESCRIPTION_BYTES, b"\0")
+
+    def note_end(self) -> None:
+        """Record that no call is running."""
+        self._started[0] = math.inf
+
+    def close(self) -> None:
+        """Let go of the file."""
+        self._started.release()
+        self._memory.close()
 
     @staticmethod
     def overdue(path: str, seconds: float) -> str | None:
         """Return the description of the call in a heartbeat file, if that has run well past a limit of `seconds`."""
-        with contextlib.suppress(OSError, struct.error), open(path, "rb") as file:
-            started, padded_description = _HEARTBEAT_RECORD.unpack(file.read())
-            if time.time() - started > seconds + GRACE_SECONDS:
-                return padded_description.rstrip(b"\0").decode() or None
+        with contextlib.suppress(OSError), contextlib.closing(Heartbeat(path)) as heartbeat:
+            return heartbeat.call_started_before(time.time() - seconds - GRACE_SECONDS)
         return None
+
+    def call_started_before(self, moment: float) -> str | None:
+        """Return the description of the running call, if there is one and it started before this `time.time()`."""
+        description = self._memory[_TIME_BYTES:].rstrip(b"\0").decode(errors="replace")
+        return description if description and self._started[0] < moment else None
 
 
 class CallTimeout:
     """Runs env calls under the time limit.
 
-    The alarm interrupts Python code, sleeps and most waits. It works only on the main thread, and not on Windows.
+    The alarm interrupts Python code, sleeps and most waits. It works only on the main thread. On Windows it
+    interrupts no wait on a socket, a pipe or a lock.
 
     Args:
         seconds: The limit, or None for no limit.
@@ -105,41 +132,20 @@ class CallTimeout:
         finally:
             self.current_call = None
 
+    def close(self) -> None:
+        """Let go of the heartbeat file, so that it can be removed. Later calls are not noted in it."""
+        if self._heartbeat is not None:
+            self._heartbeat.close()
+            self._heartbeat = None
+
     def _run_timed(self, what: str, seconds: float, function: Callable[..., T], args: tuple[Any, ...]) -> T:
         if self._heartbeat is not None:
-            self._heartbeat.note(what)
+            self._heartbeat.note_start(what)
         try:
-            can_set_alarm = hasattr(signal, "setitimer") and threading.current_thread() is threading.main_thread()
-            if can_set_alarm:
-                return _run_with_alarm(seconds, function, args)
-            return function(*args)
-        except _Alarm as alarm:
+            return run_with_alarm(seconds, function, args)
+        except Alarm as alarm:
             # The traceback shows the line on which the env was stuck.
             raise timeout_error(what, seconds).with_traceback(alarm.__traceback__) from None
         finally:
             if self._heartbeat is not None:
-                self._heartbeat.note("")
-
-
-class _Alarm(BaseException):
-    """Raised inside a call whose time is up. It is no Exception, so that an env's retry loop cannot swallow it."""
-
-
-def _raise_alarm(signal_number: int, frame: object) -> None:
-    raise _Alarm
-
-
-def _run_with_alarm(seconds: float, function: Callable[..., T], args: tuple[Any, ...]) -> T:
-    """Return `function(*args)`, or raise `_Alarm` in it. A handler or timer that was set before is put back."""
-    previous_handler = signal.signal(signal.SIGALRM, _raise_alarm)
-    started = time.monotonic()
-    previous_delay, previous_interval = signal.setitimer(signal.ITIMER_REAL, seconds, _ALARM_REPEAT_SECONDS)
-    try:
-        return function(*args)
-    finally:
-        signal.setitimer(signal.ITIMER_REAL, 0)
-        signal.signal(signal.SIGALRM, previous_handler or signal.SIG_DFL)
-        if previous_delay:
-            remaining = previous_delay - (time.monotonic() - started)
-            # A delay of zero would cancel the timer, so one that has fallen due gets a very short one.
-            signal.setitimer(signal.ITIMER_REAL, max(remaining, 1e-3), previous_interval)
+                self._heartbeat.note_end()

@@ -25,6 +25,7 @@ from rollscope.storage.files import mend_last_line
 from rollscope.storage.finding import find_checkpoint
 from rollscope.storage.layout import CONFIG, CROSS_TABLES, EVALUATIONS
 from rollscope.storage.ranking import is_from_sampling
+from rollscope.storage.relocation import is_absolute_on_any_system
 from rollscope.storage.run_folder import save_media
 from rollscope.utils.imports import Missing
 from rollscope.utils.readable_json import json_line
@@ -218,7 +219,7 @@ def _missing_if_gone(spec: Any) -> Any:
     if not isinstance(spec, str):
         return spec
     path = spec.rpartition(":")[0] if ".py:" in spec else spec
-    if os.path.isabs(path) and not os.path.exists(path):
+    if is_absolute_on_any_system(path) and not os.path.exists(path):
         return Missing(spec)
     return spec
 

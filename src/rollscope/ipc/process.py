@@ -12,6 +12,7 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 import time
 import types
 import weakref
@@ -19,9 +20,10 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from rollscope.errors import ConfigError, WorkerError
-from rollscope.ipc import lifetime, sockets
+from rollscope.ipc import lifetime, posix_group, sockets
 from rollscope.ipc.pickling import PackedError, ray_cluster
 from rollscope.utils.imports import resolve, search_path
+from rollscope.utils.interrupting import interrupt_main_thread
 
 # Holds `module:function` references, separated by commas, that each child calls before it unpickles anything.
 SETUP_VARIABLE = "ROLLSCOPE_WORKER_SETUP"
@@ -34,6 +36,10 @@ CLOSE_SECONDS = 120.0
 _BOOT = "import json, sys; sys.path[:] = json.loads(sys.argv[1]); from rollscope.ipc.process import serve; serve()"
 # The method name of the first call, which builds the child's object.
 _BUILD = ""
+# What interrupts a child's call. Windows cannot send one to a process, so there the child raises it when it is asked.
+_STOP_SIGNAL = signal.SIGINT if sys.platform == "win32" else signal.SIGTERM
+# The most sockets that Python's `select` takes on Windows.
+_MAX_CHILDREN_ON_WINDOWS = 512
 
 
 class ProcessDied(WorkerError):
@@ -51,22 +57,18 @@ class ChildProcess:
             factory: Builds the object, which must have a `close` method.
             *args: The factory's arguments.
         """
-        if os.name != "posix":
-            raise ConfigError("Local workers and remote envs need Linux, macOS or WSL. Set rollout.workers to 0.")
         self.name = name
         self._unanswered_calls = 0
 
-        self._socket, childs_socket = socket.socketpair()
-        # The child writes a byte to this second pair when it begins to close.
-        self._closing_socket, childs_closing_socket = socket.socketpair()
-        childs_lifeline, lifeline = os.pipe()
-        self._process = _start_interpreter([childs_socket.fileno(), childs_lifeline, childs_closing_socket.fileno()])
-        childs_socket.close()
-        childs_closing_socket.close()
-        os.close(childs_lifeline)
+        self._socket, childs_socket = sockets.connected_pair()
+        # Over this second pair the child says that it has begun to close, and hears what `_watch_parent` waits for.
+        self._closing_socket, childs_closing_socket = sockets.connected_pair()
+        with childs_socket, childs_closing_socket:
+            tree = _start_interpreter([childs_socket, childs_closing_socket])
+        self._process = tree.process
 
         own_sockets = [self._socket, self._closing_socket]
-        self._finalizer = weakref.finalize(self, _kill_and_release, self._process, own_sockets, lifeline, os.getpid())
+        self._finalizer = weakref.finalize(self, _kill_and_release, tree, own_sockets, os.getpid())
         try:
             self.submit(_BUILD, factory, *args)
         except BaseException:
@@ -125,8 +127,15 @@ class ChildProcess:
     def request_close(self) -> None:
         """Tell the child to close its object and exit, even in the middle of a call."""
         if self._unanswered_calls:
-            self._process.terminate()
+            self._interrupt_call()
         self._socket.close()
+
+    def _interrupt_call(self) -> None:
+        if sys.platform == "win32":
+            with contextlib.suppress(OSError):
+                self._closing_socket.send(b"!")
+        else:
+            self._process.send_signal(_STOP_SIGNAL)
 
     def wait_until_closed(self, start_deadline: float, exit_deadline: float) -> None:
         """Wait for the child to follow `request_close`, and then kill whatever is left of it.
@@ -141,41 +150,42 @@ class ChildProcess:
             # A timeout of zero would make the socket non-blocking, which raises another error.
             self._closing_socket.settimeout(max(start_deadline - time.monotonic(), 1e-3))
             with contextlib.suppress(TimeoutError, subprocess.TimeoutExpired):
-                self._closing_socket.recv(1)
+                # On Windows, a child that has exited resets the connection.
+                with contextlib.suppress(ConnectionError):
+                    self._closing_socket.recv(1)
                 self._process.wait(max(exit_deadline - time.monotonic(), 0))
         finally:
             self.kill()
 
 
-def _start_interpreter(descriptors: list[int]) -> subprocess.Popen[bytes]:
-    """Start a Python process that runs `serve`, and inherits the descriptors that `serve` expects."""
+def require_few_enough(count: int, cure: str) -> None:
+    """Raise ConfigError, which ends with `cure`, if one process cannot wait for this many children at once."""
+    if sys.platform == "win32" and count > _MAX_CHILDREN_ON_WINDOWS:
+        raise ConfigError(
+            f"On Windows a process can wait for {_MAX_CHILDREN_ON_WINDOWS} others, and this one needs {count}. {cure}"
+        )
+
+
+def _start_interpreter(inherited: list[socket.socket]) -> lifetime.ProcessTree:
+    """Start a Python process that runs `serve`, and inherits the sockets that `serve` expects."""
     environment = os.environ | dict.fromkeys(THREAD_VARIABLES, "1")
     cluster = ray_cluster()
     if cluster is not None:
         # A child that uses Ray would otherwise start a cluster of its own.
         environment["RAY_ADDRESS"] = cluster.address
         environment["RAY_NAMESPACE"] = cluster.namespace
-    return subprocess.Popen(
-        [sys.executable, "-u", "-c", _BOOT, json.dumps(search_path()), *map(str, descriptors)],
-        pass_fds=descriptors,
-        stdin=subprocess.DEVNULL,
-        env=environment,
-        # Its own session keeps Ctrl-C away from it, and lets one signal end it with any simulator that it starts.
-        start_new_session=True,
-    )
+    socket_numbers = [str(each.fileno()) for each in inherited]
+    command = [sys.executable, "-u", "-c", _BOOT, json.dumps(search_path()), *socket_numbers]
+    return lifetime.ProcessTree(command, inherited, stdin=subprocess.DEVNULL, env=environment)
 
 
-def _kill_and_release(
-    process: subprocess.Popen[bytes], own_sockets: list[socket.socket], lifeline: int, parent_pid: int
-) -> None:
+def _kill_and_release(tree: lifetime.ProcessTree, own_sockets: list[socket.socket], parent_pid: int) -> None:
     if os.getpid() != parent_pid:
         # This is a fork of the parent, which has inherited the finalizer but does not own the child.
         return
-    lifetime.kill_group(process.pid)
-    process.wait()
+    tree.kill()
     for own_socket in own_sockets:
         own_socket.close()
-    os.close(lifeline)
 
 
 def wait_for(children: Iterable[ChildProcess], seconds: float) -> list[ChildProcess]:
@@ -191,12 +201,25 @@ def wait_for(children: Iterable[ChildProcess], seconds: float) -> list[ChildProc
 
 
 def _readable(children: list[ChildProcess], seconds: float) -> list[ChildProcess]:
+    # Windows has only `select`, which elsewhere refuses a descriptor above 1,023. `selectors` would choose between the
+    # two, but costs several times as much, on every step of a remote env.
+    if sys.platform == "win32" or not hasattr(select, "poll"):
+        return _readable_by_select(children, max(seconds, 0))
     poller = select.poll()
     for child in children:
         poller.register(child, select.POLLIN)
     milliseconds = max(seconds, 0) * 1000
     ready = {descriptor for descriptor, _ in poller.poll(milliseconds)}
     return [child for child in children if child.fileno() in ready]
+
+
+def _readable_by_select(children: list[ChildProcess], seconds: float) -> list[ChildProcess]:
+    if not children:
+        # Windows refuses to wait on no socket.
+        time.sleep(seconds)
+        return []
+    readable, _, _ = select.select(children, [], [], seconds)
+    return readable
 
 
 def close_all(children: Iterable[ChildProcess], seconds: float) -> None:
@@ -211,31 +234,43 @@ def close_all(children: Iterable[ChildProcess], seconds: float) -> None:
 
 def serve() -> None:
     """The child's main function: answer calls until the parent closes the socket, then close the object."""
-    socket_descriptor, lifeline, closing_descriptor = map(int, sys.argv[2:])
+    socket_descriptor, closing_descriptor = map(int, sys.argv[2:])
     connection = _inherited_socket(socket_descriptor)
     closing_socket = _inherited_socket(closing_descriptor)
     faulthandler.enable(all_threads=False)
-    lifetime.die_with_parent(lifeline)
+    if sys.platform == "win32":
+        # Ctrl-Break reaches every process of a console, and it is for the parent to act on.
+        signal.signal(signal.SIGBREAK, signal.SIG_IGN)
     # The user's code may parse the command line.
     del sys.argv[1:]
     run_setup()
 
     server = _CallServer(connection)
-    signal.signal(signal.SIGTERM, _raise_terminated)
+    signal.signal(_STOP_SIGNAL, _raise_terminated)
     try:
         try:
+            threading.Thread(target=_watch_parent, args=(closing_socket,), daemon=True).start()
             while server.answer_next_call():
                 pass
         finally:
             # The signal may come just as the socket closes, and must not cut the closing short.
-            signal.signal(signal.SIGTERM, signal.SIG_IGN)
+            signal.signal(_STOP_SIGNAL, signal.SIG_IGN)
     except _Terminated:
         sys.exit(128 + signal.SIGTERM)
     finally:
-        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        signal.signal(_STOP_SIGNAL, signal.SIG_IGN)
         with contextlib.suppress(OSError):
             closing_socket.send(b"!")
         server.close()
+
+
+def _watch_parent(closing_socket: socket.socket) -> None:
+    """In a child: interrupt the call in progress if the parent asks, and end if the parent has."""
+    with contextlib.suppress(ConnectionError):
+        while closing_socket.recv(1):
+            interrupt_main_thread()
+    # The system has normally killed this process by now. Some sandboxes ignore the request to.
+    posix_group.kill_group(0)
 
 
 def run_setup() -> None:
@@ -254,7 +289,7 @@ def _inherited_socket(descriptor: int) -> socket.socket:
 
 
 class _Terminated(BaseException):
-    """Unwinds a child's call on SIGTERM. Not SystemExit, which from inside an env's call is the env's own fault."""
+    """Unwinds a child's call on _STOP_SIGNAL. Not SystemExit, which inside an env's call is the env's own fault."""
 
 
 def _raise_terminated(signal_number: int, frame: types.FrameType | None) -> None:

@@ -18,6 +18,18 @@ _LARGE_BUFFER_BYTES = 1 << 16
 _NUMBER_BYTES = 8
 
 
+def connected_pair() -> tuple[socket.socket, socket.socket]:
+    """Return two sockets that are connected to each other, and that wait without a time limit."""
+    pair = socket.socketpair()
+    for end in pair:
+        # The user's code may have called `socket.setdefaulttimeout`.
+        end.settimeout(None)
+        if end.family in (socket.AF_INET, socket.AF_INET6):
+            # Windows makes the pair over loopback TCP, which would hold back the last part of a message.
+            end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+    return pair
+
+
 def send(connection: socket.socket, value: object) -> None:
     """Write one value. Large arrays go from their own memory straight to the socket."""
     large_buffers: list[memoryview] = []

@@ -8,6 +8,7 @@ The latest checkpoint of a run also holds its replay buffers, as `buffers/<group
 written and read with no second copy in memory.
 """
 
+import contextlib
 import json
 import os
 import shutil
@@ -97,10 +98,14 @@ def _write_array(path: Path, array: np.ndarray) -> None:
 
 
 def remove_buffers(path: Path) -> None:
-    """Take the replay buffers out of the checkpoint at `path`. A crash leaves all of them or none."""
+    """Take the replay buffers out of the checkpoint at `path`. A crash leaves all of them or none.
+
+    On Windows they stay if a program has one open, until this is called again.
+    """
     if (path / BUFFERS).exists():
-        retired = (path / BUFFERS).rename(path.with_name(f"{PARTIAL_FOLDER_PREFIX}{path.name}-{BUFFERS}"))
-        shutil.rmtree(retired, ignore_errors=True)
+        with contextlib.suppress(PermissionError):
+            retired = (path / BUFFERS).rename(path.with_name(f"{PARTIAL_FOLDER_PREFIX}{path.name}-{BUFFERS}"))
+            shutil.rmtree(retired, ignore_errors=True)
 
 
 def add_scores(path: Path, scores: Mapping[str, Any]) -> None:

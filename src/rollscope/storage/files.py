@@ -9,25 +9,31 @@ import itertools
 import json
 import os
 import re
+import secrets
 import shutil
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
 
 from rollscope.errors import ConfigError
+from rollscope.utils.busy_files import when_free
 
 # Starts the name of a folder that is being written or deleted.
 PARTIAL_FOLDER_PREFIX = ".partial-"
 
 _MAX_NAME_LENGTH = 48
+# Windows takes these for devices, even with a suffix.
+_DEVICE_NAME = re.compile(r"(con|prn|aux|nul|com[0-9¹²³]|lpt[0-9¹²³])(\.|$)", re.IGNORECASE)
 _FIRST_READ_BYTES = 256
 
 
 def safe_name(name: object) -> str:
     """Return a user's text as a short part of a file name that stays in its folder on any system."""
     cleaned = re.sub(r"[^\w.-]+", "_", str(name)).strip("._-")
-    return cleaned[:_MAX_NAME_LENGTH] or "_"
+    if not cleaned or _DEVICE_NAME.match(cleaned):
+        cleaned = f"_{cleaned}"
+    # Windows drops a dot at the end of a name.
+    return cleaned[:_MAX_NAME_LENGTH].rstrip(".")
 
 
 def numbered_names(stem: str) -> Iterator[str]:
@@ -44,7 +50,7 @@ def atomic_file(path: Path) -> Iterator[Path]:
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
         yield partial
-        partial.replace(path)
+        when_free(partial.replace, path)
     except BaseException:
         with contextlib.suppress(OSError):
             partial.unlink()
@@ -58,12 +64,16 @@ def atomic_folder(path: Path) -> Iterator[Path]:
     `path` must be absent or an empty folder.
     """
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = Path(tempfile.mkdtemp(prefix=PARTIAL_FOLDER_PREFIX, dir=path.parent))
+    # Not `mkdtemp`, whose folders other users cannot read. On Windows no `chmod` undoes that.
+    partial = path.parent / f"{PARTIAL_FOLDER_PREFIX}{secrets.token_hex(4)}"
+    partial.mkdir()
     try:
-        # mkdtemp makes a folder that only its owner can read.
-        partial.chmod(path.parent.stat().st_mode & 0o777)
+        partial.chmod((path.parent.stat().st_mode & 0o777) | 0o700)
         yield partial
-        partial.rename(path)
+        # Windows renames nothing onto a folder, even an empty one.
+        with contextlib.suppress(FileNotFoundError):
+            when_free(path.rmdir)
+        when_free(partial.rename, path)
     finally:
         shutil.rmtree(partial, ignore_errors=True)
 
@@ -116,7 +126,8 @@ def text_output(path: Path) -> Iterator[IO[str]]:
         with destination as target, target.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
             yield file
     except OSError as error:
-        raise ConfigError(f"Cannot write {path}: {error.strerror}. Choose another place with --output.") from None
+        cure = "Close any program that has it open, or choose" if isinstance(error, PermissionError) else "Choose"
+        raise ConfigError(f"Cannot write {path}: {error.strerror}. {cure} another place with --output.") from None
 
 
 def read_lines(path: Path) -> Iterator[dict[str, Any]]:
@@ -157,7 +168,7 @@ def mend_last_line(log: Path) -> None:
 
     A last line that lacks only its line end gets one. One that is cut off earlier is removed.
     """
-    with contextlib.suppress(FileNotFoundError), log.open("r+b") as file:
+    with contextlib.suppress(FileNotFoundError), when_free(lambda: log.open("r+b")) as file:
         unfinished = _after_last_line_end(file)
         if not unfinished:
             return

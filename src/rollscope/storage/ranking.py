@@ -4,6 +4,7 @@ A resume may change the task, or how scores are measured, and scores from before
 each checkpoint is ranked only against those that were scored in the same way, and each such ranking keeps its best.
 """
 
+import contextlib
 import json
 import math
 import re
@@ -309,4 +310,6 @@ class CheckpointStore:
         del self._entries[name]
         retired = self.folder / f"{PARTIAL_FOLDER_PREFIX}{name}"
         shutil.rmtree(retired, ignore_errors=True)
-        (self.folder / name).rename(retired)
+        # Windows refuses while a program has one of its files open. The next save then finds it, and tries again.
+        with contextlib.suppress(PermissionError):
+            (self.folder / name).rename(retired)

@@ -1,12 +1,15 @@
 """Following a run whose project has been moved or copied.
 
-A run records absolute paths, its own among them. Each is first sought at the same place relative to the run.
+A run records absolute paths, its own among them. Each is first sought at the same place relative to the run. They
+are written as on the system that recorded them, which need not be this one.
 """
 
+import ntpath
 import os
+import posixpath
 import re
 from collections.abc import Iterable
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from rollscope.config.locations import map_locations
@@ -45,12 +48,19 @@ class Relocation:
     def _relocate_path(self, path: str) -> str:
         """Return the same place relative to the current folder if something is there, and otherwise `path`."""
         has_moved = self._recorded_folder != str(self._current_folder)
-        if not has_moved or not os.path.isabs(path):
+        was_on_windows = PureWindowsPath(self._recorded_folder).is_absolute()
+        recorded_paths = ntpath if was_on_windows else posixpath
+        if not has_moved or not recorded_paths.isabs(path):
             return path
         try:
-            relative = os.path.relpath(path, self._recorded_folder)
+            relative = recorded_paths.relpath(path, self._recorded_folder)
         except ValueError:
             # Windows has no relative path between drives.
             return path
-        new_path = os.path.normpath(self._current_folder / relative)
+        new_path = os.path.normpath(self._current_folder.joinpath(*relative.split(recorded_paths.sep)))
         return new_path if os.path.exists(new_path) else path
+
+
+def is_absolute_on_any_system(path: str) -> bool:
+    """Say whether a recorded path starts at the root of Linux or macOS, or at a drive or a share of Windows."""
+    return posixpath.isabs(path) or PureWindowsPath(path).is_absolute()

@@ -28,6 +28,7 @@ from rollscope.storage.layout import (
     versions,
 )
 from rollscope.storage.lock import LOCK_FILE, FolderLock
+from rollscope.utils.busy_files import when_free
 from rollscope.utils.imports import import_roots
 from rollscope.utils.readable_json import json_line
 from rollscope.utils.redaction import mask_secrets
@@ -155,7 +156,7 @@ class RunFolder:
         # Opened each time, since an editor or a sync tool may have put a new file in the old one's place.
         with _explaining_write_errors(path):
             mend_last_line(path)
-            with path.open("ab") as file:
+            with when_free(lambda: path.open("ab")) as file:
                 file.writelines(text.encode() for text in texts)
 
     def add_media(self, media: Media, section: str, iteration: int, env_steps: int) -> MediaFile:
@@ -241,7 +242,7 @@ def _short_name(env: object) -> str:
     if not isinstance(env, str):
         return safe_name(getattr(env, "__name__", "env"))
     without_options = mask_secrets(env).partition("?")[0]
-    last_part = without_options.rpartition(":")[2].rpartition("/")[2]
+    last_part = without_options.rpartition(":")[2].replace("\\", "/").rpartition("/")[2]
     return safe_name(last_part)
 
 
@@ -249,5 +250,10 @@ def _short_name(env: object) -> str:
 def _explaining_write_errors(path: Path) -> Iterator[None]:
     try:
         yield
+    except PermissionError as error:
+        raise RollscopeError(
+            f"Cannot write {path}: {error.strerror}. Close any program that has it open, check that you may write "
+            "there, and resume the run."
+        ) from None
     except OSError as error:
         raise RollscopeError(f"Cannot write {path}: {error.strerror}. Free some space, and resume the run.") from None

@@ -1,7 +1,8 @@
-"""Ending a run on Ctrl-C, SIGTERM or SIGHUP, at a point from which it can be resumed."""
+"""Ending a run on Ctrl-C, SIGTERM, SIGHUP or Ctrl-Break, at a point from which it can be resumed."""
 
 import contextlib
 import signal
+import sys
 import threading
 from collections.abc import Iterator
 
@@ -61,6 +62,8 @@ class Signals:
 
 def _signals_to_catch() -> list[signal.Signals]:
     numbers = [signal.SIGINT, signal.SIGTERM]
+    if sys.platform == "win32":
+        numbers.append(signal.SIGBREAK)
     # Under nohup it is ignored, and the run is meant to outlive its terminal.
     if _SIGHUP is not None and signal.getsignal(_SIGHUP) is not signal.SIG_IGN:
         numbers.append(_SIGHUP)

@@ -15,8 +15,6 @@ from rollscope.ipc import lifetime
 # The suffixes that Unity gives a build on each system. Linux's are the default.
 _SUFFIXES_BY_PLATFORM = {"darwin": (".app",), "win32": (".exe",), "linux": (".x86_64", ".x86")}
 _SUFFIXES = _SUFFIXES_BY_PLATFORM.get(sys.platform, _SUFFIXES_BY_PLATFORM["linux"])
-# Only Linux can have the kernel end a program that knows nothing of its lifeline.
-_HAS_LIFELINE = sys.platform == "linux"
 # How much of a build's output an error quotes.
 _TAIL_BYTES = 2000
 _TAIL_LINES = 8
@@ -68,16 +66,13 @@ class BuildProcess:
     def __init__(self, executable: Path, arguments: Sequence[str], log_file: Path | None) -> None:
         """Start the build. `log_file` is where its arguments tell it to write its log, if they do."""
         self._log_file = log_file
-        builds_lifeline, self._lifeline = os.pipe()
         try:
-            self._process = _start(executable, arguments, builds_lifeline)
+            self._tree = _start(executable, arguments)
         except OSError as error:
-            os.close(self._lifeline)
             raise ConfigError(
                 f"Cannot run the Unity build {executable}: {error.strerror}. Was it built for this system?"
             ) from None
-        finally:
-            os.close(builds_lifeline)
+        self._process = self._tree.process
 
         self._output_tail = bytearray()
         self._output_reader = threading.Thread(
@@ -125,27 +120,18 @@ class BuildProcess:
             with contextlib.suppress(subprocess.TimeoutExpired):
                 self._process.wait(grace_seconds)
         finally:
-            if _HAS_LIFELINE:
-                lifetime.kill_group(self.pid)
-            self._process.kill()
-            self._process.wait()
-            os.close(self._lifeline)
+            self._tree.kill()
 
 
-def _start(executable: Path, arguments: Sequence[str], lifeline: int) -> subprocess.Popen[bytes]:
-    process = subprocess.Popen(
-        [executable, *arguments],
+def _start(executable: Path, arguments: Sequence[str]) -> lifetime.ProcessTree:
+    return lifetime.ProcessTree(
+        [str(executable), *arguments],
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         # Unity's gRPC client would send even calls to localhost through a proxy that the environment names.
         env=os.environ | {"no_grpc_proxy": "localhost,127.0.0.1"},
-        # Its own session keeps Ctrl-C from it. Without a lifeline it stays in ours, so that it ends with a worker.
-        start_new_session=_HAS_LIFELINE,
-        pass_fds=[lifeline] if _HAS_LIFELINE else [],
     )
-    lifetime.kill_group_on_close(lifeline, process.pid)
-    return process
 
 
 def _keep_tail(stream: IO[bytes], tail: bytearray) -> None:

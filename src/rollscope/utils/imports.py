@@ -105,7 +105,8 @@ def resolve(value: Any) -> Any:
     if not isinstance(value, str):
         return value
     source, _, name = value.strip().rpartition(":")
-    if not source or not name:
+    # A name that starts with a slash is the rest of a path, after the colon of a Windows drive.
+    if not source or not name or name.startswith(("\\", "/")):
         raise ConfigError(f"{value!r} does not name code. Write module:name or file.py:name.")
     target = _load_file(Path(source)) if source.endswith(".py") else _load_module(source)
     for attribute in name.split("."):

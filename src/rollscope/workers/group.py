@@ -20,7 +20,7 @@ from rollscope.policy_store import PolicyStore
 from rollscope.rollout.recovery import NO_RESTARTS_LEFT
 from rollscope.rollout.sampler import Fault
 from rollscope.utils.serialization import Arrays
-from rollscope.workers.backends import open_backend
+from rollscope.workers.backends import open_backend, require_enforceable_timeout
 from rollscope.workers.callback_sync.sender import CallbackSender
 from rollscope.workers.messages import WorkerReply, WorkerSample, WorkerSpec, WorkerUpdate
 from rollscope.workers.sampling_position import SamplingPosition
@@ -85,6 +85,8 @@ class WorkerGroup:
         self._callbacks = callbacks
         self._policy_store = policy_store
         self._has_training_envs = training
+        if training:
+            require_enforceable_timeout(config.rollout)
         self._backend = open_backend(config.rollout)
         # With no workers the hooks run on the user's own objects, and there is nothing to send.
         self._callback_sender = CallbackSender(callbacks, self._config) if config.rollout.workers else None

@@ -1,5 +1,6 @@
 """The worker: one class, wherever it runs."""
 
+import contextlib
 import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -266,11 +267,12 @@ class Worker:
     def close(self) -> None:
         """Close the envs."""
         self._recorder.close()
-        try:
-            self._evaluation_envs.close()
-        finally:
-            if self.pool:
-                self.pool.close()
+        with contextlib.closing(self._timeout):
+            try:
+                self._evaluation_envs.close()
+            finally:
+                if self.pool:
+                    self.pool.close()
 
     # Training.
 

@@ -19,6 +19,7 @@ class RemotePool(Pool):
 
     def __init__(self, factory: EnvFactory, timeout: CallTimeout, requests: list[EnvRequest]) -> None:
         super().__init__(factory, timeout, requests)
+        process.require_few_enough(len(requests), "Lower rollout.envs, or share them among more rollout.workers.")
         self._remotes: list[RemoteEnv] = []
         # The indices of the envs whose answer `recv` has yet to give, and of those that have never given a step.
         self._unanswered: set[int] = set()

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from rollscope.storage.checkpoints import STATE
 from rollscope.storage.files import PARTIAL_FOLDER_PREFIX, atomic_folder
+from rollscope.utils.busy_files import when_free
 
 _PENDING = ".pending"
 
@@ -41,7 +42,8 @@ def _finish_pending(folder: Path) -> None:
     if not pending.is_dir():
         return
     # The native loaders know nothing of pending saves. They refuse a folder that lacks this file, so it comes last.
-    (folder / STATE).unlink(missing_ok=True)
+    with contextlib.suppress(FileNotFoundError):
+        when_free((folder / STATE).unlink)
     # Not `atomic_file`: a kill would leave its partial file among the user's, where no later save looks for it.
     with tempfile.TemporaryDirectory(prefix=PARTIAL_FOLDER_PREFIX, dir=folder) as scratch:
         for file in sorted(_files_in(pending), key=lambda file: file == pending / STATE):
@@ -49,8 +51,8 @@ def _finish_pending(folder: Path) -> None:
             _flush(copy)
             target = folder / file.relative_to(pending)
             target.parent.mkdir(parents=True, exist_ok=True)
-            copy.replace(target)
-        pending.rename(Path(scratch, "copied"))
+            when_free(copy.replace, target)
+        when_free(pending.rename, Path(scratch, "copied"))
 
 
 def _files_in(folder: Path) -> list[Path]:

@@ -1,7 +1,6 @@
 """Workers as child processes of the trainer."""
 
 import contextlib
-import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,6 +17,7 @@ class LocalBackend(Backend[ChildProcess]):
     """Runs each worker in a child process on this machine."""
 
     def __init__(self, config: RolloutConfig) -> None:
+        process.require_few_enough(config.workers, "Lower rollout.workers.")
         self._has_timeout = config.timeout_s is not None
         self._close_seconds = close_seconds(config)
         self._heartbeat_paths: dict[ChildProcess, str] = {}
@@ -60,4 +60,4 @@ class LocalBackend(Backend[ChildProcess]):
         for handle in handles:
             self._starting.discard(handle)
             if handle in self._heartbeat_paths:
-                os.unlink(self._heartbeat_paths.pop(handle))
+                Heartbeat.remove(self._heartbeat_paths.pop(handle))

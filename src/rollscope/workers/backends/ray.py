@@ -91,7 +91,7 @@ class RollscopeWorker:
         if self._worker:
             self._worker.close()
         if self._heartbeat_path:
-            os.unlink(self._heartbeat_path)
+            Heartbeat.remove(self._heartbeat_path)
 
 
 @dataclass(eq=False)
