@@ -8,7 +8,6 @@ killed: by the kernel on Linux, and elsewhere by a shell that waits on the lifel
 import contextlib
 import os
 import signal
-import socket
 import subprocess
 import sys
 from collections.abc import Sequence
@@ -22,19 +21,19 @@ class Group:
 
     Args:
         command: The program and its arguments.
-        sockets: Sockets that it inherits, under the numbers that they have here.
+        pass_fds: The descriptors that it inherits.
         **options: Further arguments of `subprocess.Popen`.
 
     Attributes:
         process: The program's own process.
     """
 
-    def __init__(self, command: Sequence[str], sockets: Sequence[socket.socket] = (), **options: Any) -> None:
+    def __init__(self, command: Sequence[str], pass_fds: Sequence[int] = (), **options: Any) -> None:
         with contextlib.ExitStack() as cleanup:
             read_end, write_end = os.pipe()
             cleanup.callback(os.close, write_end)
             try:
-                inherited = [read_end, *(each.fileno() for each in sockets)]
+                inherited = [read_end, *pass_fds]
                 self.process = subprocess.Popen(command, pass_fds=inherited, start_new_session=True, **options)
                 cleanup.callback(_kill_group_of, self.process)
                 if not _have_kernel_kill_on_close(read_end, self.process.pid):

@@ -20,7 +20,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from rollscope.errors import ConfigError, WorkerError
-from rollscope.ipc import lifetime, posix_group, sockets
+from rollscope.ipc import interpreter, lifetime, posix_group, sockets
 from rollscope.ipc.pickling import PackedError, ray_cluster
 from rollscope.utils.imports import resolve, search_path
 from rollscope.utils.interrupting import interrupt_main_thread
@@ -166,17 +166,15 @@ def require_few_enough(count: int, cure: str) -> None:
         )
 
 
-def _start_interpreter(inherited: list[socket.socket]) -> lifetime.ProcessTree:
-    """Start a Python process that runs `serve`, and inherits the sockets that `serve` expects."""
-    environment = os.environ | dict.fromkeys(THREAD_VARIABLES, "1")
+def _start_interpreter(childs_sockets: list[socket.socket]) -> lifetime.ProcessTree:
+    """Start a Python process that runs `serve`, and hand it the sockets that `serve` expects."""
+    variables = dict.fromkeys(THREAD_VARIABLES, "1")
     cluster = ray_cluster()
     if cluster is not None:
         # A child that uses Ray would otherwise start a cluster of its own.
-        environment["RAY_ADDRESS"] = cluster.address
-        environment["RAY_NAMESPACE"] = cluster.namespace
-    socket_numbers = [str(each.fileno()) for each in inherited]
-    command = [sys.executable, "-u", "-c", _BOOT, json.dumps(search_path()), *socket_numbers]
-    return lifetime.ProcessTree(command, inherited, stdin=subprocess.DEVNULL, env=environment)
+        variables["RAY_ADDRESS"] = cluster.address
+        variables["RAY_NAMESPACE"] = cluster.namespace
+    return interpreter.start(["-u", "-c", _BOOT, json.dumps(search_path())], childs_sockets, variables)
 
 
 def _kill_and_release(tree: lifetime.ProcessTree, own_sockets: list[socket.socket], parent_pid: int) -> None:
@@ -234,9 +232,7 @@ def close_all(children: Iterable[ChildProcess], seconds: float) -> None:
 
 def serve() -> None:
     """The child's main function: answer calls until the parent closes the socket, then close the object."""
-    socket_descriptor, closing_descriptor = map(int, sys.argv[2:])
-    connection = _inherited_socket(socket_descriptor)
-    closing_socket = _inherited_socket(closing_descriptor)
+    connection, closing_socket = interpreter.take_sockets()
     faulthandler.enable(all_threads=False)
     if sys.platform == "win32":
         # Ctrl-Break reaches every process of a console, and it is for the parent to act on.
@@ -279,13 +275,6 @@ def run_setup() -> None:
         if reference:
             setup = resolve(reference)
             setup()
-
-
-def _inherited_socket(descriptor: int) -> socket.socket:
-    """Wrap a socket from the parent, and keep it from the programs that this process starts."""
-    inherited = socket.socket(fileno=descriptor)
-    inherited.set_inheritable(False)
-    return inherited
 
 
 class _Terminated(BaseException):

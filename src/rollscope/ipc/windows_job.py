@@ -6,7 +6,6 @@ job's only handle. The system closes it however this process dies, and then kill
 
 import contextlib
 import ctypes
-import socket
 import subprocess
 import sys
 from collections.abc import Sequence
@@ -17,6 +16,7 @@ import psutil
 
 # These and the two structures are from the Windows headers.
 _CREATE_SUSPENDED = 0x4
+_CREATE_NEW_PROCESS_GROUP = 0x200
 _PROCESS_TERMINATE = 0x1
 _PROCESS_SET_QUOTA = 0x100
 _JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE = 0x2000
@@ -54,19 +54,20 @@ class Job:
 
     Args:
         command: The program and its arguments.
-        sockets: Sockets that it inherits, under the numbers that they have here.
         **options: Further arguments of `subprocess.Popen`.
 
     Attributes:
-        process: The program's own process. For the Python of a venv that is a launcher, whose child does the work.
+        process: The program's own process.
     """
 
-    def __init__(self, command: Sequence[str], sockets: Sequence[socket.socket] = (), **options: Any) -> None:
+    def __init__(self, command: Sequence[str], **options: Any) -> None:
         with contextlib.ExitStack() as cleanup:
             job = _create_job()
             cleanup.callback(_call, "CloseHandle", job)
             # Until it is in the job it must not run, or its first children would be outside.
-            self.process = _start_suspended(command, sockets, options)
+            self.process = subprocess.Popen(
+                command, creationflags=_CREATE_SUSPENDED | _CREATE_NEW_PROCESS_GROUP, **options
+            )
             cleanup.callback(self.process.wait)
             cleanup.callback(self.process.kill)
             _add_to_job(job, self.process.pid)
@@ -93,19 +94,6 @@ def _add_to_job(job: wintypes.HANDLE, pid: int) -> None:
         _call("AssignProcessToJobObject", job, process)
     finally:
         _call("CloseHandle", process)
-
-
-def _start_suspended(
-    command: Sequence[str], sockets: Sequence[socket.socket], options: dict[str, Any]
-) -> subprocess.Popen[bytes]:
-    if sys.platform != "win32":
-        raise OSError("Only Windows has job objects.")
-    # `socket.share` would need the id of the process that uses the socket, which a venv's launcher hides.
-    for each in sockets:
-        each.set_inheritable(True)
-    only_these = subprocess.STARTUPINFO(lpAttributeList={"handle_list": [each.fileno() for each in sockets]})
-    flags = _CREATE_SUSPENDED | subprocess.CREATE_NEW_PROCESS_GROUP
-    return subprocess.Popen(command, startupinfo=only_these, creationflags=flags, **options)
 
 
 def _call(name: str, *arguments: object, returns: Any = wintypes.BOOL) -> Any:
