@@ -9,10 +9,10 @@ import re
 import subprocess
 import sys
 import tomllib
-from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[1]
-BIN = ROOT / ".venv-oldest" / "bin"
+from project_venv import PROGRAMS, ROOT
+
+BIN = ROOT / ".venv-oldest" / PROGRAMS.name
 
 
 def oldest(requirement: str) -> str:
@@ -22,7 +22,7 @@ def oldest(requirement: str) -> str:
 
 
 def main() -> int:
-    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
     extras = project["optional-dependencies"]
     tools = [each for each in extras.pop("dev") if not re.match(r"rollscope|torch", each)]
     needed = [*project["dependencies"], *(each for extra in extras.values() for each in extra)]

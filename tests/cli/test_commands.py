@@ -2,7 +2,6 @@
 
 import json
 import os
-import pty
 import re
 import subprocess
 import sys
@@ -167,8 +166,9 @@ def test_default_training_imports_no_torch_ray_or_av():
 
 
 @pytest.mark.slow
+@pytest.mark.posix
 def test_a_terminal_gets_the_live_view(user_code):
-    our_end, terminal = pty.openpty()
+    our_end, terminal = os.openpty()
     command = [sys.executable, "-m", "rollscope", *f"train mine.py:Mine {SMALL} --callbacks mine.py:Noisy".split()]
     support_folder = Path(__file__).parents[1] / "support"
     variables = os.environ | {"TERM": "xterm", "COLUMNS": "100", "PYTHONPATH": str(support_folder)}

@@ -67,7 +67,7 @@ def test_the_command_keeps_its_result_and_other_settings_are_shown_apart():
     assert main(["evaluate", "run"]) == 0
     assert main(["evaluate", "run", "--env-config.split", "test"]) == 0
 
-    page = rs.write_report("run").read_text()
+    page = rs.write_report("run").read_text("utf-8")
     (run,) = json.loads(re.search(r'id="data">(.*?)</script>', page)[1])["runs"]
     assert run["evaluated"]["mean"] == 10
     (apart,) = run["apart"]

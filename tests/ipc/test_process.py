@@ -56,6 +56,7 @@ def test_an_answer_that_cannot_be_pickled_is_explained(child):
         child.result()
 
 
+@pytest.mark.posix
 def test_a_death_names_the_process_and_its_signal(child):
     child.submit("run", lambda: os.kill(os.getpid(), signal.SIGKILL))
 
@@ -81,11 +82,12 @@ def test_a_child_and_what_it_started_end_when_the_parent_is_killed():
     program = """
 import os
 import subprocess
+import sys
 from rollscope.ipc.process import ChildProcess
 
 class Simulator:
     def start(self):
-        return os.getpid(), subprocess.Popen(["sleep", "3600"]).pid
+        return os.getpid(), subprocess.Popen([sys.executable, "-c", "import time; time.sleep(3600)"]).pid
 
 child = ChildProcess("The simulator", Simulator)
 child.result()
@@ -96,6 +98,6 @@ os.kill(os.getpid(), 9)
 
     done = subprocess.run([sys.executable, "-c", program], stdout=subprocess.PIPE, text=True)
 
-    assert done.returncode == -signal.SIGKILL
+    assert abs(done.returncode) == 9
     child_pid, grandchild_pid = map(int, done.stdout.split())
     wait_until(lambda: not is_running(child_pid) and not is_running(grandchild_pid))

@@ -2,8 +2,8 @@
 
 import os
 import shutil
-import signal
 
+import psutil
 import pytest
 from games import Highest, always, high, low, tic_tac_toe
 from leagues import check_rotation, league, newest_is_rival, rivals
@@ -115,7 +115,7 @@ def test_a_rebuilt_worker_knows_of_the_changes():
     with rs.Trainer(league(rollout={"workers": 1, "max_restarts": 1})) as trainer:
         trainer.add_policy("rule", rs.Scripted(high))
         (pid,) = trainer.for_each_env(lambda env: os.getpid())
-        os.kill(pid, signal.SIGKILL)
+        psutil.Process(pid).kill()
 
         result = trainer.train()
 

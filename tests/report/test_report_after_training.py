@@ -64,6 +64,7 @@ def assert_shows_every_iteration_of_an_unfinished_run(data):
 
 
 @pytest.mark.slow
+@pytest.mark.posix
 def test_a_report_can_be_written_while_the_run_goes_on(page_data):
     with training_process(signal.SIGKILL):
         (run,) = page_data(rs.write_report("run"))["runs"]
@@ -74,6 +75,7 @@ def test_a_report_can_be_written_while_the_run_goes_on(page_data):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("stop_signal", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.posix
 def test_a_run_that_is_interrupted_ends_with_a_report(stop_signal, page_data):
     with training_process(stop_signal) as process:
         pass
@@ -83,6 +85,7 @@ def test_a_run_that_is_interrupted_ends_with_a_report(stop_signal, page_data):
 
 
 @pytest.mark.slow
+@pytest.mark.posix
 def test_a_run_that_was_killed_in_the_middle_of_a_line_can_get_a_report(page_data):
     with training_process(signal.SIGKILL):
         pass

@@ -18,15 +18,19 @@ import rollscope as rs
 TRAIN_FOR_EVER = ["train", "toys:Walk", "--run-dir", "run", "--rollout.batch-steps", "64", "--stop.env-steps", "1e9"]
 
 
-def start_command(*arguments):
+def hear_hang_ups():
+    # The tests themselves may run under nohup.
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
+
+
+def start_command(*arguments, **options):
     return subprocess.Popen(
         [sys.executable, "-m", "rollscope", *arguments],
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,
         env=os.environ | {"PYTHONPATH": str(Path(toys.__file__).parent)},
-        # The tests themselves may run under nohup.
-        preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL),
+        **options,
     )
 
 
@@ -48,9 +52,11 @@ def test_a_run_that_another_process_is_training_cannot_be_resumed():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("signal_number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
-def test_a_signal_saves_and_exits_with_a_status_that_says_unfinished(signal_number):
-    process = start_command(*TRAIN_FOR_EVER, "--checkpoint.every", "0")
+@pytest.mark.parametrize("signal_name", ["SIGINT", "SIGTERM", "SIGHUP"])
+@pytest.mark.posix
+def test_a_signal_saves_and_exits_with_a_status_that_says_unfinished(signal_name):
+    signal_number = signal.Signals[signal_name]
+    process = start_command(*TRAIN_FOR_EVER, "--checkpoint.every", "0", preexec_fn=hear_hang_ups)
     await_iteration(process)
 
     process.send_signal(signal_number)
@@ -90,7 +96,7 @@ def test_a_signal_does_not_wait_for_an_evaluation():
     class Endless(Counter):
         def step(self, action):
             if self.context.evaluation:
-                os.kill(os.getpid(), signal.SIGINT)
+                signal.raise_signal(signal.SIGINT)
                 time.sleep(1000)
             return super().step(action)
 
@@ -106,7 +112,7 @@ def test_a_signal_does_not_wait_for_an_evaluation():
 def test_an_evaluation_that_a_signal_cut_short_is_made_up_once_and_can_rank(hook, iterations_done):
     def interrupt(self, trainer):
         if trainer.iteration == iterations_done:
-            os.kill(os.getpid(), signal.SIGINT)
+            signal.raise_signal(signal.SIGINT)
 
     class NeedsEvaluation(rs.Callback):
         def on_evaluate_end(self, result):

@@ -155,7 +155,7 @@ def test_the_report_of_an_older_run_hides_its_secrets():
     secrets = f'[env_config]\napi_key = "{SECRET}"\nfeed = "https://host/x?a=1&token={SECRET}"\nspeed = "fast"'
     file.write_text(file.read_text().replace("[env_config]", secrets, 1))
 
-    page = rs.write_report("old").read_text()
+    page = rs.write_report("old").read_text("utf-8")
 
     assert SECRET not in page
     assert "env_config.api_key" in page

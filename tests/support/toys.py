@@ -48,12 +48,12 @@ def lines(path):
     def refuse(constant):
         raise ValueError(f"{constant} is not strict JSON")
 
-    return [json.loads(line, parse_constant=refuse) for line in Path(path).read_text().splitlines()]
+    return [json.loads(line, parse_constant=refuse) for line in Path(path).read_text("utf-8").splitlines()]
 
 
 def python_in(page):
     """The Python blocks of a page of the docs, joined into one program."""
-    text = (Path(__file__).parents[2] / page).read_text()
+    text = (Path(__file__).parents[2] / page).read_text("utf-8")
     return "\n".join(re.findall(r"^```python\n(.*?)^```", text, re.MULTILINE | re.DOTALL))
 
 

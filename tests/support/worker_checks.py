@@ -1,7 +1,7 @@
 """Test bodies that must pass wherever envs run: in this process, in local workers, as remote envs, and on Ray."""
 
+import contextlib
 import os
-import signal
 import time
 from typing import NamedTuple
 
@@ -132,11 +132,11 @@ class Faulty(Counter):
         if self.how == "exit":
             os._exit(3)
         if self.how == "kill":
-            os.kill(os.getpid(), signal.SIGKILL)
-        if self.how == "freeze":
-            # As compiled code that never returns to the interpreter.
-            signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGALRM, signal.SIGTERM})
-            signal.signal(signal.SIGALRM, signal.SIG_IGN)
+            psutil.Process().kill()
+        while self.how == "freeze":
+            # As compiled code that never returns to the interpreter, this hears no alarm and no request to stop.
+            with contextlib.suppress(BaseException):
+                time.sleep(1000)
         time.sleep(1000)
 
     def reset(self, **arguments):
@@ -176,6 +176,30 @@ def check_cartpole_is_learnt_while_workers_die(harm, **rollout):
         assert trainer.evaluate(episodes=50)["eval/return/mean"] >= 475
 
 
+# A script whose envs each start a simulator, and then never let go of the interpreter. Fill in `rollout`.
+STUCK_TRAINER = """
+import ctypes, subprocess, sys, gymnasium, rollscope as rs
+
+class Stuck(gymnasium.Wrapper):
+    def step(self, action):
+        subprocess.Popen([sys.executable, "-c", "import time; time.sleep(1000)"])
+        sleep = ctypes.PyDLL("kernel32").Sleep if sys.platform == "win32" else ctypes.PyDLL(None).sleep
+        print("stepping", flush=True)
+        sleep(1_000_000)
+
+gymnasium.register("Stuck-v0", lambda: Stuck(gymnasium.make("CartPole-v1")))
+rs.Trainer(rs.Config(env="Stuck-v0", rollout={rollout})).train()
+"""
+
+
+def await_end_of(processes):
+    """Wait a good while for processes to end, and return those that have not."""
+    deadline = time.monotonic() + 20
+    while living(processes) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    return living(processes)
+
+
 def living(processes):
     return [process for process in processes if _is_alive(process)]
 
@@ -194,3 +218,8 @@ def child_processes():
 def slow(*values):
     """One case of a parametrised test, marked as slow."""
     return pytest.param(*values, marks=pytest.mark.slow)
+
+
+def posix(*values):
+    """One case of a parametrised test, marked as needing Linux or macOS."""
+    return pytest.param(*values, marks=pytest.mark.posix)

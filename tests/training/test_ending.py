@@ -2,6 +2,7 @@
 
 import shlex
 import signal
+import sys
 import time
 from pathlib import Path
 
@@ -12,6 +13,7 @@ import rollscope as rs
 
 
 @pytest.mark.slow
+@pytest.mark.posix
 def test_a_closed_terminal_saves_although_it_signals_twice_and_takes_no_output():
     program = """
 import os, pty, signal, toys, rollscope as rs
@@ -34,6 +36,7 @@ with rs.Trainer(toys.config(toys.Counter, HangUp(), progress=True)) as trainer:
     assert "Traceback" not in done.stderr
 
 
+@pytest.mark.posix
 def test_a_run_under_nohup_outlives_its_terminal():
     class HangUp(rs.Callback):
         def on_train_result(self):
@@ -47,6 +50,7 @@ def test_a_run_under_nohup_outlives_its_terminal():
         signal.signal(signal.SIGHUP, before)
 
 
+@pytest.mark.posix
 def test_the_command_to_go_on_with_can_be_pasted(capsys):
     class CtrlC(rs.Callback):
         def on_train_result(self):
@@ -57,6 +61,20 @@ def test_the_command_to_go_on_with_can_be_pasted(capsys):
 
     _, _, suggested = capsys.readouterr().out.rpartition("Go on with: ")
     assert shlex.split(suggested) == ["rollscope", "resume", "my run; $(x)"]
+
+
+@pytest.mark.skipif(sys.platform != "win32", reason="Only Windows has Ctrl-Break.")
+def test_ctrl_break_saves_and_exits():
+    class CtrlBreak(rs.Callback):
+        def on_train_result(self, result):
+            if result["iteration"] == 3:
+                signal.raise_signal(signal.SIGBREAK)
+
+    with pytest.raises(SystemExit) as caught, rs.Trainer(config(Counter, CtrlBreak())) as trainer:
+        trainer.fit()
+
+    assert caught.value.code == 128 + signal.SIGBREAK
+    assert kept() == [1, 3]
 
 
 class SlowToClose(Counter):

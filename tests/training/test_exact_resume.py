@@ -1,6 +1,5 @@
 """Where batches end with their episodes, a resumed run equals an unbroken one bit for bit."""
 
-import os
 import random
 import signal
 from typing import NamedTuple
@@ -80,7 +79,7 @@ def test_a_batch_that_ctrl_c_cut_short_is_sampled_again_as_it_was(case):
     class CtrlC(rs.Callback):
         def on_episode_end(self, episode):
             if episode.iteration == 3:
-                os.kill(os.getpid(), signal.SIGINT)
+                signal.raise_signal(signal.SIGINT)
 
     settings = CASES[case].replace(stop={"iterations": 4})
     unbroken = fitted(rs.Trainer(settings.replace(run_dir="whole")))

@@ -1,13 +1,12 @@
 """Stalls, crashes, exits and absurd sizes say what they are."""
 
-import resource
 import sys
 import time
 from pathlib import Path
 
 import pytest
 from toys import Counter, OneLegal, command, config, kept, told, train, vector
-from worker_checks import slow
+from worker_checks import posix, slow
 
 import rollscope as rs
 from rollscope.envs import stalls
@@ -44,7 +43,10 @@ class Crash(toys.Counter):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("workers", [0, 1])
+@pytest.mark.posix
 def test_a_segfault_names_its_line_and_the_run_has_a_checkpoint(workers):
+    import resource
+
     Path("crash.py").write_text(CRASHING_ENV)
 
     def no_core_file():
@@ -57,7 +59,9 @@ def test_a_segfault_names_its_line_and_the_run_has_a_checkpoint(workers):
     assert kept() == ([1, 2] if workers else [1])
 
 
-@pytest.mark.parametrize("rollout", [{}, slow({"workers": 1}), slow({"remote_envs": True}), {"timeout_s": 30}], ids=str)
+@pytest.mark.parametrize(
+    "rollout", [{}, slow({"workers": 1}), slow({"remote_envs": True}), posix({"timeout_s": 30})], ids=str
+)
 def test_an_env_that_exits_is_an_error_and_not_the_runs_end(rollout):
     class Quits(Counter):
         def step(self, action):
@@ -70,6 +74,7 @@ def test_an_env_that_exits_is_an_error_and_not_the_runs_end(rollout):
     assert kept() == [1, 2]
 
 
+@pytest.mark.posix
 def test_the_first_timeout_ends_a_run_that_may_not_restart():
     calls = []
 

@@ -13,6 +13,7 @@ from toys import Counter, Walk, command, config, iterations, kept, lines, same_w
 import rollscope as rs
 
 
+@pytest.mark.posix
 def test_a_trainer_follows_its_folder_and_leaves_a_new_run_in_the_old_place_alone():
     with rs.Trainer(config(Counter, checkpoint={"every": 1})) as trainer:
         trainer.train()
@@ -25,6 +26,7 @@ def test_a_trainer_follows_its_folder_and_leaves_a_new_run_in_the_old_place_alon
     assert (iterations("run"), kept("run")) == ([1], [1])
 
 
+@pytest.mark.posix
 def test_the_weights_outlive_a_deleted_folder_and_its_successor_is_left_alone():
     with rs.Trainer(config(Counter)) as trainer:
         trainer.train()
@@ -42,6 +44,7 @@ def test_the_weights_outlive_a_deleted_folder_and_its_successor_is_left_alone():
 @pytest.mark.parametrize(
     "harm", [lambda: shutil.copytree("run", "backup"), lambda: os.unlink("run/.lock")], ids=["copied", "deleted"]
 )
+@pytest.mark.posix
 def test_the_lock_holds_whatever_is_done_to_its_file(harm):
     with rs.Trainer(config(Counter)) as trainer:
         trainer.train()
@@ -51,6 +54,7 @@ def test_the_lock_holds_whatever_is_done_to_its_file(harm):
         assert trainer.train()["iteration"] == 2
 
 
+@pytest.mark.posix
 def test_a_simulator_that_was_forked_does_not_hold_the_lock():
     with rs.Trainer(config(Counter)) as trainer:
         trainer.train()

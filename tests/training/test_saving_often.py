@@ -1,7 +1,6 @@
 """Checkpoints come early and often, and a failure to write one is told."""
 
 import os
-import resource
 import time
 
 import pytest
@@ -31,7 +30,10 @@ def test_no_more_than_the_set_time_passes_between_checkpoints():
 
 
 @pytest.mark.slow
+@pytest.mark.posix
 def test_a_full_disk_says_that_the_save_failed_and_which_checkpoint_is_good():
+    import resource
+
     assert command(f"train toys:Counter {SMALL} --stop.iterations 1").returncode == 0
 
     def small_files():

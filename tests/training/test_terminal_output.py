@@ -1,7 +1,6 @@
 """Commands cope with odd terminals and pipes."""
 
 import os
-import pty
 import subprocess
 import sys
 
@@ -13,8 +12,9 @@ SMALL = "--run-dir run --rollout.envs 1 --rollout.batch-steps 10"
 pytestmark = pytest.mark.slow
 
 
+@pytest.mark.posix
 def test_a_terminal_that_is_not_utf_8_gets_plain_characters():
-    ours, theirs = pty.openpty()
+    ours, theirs = os.openpty()
     variables = os.environ | {"TERM": "xterm", "PYTHONIOENCODING": "ascii", "COLUMNS": "50"}
     arguments = f"train CartPole-v1 {SMALL} --stop.iterations 9 --run-dir caf\u00e9".split()
     shown = b""

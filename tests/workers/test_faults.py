@@ -1,7 +1,6 @@
 """An env or a worker that raises, dies or hangs is named, and is rebuilt if restarts are allowed."""
 
 import os
-import signal
 import subprocess
 import sys
 import threading
@@ -11,7 +10,15 @@ from pathlib import Path
 import psutil
 import pytest
 from toys import Collect, Counter, Walk, config, told, train
-from worker_checks import Faulty, check_cartpole_is_learnt_while_workers_die, check_fault_is_explained, living, slow
+from worker_checks import (
+    STUCK_TRAINER,
+    Faulty,
+    await_end_of,
+    check_cartpole_is_learnt_while_workers_die,
+    check_fault_is_explained,
+    posix,
+    slow,
+)
 
 import rollscope as rs
 
@@ -51,14 +58,14 @@ def test_an_exception_that_cannot_be_unpickled_keeps_its_type():
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("rollout", "who"), [(TWO_WORKERS, "Worker 2"), (REMOTE, "env 1")], ids=str)
-@pytest.mark.parametrize(("how", "cause"), [("exit", "exited with code 3"), ("kill", "SIGKILL")])
+@pytest.mark.parametrize(("how", "cause"), [("exit", "exited with code 3"), posix("kill", "SIGKILL")])
 def test_a_death_shows_its_exit_code_or_signal(rollout, who, how, cause):
     check_fault_is_explained(rs.WorkerError, [who, cause], rollout, how=how)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("rollout", "how"), [({}, "hang"), (TWO_WORKERS, "hang"), (TWO_WORKERS, "freeze"), (REMOTE, "freeze")], ids=str
+    ("rollout", "how"), [posix({}, "hang"), (TWO_WORKERS, "hang"), (TWO_WORKERS, "freeze"), (REMOTE, "freeze")], ids=str
 )
 def test_a_hang_is_named(rollout, how):
     rollout = rollout | {"timeout_s": 1}
@@ -98,8 +105,8 @@ class WatchRestarts(rs.Callback):
 @pytest.mark.parametrize(
     ("rollout", "how"),
     [
-        ({}, "raise"),
-        slow({}, "hang"),
+        posix({}, "raise"),
+        pytest.param({}, "hang", marks=[pytest.mark.slow, pytest.mark.posix]),
         slow(TWO_WORKERS, "raise"),
         slow(TWO_WORKERS, "kill"),
         slow(TWO_WORKERS, "freeze"),
@@ -161,7 +168,7 @@ def test_cartpole_is_learnt_while_a_worker_is_killed_every_few_iterations():
     def kill_one(trainer):
         process_ids = trainer.for_each_env(lambda env: os.getpid())
         first_or_last = 0 if trainer.iteration % 16 == 0 else -1
-        os.kill(process_ids[first_or_last], signal.SIGKILL)
+        psutil.Process(process_ids[first_or_last]).kill()
 
     check_cartpole_is_learnt_while_workers_die(kill_one)
 
@@ -176,6 +183,7 @@ def test_a_failing_close_does_not_hide_the_error_before_it():
 
 
 @pytest.mark.slow
+@pytest.mark.posix
 def test_a_frozen_renderer_costs_the_video():
     class Frozen(Counter):
         def render(self):
@@ -197,31 +205,14 @@ def test_an_evaluation_seed_that_always_fails_is_left_out():
     assert (result["eval/return/count"], result["restarts"]) == (9, 2)
 
 
-STUCK_TRAINER = """
-import ctypes, subprocess, gymnasium, rollscope as rs
-
-class Stuck(gymnasium.Wrapper):
-    def step(self, action):
-        subprocess.Popen(["sleep", "1000"])
-        print("stepping", flush=True)
-        ctypes.PyDLL(None).sleep(1000)  # never lets go of the interpreter
-
-gymnasium.register("Stuck-v0", lambda: Stuck(gymnasium.make("CartPole-v1")))
-rs.Trainer(rs.Config(env="Stuck-v0", rollout={"envs": 2, "workers": 2, "remote_envs": REMOTE})).train()
-"""
-
-
 @pytest.mark.slow
 @pytest.mark.parametrize("remote", [False, True])
 def test_workers_and_their_simulators_do_not_outlive_a_killed_trainer(remote):
-    Path("script.py").write_text(STUCK_TRAINER.replace("REMOTE", str(remote)))
+    Path("script.py").write_text(STUCK_TRAINER.format(rollout={"envs": 2, "workers": 2, "remote_envs": remote}))
     with subprocess.Popen([sys.executable, "script.py"], stdout=subprocess.PIPE, text=True) as trainer:
         assert "stepping" in trainer.stdout.readline()
         children = psutil.Process(trainer.pid).children(recursive=True)
         trainer.kill()
 
-    deadline = time.monotonic() + 20
-    while living(children) and time.monotonic() < deadline:
-        time.sleep(0.05)
     assert len(children) >= 3
-    assert not living(children)
+    assert await_end_of(children) == []

@@ -1,9 +1,9 @@
 """A worker is sent the weights that have changed, and no others."""
 
 import os
-import signal
 
 import numpy as np
+import psutil
 import pytest
 from toys import Counter, config, same_weights, train
 from worker_checks import slow
@@ -75,7 +75,7 @@ def test_a_frozen_policy_is_sent_once_and_a_learned_one_after_each_update(traine
 def test_a_worker_that_restarts_gets_every_policy_again():
     with start_trainer(workers=1) as trainer:
         trainer.train()
-        os.kill(ask_worker(trainer, lambda worker: os.getpid()), signal.SIGKILL)
+        psutil.Process(ask_worker(trainer, lambda worker: os.getpid())).kill()
 
         assert trainer.train()["restarts"] == 1
         assert times_sent(trainer, "old") == 1
