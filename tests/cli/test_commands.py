@@ -102,7 +102,7 @@ def test_replay_finds_the_worst_episode(rollscope, trained):
 def test_replay_writes_into_a_folder_that_it_is_given(rollscope, trained):
     Path("movies").mkdir()
 
-    assert re.search(r"Wrote movies/replay-train-\d+\.mp4", rollscope("replay run best --output movies"))
+    assert re.search(r"Wrote movies[/\\]replay-train-\d+\.mp4", rollscope("replay run best --output movies"))
 
 
 def test_replay_takes_its_format_from_the_files_name(rollscope, trained):

@@ -3,6 +3,7 @@
 import ctypes.util
 import os
 import random
+import sys
 
 import gymnasium
 import numpy as np
@@ -149,6 +150,7 @@ def test_a_mujoco_env_from_make_env_renders_by_itself():
     assert not os.environ.keys() & DRIVERS
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="Other systems always have a display.")
 def test_drivers_are_set_only_while_an_env_draws_and_the_users_own_are_kept(monkeypatch):
     monkeypatch.setenv("MPLBACKEND", "svg")
     seen = set()

@@ -20,7 +20,7 @@ def test_train_ends_with_a_report(page_data, capsys):
 
     (run,) = page_data("run/report.html")["runs"]
     assert run["totals"]["iteration"] == 1
-    assert capsys.readouterr().out.count("Report: run/report.html\n") == 1
+    assert capsys.readouterr().out.count(f"Report: {Path('run/report.html')}\n") == 1
 
 
 def test_resume_ends_with_a_new_report(page_data, capsys):
@@ -31,7 +31,7 @@ def test_resume_ends_with_a_new_report(page_data, capsys):
 
     (run,) = page_data("run/report.html")["runs"]
     assert run["totals"]["iteration"] == 3
-    assert capsys.readouterr().out.count("Report: run/report.html\n") == 1
+    assert capsys.readouterr().out.count(f"Report: {Path('run/report.html')}\n") == 1
 
 
 @pytest.mark.filterwarnings("always:No new report")

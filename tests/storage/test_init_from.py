@@ -44,7 +44,7 @@ def test_the_new_run_resumes_without_its_parent_and_still_names_it(workers):
     with rs.Trainer.resume(settings) as trainer:
         assert trainer.train()["iteration"] == 2
 
-    assert 'old/checkpoints/000003"' in Path("run/config.toml").read_text()
+    assert 'old/checkpoints/000003"' in Path("run/config.toml").read_text().replace("\\\\", "/")
 
 
 @pytest.mark.parametrize(

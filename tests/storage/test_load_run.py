@@ -65,7 +65,7 @@ def test_a_metric_that_first_appears_late_is_in_the_csv(capsys):
 
     assert main(["export", "run"]) == 0
 
-    assert capsys.readouterr().out == "Wrote run/metrics.csv\n"
+    assert capsys.readouterr().out == f"Wrote {Path('run/metrics.csv')}\n"
     rows = csv_rows("run/metrics.csv")
     assert [row["episodes"] for row in rows] == ["0", "0", "1"]
     assert [row["train/score/mean"] for row in rows] == ["", "", "7.0"]
@@ -131,7 +131,7 @@ def test_damage_before_the_last_line_is_named():
     train(config(Counter))
     append("run/metrics.jsonl", '{"iteration": 2, "env\n{"iteration": 3}\n')
 
-    with pytest.raises(rs.ConfigError, match=r"Line 2 of run/metrics\.jsonl"):
+    with pytest.raises(rs.ConfigError, match=r"Line 2 of run[/\\]metrics\.jsonl"):
         rs.load_run("run").to_csv()
     assert not list(Path("run").glob("*.csv*"))
 
@@ -149,9 +149,9 @@ def test_reading_a_run_imports_none_of_its_code():
 @pytest.mark.parametrize(
     ("arguments", "said"),
     [
-        (["runs"], "The choices are: runs/first."),
-        (["runs/frist"], "Did you mean 'runs/first'?"),
-        (["runs/first/metrics.jsonl"], "Give the folder, runs/first."),
+        (["runs"], f"The choices are: {Path('runs/first')}."),
+        (["runs/frist"], f"Did you mean {str(Path('runs/first'))!r}?"),
+        (["runs/first/metrics.jsonl"], f"Give the folder, {Path('runs/first')}."),
         (["runs/first", "episode"], "Did you mean 'episodes'?"),
         (["runs/first", "steps"], "Train with step_log.every set."),
         (["runs/first", "--output", "runs/first/metrics.jsonl"], "is left as it is"),

@@ -61,7 +61,7 @@ def test_a_rewind_says_what_it_has_moved(capsys):
 
     assert main(RESUME_FROM_FOUR) == 0
 
-    assert "up to iteration 6 has moved to run/discarded" in capsys.readouterr().err
+    assert f"up to iteration 6 has moved to {Path('run/discarded')}" in capsys.readouterr().err
     assert iterations() == [1, 2, 3, 4, 5]
     assert lines("run/metrics.jsonl")[-1]["learn/default/lr"] == 0.5
 

@@ -88,6 +88,7 @@ def test_files_that_are_replaced_or_deleted_in_mid_run_are_written_again():
     assert rs.load_run("run").settings["seed"] == 0
 
 
+@pytest.mark.posix
 @pytest.mark.skipif(not Path("/dev/shm").is_dir(), reason="It stands in for another disk.")
 def test_a_run_whose_videos_are_on_another_disk_can_be_rewound():
     Path("run").mkdir()

@@ -1,5 +1,6 @@
 """Refusing sizes that cannot fit in memory, before anything is allocated."""
 
+import contextlib
 import sys
 
 import psutil
@@ -12,7 +13,10 @@ _ALWAYS_FITS = 2**28
 
 def memory_limit() -> int:
     """Return the most bytes that this process could ever hold: the machine's memory and swap, or its own limit."""
-    limit: int = psutil.virtual_memory().total + psutil.swap_memory().total
+    limit: int = psutil.virtual_memory().total
+    # On Windows this fails if the performance counters are turned off.
+    with contextlib.suppress(RuntimeError):
+        limit += psutil.swap_memory().total
     if sys.platform == "linux":
         process_limit, _ = psutil.Process().rlimit(psutil.RLIMIT_AS)
         if process_limit != psutil.RLIM_INFINITY:

@@ -190,7 +190,8 @@ def _encode_scalar(value: Any, secret: bool) -> Encoded | None:
     if isinstance(value, Secret):
         return {"$secret": value.name}
     if isinstance(value, PurePath):
-        return {"$path": str(value)}
+        # Every system reads forward slashes.
+        return {"$path": value.as_posix()}
     if value_type in TEXT_MARKS:
         mark = TEXT_MARKS[value_type]
         return {mark.name: mark.write(value)}
