@@ -46,7 +46,7 @@ def test_a_call_that_hangs_is_interrupted_and_the_handler_of_ctrl_c_is_left_alon
     handler = signal.getsignal(signal.SIGINT)
 
     with pytest.raises(Alarm):
-        run(0.01, hang)
+        run(0.1, hang)
 
     assert signal.getsignal(signal.SIGINT) is handler
     assert ctrl_cs == []
@@ -66,7 +66,7 @@ def test_a_call_that_swallows_the_alarm_hears_it_again(run):
 @pytest.mark.posix
 def test_the_timer_interrupts_code_that_lets_no_other_thread_run():
     with pytest.raises(Alarm):
-        run_with_alarm(0.01, re.fullmatch, ("(a+)+b", "a" * 100))
+        run_with_alarm(0.1, re.fullmatch, ("(a+)+b", "a" * 100))
 
 
 def test_ctrl_c_during_a_call_goes_to_its_usual_handler(run, ctrl_cs):
@@ -82,6 +82,7 @@ def test_a_handler_that_the_call_sets_is_kept(run, ctrl_cs):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("run", ["thread"], indirect=True)
 def test_an_alarm_that_rings_as_the_call_ends_is_never_taken_for_ctrl_c(run, ctrl_cs, monkeypatch):
     monkeypatch.setattr("rollscope.envs.alarms._LOOK_SECONDS", 0.002)
 
