@@ -2,7 +2,6 @@
 
 import json
 import os
-import pty
 import re
 import subprocess
 import sys
@@ -103,7 +102,7 @@ def test_replay_finds_the_worst_episode(rollscope, trained):
 def test_replay_writes_into_a_folder_that_it_is_given(rollscope, trained):
     Path("movies").mkdir()
 
-    assert re.search(r"Wrote movies/replay-train-\d+\.mp4", rollscope("replay run best --output movies"))
+    assert re.search(r"Wrote movies[/\\]replay-train-\d+\.mp4", rollscope("replay run best --output movies"))
 
 
 def test_replay_takes_its_format_from_the_files_name(rollscope, trained):
@@ -167,8 +166,9 @@ def test_default_training_imports_no_torch_ray_or_av():
 
 
 @pytest.mark.slow
+@pytest.mark.posix
 def test_a_terminal_gets_the_live_view(user_code):
-    our_end, terminal = pty.openpty()
+    our_end, terminal = os.openpty()
     command = [sys.executable, "-m", "rollscope", *f"train mine.py:Mine {SMALL} --callbacks mine.py:Noisy".split()]
     support_folder = Path(__file__).parents[1] / "support"
     variables = os.environ | {"TERM": "xterm", "COLUMNS": "100", "PYTHONPATH": str(support_folder)}
