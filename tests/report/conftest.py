@@ -20,23 +20,33 @@ def browser():
 
 @contextlib.contextmanager
 def page_opener(browser):
-    """Yield a function that opens reports. Any console message, or request beyond local files, fails on exit."""
+    """Yield a function that opens a file or a served page. Any console message, or other request, fails on exit."""
     pages = []
     complaints = []
+    served_urls = []
 
     def note_request(request):
-        if not request.url.startswith(("file:", "blob:", "data:")):
+        if not request.url.startswith(("file:", "blob:", "data:", *served_urls)):
             complaints.append(request.url)
+
+    def note_message(message):
+        # A test may end a server while its page is open.
+        if not (served_urls and "Failed to load resource" in message.text):
+            complaints.append(message.text)
 
     def open_page(path, width=1280):
         # With reduced motion a video waits to be played, and takes no CPU from tests that are about something else.
-        page = browser.new_page(viewport={"width": width, "height": 900}, offline=True, reduced_motion="reduce")
+        is_served = str(path).startswith("http://127.0.0.1")
+        if is_served:
+            served_urls.append(path)
+        viewport = {"width": width, "height": 900}
+        page = browser.new_page(viewport=viewport, offline=not is_served, reduced_motion="reduce")
         page.set_default_timeout(120_000)
         pages.append(page)
-        page.on("console", lambda message: complaints.append(message.text))
+        page.on("console", note_message)
         page.on("pageerror", lambda error: complaints.append(str(error)))
         page.on("request", note_request)
-        page.goto(Path(path).resolve().as_uri())
+        page.goto(path if is_served else Path(path).resolve().as_uri())
         return page
 
     yield open_page

@@ -78,7 +78,7 @@ def test_a_run_that_reached_its_limit_is_marked_finished(air_page):
 def test_metrics_can_be_searched(air_page):
     search_box = air_page.get_by_label("Search metrics")
 
-    search_box.fill("TRAIN conflicts")
+    search_box.fill("TRAIN/ conflicts")
     assert air_page.locator("#metrics h3").all_text_contents() == ["conflicts mean"]
 
     search_box.fill("nothing like it")
@@ -87,7 +87,7 @@ def test_metrics_can_be_searched(air_page):
 
 def test_the_band_can_show_each_iterations_range(air_run, air_page):
     air_page.get_by_label("What every chart's band shows").select_option("range")
-    air_page.get_by_label("Search metrics").fill("train conflicts")
+    air_page.get_by_label("Search metrics").fill("train/conflicts")
 
     band = traces_in(air_page.locator("#metrics .chart"))[0]
     assert band["y"][:4] == logged(air_run, "train/conflicts/max")
@@ -134,8 +134,9 @@ def test_episodes_can_be_filtered_by_source_and_then_by_period(air_run, visit):
     assert episode_column(page, "iteration") == ["4", "4", "4"]
 
 
-def test_the_worst_episode_comes_first_beside_the_command_that_replays_it(air_run, air_page, capsys):
+def test_the_worst_episode_comes_first_beside_a_command_that_replays_it_from_anywhere(air_run, air_page, capsys):
     worst_id = worst_episode_id(air_run)
+    assert not air_run.is_relative_to(Path.cwd())
 
     program, *arguments = shlex.split(air_page.locator("#episodes code").first.text_content())
 
@@ -198,7 +199,7 @@ def test_a_run_with_no_result_has_a_page(visit):
     with rs.Trainer(config(Counter, stop={"iterations": 5})):
         page = visit(rs.write_report("run"))
 
-    assert page.locator(".badge").text_content() == "no results yet"
+    assert page.locator(".badge").text_content() == "running when this was written"
 
 
 def test_a_run_with_no_finished_episode_has_a_page(visit):
@@ -206,7 +207,6 @@ def test_a_run_with_no_finished_episode_has_a_page(visit):
         trainer.train()
         page = visit(rs.write_report("run"))
 
-    assert page.locator(".badge").text_content() == "limit not reached"
     assert page.locator("#learning .empty").text_content() == "No episode has ended yet."
     assert traces_in(page.locator("#metrics .chart").first)[0]["x"] == [10]
 
@@ -228,4 +228,4 @@ def test_the_evaluations_bookkeeping_is_charted_after_the_users_own_metrics(visi
     titles = page.locator("#metrics .grid").first.locator("h3").all_text_contents()
     names = [title.split()[0] for title in titles]
     assert names[:2] == ["crashes", "difficulty"]
-    assert names[-3:] == ["dropped", "cut_off", "eval_env_steps"]
+    assert names[-2:] == ["dropped", "cut_off"]

@@ -1,4 +1,4 @@
-"""How the curves, the episode table and the heat maps of a long run are cut down to what a page can hold."""
+"""How the curves, the episode table and the histograms of a long run are cut down to what a page can hold."""
 
 import itertools
 
@@ -6,67 +6,78 @@ import numpy as np
 import pytest
 
 from rollscope.metrics.collector import Histogram, statistics
-from rollscope.report.curves import Curves
+from rollscope.report.curves import Curves, Point
 from rollscope.report.episodes import EpisodeTable
-from rollscope.report.histograms import Heatmaps
+from rollscope.report.histograms import Histograms
+from rollscope.report.limits import Limits
 
 
 def result(iteration, **keys):
     return {"iteration": iteration, "env_steps": 10 * iteration, **keys}
 
 
-def test_a_long_curve_pools_neighbouring_iterations_exactly():
+def columns_of(curves, key):
+    """Return a curve's points as one list for each field."""
+    (curve,) = [curve for curve in curves.for_page() if curve["key"] == key]
+    rows = curve["points"] + [curve["last"]] * bool(curve["last"])
+    return dict(zip(Point._fields, map(list, zip(*rows, strict=False)), strict=False))
+
+
+@pytest.mark.parametrize("is_watched", [False, True])
+def test_a_long_curve_pools_neighbouring_iterations_exactly(is_watched):
     rng = np.random.default_rng(0)
     values_by_iteration = [rng.normal(index / 100, 2, rng.integers(0, 6)).tolist() for index in range(2000)]
-    curves = Curves(result_count=2000, max_curves=10)
+    curves = Curves(Limits(points_per_curve=100))
     for iteration, values in enumerate(values_by_iteration, 1):
         curves.add(result(iteration, **statistics("train/x", values)))
+        if is_watched:
+            curves.for_page()
 
-    curve = next(curve for curve in curves.for_page(total_points=100) if curve["key"] == "train/x")
+    curve = columns_of(curves, "train/x")
 
     windows = itertools.pairwise([0, *curve["iteration"]])
     values_by_point = [np.concatenate(values_by_iteration[start:stop]) for start, stop in windows]
-    assert 90 <= len(values_by_point) <= 100
-    for name, stat in {"mean": np.mean, "std": np.std, "low": np.min, "high": np.max, "size": len}.items():
-        assert curve[name] == pytest.approx([stat(values) for values in values_by_point], rel=1e-3)
+    assert 50 <= len(values_by_point) <= 100
+    stats = {"mean": np.mean, "std": np.std, "low": np.min, "high": np.max, "size": len, "total": np.sum}
+    for name, stat in stats.items():
+        assert curve[name] == pytest.approx([stat(values) for values in values_by_point], rel=1e-4)
 
 
 def test_a_long_curve_keeps_a_spike_and_its_last_step():
-    curves = Curves(result_count=2000, max_curves=10)
+    curves = Curves(Limits(points_per_curve=100))
     for iteration in range(1, 2001):
         curves.add(result(iteration, loss=1e6 if iteration == 777 else 1.0))
 
-    (curve,) = curves.for_page(total_points=100)
+    curve = columns_of(curves, "loss")
 
     assert max(curve["high"]) == 1e6
     assert curve["env_steps"][-1] == 20_000
 
 
 def test_a_curve_that_moves_little_beside_its_size_keeps_its_shape():
-    curves = Curves(result_count=3, max_curves=10)
+    curves = Curves(Limits())
     for iteration in (1, 2, 3):
         curves.add(result(iteration, clock=1e9 + iteration / 4))
+        curves.for_page()
 
-    (curve,) = curves.for_page(total_points=100)
-
-    assert curve["mean"] == [1e9 + 0.25, 1e9 + 0.5, 1e9 + 0.75]
+    assert columns_of(curves, "clock")["mean"] == [1e9 + 0.25, 1e9 + 0.5, 1e9 + 0.75]
 
 
 def test_text_and_numbers_too_large_to_plot_get_no_curve():
-    curves = Curves(result_count=1, max_curves=10)
+    curves = Curves(Limits())
 
     curves.add(result(1, note="text", huge=10**400))
 
-    assert curves.for_page(total_points=100) == []
+    assert curves.result_keys() == ["iteration", "env_steps"]
 
 
 def test_keys_that_never_repeat_are_capped_but_never_push_out_the_return():
-    curves = Curves(result_count=50, max_curves=5)
+    curves = Curves(Limits(curves=5))
     for iteration in range(1, 51):
         returns = [1] if iteration > 40 else []
         curves.add(result(iteration, **{f"flight{iteration}": 1}, **statistics("train/return", returns)))
 
-    assert curves.result_keys() == ["flight1", "flight2", "flight3", "flight4", "flight5", "train/return"]
+    assert curves.result_keys() == ["iteration", "env_steps", "flight1", "flight2", "flight3", "train/return"]
     assert curves.overflowed
 
 
@@ -82,9 +93,9 @@ def scores():
 
 
 @pytest.fixture(scope="module")
-def long_table(scores):
-    """At most 400 rows of a run in which episode n is of iteration n, and the metric "late" starts after 12,000."""
-    lines = [
+def lines(scores):
+    """A run in which episode n is of iteration n, and the metric "late" starts after 12,000."""
+    return [
         {
             "id": f"e{number}",
             "iteration": number,
@@ -96,9 +107,31 @@ def long_table(scores):
         }
         for number in range(EPISODE_COUNT)
     ]
-    table = EpisodeTable(EPISODE_COUNT, last_iteration=EPISODE_COUNT, max_rows=400, agents=(), wanted_ids={"e4321"})
-    table.read(lines)
+
+
+@pytest.fixture(scope="module")
+def long_table(lines):
+    table = EpisodeTable(max_rows=400)
+    table.last_iteration = EPISODE_COUNT
+    table.wanted_ids = {"e4321"}
+    for start in range(0, EPISODE_COUNT, 5000):
+        table.add(lines[start : start + 5000])
     return table.for_page()
+
+
+def test_a_table_that_is_watched_as_it_grows_always_has_the_extremes_of_the_last_tenth(lines, scores):
+    table = EpisodeTable(max_rows=400)
+    for end in range(250, EPISODE_COUNT + 1, 250):
+        table.last_iteration = end
+        table.add(lines[end - 250 : end])
+        page = table.for_page()
+
+        first = page["late_after"] + 1
+        assert 0.87 * end <= page["late_after"] <= 0.9 * end
+        assert len(page["rows"]) <= 400
+        for column in ("return", "length"):
+            late_scores = scores[column][first:end]
+            assert {first + late_scores.argmin(), first + late_scores.argmax()} <= kept_numbers(page)
 
 
 def kept_numbers(table):
@@ -121,7 +154,7 @@ def test_a_long_table_is_bounded_but_counts_every_episode_and_column(long_table)
     ],
 )
 def test_a_long_table_keeps_the_true_extremes_of_the_run_and_of_its_last_tenth(long_table, scores, column, among):
-    last_tenth = among[among > 22_500]
+    last_tenth = among[among > long_table["late_after"]]
     for numbers in (among, last_tenth):
         lowest_first = numbers[np.argsort(scores[column][numbers])]
         assert {*lowest_first[:10], *lowest_first[-10:]} <= kept_numbers(long_table)
@@ -137,31 +170,26 @@ def test_a_long_table_keeps_a_sample_of_the_whole_run(long_table):
     assert gaps.max() < 300
 
 
-@pytest.fixture(scope="module")
-def long_heatmap():
-    """50 columns of a run of 999 iterations, in each of which the values lie between it and it plus 100."""
-    heatmaps = Heatmaps(max_heatmaps=1)
-    for iteration in range(1, 1000):
-        histogram = Histogram.of(np.linspace(iteration, iteration + 100, 50))
-        heatmaps.add(result(iteration, key="x", edges=histogram.edges, counts=histogram.counts))
-    (heatmap,) = heatmaps.for_page(total_columns=50)
-    return heatmap
+@pytest.mark.parametrize("iterations", [999, 101, 202])
+def test_a_histogram_keeps_evenly_spaced_iterations_from_the_first_to_the_last(iterations):
+    histograms = Histograms(Limits())
+    for iteration in range(1, iterations + 1):
+        histograms.add(result(iteration, histograms={"x": {"edges": [0, 1], "counts": [iteration]}}))
+
+    (histogram,) = histograms.for_page()
+
+    kept = [column["iteration"] for column in histogram["columns"]]
+    assert 50 <= len(kept) <= 100
+    assert kept[0] == 1
+    assert len(set(np.diff(kept))) == 1
+    assert (histogram["last"] or histogram["columns"][-1])["counts"] == [iterations]
 
 
-def test_a_heat_map_spaces_its_columns_evenly_from_the_first_iteration_to_the_last(long_heatmap):
-    env_steps = long_heatmap["env_steps"]
+def test_far_outliers_get_a_bin_of_their_own():
+    values = [*np.linspace(0.9, 1.1, 98), 1000, -500]
 
-    assert len(env_steps) == 50
-    assert env_steps[0] == 10
-    assert env_steps[-1] == 9990
-    assert np.diff(env_steps).max() < 300
+    histogram = Histogram.of(values)
 
-
-def test_a_heat_map_puts_moving_histograms_on_one_scale(long_heatmap):
-    thousandths = np.array(long_heatmap["shares"])
-    iterations = np.array(long_heatmap["env_steps"]) / 10
-
-    column_means = long_heatmap["centres"] @ thousandths / 1000
-
-    assert thousandths.sum(axis=0) == pytest.approx(1000, abs=3)
-    assert column_means == pytest.approx(iterations + 50, abs=5)
+    assert [*histogram.edges[:2], *histogram.edges[-2:]] == [-500, 0.9, 1.1, 1000]
+    assert histogram.counts[0] == histogram.counts[-1] == 1
+    assert histogram.counts[1:-1] == np.histogram(values[:-2], 28)[0].tolist()

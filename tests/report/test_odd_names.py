@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
-from report.page_helpers import episode_column, traces_in
+from report.page_helpers import episode_column, tooltip_rows, traces_in
 from toys import Scripted, config, train
 
 import rollscope as rs
@@ -64,14 +64,16 @@ def beside_the_runs(in_scratch_folder, training, monkeypatch):
 @pytest.fixture(scope="module")
 def page(training, visit_for_module):
     with contextlib.chdir(training.folder):
-        return visit_for_module(rs.write_report(RUNS))
+        page = visit_for_module(rs.write_report(RUNS))
+    page.get_by_label("Group seeds").uncheck()
+    return page
 
 
 def test_run_names_stay_text_in_the_page(page):
     replay_command = shlex.split(page.locator("#episodes code").first.text_content())
 
     assert page.title() == "</script><b>, b/script><b>, runs/=1+1, runs/x · rollscope"
-    assert replay_command[2] == RUNS[0]
+    assert replay_command[2] == str(Path(RUNS[0]).resolve())
 
 
 def test_names_of_metrics_agents_and_baselines_stay_text_in_the_page(page):
@@ -89,9 +91,7 @@ def test_names_stay_text_in_the_charts(page):
     page.get_by_label("Search histograms").fill("train/</script>")
     assert traces_in(page.locator("#histograms .chart").first)[0]["type"] == "heatmap"
 
-    traces_in(page.locator("#learning .chart"))
-    page.locator("#learning .plot > div").evaluate("plot => Plotly.Fx.hover(plot, [{curveNumber: 0, pointNumber: 0}])")
-    assert page.locator("#learning .hovertext text").text_content().startswith("</script><b>: 6")
+    assert ["</script><b>", "6"] in [row[:2] for row in tooltip_rows(page, page.locator("#learning .chart"))]
     assert page.locator("b b, b:empty, body > b").count() == 0
 
 

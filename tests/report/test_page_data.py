@@ -11,6 +11,10 @@ from toys import Counter, Walk, config, train
 
 import rollscope as rs
 from rollscope.cli import main
+from rollscope.report.curves import Point
+
+LOW = Point._fields.index("low")
+SIZE = Point._fields.index("size")
 
 
 class EvaluatedRun(NamedTuple):
@@ -49,13 +53,13 @@ def test_the_comparison_says_which_direction_is_better(evaluated, page_data):
 def test_an_on_demand_evaluation_is_not_pooled_with_the_scheduled_ones(evaluated, page_data):
     (run,) = page_data(evaluated.report)["runs"]
 
-    scheduled, on_demand = [curve for curve in run["curves"] if curve["key"] == "eval/vs/dice/return"]
+    scheduled, on_demand = [curve for curve in run["curves"] if curve["key"] == "eval/vs/dice/return/diff"]
     assert on_demand["on_demand"]
-    assert on_demand["size"] == [7]
+    assert [point[SIZE] for point in on_demand["points"]] == [7]
     assert not scheduled["on_demand"]
-    assert scheduled["size"] == [4, 4]
+    assert [point[SIZE] for point in scheduled["points"]] == [4, 4]
     lower_bounds = [result["eval/vs/dice/return/ci_low"] for result in evaluated.scheduled]
-    assert scheduled["low"] == pytest.approx(lower_bounds, rel=1e-4)
+    assert [point[LOW] for point in scheduled["points"]] == pytest.approx(lower_bounds, rel=1e-4)
 
 
 def test_the_phases_add_up_to_the_runs_time(evaluated, page_data):
@@ -140,17 +144,17 @@ def test_a_log_from_another_program_gets_a_clear_error():
     train(config(Counter))
     Path("run/metrics.jsonl").write_text('{"loss": 1}\n')
 
-    with pytest.raises(rs.ConfigError, match=r"not as rollscope wrote it.*iteration"):
+    with pytest.raises(rs.ConfigError, match=r"not as rollscope wrote it.*env_steps"):
         rs.write_report("run")
 
 
 def test_too_many_runs_get_a_clear_error():
     train(config(Counter))
-    for number in range(21):
+    for number in range(501):
         Path(f"copy{number}").mkdir()
         Path(f"copy{number}/config.toml").write_bytes(Path("run/config.toml").read_bytes())
 
-    with pytest.raises(rs.ConfigError, match="at most 20 runs"):
+    with pytest.raises(rs.ConfigError, match="at most 500 runs"):
         rs.write_report(Path().glob("copy*"))
 
 
@@ -161,3 +165,39 @@ def test_a_count_from_a_flag_shows_as_a_number_among_an_evaluations_settings(pag
     (run,) = page_data(rs.write_report("run"))["runs"]
 
     assert [evaluation["changes"] for evaluation in run["apart"]] == ["evaluation.max_steps = 20"]
+
+
+def test_a_folder_of_runs_stands_for_the_runs_in_it(two_seeds, page_data):
+    Path("other").mkdir()
+    Path("other/config.toml").write_text("title = 'not a run'")
+
+    page = rs.write_report(".")
+
+    assert page.resolve() == Path("report.html").resolve()
+    assert [run["name"] for run in page_data(page)["runs"]] == ["seed1/run", "seed2/run"]
+    assert page_data(page)["groups"] == [{"name": "all seeds", "runs": [0, 1]}]
+
+
+def test_the_command_says_how_many_videos_are_only_linked_and_how_to_include_them(capsys, page_data):
+    train(config(Counter, video={"every": 1}), 3)
+
+    assert main(["report", "run", "--embed-mb", "0"]) == 0
+    note = capsys.readouterr().out
+    assert main(["report", "run", "--embed-mb", re.search(r"--embed-mb (\d+)", note)[1]]) == 0
+
+    assert "only links to 3 of" in note
+    assert "only links" not in capsys.readouterr().out
+
+
+def test_a_resume_is_marked_with_what_it_changed_and_a_rewind_takes_the_mark_back(page_data):
+    train(config(Counter, ppo={"lr": 0.01}, checkpoint={"every": 1}), 2)
+    with rs.Trainer.resume("run", ppo={"lr": 0.5}, stop={"iterations": 3}) as trainer:
+        trainer.fit()
+    (changed,) = page_data(rs.write_report("run"))["runs"]
+    with rs.Trainer.resume("run/checkpoints/000001", ppo={"lr": 0.01}) as trainer:
+        trainer.fit()
+
+    (rewound,) = page_data(rs.write_report("run"))["runs"]
+
+    assert changed["resumes"] == [{"iteration": 2, "env_steps": 20, "changes": ["ppo.lr: 0.01 → 0.5"]}]
+    assert rewound["resumes"] == []

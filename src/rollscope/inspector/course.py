@@ -133,7 +133,8 @@ class LifeCourse:
                 self._judge = None
                 course.notes["opinion"] = mask_secrets(f"The checkpoint cannot read these observations: {error}")
             else:
-                entries = opinion.entries
+                # The step log lacks the first observation's info, and without its mask the chances would be wrong.
+                entries = None if info is None and self._judge.needs_info else opinion.entries
                 value = opinion.value
         if course.has_room:
             detail = {"obs": shown_observation(obs), "opinion": to_readable(entries), "legal": self._legal(obs, info)}

@@ -122,7 +122,7 @@ class Inspection:
             raise why_not_replayed
         reason = "Its actions were not kept" if isinstance(why_not_replayed, NotKept) else _sentence(why_not_replayed)
         self._notes.append(f"This comes from the step log, so it has no pictures and no what-if. {reason}.")
-        return step_log.course_from_rows(rows, self._line, first_step, self._judges)
+        return step_log.course_from_rows(rows, step_log.episode_line(self._run, self._id), first_step, self._judges)
 
     def _recorder(self, first_step: int) -> CourseRecorder:
         policies = self._kept.line.get("policies", {})

@@ -78,9 +78,11 @@ class Opinion:
 class Judge:
     """Gives one saved policy's opinions."""
 
-    def __init__(self, name: str, policy: NetworkPolicy, critics: TwinCritics | None) -> None:
+    def __init__(self, name: str, policy: NetworkPolicy, critics: TwinCritics | None, needs_info: bool) -> None:
         self.name = name
         self.policy = policy
+        self.needs_info = needs_info
+        """Whether its action masks come in the env's infos."""
         self._critics = critics
 
     def opinion(self, look: Look, global_state: Columns | None) -> Opinion:
@@ -150,7 +152,8 @@ class Judges:
         for name in checkpoint.policy_ids:
             if not is_copy(name):
                 policy = restore_policy(checkpoint.snapshot(name, trust_code=True))
-                self._judges[name] = Judge(name, policy, _critics_of(checkpoint, name, policy))
+                critics = _critics_of(checkpoint, name, policy)
+                self._judges[name] = Judge(name, policy, critics, checkpoint.masks_in_info(name))
 
     def for_life(self, played_by: str | None, agent: Hashable, spaces: Spaces | None) -> Judge | None:
         """Return the policy that played a life, or else the learned one that could have, if just one could."""

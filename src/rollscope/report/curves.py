@@ -123,7 +123,7 @@ class _Curve:
         """Return the curve. Its points are rows, in `points` and then in `last`, which holds one that is not full."""
         if self._for_page is None:
             digits = digits_for([self._lowest_mean, self._highest_mean])
-            if digits > self._digits:
+            if digits != self._digits:
                 self._digits = digits
                 self._rows = []
             if new_points := self._points_from(len(self._rows)):

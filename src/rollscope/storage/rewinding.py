@@ -20,6 +20,7 @@ from typing import TypedDict
 from rollscope.errors import ConfigError
 from rollscope.storage.files import mend_last_line, read_lines, safe_name, write_atomically
 from rollscope.storage.layout import CHECKPOINTS, CONFIG, DISCARDED, IMAGES, LOGS, METRICS, REPLAYS, TENSORBOARD, VIDEOS
+from rollscope.utils.busy_files import when_free
 
 _RECORD_FILE = "rewind.json"
 # A search also finds the iteration of a torn line, which could not be parsed.
@@ -155,8 +156,15 @@ def _cut_log(log: Path, cut_lines_file: Path, offset: int, iteration: int) -> in
 def _move_aside(run: Path, path: Path, stamp: str) -> None:
     folder = run / DISCARDED / path.parent.name
     folder.mkdir(parents=True, exist_ok=True)
-    # The file's folder may be a link to another disk, where a plain rename fails.
-    shutil.move(path, folder / f"{stamp}-{path.name}")
+    _move(path, folder / f"{stamp}-{path.name}")
+
+
+def _move(path: Path, target: Path) -> None:
+    if path.parent.stat().st_dev == target.parent.stat().st_dev:
+        when_free(path.rename, target)
+    else:
+        # One of the folders is a link to another disk.
+        shutil.move(path, target)
 
 
 def undo_rewind(run: Path) -> int:
@@ -208,4 +216,4 @@ def _restore_files(run: Path, stamp: str) -> None:
     for path in list((run / DISCARDED).glob(f"*/{stamp}-*")):
         folder = run / path.parent.name
         folder.mkdir(exist_ok=True)
-        shutil.move(path, folder / path.name.removeprefix(f"{stamp}-"))
+        _move(path, folder / path.name.removeprefix(f"{stamp}-"))
