@@ -27,6 +27,7 @@ if TYPE_CHECKING:
         StopConfig,
         VideoConfig,
     )
+    from rollscope.diagnosis.saved_run import diagnose
     from rollscope.episode import Episode
     from rollscope.errors import (
         CheckpointError,
@@ -88,6 +89,7 @@ _MODULE_OF = {
     "VideoConfig": "rollscope.config",
     "WandB": "rollscope.loggers.wandb",
     "WorkerError": "rollscope.errors",
+    "diagnose": "rollscope.diagnosis.saved_run",
     "evaluate": "rollscope.evaluation.saved_run",
     "load_policy": "rollscope.inference.actor",
     "load_run": "rollscope.storage.run_reader",

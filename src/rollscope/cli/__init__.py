@@ -23,6 +23,7 @@ COMMANDS = {
     "report": "Write one offline HTML page about one or more runs.",
     "export": "Write a run's metrics or episodes as CSV.",
     "check": "Say what is wrong with an env before training on it.",
+    "diagnose": "Say why a run does not learn, and what to try.",
     "rllib": "Run an RLlib program, unchanged, on rollscope.",
 }
 
