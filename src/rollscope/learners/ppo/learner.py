@@ -26,6 +26,7 @@ from rollscope.learners.ppo.idleness import IdleCounter
 from rollscope.learners.ppo.loss import Experience, PPOLoss, ScheduledValues
 from rollscope.learners.ppo.reward_scale import RewardScaler
 from rollscope.learners.ppo.trust_region import Probe, TrustRegion
+from rollscope.learners.saturation import shares_at_bounds
 from rollscope.learners.schedules import scheduled
 from rollscope.networks import make_optimizer
 from rollscope.networks.base import Arrays, AuxiliaryBatch, Network, Optimizer, Sequences
@@ -283,6 +284,9 @@ class PPO:
         if distribution.log_std_columns.size:
             deviations = distribution.deviations(batch.outputs[DIST_INPUTS])
             stats["action_std"] = float(deviations[batch.rows].mean())
+            at_bounds = shares_at_bounds(self.policy.actions, self.policy.to_sent(batch.action[batch.rows]))
+            if at_bounds.size:
+                stats["actions_at_bounds"] = float(at_bounds.mean())
 
         if self.config.idle_batches is not None:
             stats["idle_batches"] = self._idle_counter.batches
