@@ -13,6 +13,19 @@ from rollscope.diagnosis.outcome import InputUse
 from rollscope.diagnosis.players import GREEDY, RANDOM, SAMPLED, Subject
 from rollscope.diagnosis.progress import Progress
 
+KINDS_OF_EXPERIMENTS = (
+    "no_reward",
+    "actions_ignored",
+    "observation_blind",
+    "actions_saturated",
+    "no_better_than_random",
+    "greedy_worse",
+    "unused_input",
+)
+# With one of these, nothing can be learnt, and all else is a symptom.
+FATAL_KINDS = ("no_reward", "actions_ignored")
+
+UNTIL_MENDED = "nothing can be learnt until the env's fault is dealt with"
 TOO_FEW_STEPS = "the budget had too few env steps for it"
 # How many steps of random play the tests of dependence would like.
 _RANDOM_ROWS = 3000
@@ -58,6 +71,11 @@ class Case:
         return any(finding.kind in kinds for finding in self.findings)
 
     @property
+    def is_closed(self) -> bool:
+        """Whether no experiment is left to make."""
+        return self.tested.issuperset(KINDS_OF_EXPERIMENTS)
+
+    @property
     def beats_random(self) -> bool:
         """Whether the policy is surely better than random play."""
         return self.against_random is not None and self.against_random.at_least > 0
@@ -71,14 +89,18 @@ class Case:
         """Return the episodes so far of random play, and of the policy's own."""
         return [trial for style in (RANDOM, SAMPLED, GREEDY) for trial in self.lab.played(self.subject, style)]
 
-    @cached_property
-    def random_play(self) -> RandomPlay | None:
-        """The steps of random play, or None if agents with different spaces took them. The first use plays some."""
+    def play_at_random(self) -> None:
+        """See to it that there are some thousands of random steps, as far as the budget allows."""
         rows = 0
         for (trial,) in self.lab.trials(self.subject, RANDOM, allowance=0.1 * self.budget):
             rows += sum(len(life.actions) for life in trial.lives)
             if rows >= _RANDOM_ROWS:
                 break
+
+    @cached_property
+    def random_play(self) -> RandomPlay | None:
+        """The steps of random play, or None if agents with different spaces took them. The first use plays some."""
+        self.play_at_random()
         played = [trial for trial in self.lab.played(self.subject, RANDOM) if trial.lives]
         actions = played[0].actions if played else None
         if actions is None or any(trial.actions is None or trial.actions.space != actions.space for trial in played):

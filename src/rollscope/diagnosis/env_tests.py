@@ -11,7 +11,7 @@ from functools import cached_property
 
 import numpy as np
 
-from rollscope.diagnosis.case import TOO_FEW_STEPS, Case
+from rollscope.diagnosis.case import KINDS_OF_EXPERIMENTS, TOO_FEW_STEPS, Case
 from rollscope.diagnosis.comparisons import compare
 from rollscope.diagnosis.findings import Finding, number
 from rollscope.diagnosis.lab import Trial
@@ -46,12 +46,11 @@ class EnvTests:
 
     def run(self) -> None:
         """Add the findings about the env to the case."""
-        case = self._case
-        self._test_actions()
         self._test_reward()
-        if case.has_found("no_reward", "actions_ignored"):
-            return
-        self._test_observation()
+        if "actions_ignored" not in self._case.tested:
+            self._test_actions()
+        if not self._case.has_found("no_reward", "actions_ignored") and "observation_blind" not in self._case.tested:
+            self._test_observation()
 
     @cached_property
     def repeats(self) -> bool:
@@ -97,16 +96,30 @@ class EnvTests:
             case.skip(["no_reward"], TOO_FEW_STEPS)
             return
 
+        if any(trial.was_cut_off for trial in trials) and self._is_paid_otherwise_later(values[0]):
+            case.tested.add("no_reward")
+            reason = f"rewards come later than the {self._lab.horizon:,} steps at which episodes were cut off"
+            case.skip(KINDS_OF_EXPERIMENTS, reason)
+            return
+
         summary = "The agent meets no reward." if is_unpaid else "Every step is paid the same, whatever the agent does."
         evidence = f"All {len(values):,} rewards in {len(trials)} episodes were {number(values[0])}."
-        if any(trial.was_cut_off for trial in trials):
-            evidence += f" Episodes were cut off after {self._lab.horizon:,} steps."
         logged = case.progress.whole
         if logged.count and not logged.is_constant:
             evidence += f" Training did see returns from {number(logged.low)} to {number(logged.high)}."
         elif logged.count:
             evidence += f" All {logged.count:,.0f} training episodes had a return of {number(logged.low)}."
         case.report(Finding("no_reward", summary, evidence, MORE_REWARD))
+
+    def _is_paid_otherwise_later(self, usual_reward: float) -> bool:
+        """Say whether one long episode holds some other reward."""
+        case = self._case
+        longest = min(case.budget // 5, self._lab.config.evaluation.max_steps)
+        if longest <= self._lab.horizon:
+            return False
+        trial = self._lab.play(case.subject, Style(at_random=True, horizon=longest), index=0)
+        lives = [] if trial is None else trial.lives
+        return not all(np.allclose(life.rewards(), usual_reward, rtol=1e-7, atol=0) for life in lives)
 
     # Actions.
 
@@ -177,10 +190,13 @@ class EnvTests:
 
     def _test_observation(self) -> None:
         case = self._case
-        lives = [life for trial in case.plain_trials() for life in trial.lives]
+        if _is_steady(self._plain_lives()):
+            # It takes many steps to be sure of that.
+            case.play_at_random()
+        lives = self._plain_lives()
         steps = sum(len(life.actions) for life in lives)
-        is_constant = len({checksum for life in lives for checksum in life.observation_hashes}) == 1
-        is_steady = is_constant or _is_steady_within_lives(lives)
+        is_constant = _is_constant(lives)
+        is_steady = _is_steady(lives)
         if is_steady and steps < _MIN_STEPS:
             case.skip(["observation_blind"], TOO_FEW_STEPS)
             return
@@ -197,6 +213,9 @@ class EnvTests:
                     _SHOW_THE_STATE,
                 )
             )
+
+    def _plain_lives(self) -> list[LifeTrace]:
+        return [life for trial in self._case.plain_trials() for life in trial.lives]
 
     def _test_steady_observation(self, measured: str, is_constant: bool) -> None:
         """A steady observation is no fault in a bandit, or in a task of remembering the first one."""
@@ -221,7 +240,8 @@ class EnvTests:
     def _nothing_says_what_pays(self) -> bool:
         """Say whether nothing was learnt, and random play shows nothing that could have been."""
         case = self._case
-        if not case.shows_no_skill:
+        # Against a random rival, no action need be better than another.
+        if not case.shows_no_skill or case.subject.seats or case.subject.others_at_random:
             return False
         play = case.random_play
         if play is None or play.rows < _MIN_STEPS or play.some_action_pays or play.telling_inputs.any():
@@ -310,7 +330,13 @@ def _stands_still(trials: Sequence[Trial]) -> bool:
     return 2 * sum(is_unchanged) > len(is_unchanged)
 
 
-def _is_steady_within_lives(lives: Sequence[LifeTrace]) -> bool:
+def _is_constant(lives: Sequence[LifeTrace]) -> bool:
+    return len({checksum for life in lives for checksum in life.observation_hashes}) == 1
+
+
+def _is_steady(lives: Sequence[LifeTrace]) -> bool:
     """Say whether each life showed one observation throughout, its first aside."""
+    if _is_constant(lives):
+        return True
     later = [life.observation_hashes[1:] for life in lives]
     return any(len(hashes) > 1 for hashes in later) and all(len(set(hashes)) <= 1 for hashes in later)

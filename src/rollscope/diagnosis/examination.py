@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from rollscope.diagnosis import policy_tests
-from rollscope.diagnosis.case import TOO_FEW_STEPS, Case
+from rollscope.diagnosis.case import FATAL_KINDS, KINDS_OF_EXPERIMENTS, TOO_FEW_STEPS, UNTIL_MENDED, Case
 from rollscope.diagnosis.env_tests import EnvTests
 from rollscope.diagnosis.findings import Finding
 from rollscope.diagnosis.input_tests import InputTests
@@ -17,16 +17,11 @@ from rollscope.diagnosis.players import RANDOM, SAMPLED, Subject
 from rollscope.errors import RollscopeError, brief
 from rollscope.policies.network import NetworkPolicy
 
-ENV_KINDS = ("no_reward", "actions_ignored", "observation_blind")
-POLICY_KINDS = ("no_better_than_random", "greedy_worse", "actions_saturated", "unused_input")
-# With one of these, nothing can be learnt, and all else is a symptom.
-FATAL_KINDS = ("no_reward", "actions_ignored")
-UNTIL_MENDED = "nothing can be learnt until the first finding is dealt with"
-
 # How many random episodes show whether a policy plays against itself.
 _GAME_EPISODES = 6
 # The sides' mean return then varies by less than this share of what it would if they had nothing to do with each other.
 _CONSTANT_SUM = 0.02
+_SHUT_OUT_SEEDS = 16
 
 
 def examine(lab: Lab, logs: LogReader, policy_ids: Sequence[str], logged_mean: float | None) -> list[Case]:
@@ -52,7 +47,7 @@ def examine(lab: Lab, logs: LogReader, policy_ids: Sequence[str], logged_mean: f
         except Exception as error:
             failure = f"an experiment failed: {describe_error(error)}"
         if failure is not None:
-            case.skip([*ENV_KINDS, *POLICY_KINDS], failure)
+            case.skip(KINDS_OF_EXPERIMENTS, failure)
     # A simulator that has failed often fails to close too.
     with contextlib.suppress(Exception):
         lab.close()
@@ -66,43 +61,57 @@ def describe_error(error: Exception) -> str:
 
 
 def _examine_subject(case: Case, logs: LogReader, logged_mean: float | None) -> None:
-    lab = case.lab
-    last_step = lab.env_steps + case.budget
+    last_step = case.lab.env_steps + case.budget
     trials = _first_random_episodes(case)
     if not any(trial.lives for trial in trials):
-        case.skip([*ENV_KINDS, *POLICY_KINDS], "the policy played no agent" if trials else TOO_FEW_STEPS)
+        case.skip(KINDS_OF_EXPERIMENTS, "the policy played no agent" if trials else TOO_FEW_STEPS)
         return
     if seats := _seats_against_itself(trials, is_declared=logs.settings.declares_a_game):
         case.subject = replace(case.subject, seats=seats)
         case.note("The agents play against each other, so each score is that of one side against random rivals.")
+    elif case.label is not None and _is_shut_out(case):
+        case.subject = replace(case.subject, others_at_random=True)
+        case.note("Beside the other trained policies its score never varied, so they play at random here.")
 
-    policy = lab.policies.policies.get(case.subject.policy or "")
-    if policy is not None:
-        policy_tests.measure_against_random(case)
+    policy = case.lab.policies.policies.get(case.subject.policy or "")
+    if policy is None:
+        case.play_at_random()
     else:
-        # The tests of the env draw on these episodes.
-        list(lab.trials(case.subject, RANDOM, allowance=0.1 * case.budget))
+        policy_tests.measure_against_random(case)
     env_tests = EnvTests(case)
     env_tests.run()
     if case.has_found(*FATAL_KINDS):
-        case.skip([*ENV_KINDS, *POLICY_KINDS], UNTIL_MENDED)
-        return
-    if not isinstance(policy, NetworkPolicy):
-        case.skip(POLICY_KINDS, "the run has no checkpoint")
-        return
+        case.skip(KINDS_OF_EXPERIMENTS, UNTIL_MENDED)
+    elif not isinstance(policy, NetworkPolicy):
+        case.skip(KINDS_OF_EXPERIMENTS, "the run has no checkpoint")
+    elif not case.is_closed:
+        _examine_policy(case, env_tests, logs, logged_mean)
+        if len(case.lab.pools[case.subject]):
+            InputTests(case, policy, steps_left=last_step - case.lab.env_steps).run()
+        case.skip(KINDS_OF_EXPERIMENTS, TOO_FEW_STEPS)
 
-    policy_tests.judge_against_random(case)
+
+def _examine_policy(case: Case, env_tests: EnvTests, logs: LogReader, logged_mean: float | None) -> None:
     policy_tests.compare_greedy_with_sampled(case)
     if case.has_found("greedy_worse") and case.has_found("observation_blind") and env_tests.only_actions_decide():
         # Nothing is hidden but the policy's own past, and sampling is one way to do without that.
         case.findings[-1] = replace(case.findings[-1], explains="observation_blind")
+    policy_tests.judge_against_random(case)
     policy_tests.look_for_saturation(case, logs.settings)
     if logged_mean is not None:
         policy_tests.compare_with_logged_returns(case, logged_mean)
     policy_tests.compare_with_evaluation_env(case)
-    if lab.played(case.subject, SAMPLED) and len(lab.pools[case.subject]):
-        InputTests(case, policy, steps_left=last_step - lab.env_steps).run()
-    case.skip(POLICY_KINDS, TOO_FEW_STEPS)
+
+
+def _is_shut_out(case: Case) -> bool:
+    """Say whether the subject's score is always the same, as it is against a rival that makes no mistakes."""
+    pairs = case.lab.scores(case.subject, SAMPLED, RANDOM, allowance=0.1 * case.budget, seeds=_SHUT_OUT_SEEDS)
+    scores = set()
+    for pair in pairs:
+        scores.update(pair)
+        if len(scores) > 1:
+            return False
+    return True
 
 
 def _first_random_episodes(case: Case) -> list[Trial]:

@@ -228,7 +228,10 @@ class InputTests:
         assert case.against_random is not None
         names = {part.name for part in parts}
         most_lost = max(use.ci_high for use in case.inputs if use.name in names)
-        remove = "leave it out with model.inputs" if parts[0].is_whole_field else "take it out of the observation"
+        advice = "If it should matter, check that the env fills it in, and that the reward depends on it."
+        if len(parts) < len(self._varying):
+            removal = "leave it out with model.inputs" if parts[0].is_whole_field else "take it out of the observation"
+            advice += f" If not, {removal}."
         case.report(
             Finding(
                 "unused_input",
@@ -236,8 +239,7 @@ class InputTests:
                 f"Shuffling {'any one of ' if len(parts) > 1 else ''}{_names(parts)} cost at most "
                 f"{number(max(most_lost, 0.0))} of the {number(case.against_random.mean)} that the policy gains over "
                 "random play.",
-                f"If it should matter, check that the env fills it in, and that the reward depends on it. If not, "
-                f"{remove}.",
+                advice,
             )
         )
 

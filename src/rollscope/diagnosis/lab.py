@@ -101,7 +101,8 @@ class Lab:
 
     def play(self, subject: Subject, style: Style, index: int) -> Trial | None:
         """Play an episode anew. Returns None if the budget ran out before its end."""
-        max_steps = min(self.horizon, self.budget - self.env_steps)
+        horizon = style.horizon or self.horizon
+        max_steps = min(horizon, self.budget - self.env_steps)
         if max_steps < 1:
             return None
         self._choose_env(style.in_evaluation_env)
@@ -115,7 +116,7 @@ class Lab:
 
         record = result.record
         was_cut_off = record.length >= max_steps and not record.terminated
-        if was_cut_off and max_steps < self.horizon:
+        if was_cut_off and max_steps < horizon:
             return None
         acting = mapper.acting
         return Trial(

@@ -249,7 +249,7 @@ class LearnerSigns:
         return Finding(
             "value_not_learnt",
             "The value does not predict the return, so updates follow noise.",
-            f"In no quarter of the run did it explain more than {max(best, 0.0):.0%} of the return's variance.",
+            f"In its best quarter of the run, it explained {max(best, 0.0):.0%} of the return's variance.",
             advice,
         )
 

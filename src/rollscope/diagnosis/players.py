@@ -34,6 +34,8 @@ class Subject:
     seats: int = 0
     """In a game in which the policy plays itself: how many sides it plays. One of them is then the subject, another
     in each episode, and the rest play at random."""
+    others_at_random: bool = False
+    """Whether the other learned policies play at random too, and not as they were trained."""
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,8 @@ class Style:
     alter: Callable[[Columns, np.random.Generator], Columns] | None = None
     """Changes the observations that the policy gets."""
     in_evaluation_env: bool = False
+    horizon: int | None = None
+    """The length at which an episode is cut off, if it is not the lab's."""
 
 
 RANDOM = Style(at_random=True)
@@ -128,8 +132,10 @@ class ExperimentMapper:
     def choose(self, agent: Hashable, episode: Episode) -> str:
         name = self._policies.choose(agent, episode)
         subject = self._subject
-        if not self._policies.learns(name) or subject.policy not in (None, name):
+        if not self._policies.learns(name):
             return name
+        if subject.policy not in (None, name):
+            return _RIVAL_PREFIX + name if subject.others_at_random else name
         if subject.seats:
             team = state_of(episode).seat_team_of(agent)
             if team not in self._teams:
@@ -224,8 +230,9 @@ class _Watched(Policy):
             if life.number not in self._traces:
                 self._traces[life.number] = LifeTrace(life)
             trace = self._traces[life.number]
-            # The vector's spare entries hold the previous action, which is not the env's doing.
-            checksum = zlib.crc32(obs[VECTOR][row, : self.observations.size].tobytes())
+            # The vector's spare entries hold the previous action, which is not the env's doing. Adding zero turns
+            # -0.0 into 0.0.
+            checksum = zlib.crc32((obs[VECTOR][row, : self.observations.size] + 0.0).tobytes())
             for image in self.observations.images:
                 checksum = zlib.crc32(obs[image.name][row].tobytes(), checksum)
             trace.observation_hashes.append(checksum)

@@ -16,6 +16,8 @@ from rollscope.learners.saturation import bounded_entries, shares_at_bounds
 _MIN_PAIRS_FOR_NO_DIFFERENCE = 12
 # A share of what the policy gains over random play.
 _LARGE_GREEDY_LOSS = 0.25
+# A share of what its greedy actions gain.
+_SLIGHT_GAIN = 0.15
 # The shares of greedy actions at a bound: over all the action's values, and for any one of them.
 _GREEDY_SATURATED = 0.9
 _ONE_VALUE_SATURATED = 0.99
@@ -39,9 +41,16 @@ def judge_against_random(case: Case) -> None:
         case.skip(["no_better_than_random"], TOO_FEW_STEPS)
         return
     evidence = difference.describe("the policy", "random play")
+    cure = case.signs.cure_for_standstill()
     if case.beats_random:
         case.tested.add("no_better_than_random")
-        case.note(f"The policy is better than random. {evidence}")
+        greedy_gain = _gain(case, GREEDY)
+        if cure and difference.at_most < _SLIGHT_GAIN * greedy_gain:
+            evidence += f" Its greedy actions gain {number(greedy_gain)}."
+            summary = "As it plays in training, the policy is hardly better than random."
+            case.report(Finding("no_better_than_random", summary, evidence, cure))
+        else:
+            case.note(f"The policy is better than random. {evidence}")
         return
     # Training has seen many more episodes, and a rise there stands unless these rule it out.
     may_have_risen = case.progress.has_risen and (case.label is not None or difference.at_most > case.progress.rise / 2)
@@ -49,7 +58,7 @@ def judge_against_random(case: Case) -> None:
         case.skip(["no_better_than_random"], f"{difference.pairs} pairs of episodes were too few to tell")
         return
     summary = f"The policy is {'worse' if difference.is_clear else 'no better'} than random play."
-    case.report(Finding("no_better_than_random", summary, evidence, case.signs.cure_for_standstill() or GENERAL_CURE))
+    case.report(Finding("no_better_than_random", summary, evidence, cure or GENERAL_CURE))
 
 
 def compare_greedy_with_sampled(case: Case) -> None:
@@ -76,8 +85,8 @@ def compare_greedy_with_sampled(case: Case) -> None:
             "greedy_worse",
             "The policy does much worse with its likeliest action than when it samples, as it did in training.",
             evidence,
-            "Set evaluation.sample = true, and load the policy with sample=True. It may be using noise to get out of "
-            "states that look alike, which model.recurrent = true can tell apart.",
+            "Set evaluation.sample = true, and use actor(sample=True) of a loaded policy. It may be using noise to get "
+            "out of states that look alike, which model.recurrent = true can tell apart.",
         )
     )
 

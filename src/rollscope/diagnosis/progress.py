@@ -12,6 +12,8 @@ from rollscope.diagnosis.stored import StoredSettings
 MIN_EPISODES = 10
 # How many standard errors a difference needs. It is strict, since the live report looks after every iteration.
 _CLEAR = 3.5
+# Once a run has clearly risen, it takes less to believe that it goes on rising.
+_LIKELY = 2.5
 # A run is too short to be called flat until it has all of these.
 _FLAT_ITERATIONS = 10
 _FLAT_ENV_STEPS = 5000
@@ -39,15 +41,15 @@ GENERAL_CURE = (
 )
 
 
-def is_clearly_above(higher: Tally, lower: Tally) -> bool:
-    """Say whether one mean is above another by more than chance would give."""
+def is_clearly_above(higher: Tally, lower: Tally, errors: float = _CLEAR) -> bool:
+    """Say whether one mean is above another by more than chance would give: by this many standard errors."""
     if min(higher.count, lower.count) < 3:
         return False
     # A few episodes that happen to be alike prove little, so neither side's spread counts for less than the pooled one.
     pooled = (higher.squares + lower.squares) / (higher.count + lower.count - 2)
     variance = sum(max(tally.deviation**2, pooled) / tally.count for tally in (higher, lower))
     is_same = math.isclose(higher.mean, lower.mean, rel_tol=1e-9)
-    return not is_same and higher.mean - lower.mean > _CLEAR * math.sqrt(variance)
+    return not is_same and higher.mean - lower.mean > errors * math.sqrt(variance)
 
 
 class Progress:
@@ -209,7 +211,7 @@ class Progress:
         seventh = history.between(self.key, 0.75, 0.875, at_least=MIN_EPISODES)
         last = history.between(self.key, 0.875, at_least=MIN_EPISODES)
         late_rise = self.recent.mean - third_quarter.mean
-        if late_rise < _RISE_OF_LAST_QUARTER * self.rise or not is_clearly_above(self.recent, third_quarter):
+        if late_rise < _RISE_OF_LAST_QUARTER * self.rise or not is_clearly_above(self.recent, third_quarter, _LIKELY):
             return
         # In a very short run the two eighths are the same iterations.
         has_levelled = seventh != last and last.mean - seventh.mean < _RISE_OF_LAST_EIGHTH * self.rise

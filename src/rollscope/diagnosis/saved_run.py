@@ -10,16 +10,8 @@ from rollscope.config import Config
 from rollscope.config.encoding import refuse_missing
 from rollscope.config.overrides import apply_changes, refuse_training_settings
 from rollscope.config.section import refuse_unknown
-from rollscope.diagnosis.case import Case
-from rollscope.diagnosis.examination import (
-    ENV_KINDS,
-    FATAL_KINDS,
-    POLICY_KINDS,
-    UNTIL_MENDED,
-    describe_error,
-    examine,
-    joined_findings,
-)
+from rollscope.diagnosis.case import FATAL_KINDS, KINDS_OF_EXPERIMENTS, UNTIL_MENDED, Case
+from rollscope.diagnosis.examination import describe_error, examine, joined_findings
 from rollscope.diagnosis.findings import KINDS, Finding, NotTested, ranked
 from rollscope.diagnosis.history import LENGTH, RETURN, History, number_in
 from rollscope.diagnosis.lab import Lab
@@ -92,7 +84,7 @@ def diagnose(run: str | os.PathLike[str], *, budget: int | None = None, **settin
     try:
         checkpoint, lab = _prepare(folder, named, settings, logs.history, budget)
     except _CannotPlay as reason:
-        not_tested = [NotTested(kind, str(reason)) for kind in (*ENV_KINDS, *POLICY_KINDS)]
+        not_tested = [NotTested(kind, str(reason)) for kind in KINDS_OF_EXPERIMENTS]
         return _outcome(folder, None, logs, [], not_tested, env_steps=0, budget=budget)
 
     policy_ids = [name for name in lab.policies.policies if lab.policies.learns(name)]
@@ -240,12 +232,10 @@ def _outcome(
 
 
 def _still_open(skipped: Sequence[NotTested], findings: Sequence[Finding]) -> list[NotTested]:
-    """Leave out the kinds that were found in another way. After a fault of the env, the rest have one reason."""
+    """Leave out the kinds that were found in another way. After a fault of the env, the logs' kinds count as open."""
+    if any(finding.kind in FATAL_KINDS and finding.policy is None for finding in findings):
+        kinds = [kind for kind in KINDS if kind not in KINDS_OF_EXPERIMENTS]
+        skipped = [entry for entry in skipped if entry.kind not in kinds]
+        skipped += [NotTested(kind, UNTIL_MENDED) for kind in kinds]
     found = {(finding.kind, finding.policy) for finding in findings}
-    still_open = [entry for entry in skipped if (entry.kind, entry.policy) not in found]
-    if not any(finding.kind in FATAL_KINDS and finding.policy is None for finding in findings):
-        return still_open
-    kinds = [kind for kind in KINDS if kind not in FATAL_KINDS]
-    return [entry for entry in still_open if entry.kind in FATAL_KINDS] + [
-        NotTested(kind, UNTIL_MENDED) for kind in kinds
-    ]
+    return [entry for entry in skipped if (entry.kind, entry.policy) not in found]
