@@ -1,6 +1,7 @@
 """Envs with one fault each, and short runs on them."""
 
 import itertools
+import re
 
 import gymnasium
 import numpy as np
@@ -195,3 +196,23 @@ class Crew:
         rewards = {agent: float(action == (self.obs[agent][0] > 0)) for agent, action in actions.items()}
         self.steps += 1
         return self.observe(), rewards, {"__all__": False}, {"__all__": self.steps == 10}, {}
+
+
+def settings_named_in(text):
+    """Return the dotted names in some advice that begin with a section of the settings, or look as if they did."""
+    return set(re.findall(r"\b[a-z_]{3,}\.[a-z_]{2,}\b", text)) - {"context.evaluation"}
+
+
+def is_a_setting(name):
+    section, key = name.split(".")
+    return key in type(getattr(rs.Config(env="CartPole-v1"), section)).model_fields
+
+
+def diagnosed(run="run", budget=8000, **settings):
+    """Return a diagnosis, after checking what every one must hold."""
+    diagnosis = rs.diagnose(run, budget=budget, **settings)
+    assert diagnosis.env_steps <= budget
+    assert [reason for reason in reasons(diagnosis).values() if "failed" in reason or "opened" in reason] == []
+    for finding in diagnosis.findings:
+        assert all(map(is_a_setting, settings_named_in(finding.advice)))
+    return diagnosis

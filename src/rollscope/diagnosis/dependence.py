@@ -18,7 +18,7 @@ from rollscope.spaces import ActionCodec
 
 # The chance of seeing a dependence that is not there, over all the columns that are tried.
 _FALSE_ALARMS = 0.01
-_MAX_ROWS = 20_000
+_MAX_ROWS = 10_000
 _MAX_ACTION_COLUMNS = 128
 # Choices beyond this many share columns.
 _MAX_CHOICES = 32

@@ -5,17 +5,17 @@ comes from the statistics of random play, and is worded as what could not be see
 """
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
-from rollscope.diagnosis.case import KINDS_OF_EXPERIMENTS, TOO_FEW_STEPS, Case
+from rollscope.diagnosis.case import FATAL_KINDS, KINDS_OF_EXPERIMENTS, TOO_FEW_STEPS, Case
 from rollscope.diagnosis.comparisons import compare
 from rollscope.diagnosis.findings import Finding, number
 from rollscope.diagnosis.lab import Trial
-from rollscope.diagnosis.players import GREEDY, RANDOM, SAMPLED, LifeTrace, Style
+from rollscope.diagnosis.players import GREEDY, OTHER_RANDOM, RANDOM, SAMPLED, LifeTrace, Style
 from rollscope.diagnosis.progress import MORE_REWARD
 
 # An env repeats once this many steps, or episodes, have come out the same twice.
@@ -42,14 +42,14 @@ class EnvTests:
     def __init__(self, case: Case) -> None:
         self._case = case
         self._lab = case.lab
-        self._other_actions = Style(at_random=True, changed_steps=case.lab.horizon)
 
     def run(self) -> None:
         """Add the findings about the env to the case."""
         self._test_reward()
-        if "actions_ignored" not in self._case.tested:
-            self._test_actions()
-        if not self._case.has_found("no_reward", "actions_ignored") and "observation_blind" not in self._case.tested:
+        if self._case.is_closed:
+            return
+        self._test_actions()
+        if not self._case.has_found(*FATAL_KINDS):
             self._test_observation()
 
     @cached_property
@@ -73,10 +73,15 @@ class EnvTests:
         """Episodes on one seed with different random actions, until both rewards and observations have differed."""
         case = self._case
         pairs = []
-        for pair in self._lab.trials(case.subject, RANDOM, self._other_actions, allowance=0.1 * case.budget):
+        steps = 0
+        rewards_differ = False
+        observations_differ = False
+        for pair in self._lab.trials(case.subject, RANDOM, OTHER_RANDOM, allowance=0.1 * case.budget):
             pairs.append(pair)
-            has_effects = not all(_pay_alike(*pair) for pair in pairs) and not all(_look_alike(*pair) for pair in pairs)
-            if has_effects or _steps(first for first, _ in pairs) >= _PAIRED_STEPS:
+            steps += pair[0].length
+            rewards_differ = rewards_differ or not _pay_alike(*pair)
+            observations_differ = observations_differ or not _look_alike(*pair)
+            if (rewards_differ and observations_differ) or steps >= _PAIRED_STEPS:
                 break
         return pairs
 
@@ -142,7 +147,7 @@ class EnvTests:
         if not all(_pay_alike(*pair) for pair in pairs):
             case.tested.add("actions_ignored")
             return
-        steps = _steps(first for first, _ in pairs)
+        steps = sum(first.length for first, _ in pairs)
         if steps < _MIN_STEPS:
             case.skip(["actions_ignored"], TOO_FEW_STEPS)
             return
@@ -277,10 +282,6 @@ def _actions_ignored(summary: str, evidence: str) -> Finding:
     )
 
 
-def _steps(trials: Iterable[Trial]) -> int:
-    return sum(trial.length for trial in trials)
-
-
 def _pay_alike(first: Trial, second: Trial, from_step: int = 0) -> bool:
     """Say whether two episodes were as long, and paid the subject the same for each action from some step on."""
     if first.length != second.length or len(first.lives) != len(second.lives):
@@ -290,7 +291,7 @@ def _pay_alike(first: Trial, second: Trial, from_step: int = 0) -> bool:
             return False
         is_counted = np.array(one.env_steps) >= from_step
         # Rewards are differences of running totals, and so have their rounding.
-        rounding = 1e-12 * max(map(abs, [*one.earlier_totals, *other.earlier_totals, one.life.total_reward]))
+        rounding = 1e-12 * max(map(abs, [*one.earlier_totals, *other.earlier_totals, one.total]))
         if (np.abs(one.rewards() - other.rewards())[is_counted] > rounding).any():
             return False
     return True

@@ -1,6 +1,5 @@
 """The order of the experiments, and how their findings are joined with those of the logs."""
 
-import contextlib
 import itertools
 import statistics
 from collections.abc import Sequence
@@ -48,9 +47,6 @@ def examine(lab: Lab, logs: LogReader, policy_ids: Sequence[str], logged_mean: f
             failure = f"an experiment failed: {describe_error(error)}"
         if failure is not None:
             case.skip(KINDS_OF_EXPERIMENTS, failure)
-    # A simulator that has failed often fails to close too.
-    with contextlib.suppress(Exception):
-        lab.close()
     return cases
 
 
@@ -92,11 +88,11 @@ def _examine_subject(case: Case, logs: LogReader, logged_mean: float | None) -> 
 
 
 def _examine_policy(case: Case, env_tests: EnvTests, logs: LogReader, logged_mean: float | None) -> None:
+    policy_tests.judge_against_random(case)
     policy_tests.compare_greedy_with_sampled(case)
     if case.has_found("greedy_worse") and case.has_found("observation_blind") and env_tests.only_actions_decide():
         # Nothing is hidden but the policy's own past, and sampling is one way to do without that.
         case.findings[-1] = replace(case.findings[-1], explains="observation_blind")
-    policy_tests.judge_against_random(case)
     policy_tests.look_for_saturation(case, logs.settings)
     if logged_mean is not None:
         policy_tests.compare_with_logged_returns(case, logged_mean)
@@ -156,5 +152,5 @@ def _overrules(case: Case, logged: Finding) -> bool:
         return case.has_found("greedy_worse")
     if logged.kind == "still_improving" and case.against_random is not None:
         # The logs lag behind the weights, which may have reached the task's ceiling since.
-        return case.label is None and case.progress.is_near_the_best(case.against_random.first, margin=0.01)
+        return case.label is None and case.progress.is_the_best_seen(case.against_random.first)
     return False

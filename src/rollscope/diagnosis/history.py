@@ -31,8 +31,8 @@ _LEARNER_STATS = frozenset(
         "epsilon",
     }
 )
-# Squares of numbers up to this size are finite.
-_LARGEST = 1e100
+# Products of a few numbers up to this size are finite.
+_LARGEST = 1e50
 
 
 @dataclass

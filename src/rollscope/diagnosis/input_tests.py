@@ -1,7 +1,7 @@
 """Which inputs a policy uses: the score that it loses when one of them is taken from another moment of play.
 
-Losing nothing is no fault by itself, since good policies often have inputs that they could do without. An input is
-reported only if it also does not sway the actions, looks like noise, or cannot reach the network.
+Losing nothing is no fault by itself: a solved CartPole hardly needs the cart's position. An input is reported only if
+it also looks like noise, or neither sways the actions nor answers to them. So is one that cannot reach the network.
 """
 
 import itertools
@@ -14,7 +14,7 @@ from rollscope.diagnosis.case import TOO_FEW_STEPS, Case
 from rollscope.diagnosis.comparisons import Difference, compare
 from rollscope.diagnosis.findings import Finding, number
 from rollscope.diagnosis.outcome import InputUse
-from rollscope.diagnosis.players import PLAIN_FEATURES, Style
+from rollscope.diagnosis.players import OTHER_RANDOM, PLAIN_FEATURES, RANDOM, Style
 from rollscope.diagnosis.policy_tests import own_style
 from rollscope.networks.wiring import critic_only_paths
 from rollscope.policies.network import NetworkPolicy
@@ -27,9 +27,9 @@ _MIN_SEEDS = 4
 # A loss under this share of the gain over random play is none.
 _NO_LOSS = 0.1
 # An input does not sway the actions if it changes them by less than this share of what all inputs together do.
-# One entry of a vector has the lower bar, since entries often stand in for each other.
-_NO_SWAY_OF_FIELD = 0.05
-_NO_SWAY_OF_ENTRY = 0.005
+_NO_SWAY = 0.1
+# On this many seeds, it is seen whether actions change an input.
+_CONTROL_SEEDS = 4
 # Without `model.normalize_obs`, a network hardly sees an input whose spread is this share of the largest, or of 1.
 _TINY_SPREAD = 0.005
 
@@ -160,7 +160,7 @@ class InputTests:
             return True
         play = case.random_play
         is_telling = play is not None and self._has_features(part) and play.telling_inputs[part.span].any()
-        return bool(is_telling) and self._sway([part]) <= _NO_SWAY_OF_FIELD * self._sway(self._varying)
+        return bool(is_telling) and not self._sways_actions(part)
 
     def _report_blocked(self, parts: list[Input], evidence: str, advice: str) -> None:
         summary = f"The policy cannot see {_names(parts)}, which it may need."
@@ -175,9 +175,7 @@ class InputTests:
         small = _NO_LOSS * case.against_random.mean
         style = own_style(case)
         shuffled = replace(style, alter=_Shuffle([part], self._obs))
-        sway_of_all = self._sway(self._varying)
-        sway = self._sway([part]) / sway_of_all if sway_of_all else 0.0
-        is_suspect = sway < (_NO_SWAY_OF_FIELD if part.is_whole_field else _NO_SWAY_OF_ENTRY) or self._is_noise(part)
+        is_suspect = self._is_noise(part) or (not self._sways_actions(part) and self._is_beyond_control(part))
 
         scores = case.lab.scores(case.subject, style, shuffled, allowance=allowance)
         if not is_suspect:
@@ -195,6 +193,9 @@ class InputTests:
     def _seeds_for_a_figure(self, style: Style) -> int:
         lengths = [trial.length for trial in self._case.lab.played(self._case.subject, style)]
         return min(max(int(_STEPS_PER_INPUT / np.mean(lengths)), _MIN_SEEDS), 64)
+
+    def _sways_actions(self, part: Input) -> bool:
+        return self._sway([part]) > _NO_SWAY * self._sway(self._varying)
 
     def _sway(self, parts: list[Input]) -> float:
         """Return how much the greedy actions change when some inputs are shuffled, over the rows in which they do."""
@@ -222,6 +223,20 @@ class InputTests:
     def _is_noise(self, part: Input) -> bool:
         play = self._case.random_play
         return play is not None and self._has_features(part) and play.is_drawn_anew(part.span)
+
+    def _is_beyond_control(self, part: Input) -> bool:
+        """Say whether an input takes the same course whatever the actions, so that it is no part of what they steer."""
+        if not self._has_features(part):
+            return False
+        case = self._case
+        pairs = case.lab.trials(case.subject, RANDOM, OTHER_RANDOM, allowance=0.03 * case.budget)
+        is_alike = [
+            np.array_equal(seen[part.span], other_seen[part.span])
+            for first, second in itertools.islice(pairs, _CONTROL_SEEDS)
+            for one, other in zip(first.lives, second.lives, strict=False)
+            for seen, other_seen in zip(one.features, other.features, strict=False)
+        ]
+        return bool(is_alike) and all(is_alike)
 
     def _report_unused(self, parts: list[Input]) -> None:
         case = self._case

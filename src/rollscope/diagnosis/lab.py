@@ -1,5 +1,6 @@
 """Playing the episodes of experiments, in one env at a time and within a budget of env steps."""
 
+import contextlib
 import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -59,7 +60,7 @@ class Lab:
         self.pools: defaultdict[Subject, ObservationPool] = defaultdict(ObservationPool)
         """What each subject has seen in sampled play."""
         self._trials: defaultdict[tuple[Subject, Style], list[Trial]] = defaultdict(list)
-        self._first_seed = unseen_seed(0, MAX_PAIRS)
+        self._first_seed = unseen_seed(config.seed, MAX_PAIRS)
         self._is_in_evaluation_env = False
         factory = EnvFactory.for_run(config, config.env_config)
         timeout = CallTimeout(config.rollout.timeout_s)
@@ -119,11 +120,12 @@ class Lab:
         if was_cut_off and max_steps < horizon:
             return None
         acting = mapper.acting
+        lives = mapper.finished_traces()
         return Trial(
-            score=_score(record, list(acting)) if mapper.traces else None,
+            score=_score(record, list(acting)) if lives else None,
             length=record.length,
             was_cut_off=was_cut_off,
-            lives=list(mapper.traces.values()),
+            lives=lives,
             side_returns=[side.mean_return for side in record.sides if not acting.keys().isdisjoint(side.policies)],
             checksums=result.checksums,
             actions=next(iter(acting.values())).actions if len(acting) == 1 else None,
@@ -139,8 +141,9 @@ class Lab:
         self._is_in_evaluation_env = in_evaluation_env
 
     def close(self) -> None:
-        """Close the env."""
-        self._player.close_env()
+        """Close the env. A simulator that fails to close must not cost the findings."""
+        with contextlib.suppress(Exception):
+            self._player.close_env()
 
 
 def _score(record: EpisodeRecord, names: Sequence[str]) -> float:

@@ -96,6 +96,8 @@ class Diagnosis:
             return f"{len(self.findings)} findings. Start with the first, which may be the cause of the others."
         if self.findings:
             return "1 finding."
+        if not self.env_steps:
+            return "The logs show nothing wrong, but no experiment was made. The reason is below."
         return "Nothing wrong was found in what could be tested." if self.not_tested else "Nothing wrong was found."
 
     def _cost(self) -> str:

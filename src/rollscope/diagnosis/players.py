@@ -1,5 +1,6 @@
 """Who plays in an experiment: the agents under study in some style, and the rest as they were trained."""
 
+import sys
 import zlib
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
@@ -56,6 +57,7 @@ class Style:
 
 
 RANDOM = Style(at_random=True)
+OTHER_RANDOM = Style(at_random=True, changed_steps=sys.maxsize)
 SAMPLED = Style()
 GREEDY = Style(greedy=True)
 
@@ -64,21 +66,23 @@ GREEDY = Style(greedy=True)
 class LifeTrace:
     """One of the subject's lives. Each list has an entry for each action."""
 
-    life: AgentState
+    total: float = 0.0
+    """The life's return, once the episode is over."""
     env_steps: list[int] = field(default_factory=list)
     """The episode's length when the action was chosen."""
     earlier_totals: list[float] = field(default_factory=list)
+    """The life's return by then."""
     observation_hashes: list[int] = field(default_factory=list)
     actions: list[np.ndarray] = field(default_factory=list)
     """In the env's units."""
     features: list[np.ndarray] = field(default_factory=list)
-    """In plain random play only: a summary of the observation."""
+    """In random play only: a summary of the observation."""
     unsent_actions: list[np.ndarray] = field(default_factory=list)
     """In plain random play only: a second draw, which the env never got."""
 
     def rewards(self) -> np.ndarray:
         """Return what each action earned before the next, once the episode is over."""
-        return np.diff([*self.earlier_totals, self.life.total_reward])
+        return np.diff([*self.earlier_totals, self.total])
 
 
 class ObservationPool:
@@ -118,8 +122,7 @@ class ExperimentMapper:
     """The `PolicyMapper` of one episode. Hooks see the subject's policy under its usual id."""
 
     def __init__(self, policies: RunPolicies, subject: Subject, style: Style, seed: int, pool: ObservationPool) -> None:
-        self.traces: dict[int, LifeTrace] = {}
-        """The subject's lives, by their numbers."""
+        self._traces: dict[AgentState, LifeTrace] = {}
         self.acting: dict[str, Policy] = {}
         """What acts for the subject, by the id under which the loop knows it."""
         self._policies = policies
@@ -128,6 +131,12 @@ class ExperimentMapper:
         self._seed = seed
         self._pool = pool
         self._teams: list[str] = []
+
+    def finished_traces(self) -> list[LifeTrace]:
+        """Return the subject's lives once the episode is over. They hold on to nothing of the loop's."""
+        for life, trace in self._traces.items():
+            trace.total = life.total_reward
+        return list(self._traces.values())
 
     def choose(self, agent: Hashable, episode: Episode) -> str:
         name = self._policies.choose(agent, episode)
@@ -157,7 +166,7 @@ class ExperimentMapper:
                 inner: Policy = RandomPolicy(adapter.spaces(agent), self._policies.config.model_for(usual))
             else:
                 inner = self._policies.policy(usual, agent, adapter)
-            self.acting[name] = _Watched(inner, self._style, self._seed, self.traces, self._pool)
+            self.acting[name] = _Watched(inner, self._style, self._seed, self._traces, self._pool)
         return self.acting[name]
 
     def greedy(self, name: str) -> bool:
@@ -168,7 +177,7 @@ class _Watched(Policy):
     """Acts through another policy, in a style, and notes what it sees and does."""
 
     def __init__(
-        self, inner: Policy, style: Style, seed: int, traces: dict[int, LifeTrace], pool: ObservationPool
+        self, inner: Policy, style: Style, seed: int, traces: dict[AgentState, LifeTrace], pool: ObservationPool
     ) -> None:
         # Rows are stored as the other policy would store them, so its parts are taken over and not made anew.
         self.spaces = inner.spaces
@@ -214,10 +223,12 @@ class _Watched(Policy):
         output = self._inner.choose(shown, mask, state, noise, lives)
 
         traces = self._note(obs, self.to_sent(output.action), lives, episode.length)
+        if style.at_random:
+            for trace, features in zip(traces, _features(obs), strict=True):
+                trace.features.append(features)
         if style == RANDOM:
             unsent = self._inner.choose(obs, mask, state, self.distribution.noise(self._rng, len(lives)), lives).action
-            for trace, features, unsent_action in zip(traces, _features(obs), unsent, strict=True):
-                trace.features.append(features)
+            for trace, unsent_action in zip(traces, unsent, strict=True):
                 trace.unsent_actions.append(unsent_action)
         elif style == SAMPLED:
             for row in range(len(lives)):
@@ -227,9 +238,9 @@ class _Watched(Policy):
     def _note(self, obs: Columns, sent: np.ndarray, lives: Sequence[AgentState], env_step: int) -> list[LifeTrace]:
         traces = []
         for row, life in enumerate(lives):
-            if life.number not in self._traces:
-                self._traces[life.number] = LifeTrace(life)
-            trace = self._traces[life.number]
+            if life not in self._traces:
+                self._traces[life] = LifeTrace()
+            trace = self._traces[life]
             # The vector's spare entries hold the previous action, which is not the env's doing. Adding zero turns
             # -0.0 into 0.0.
             checksum = zlib.crc32((obs[VECTOR][row, : self.observations.size] + 0.0).tobytes())

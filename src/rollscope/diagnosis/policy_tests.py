@@ -3,7 +3,7 @@
 import numpy as np
 
 from rollscope.diagnosis.case import TOO_FEW_STEPS, Case
-from rollscope.diagnosis.comparisons import Difference, compare
+from rollscope.diagnosis.comparisons import MAX_PAIRS, Difference, compare
 from rollscope.diagnosis.findings import Finding, number
 from rollscope.diagnosis.history import RETURN, Tally
 from rollscope.diagnosis.learner_signs import SATURATED, saturation_finding
@@ -14,6 +14,8 @@ from rollscope.learners.saturation import bounded_entries, shares_at_bounds
 
 # With fewer pairs than this, seeing no difference says little.
 _MIN_PAIRS_FOR_NO_DIFFERENCE = 12
+# A lead of this share of its interval's half-width, or 1.5 standard errors, is promising.
+_PROMISING = 0.75
 # A share of what the policy gains over random play.
 _LARGE_GREEDY_LOSS = 0.25
 # A share of what its greedy actions gain.
@@ -44,21 +46,39 @@ def judge_against_random(case: Case) -> None:
     cure = case.signs.cure_for_standstill()
     if case.beats_random:
         case.tested.add("no_better_than_random")
-        greedy_gain = _gain(case, GREEDY)
-        if cure and difference.at_most < _SLIGHT_GAIN * greedy_gain:
-            evidence += f" Its greedy actions gain {number(greedy_gain)}."
-            summary = "As it plays in training, the policy is hardly better than random."
-            case.report(Finding("no_better_than_random", summary, evidence, cure))
-        else:
+        if not (cure and _report_if_held_back(case, difference, cure)):
             case.note(f"The policy is better than random. {evidence}")
         return
-    # Training has seen many more episodes, and a rise there stands unless these rule it out.
-    may_have_risen = case.progress.has_risen and (case.label is not None or difference.at_most > case.progress.rise / 2)
-    if not difference.is_clear and (may_have_risen or difference.pairs < _MIN_PAIRS_FOR_NO_DIFFERENCE):
+    if not difference.is_clear and _may_yet_be_better(case, difference):
         case.skip(["no_better_than_random"], f"{difference.pairs} pairs of episodes were too few to tell")
         return
-    summary = f"The policy is {'worse' if difference.is_clear else 'no better'} than random play."
+    summary = f"The policy {'is worse than' if difference.is_clear else 'cannot be told from'} random play."
     case.report(Finding("no_better_than_random", summary, evidence, cure or GENERAL_CURE))
+
+
+def _may_yet_be_better(case: Case, difference: Difference) -> bool:
+    """Say whether more episodes might well show a policy to be better than random, though these did not."""
+    progress = case.progress
+    if difference.pairs < _MIN_PAIRS_FOR_NO_DIFFERENCE:
+        return True
+    if progress.has_risen:
+        # Training has seen many more episodes, and a rise there stands unless these rule it out.
+        return case.label is not None or difference.at_most > progress.rise / 2
+    if progress.is_flat or case.signs.hardly_moves or difference.pairs >= MAX_PAIRS:
+        return False
+    return difference.mean > _PROMISING * (difference.mean - difference.low)
+
+
+def _report_if_held_back(case: Case, difference: Difference, cure: str) -> bool:
+    """Report a policy whose noise hides nearly all that it has learnt, and say whether this is one."""
+    scores = case.lab.scores(case.subject, GREEDY, RANDOM, allowance=0.1 * case.budget)
+    greedy = compare(scores, lambda gain: gain.is_clear)
+    if greedy is None or difference.at_most >= _SLIGHT_GAIN * greedy.mean:
+        return False
+    summary = "As it plays in training, the policy is hardly better than random."
+    evidence = f"{difference.describe('the policy', 'random play')} Its greedy actions gain {number(greedy.mean)}."
+    case.report(Finding("no_better_than_random", summary, evidence, cure))
+    return True
 
 
 def compare_greedy_with_sampled(case: Case) -> None:

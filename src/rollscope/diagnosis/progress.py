@@ -12,7 +12,7 @@ from rollscope.diagnosis.stored import StoredSettings
 MIN_EPISODES = 10
 # How many standard errors a difference needs. It is strict, since the live report looks after every iteration.
 _CLEAR = 3.5
-# Once a run has clearly risen, it takes less to believe that it goes on rising.
+# It takes fewer to believe that a run which has risen goes on rising, or to hold back from calling one flat.
 _LIKELY = 2.5
 # A run is too short to be called flat until it has all of these.
 _FLAT_ITERATIONS = 10
@@ -26,6 +26,7 @@ _MIN_EPISODES_WITHOUT_REWARD = 20
 # above the seventh.
 _RISE_OF_LAST_QUARTER = 0.18
 _RISE_OF_LAST_EIGHTH = 0.04
+_AT_THE_BEST = 0.01
 _NEAR_THE_BEST = 0.1
 _LARGE_FALL = 0.5
 LARGE_GAP = 0.3
@@ -112,10 +113,10 @@ class Progress:
         is_long_enough = history.env_steps >= _FLAT_ENV_STEPS and self.whole.count >= _FLAT_EPISODES
         if self.why_no_stall_shows or not is_long_enough or self._settings.starts_trained:
             return False
-        if self.has_risen or self._has_reached_target():
+        if is_clearly_above(self.recent, self.start, _LIKELY) or self._has_reached_target():
             return False
         # The start has few episodes. A slow rise shows better between the halves of the run.
-        return not is_clearly_above(history.between(self.key, 0.5), history.between(self.key, 0.0, 0.5))
+        return not is_clearly_above(history.between(self.key, 0.5), history.between(self.key, 0.0, 0.5), _LIKELY)
 
     @property
     def has_fallen(self) -> bool:
@@ -134,12 +135,14 @@ class Progress:
             return False
         return self.whole.high - self.recent.high > max(3 * self.recent.deviation, abs(self.rise), 1e-9)
 
-    def is_near_the_best(self, score: float, margin: float = _NEAR_THE_BEST) -> bool:
-        """Say whether a mean return is about that of the run's best single episode, as it is at a task's ceiling.
+    def is_the_best_seen(self, score: float) -> bool:
+        """Say whether a return is that of the run's best single episode, or very nearly."""
+        return abs(self.whole.high - score) <= _AT_THE_BEST * (self.whole.high - self.start.mean)
 
-        `margin` is a share of the distance from the start to that episode.
-        """
-        return abs(self.whole.high - score) <= margin * (self.whole.high - self.start.mean)
+    def _is_near_a_ceiling(self, score: float) -> bool:
+        """Say whether a mean return is near that of the best episode, and that record has stopped moving."""
+        record_stands = self.is_the_best_seen(self._history.between(self.key, 0.0, 0.75).high)
+        return record_stands and self.whole.high - score <= _NEAR_THE_BEST * (self.whole.high - self.start.mean)
 
     def _has_reached_target(self) -> bool:
         metric = self._settings.get("stop.metric")
@@ -215,7 +218,7 @@ class Progress:
             return
         # In a very short run the two eighths are the same iterations.
         has_levelled = seventh != last and last.mean - seventh.mean < _RISE_OF_LAST_EIGHTH * self.rise
-        if has_levelled or self.is_near_the_best(last.mean) or self._has_reached_target():
+        if has_levelled or self._is_near_a_ceiling(last.mean) or self._has_reached_target():
             return
         yield Finding(
             "still_improving",

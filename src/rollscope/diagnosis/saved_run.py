@@ -1,5 +1,6 @@
 """Diagnosing a saved run: reading its logs, opening its env and its policies, and gathering the outcome."""
 
+import contextlib
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -75,6 +76,8 @@ def diagnose(run: str | os.PathLike[str], *, budget: int | None = None, **settin
     refuse_unknown(Config, settings)
     refuse_training_settings(settings, "a diagnosis")
     path = Path(run).expanduser()
+    if path.name == CHECKPOINTS and (path.parent / CONFIG).is_file():
+        path = path.parent
     named = Checkpoint(path) if is_checkpoint(path) else None
     folder = path if named is None else named.run
     logs = _read_logs(folder, named)
@@ -89,7 +92,8 @@ def diagnose(run: str | os.PathLike[str], *, budget: int | None = None, **settin
 
     policy_ids = [name for name in lab.policies.policies if lab.policies.learns(name)]
     logged_mean = None if settings.keys() - {"trust_code"} else _logged_mean(checkpoint, logs.history)
-    cases = examine(lab, logs, policy_ids, logged_mean)
+    with contextlib.closing(lab):
+        cases = examine(lab, logs, policy_ids, logged_mean)
     return _outcome(folder, checkpoint, logs, cases, [], env_steps=lab.env_steps, budget=budget)
 
 
