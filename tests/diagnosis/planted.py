@@ -12,6 +12,7 @@ import rollscope as rs
 
 def trained(env, iterations=12, run_dir="run", **settings):
     """Return the folder of a quiet run of 512 steps an iteration."""
+    Pole.own_seeds = itertools.count()
     config = rs.Config(env=env, run_dir=run_dir, progress=False, stop={"iterations": iterations})
     if settings.get("algorithm", "ppo") == "ppo":
         config = config.replace(rollout={"envs": 8, "batch_steps": 512}, model={"hidden": [32]}, ppo={"lr": 3e-3})

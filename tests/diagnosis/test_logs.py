@@ -120,6 +120,12 @@ def test_one_wild_update_late_in_a_run_is_no_alarm():
     assert found(results(RISES_AND_LEVELS, update=lambda index: {"kl": 50.0 if index == 30 else 0.01})) == []
 
 
+def test_somewhat_large_updates_count_only_with_a_large_rate_and_no_progress():
+    assert found(results(FLAT, update={"kl": 0.05, "lr": 0.05}))[0] == "updates_too_large"
+    assert found(results(FLAT, update={"kl": 0.05})) == ["no_better_than_random"]
+    assert found(results(RISES_AND_LEVELS, update={"kl": 0.05, "lr": 0.05})) == []
+
+
 def test_q_values_far_beyond_any_return_have_diverged():
     stored = {"algorithm": "dqn", "dqn": {"gamma": 0.99}}
 

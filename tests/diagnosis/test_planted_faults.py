@@ -49,7 +49,6 @@ FAULTS = {
     "a bandit that never pays": ("no_reward", {"env": Signs, "env_config": {"pay": 0.0}, "iterations": 3}),
     "a goal that is never reached": ("no_reward", {"env": "MountainCar-v0", "iterations": 1}),
     "the env draws its own action": ("actions_ignored", pole("deaf", iterations=3)),
-    "the same, with no seeds": ("actions_ignored", pole("deaf", seeded=False, iterations=3)),
     "step() does nothing": ("actions_ignored", {"env": Stuck, "iterations": 3}),
     "actions never change the reward": ("actions_ignored", {"env": Echo, "iterations": 3}),
     "the observation is zeros": ("observation_blind", pole("zeros", iterations=3)),
@@ -89,6 +88,15 @@ def test_a_planted_fault_is_ranked_first(kind, settings):
     diagnosis = diagnosed(trained(**settings), budget=5000)
 
     assert kinds(diagnosis)[:1] == [kind]
+
+
+def test_ignored_actions_are_nearly_always_found_in_an_env_that_does_not_repeat():
+    run = trained(**pole("deaf", seeded=False, iterations=3))
+
+    # Here the test is statistical, and chance can look like an effect.
+    first_kinds = [kinds(diagnosed(run, budget=3000))[:1] for _ in range(5)]
+
+    assert first_kinds.count(["actions_ignored"]) >= 4
 
 
 def test_the_score_lost_to_each_input_is_what_chance_would_lose():

@@ -83,7 +83,8 @@ class RandomPlay:
     def telling_inputs(self) -> np.ndarray:
         """Which of the observation's features are seen to say which action pays, shape [features]."""
         products = _centred(self._inputs)[:, None, :] * self._payoffs[:, :, None]
-        return depends(self._contrasts, products.reshape(self.rows, -1)).reshape(products.shape[1:]).any(axis=0)
+        by_payoff = depends(self._contrasts, products.reshape(self.rows, -1)).reshape(products.shape[1:])
+        return np.logical_or.reduce(by_payoff, axis=0)
 
     def is_drawn_anew(self, columns: slice) -> bool:
         """Say whether some features are unrelated to their values one step before, as noise is."""

@@ -69,18 +69,18 @@ class EnvTests:
         return True
 
     @cached_property
-    def _pairs(self) -> list[tuple[Trial, ...]]:
+    def _pairs(self) -> list[tuple[Trial, Trial]]:
         """Episodes on one seed with different random actions, until both rewards and observations have differed."""
         case = self._case
         pairs = []
         steps = 0
         rewards_differ = False
         observations_differ = False
-        for pair in self._lab.trials(case.subject, RANDOM, OTHER_RANDOM, allowance=0.1 * case.budget):
-            pairs.append(pair)
-            steps += pair[0].length
-            rewards_differ = rewards_differ or not _pay_alike(*pair)
-            observations_differ = observations_differ or not _look_alike(*pair)
+        for first, second in self._lab.trials(case.subject, RANDOM, OTHER_RANDOM, allowance=0.1 * case.budget):
+            pairs.append((first, second))
+            steps += first.length
+            rewards_differ = rewards_differ or not _pay_alike(first, second)
+            observations_differ = observations_differ or not _look_alike(first, second)
             if (rewards_differ and observations_differ) or steps >= _PAIRED_STEPS:
                 break
         return pairs
@@ -179,7 +179,8 @@ class EnvTests:
         # Some effects show only when they add up.
         held_style = Style(at_random=True, holds_action=True)
         scores = self._lab.scores(case.subject, held_style, RANDOM, allowance=0.1 * case.budget)
-        held = compare(scores, lambda difference: difference.is_clear)
+        # A false lead would clear the env, so the answer is looked at only once, when the allowance is spent.
+        held = compare(scores, is_settled=lambda difference: False)
         if held is None or play.rows < _MIN_STEPS:
             case.skip(["actions_ignored"], TOO_FEW_STEPS)
             return

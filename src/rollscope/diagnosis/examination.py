@@ -102,7 +102,7 @@ def _examine_policy(case: Case, env_tests: EnvTests, logs: LogReader, logged_mea
 def _is_shut_out(case: Case) -> bool:
     """Say whether the subject's score is always the same, as it is against a rival that makes no mistakes."""
     pairs = case.lab.scores(case.subject, SAMPLED, RANDOM, allowance=0.1 * case.budget, seeds=_SHUT_OUT_SEEDS)
-    scores = set()
+    scores: set[float] = set()
     for pair in pairs:
         scores.update(pair)
         if len(scores) > 1:

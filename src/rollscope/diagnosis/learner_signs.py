@@ -17,12 +17,14 @@ _UPDATES_TO_LEARN = 5
 # PPO's updates usually have a KL divergence near 0.01. Under the second figure, the policy hardly changes.
 _LARGE_KL = 0.15
 _NEGLIGIBLE_KL = 1e-5
+# This much is enough, in a run that has a large rate and has not risen.
+_RAISED_KL = 0.025
 # One early update of this size can leave a policy that never explores again.
 _RUINOUS_KL = 1.0
 # `ppo.kl_limit` had to cut the learning rate to this share of it.
 _DEEP_LR_CUT = 0.3
-# Ten times the default of SAC, and thirty times that of DQN.
-_LARGE_OFF_POLICY_LR = 0.01
+# Ten times the default of PPO and SAC, and thirty times that of DQN.
+_LARGE_LR = 0.01
 # A share of the entropy, or of the deviation, that the policy began with.
 _COLLAPSED = 0.1
 # A first deviation of Box actions under this, where -1 to 1 is the whole range, is no exploration.
@@ -134,18 +136,19 @@ class LearnerSigns:
             advice = "Lower ppo.lr to a third."
         if not self._stat("update_kept").count:
             advice += " Setting ppo.kl_limit = 0.1 also holds such updates back."
-        return Finding("updates_too_large", "Each update changes the policy too much.", evidence, advice)
+        return Finding("updates_too_large", "Updates change the policy too much.", evidence, advice)
 
     def _evidence_of_large_updates(self) -> str | None:
         log_kl = self._stat("log_kl")
-        if log_kl.count and log_kl.mean > math.log(_LARGE_KL):
-            typical = math.exp(log_kl.mean)
+        typical = math.exp(log_kl.mean) if log_kl.count else 0.0
+        is_rate_suspect = self._stat("lr").high >= _LARGE_LR and not self._progress.has_risen
+        if typical > (_RAISED_KL if is_rate_suspect else _LARGE_KL):
             return f"A typical update had a KL divergence of {number(typical)}, where about 0.01 is usual."
 
         # Late in a healthy run the policy is sharp, and the limit acts often. So the first updates decide.
         pulled_back = self._first_values("pulled_back")
         factor = min(self._first_values("lr_factor"), default=1.0)
-        if sum(pulled_back) >= 2 and factor < _DEEP_LR_CUT:
+        if factor < _DEEP_LR_CUT:
             return (
                 f"{sum(pulled_back):.0f} of the first {len(pulled_back)} updates went past ppo.kl_limit and were "
                 f"pulled back, and the learning rate had to be cut to {factor:.1%} of its setting."
@@ -158,7 +161,7 @@ class LearnerSigns:
 
     def _large_off_policy_updates(self) -> Finding | None:
         rate = self._stat("lr").high
-        if rate < _LARGE_OFF_POLICY_LR or not (self._has_stalled or self._diverged_q_values()):
+        if rate < _LARGE_LR or not (self._has_stalled or self._diverged_q_values()):
             return None
         return Finding(
             "updates_too_large",

@@ -54,7 +54,7 @@ class Diagnosis:
 
     def to_dict(self) -> dict[str, Any]:
         """Return the attributes as plain data, as `rollscope diagnose --json` prints them."""
-        plain = asdict(self) | {"run": str(self.run)}
+        plain: dict[str, Any] = asdict(self) | {"run": str(self.run)}
         for finding in plain["findings"]:
             del finding["explains"]
         return plain
