@@ -2,17 +2,21 @@
 
 import math
 import os
+import warnings
 from collections.abc import Hashable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import gymnasium
 import numpy as np
 
-from rollscope.errors import EnvError
+from rollscope.errors import EnvError, RollscopeWarning
+from rollscope.inference import export
 from rollscope.networks.base import Arrays
 from rollscope.policies.kinds import restore_policy
 from rollscope.policies.network import NetworkPolicy
 from rollscope.spaces import MASK_KEY, VECTOR, find_mask
+from rollscope.storage.files import output_path
 from rollscope.storage.finding import find_checkpoint
 
 
@@ -154,9 +158,11 @@ class Actor:
 class TrainedPolicy:
     """A policy with its normaliser and spaces, as `load_policy` returns it. It needs no env, and starts no process."""
 
-    def __init__(self, policy: NetworkPolicy, masks_in_info: bool) -> None:
+    def __init__(self, policy: NetworkPolicy, masks_in_info: bool, preprocessing: Sequence[str] = ()) -> None:
+        """`preprocessing` names what stood between the env and the policy in training, such as wrappers."""
         self._policy = policy
         self._masks_in_info = masks_in_info
+        self._preprocessing = preprocessing
 
     @property
     def observation_space(self) -> gymnasium.Space:
@@ -180,6 +186,34 @@ class TrainedPolicy:
     def get_weights(self) -> Arrays:
         """Return a copy of the weights, as `Trainer.set_weights` takes them."""
         return self._policy.weights()
+
+    def to_onnx(self, path: str | os.PathLike[str], *, unity: bool = False) -> Path:
+        """Write the policy as an ONNX file that takes the env's observations and gives its greedy actions.
+
+        The file is first run in onnxruntime, and compared with the actor. This needs the `onnx` extra.
+
+        Args:
+            path: The file, or a folder that exists, for `policy.onnx` in it.
+            unity: Whether to write the form that Unity ML-Agents loads.
+
+        Returns:
+            The file's path.
+
+        Raises:
+            ConfigError: If the policy cannot be exported, or the file would act otherwise. Nothing is then written.
+        """
+        target = output_path(path, Path(), "policy.onnx")
+        source = export.Source(self._policy, self._masks_in_info, self._preprocessing)
+        file = export.make_file(source, greedy_actor, unity=unity)
+        export.write_files({target: file})
+        for note in file.notes:
+            warnings.warn(note, RollscopeWarning, stacklevel=2)
+        return target
+
+
+def greedy_actor(policy: NetworkPolicy) -> Actor:
+    """Return an actor that takes the likeliest actions, and obeys whichever masks it is given."""
+    return Actor(policy, sample=False, seed=None, masks_in_info=False)
 
 
 def load_policy(
@@ -213,4 +247,4 @@ def load_policy(
         overrides["module_config"] = module_config
     model = checkpoint.model(name, trust_code=trust_code, **overrides)
     restored = restore_policy(checkpoint.snapshot(name, model=model), device)
-    return TrainedPolicy(restored, checkpoint.masks_in_info(name))
+    return TrainedPolicy(restored, checkpoint.masks_in_info(name), export.preprocessing_in(checkpoint.settings))

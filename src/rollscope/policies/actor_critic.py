@@ -56,10 +56,6 @@ class ActorCriticPolicy(NetworkPolicy):
             outputs[VALUE] = value
         return PolicyOutput(self.distribution.sample(dist_inputs, noise), outputs, next_state)
 
-    def prepare_for_acting(self, obs: Columns) -> Columns:
-        """Return stored observations as the network takes them when no value is wanted."""
-        return self.prepare(obs)
-
     def fill_missing_outputs(self, batch: Batch) -> None:
         values = batch.outputs[VALUE]
         missing = np.flatnonzero(np.isnan(values))

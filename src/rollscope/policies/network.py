@@ -122,6 +122,10 @@ class NetworkPolicy(Policy):
         columns[VECTOR] = self.normalizer.apply(self.layout.vector(obs))
         return columns
 
+    def prepare_for_acting(self, obs: Columns) -> Columns:
+        """Return stored observations as the network takes them when no value is wanted."""
+        return self.prepare(obs)
+
     def encode_for_acting(self, observations: Sequence[Any]) -> Columns:
         """Return some observations as stored rows. They may lack the fields that only a central critic sees."""
         return self.observations.encode(observations)

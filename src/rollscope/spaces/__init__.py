@@ -20,7 +20,7 @@ from rollscope.spaces.fields import (
     is_one_hot,
     needs_float64,
 )
-from rollscope.spaces.masks import MASK_KEY, find_mask
+from rollscope.spaces.masks import MASK_KEY, find_mask, ravel_mask
 from rollscope.spaces.nesting import (
     Path,
     Spaces,
@@ -64,6 +64,7 @@ __all__ = [
     "needs_float64",
     "nest",
     "pruned",
+    "ravel_mask",
     "signature",
     "to_json",
 ]

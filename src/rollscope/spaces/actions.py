@@ -41,6 +41,8 @@ class ActionCodec:
     Attributes:
         fields: The fields of the space.
         size: The length of a flat row.
+        gain: What each sampled entry is multiplied by, shape [size].
+        offset: What is then added to it, shape [size].
         low: The lowest sent value of each entry, shape [size].
         high: The highest sent value of each entry, shape [size].
         bounded_box: Which entries have -1..1 mapped onto their bounds, shape [size].
@@ -54,8 +56,8 @@ class ActionCodec:
         self.low = np.empty(self.size)
         self.high = np.empty(self.size)
         self.bounded_box = np.zeros(self.size, bool)
-        self._gain = np.ones(self.size)
-        self._offset = np.zeros(self.size)
+        self.gain = np.ones(self.size)
+        self.offset = np.zeros(self.size)
         self._is_integer_box = np.zeros(self.size, bool)
 
         choice_counts: list[int] = []
@@ -83,7 +85,7 @@ class ActionCodec:
         counts, starts = choices(field.space)
         self.low[field.span] = starts
         self.high[field.span] = starts + counts - 1
-        self._offset[field.span] = starts
+        self.offset[field.span] = starts
 
     def _set_up_box(self, field: Field, scale: bool) -> None:
         low = field.space.low.ravel().astype(float)
@@ -99,8 +101,8 @@ class ActionCodec:
         margin = 0.5 if is_integer else 0.0
         target_low = np.where(is_scaled, low - margin, -1.0)
         target_high = np.where(is_scaled, high + margin, 1.0)
-        self._gain[field.span] = (target_high - target_low) / 2
-        self._offset[field.span] = (target_high + target_low) / 2
+        self.gain[field.span] = (target_high - target_low) / 2
+        self.offset[field.span] = (target_high + target_low) / 2
 
     def _shift_inside_single_bounds(self, field: Field) -> None:
         """Centre each entry that has only one bound a unit inside it, unless zero is that far inside already."""
@@ -115,14 +117,14 @@ class ActionCodec:
         dtype = field.space.dtype
         resolution = float(np.finfo(dtype).eps) if dtype.kind == "f" else 0.0
         unit = np.maximum(1.0, 256 * resolution * np.abs(bound))
-        self._gain[field.span][shifted] = unit
-        self._offset[field.span][shifted] = bound + np.where(shifts_up[shifted], unit, -unit)
+        self.gain[field.span][shifted] = unit
+        self.offset[field.span][shifted] = bound + np.where(shifts_up[shifted], unit, -unit)
 
     def to_sent(self, sampled: np.ndarray) -> np.ndarray:
         """Return sampled actions scaled and clipped, shape [rows, size]. `sampled` is left as it was."""
         if self._is_plain_discrete:
             return sampled
-        scaled = sampled * self._gain + self._offset
+        scaled = sampled * self.gain + self.offset
         sent = np.minimum(np.maximum(scaled, self.low), self.high)
         if self._needs_rounding:
             return np.where(self._is_integer_box, np.rint(sent), sent)
@@ -130,7 +132,7 @@ class ActionCodec:
 
     def to_sampled(self, sent: np.ndarray) -> np.ndarray:
         """Return sent actions in the network's units. This inverts `to_sent`, apart from clipping and rounding."""
-        return (sent - self._offset) / self._gain
+        return (sent - self.offset) / self.gain
 
     def lift_bounds(self) -> None:
         """Stop clipping real-valued Box fields, so that they reach the env as they were chosen. Scaling stays."""

@@ -22,7 +22,9 @@ NUMBER_KINDS = "biuf"
 class ImageBox(gym.Box):
     """A Box that is known to be a picture, with its height on `height_axis` and its width on the next axis."""
 
-    def __init__(self, low: float, high: float, shape: tuple[int, ...], dtype: Any, height_axis: int) -> None:
+    def __init__(
+        self, low: float | np.ndarray, high: float | np.ndarray, shape: tuple[int, ...], dtype: Any, height_axis: int
+    ) -> None:
         super().__init__(low, high, shape, dtype)
         self.height_axis = height_axis
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces as gym
 
-from rollscope.spaces.fields import flat_width, is_image, lay_out_fields
+from rollscope.spaces.fields import ImageBox, flat_width, is_image, lay_out_fields
 from rollscope.spaces.nesting import Spaces
 from rollscope.spaces.simplex import Simplex
 from rollscope.utils.serialization import decode, encode
@@ -50,14 +50,21 @@ def to_json(space: gym.Space) -> dict[str, Any]:
             "dtype": str(space.dtype),
         }
     if isinstance(space, gym.Box):
-        return {
-            "kind": "Box",
-            "shape": list(space.shape),
-            "dtype": str(space.dtype),
-            "low": _bound_to_json(space.low),
-            "high": _bound_to_json(space.high),
-        }
+        return _box_to_json(space)
     return {"kind": "Other"}
+
+
+def _box_to_json(space: gym.Box) -> dict[str, Any]:
+    data: dict[str, Any] = {
+        "kind": "Box",
+        "shape": list(space.shape),
+        "dtype": str(space.dtype),
+        "low": _bound_to_json(space.low),
+        "high": _bound_to_json(space.high),
+    }
+    if isinstance(space, ImageBox):
+        data["height_axis"] = space.height_axis
+    return data
 
 
 def _bound_to_json(bound: np.ndarray) -> list[float | str]:
@@ -95,4 +102,6 @@ def _box_from_json(data: Mapping[str, Any]) -> gym.Box:
     # `resize` repeats a bound that was stored as one value.
     low = np.resize(np.array(data["low"], dtype), shape)
     high = np.resize(np.array(data["high"], dtype), shape)
+    if "height_axis" in data:
+        return ImageBox(low, high, tuple(shape), dtype, data["height_axis"])
     return gym.Box(low, high, shape, dtype)

@@ -21,7 +21,7 @@ from rollscope.networks.limits import require_room_for_convolutions
 from rollscope.spaces import VECTOR
 
 # A stretched channel runs from 0 to 1. Values that it has never held are clipped this far from 0.
-_STRETCH_LIMIT = 10.0
+STRETCH_LIMIT = 10.0
 _NUMBERS_AT_ONCE = 2**21
 _FEW_CHANNELS = 4
 # An encoder's last layers: flattening, a linear layer and its activation.
@@ -73,8 +73,11 @@ class Stretch(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         """Stretch images of shape [rows, channels, height, width], in place."""
-        span = torch.where(self.span > 0, self.span, self._declared_span)
-        return images.sub_(self.low).div_(span).clamp_(-_STRETCH_LIMIT, _STRETCH_LIMIT)
+        return images.sub_(self.low).div_(self.divisor()).clamp_(-STRETCH_LIMIT, STRETCH_LIMIT)
+
+    def divisor(self) -> Tensor:
+        """Return what each channel is divided by, shape [channels, 1, 1]."""
+        return torch.where(self.span > 0, self.span, self._declared_span)
 
 
 class ImageEncoder(nn.Module):

@@ -90,14 +90,19 @@ class TorchNetwork:
     # Acting.
 
     def act(self, obs: Columns, state: np.ndarray | None) -> Outputs:
+        with torch.no_grad():
+            dist_inputs, values, next_state = self.step(self._to_tensors(obs), self._state_to_tensor(state))
+        return Outputs(to_numpy(dist_inputs), to_numpy(values), None if next_state is None else to_numpy(next_state))
+
+    def step(self, obs: Mapping[str, Tensor], state: Tensor | None) -> tuple[Tensor, Tensor, Tensor | None]:
+        """Do as `act` does, from tensors to float32 tensors, so that it can be traced. `state` may be written to."""
         self._set_training(False)
         if state is not None:
             # A recurrent module takes sequences, here of one step each.
             obs = {name: column[:, None] for name, column in obs.items()}
-        with torch.no_grad():
-            outputs = self._call_module(self._to_tensors(obs), state)
-            next_state = _join_state(outputs.state) if outputs.state else None
-        return Outputs(to_numpy(outputs.dist_inputs.float()), to_numpy(outputs.values.float()), next_state)
+        outputs = self._call_module(obs, state)
+        next_state = _join_state(outputs.state) if outputs.state else None
+        return outputs.dist_inputs.float(), outputs.values.float(), next_state
 
     def predict_values(self, obs: Columns, state: np.ndarray | None) -> tuple[np.ndarray, Arrays]:
         values = self.act(obs, state).value
@@ -234,6 +239,19 @@ class TorchNetwork:
         # The initial state may be one of the weights.
         self._read_initial_state()
 
+    @property
+    def is_float32(self) -> bool:
+        """Whether it computes in float32 throughout."""
+        dtypes = {parameter.dtype for parameter in self.module.parameters() if parameter.is_floating_point()}
+        return dtypes <= {torch.float32} and not self._uses_bfloat16
+
+    def cast_weights_to_float32(self) -> None:
+        """Turn a user's module of another type, such as bfloat16, into one of float32."""
+        self.module.float()
+        self._dtype = torch.float32
+        if self._user_inputs is not None:
+            self._user_inputs.dtype = torch.float32
+
     def _read_initial_state(self) -> None:
         method = getattr(self.module, "initial_state", None)
         state: Any = [] if method is None else method()
@@ -259,7 +277,7 @@ class TorchNetwork:
             outputs = self._call_module(obs, None)
             return _MinibatchOutputs(outputs.dist_inputs.float(), outputs.values.float(), None)
 
-        outputs = self._call_module(self._padded(obs, sequences), sequences.state)
+        outputs = self._call_module(self._padded(obs, sequences), self._state_to_tensor(sequences.state))
         real_steps = to_tensor(np.flatnonzero(sequences.filled), self.device)
         dist_inputs = outputs.dist_inputs.index_select(0, real_steps)
         values = outputs.values.index_select(0, real_steps)
@@ -276,7 +294,7 @@ class TorchNetwork:
             padded[name] = steps.unflatten(0, sequences.filled.shape)
         return padded
 
-    def _call_module(self, columns: Mapping[str, Tensor], state: np.ndarray | None) -> _ModuleOutputs:
+    def _call_module(self, columns: Mapping[str, Tensor], state: Tensor | None) -> _ModuleOutputs:
         """Run the module on columns of shape [rows, ...], or [sequences, steps, ...] if it has state."""
         arguments = [self._as_observation(columns)]
         if state is not None:
@@ -294,11 +312,13 @@ class TorchNetwork:
         """Return the module's first argument. The built-in module takes the columns as they are."""
         return columns if self._user_inputs is None else self._user_inputs.observation(columns)
 
-    def _split_state(self, state: np.ndarray) -> Tensor | tuple[Tensor, ...]:
-        """Return states of shape [rows, state size] in the form of the module's `initial_state()`, with rows first."""
+    def _state_to_tensor(self, state: np.ndarray | None) -> Tensor | None:
         # It is copied because a user's module may work in place.
-        joined = to_tensor(state.copy(), self.device).to(self._dtype)
-        flat_parts = joined.split([math.prod(shape) for shape in self.state_shapes], dim=1)
+        return None if state is None else to_tensor(state.copy(), self.device)
+
+    def _split_state(self, state: Tensor) -> Tensor | tuple[Tensor, ...]:
+        """Return states of shape [rows, state size] in the form of the module's `initial_state()`, with rows first."""
+        flat_parts = state.to(self._dtype).split([math.prod(shape) for shape in self.state_shapes], dim=1)
         parts = []
         for flat_part, shape in zip(flat_parts, self.state_shapes, strict=True):
             parts.append(flat_part.reshape(-1, *shape).contiguous())
@@ -345,7 +365,8 @@ def _input_dtype(module: nn.Module) -> torch.dtype:
     return dtypes.pop() if len(dtypes) == 1 else torch.float32
 
 
-def _join_state(parts: Sequence[Tensor]) -> np.ndarray:
-    """Return the parts of a recurrent state as one float32 array, shape [rows, state size]."""
-    flat_parts = [part.reshape(len(part), -1) for part in parts]
-    return to_numpy(torch.cat(flat_parts, dim=1).float())
+def _join_state(parts: Sequence[Tensor]) -> Tensor:
+    """Return the parts of a recurrent state as one float32 tensor, shape [rows, state size]."""
+    # A trace would keep `len(part)` as a constant.
+    flat_parts = [part.reshape(part.shape[0], -1) for part in parts]
+    return torch.cat(flat_parts, dim=1).float()

@@ -60,7 +60,7 @@ class UserInputs:
     ) -> None:
         self._inputs = layout.inputs
         self._space = _space_without_ignored_fields(layout)
-        self._dtype = dtype
+        self.dtype = dtype
         self._previous_spans: dict[str, slice] = {}
         if previous is not None and "action" in config.previous:
             self._previous_spans["previous_action"] = layout.span_of_spare(previous.action)
@@ -79,13 +79,13 @@ class UserInputs:
         arguments = {}
         for name, span in self._previous_spans.items():
             values = columns[VECTOR][..., span]
-            arguments[name] = values.to(self._dtype, memory_format=torch.contiguous_format, copy=True)
+            arguments[name] = values.to(self.dtype, memory_format=torch.contiguous_format, copy=True)
         return arguments
 
     def _field(self, fed: Input, vector: Tensor, columns: Mapping[str, Tensor]) -> Tensor:
         if fed.feed.picture:
             images = columns[fed.field.name].to(torch.float32, copy=True)
-            return scale_to_unit_range(images, fed.feed.picture).to(self._dtype)
+            return scale_to_unit_range(images, fed.feed.picture).to(self.dtype)
 
         values = columns[fed.field.name] if fed.holds_large_ids else vector[..., fed.span]
         if not fed.is_one_hot:
@@ -94,4 +94,4 @@ class UserInputs:
         if fed.holds_ids:
             # A 16-bit float would round them.
             return values
-        return values.to(self._dtype)
+        return values.to(self.dtype)
