@@ -103,7 +103,7 @@ def free_ports(count=1):
 
 def press_play(port, *flags):
     """Start the stand-in as the Editor would be: by someone else, who waits until the port answers."""
-    return subprocess.Popen([build(*flags, name="Editor"), "--mlagents-port", str(port)])
+    return subprocess.Popen([build("--editor", *flags, name="Editor"), "--mlagents-port", str(port)])
 
 
 def trainer(env, *, envs=1, steps=20, rollout=None, **settings):

@@ -21,7 +21,8 @@ class Quiet(SideChannel):
     [
         ({"no_graphic": True}, "Did you mean 'no_graphics'"),
         ({"time_scale": 0}, "time_scale should be greater than 0"),
-        ({"time_scale": 101}, "time_scale should be less than or equal to 100"),
+        ({"time_scale": 0.5}, "Unity would raise to 1"),
+        ({"time_scale": 101}, "the Editor would cut to 100"),
         ({"episode_horizon": 0}, "episode_horizon should be greater than or equal to 1"),
         ({"base_port": 70000}, "base_port should be less than or equal to 65535"),
         ({"file_name": " "}, "path of a build, or 'editor'"),

@@ -4,6 +4,7 @@ The setting is first *located*, which gives a *source*: a Gymnasium spec, a clas
 """
 
 import contextlib
+import copy
 import math
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -98,6 +99,11 @@ class EnvFactory:
         with _closed_on_error(env):
             adapter = adapter_for(env)
             return Grouped(adapter, self.groups) if self.groups else adapter
+
+    def is_started_by_hand(self) -> bool:
+        """Say whether someone has to start each copy, as in Unity's Editor. One copy then has to serve for all."""
+        ask_source = getattr(locate_source(self.source), "is_started_by_hand", None)
+        return ask_source is not None and ask_source(self.arguments) is True
 
     def check_arguments(self) -> None:
         """Raise ConfigError for an argument that the env does not take, without making an env."""
@@ -263,4 +269,6 @@ def with_env_defaults(config: Config) -> Config:
         config = settle_for_source(config)
     rollout = config.rollout
     envs = rollout.envs if "envs" in rollout.model_fields_set else max(rollout.workers, 1)
-    return config.replace(env=source, rollout={"envs": envs})
+    # The run gets an object of its own, since it tells that where its folder is.
+    own_source = copy.copy(source) if hasattr(source, "run_dir") else source
+    return config.replace(env=own_source, rollout={"envs": envs})

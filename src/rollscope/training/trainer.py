@@ -14,6 +14,7 @@ from rollscope.metrics.results import Result
 from rollscope.networks.base import Arrays
 from rollscope.training.run import RunOptions, TrainingRun
 from rollscope.training.starting import find_resume_point
+from rollscope.training.unity_files import UnityFiles
 from rollscope.video.hook_metrics import Metrics
 
 T = TypeVar("T")
@@ -64,6 +65,7 @@ class Trainer:
 
     def _open(self, config: Config, options: RunOptions) -> None:
         self._run = TrainingRun(config, options, trainer=self)
+        self._unity_files = UnityFiles(self._run)
         # Hooks run from here on, and may use this trainer.
         self._run.start()
 
@@ -105,6 +107,8 @@ class Trainer:
     def fit(self) -> Result:
         """Train until a `stop` limit is reached. Ctrl-C saves and returns early.
 
+        A run on a Unity game then writes the ONNX file of each behaviour, if the `onnx` extra is installed.
+
         Returns:
             The result of the last iteration.
 
@@ -112,7 +116,9 @@ class Trainer:
             SystemExit: On SIGTERM or SIGHUP, after saving. The exit code is 128 plus the signal's number.
             ConfigError: If no weight could change, as when a learning rate's schedule has reached 0.
         """
-        return self._run.fit(self.train)
+        result = self._run.fit(self.train)
+        self._unity_files.write_models()
+        return result
 
     def train(self) -> Result:
         """Run one iteration: sample, learn, evaluate if it is due, log, and save if that is due.
@@ -120,7 +126,9 @@ class Trainer:
         Returns:
             The iteration's result, as it was logged.
         """
-        return self._run.train()
+        result = self._run.train()
+        self._unity_files.models_are_due = True
+        return result
 
     def evaluate(self, *, video: bool | int = False, **changes: Any) -> Result:
         """Evaluate the present weights, and log the result in `evaluations.jsonl`.
@@ -250,6 +258,7 @@ class Trainer:
     def close(self) -> None:
         """Save what is unsaved, close the envs, and end the workers. It is safe to call twice."""
         self._run.close()
+        self._unity_files.write_models()
 
     def __enter__(self) -> Self:
         return self

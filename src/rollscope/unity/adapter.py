@@ -26,6 +26,7 @@ class SceneAdapter(Adapter):
 
     def __init__(self, scene: "Scene") -> None:
         super().__init__(scene)
+        # Those in which some agent acted. An exchange that brought only endings is answered with no action.
         self._steps = 0
         # For evaluation: the agents whose scored lives are still going on, and whether any life has ended.
         self._scored_agents: set[str] = set()
@@ -51,7 +52,8 @@ class SceneAdapter(Adapter):
         return self._to_step(self.env.reset())
 
     def step(self, actions: Mapping[Hashable, Any]) -> Step:
-        self._steps += 1
+        if actions:
+            self._steps += 1
         return self._to_step(self.env.step(actions))
 
     def render(self) -> np.ndarray:
@@ -73,7 +75,9 @@ class SceneAdapter(Adapter):
             events.append((report.agent, report.obs, report.reward, report.info, end))
 
         scored_lives_are_over = self._any_life_ended and not self._scored_agents
-        reached_horizon = self._steps == scene.episode_horizon
+        # What the last actions earned comes with the agents' next decisions, and endings may arrive before those.
+        has_decisions = not all(report.ended for report in reports)
+        reached_horizon = has_decisions and scene.episode_horizon is not None and self._steps >= scene.episode_horizon
         episode_end = TRUNCATED if scored_lives_are_over or reached_horizon else RUNNING
         extra = Extra(statistics=scene.statistics) if scene.statistics else None
         return events, episode_end, extra

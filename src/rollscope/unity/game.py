@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +14,15 @@ from rollscope.unity.player import EDITOR_PORT, Launch
 from rollscope.unity.router import Channel
 from rollscope.unity.scene import Scene
 from rollscope.unity.settings import EDITOR, UnitySettings
+from rollscope.unity.standard_channels import check_time_scale
 from rollscope.utils.imports import Missing, reference_to, resolve
 from rollscope.utils.seeding import derive
 
 # The defaults of `timeout_s`. The Editor has to wait for someone to press Play.
 _BUILD_TIMEOUT_S = 60.0
 _EDITOR_TIMEOUT_S = 600.0
+# In a run folder, where its players' logs go.
+_LOGS = "unity_logs"
 _EDITOR_IS_BUSY = (
     "An evaluation or its video needs a player of its own, and the Editor's port is taken. While the Editor trains, "
     "set evaluation.env_config.file_name to a build, or evaluate afterwards."
@@ -43,7 +47,9 @@ class Unity:
 
     def __init__(self, file_name: str | os.PathLike[str] | None = None, **options: Any) -> None:
         options["file_name"] = file_name
-        self.settings = UnitySettings(**options)
+        self.settings = _checked(UnitySettings(**options))
+        self.run_dir: Path | None = None
+        """The folder of the run that this object belongs to. A trainer sets it, on its own copy of the game."""
         # Names the run folder.
         self.__name__ = Path(self.settings.file_name or EDITOR).stem
 
@@ -77,8 +83,8 @@ class Unity:
         Raises:
             ConfigError: The run would hang, or would fail only after a long time.
         """
-        training_settings = self.settings.replace(**config.env_config)
-        evaluation_settings = training_settings.replace(**config.evaluation.env_config)
+        training_settings = _checked(self.settings.replace(**config.env_config))
+        evaluation_settings = _checked(training_settings.replace(**config.evaluation.env_config))
         _check_nothing_waits_for_ever(config, training_settings)
         _check_editor_is_not_shared(config, training_settings, evaluation_settings)
 
@@ -94,6 +100,10 @@ class Unity:
             env_config["log_dir"] = settings.log_dir
         return env_config
 
+    def is_started_by_hand(self, env_config: Mapping[str, Any]) -> bool:
+        """Say whether these options play the Editor, in which someone has to press Play for each copy that is made."""
+        return self.settings.replace(**env_config).file_name is None
+
     def __call__(self, context: Context | None = None, render_mode: str | None = None, **changes: Any) -> Scene:
         """Launch one copy of the game.
 
@@ -105,7 +115,10 @@ class Unity:
         Returns:
             The scene, which the caller closes.
         """
-        settings = self.settings.replace(**changes)
+        settings = _checked(self.settings.replace(**changes))
+        # The run folder may have been moved since, and a worker on another machine may not have it.
+        if settings.log_dir is None and self.run_dir is not None and self.run_dir.is_dir():
+            settings = settings.replace(log_dir=self.run_dir / _LOGS)
         scene = _open_scene(settings, context or Context())
         try:
             scene.engine.send(
@@ -138,6 +151,12 @@ def from_reference(text: str) -> Unity:
                 """Write them as JSON, as in unity:Game?{"no_graphics": true}, or put them in env_config."""
             ) from None
     return Unity(**options)
+
+
+def _checked(settings: UnitySettings) -> UnitySettings:
+    if settings.time_scale is not None:
+        check_time_scale(settings.time_scale, in_editor=settings.file_name is None)
+    return settings
 
 
 def _check_nothing_waits_for_ever(config: Config, settings: UnitySettings) -> None:

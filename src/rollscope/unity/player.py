@@ -1,6 +1,7 @@
 """The connection to one player, which is a build or the Editor, from its launch to its end."""
 
 import contextlib
+import itertools
 import sys
 import time
 import weakref
@@ -24,6 +25,8 @@ MAX_MESSAGE_MB = 256
 QUIT_SECONDS = 5.0
 # How often a wait for the player checks that it is still running.
 _POLL_SECONDS = 0.05
+# As the value of -logFile, this sends a build's log to its standard output.
+_STANDARD_OUTPUT = "-"
 
 
 @dataclass(frozen=True)
@@ -46,10 +49,21 @@ class Launch:
         """Return the build's arguments, given the port that the server got."""
         flags = ["-nographics", "-batchmode"] if self.no_graphics else []
         flags += ["--mlagents-port", str(port)]
-        user_names_log = any(argument.lower() == "-logfile" for argument in self.arguments)
-        if self.log_file and not user_names_log:
-            flags += ["-logFile", str(self.log_file)]
+        if not self._user_names_log:
+            # Without this flag, all copies would write over one Player.log in the user's home folder.
+            flags += ["-logFile", str(self.log_file or _STANDARD_OUTPUT)]
         return [*flags, *self.arguments]
+
+    @property
+    def _user_names_log(self) -> bool:
+        return any(argument.lower() == "-logfile" for argument in self.arguments)
+
+    def log_in_use(self) -> Path | None:
+        """Return the file that the build writes its log to, or None if that goes to its output."""
+        if not self._user_names_log:
+            return self.log_file
+        named = [value for flag, value in itertools.pairwise(self.arguments) if flag.lower() == "-logfile"]
+        return Path(named[-1]).absolute() if named and not named[-1].startswith(_STANDARD_OUTPUT) else None
 
 
 class Player:
@@ -80,10 +94,13 @@ class Player:
         self._finalizer = weakref.finalize(self, _release, self._server, self._process, grace_seconds=0.0)
 
     def _start_build(self, executable: Path) -> BuildProcess:
-        log_file = self._launch.log_file
-        if log_file:
+        log_file = self._launch.log_in_use()
+        if log_file and log_file == self._launch.log_file:
             try:
                 log_file.parent.mkdir(parents=True, exist_ok=True)
+                # If this build died before it opened its log, an error would quote that of an earlier one.
+                if log_file.is_file():
+                    log_file.replace(log_file.with_stem(f"{log_file.stem}-prev"))
             except OSError as error:
                 raise ConfigError(f"Cannot make {log_file.parent} for Unity's logs: {error.strerror}.") from None
         return BuildProcess(executable, self._launch.flags(self.port), log_file)
@@ -110,7 +127,7 @@ class Player:
             self._is_connected = True
 
     def reset(self) -> dict[str, list[AgentState]]:
-        """Restart the whole scene, and return the agents that report first, by behaviour."""
+        """Begin a new life for every agent, and return the agents that report first, by behaviour."""
         return self._exchange(RESET, {})
 
     def step(self, actions: Mapping[str, Sequence[Action]]) -> dict[str, list[AgentState]]:
@@ -194,9 +211,16 @@ class Player:
         else:
             sentences.append("It had not connected yet.")
             if not self._launch.no_graphics:
-                sentences.append("With no display it needs no_graphics.")
-            if not self._launch.log_file:
+                sentences.append(
+                    "With no display, give it a virtual one, as with xvfb-run. "
+                    "If it has no camera sensor, no_graphics will do."
+                )
+            if not self._launch.log_in_use():
                 sentences.append("log_dir keeps Unity's whole log.")
+        if self._launch.no_graphics and not self._has_stepped:
+            sentences.append(
+                "A camera sensor can crash under no_graphics. Such a game needs a virtual display, as from xvfb-run."
+            )
         return " ".join(sentences)
 
     def _explain_timeout(self) -> str:

@@ -53,7 +53,7 @@ class Scene:
         side_channels: Your own channels, in the order given.
         engine: Changes engine settings, as in `scene.engine.send(time_scale=1)`.
         statistics: What the game recorded in the latest step, as (key, value, reduction).
-        episode_horizon: After how many steps the loop resets the scene, or None.
+        episode_horizon: After how many steps with actions the loop resets the scene, or None.
         evaluation: Whether this copy is for evaluation.
     """
 
@@ -61,7 +61,7 @@ class Scene:
         self, launch: Launch, side_channels: Sequence[Channel], episode_horizon: int | None, evaluation: bool
     ) -> None:
         self.side_channels = list(side_channels)
-        self.engine = EngineChannel()
+        self.engine = EngineChannel(in_editor=launch.file_name is None)
         self.statistics: list[Statistic] = []
         self.episode_horizon = episode_horizon
         self.evaluation = evaluation
@@ -140,7 +140,10 @@ class Scene:
         return self._behaviours[name]
 
     def reset(self) -> list[Report]:
-        """Restart the whole scene. It takes no seed, since a player is seeded once, at its launch.
+        """Begin a new life for every agent. It takes no seed, since a player is seeded once, at its launch.
+
+        Unity calls the Academy's `OnEnvironmentReset` and each agent's `OnEpisodeBegin`. It does not load the scene
+        again, so whatever those leave alone carries over.
 
         Returns:
             A report from each agent that asks for an action in the first step.

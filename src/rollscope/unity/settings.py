@@ -51,13 +51,13 @@ class UnitySettings(Section):
     file_name: Annotated[str | None, BeforeValidator(_to_build_path)] = None
     """The build. None waits for the Editor."""
     no_graphics: bool = False
-    """Run a build with no window and no rendering. Camera sensors then see nothing."""
-    time_scale: Annotated[Positive, Field(le=100)] | None = 20.0
-    """How much faster than real time the game runs. Unity allows up to 100."""
+    """Run a build with no window and no rendering. Camera sensors then see nothing, or crash the player."""
+    time_scale: Positive | None = 20.0
+    """How much faster than real time the game runs: 1 or more, and in the Editor at most 100."""
     parameters: Annotated[dict[str, Any], AfterValidator(_check_parameters)] = Field(default_factory=dict)
     """Environment parameters: name to a number or a sampler."""
     episode_horizon: Size | None = None
-    """Reset the whole scene after this many steps."""
+    """Reset the scene after this many steps in which some agent acted."""
     side_channels: tuple[Annotated[Any, BeforeValidator(_check_channel)], ...] = ()
     """Your own channels. A class or factory is called for each copy."""
     additional_args: Annotated[tuple[str, ...], BeforeValidator(_to_words)] = ()
@@ -67,11 +67,11 @@ class UnitySettings(Section):
     timeout_s: Positive | None = None
     """How long the player may be silent. The default is 60 for a build and 600 for the Editor."""
     log_dir: Annotated[str | None, BeforeValidator(_to_absolute_path)] = None
-    """A folder for each player's log."""
+    """A folder for each player's log. A training run has one in its own folder by default."""
     num_areas: Annotated[Size, Field(lt=2**31)] = 1
     """How many areas a Training Area Replicator makes."""
-    resolution: tuple[Size, Size] | None = None
-    """The window's width and height."""
+    resolution: tuple[Size, Size] | None = (84, 84)
+    """The window's width and height. None leaves a build as it was made, which is usually full screen."""
     quality_level: Count | None = None
     """One of the project's quality levels."""
     target_frame_rate: Annotated[int, Field(ge=-1)] | None = None

@@ -28,6 +28,7 @@ _CONSTANT = 0
 _SAMPLED = 1
 _SAMPLERS = {"uniform": 0, "gaussian": 1, "ranges": 2}
 _FLOAT32_MAX = 3.4e38
+_MAX_EDITOR_TIME_SCALE = 100
 
 # An environment parameter's value: a number, or a table whose one key names a sampler.
 Parameter = float | dict[str, list[Any]]
@@ -93,6 +94,7 @@ def checked_parameter(name: object, value: Any) -> Parameter:
         if sampler == "gaussian" and _is_mean_and_deviation(arguments):
             return {"gaussian": _as_floats(arguments)}
         if sampler == "ranges" and _are_ranges(arguments):
+            _require_widths(name, arguments)
             return {"ranges": [_as_floats(bounds) for bounds in arguments]}
     raise ConfigError(
         f"The Unity parameter {name!r} is {brief(value)}. Give a number that fits a float32, "
@@ -126,6 +128,15 @@ def _is_mean_and_deviation(value: Any) -> bool:
 
 def _are_ranges(value: object) -> bool:
     return isinstance(value, Sequence) and len(value) > 0 and all(map(_is_range, value))
+
+
+def _require_widths(name: str, ranges: Sequence[Sequence[float]]) -> None:
+    for low, high in ranges:
+        if len(ranges) > 1 and np.float32(low) == np.float32(high):
+            raise ConfigError(
+                f"The Unity parameter {name!r} has the range [{low}, {high}]. Unity picks among ranges by their "
+                "widths, so this one has no chance. To pick among values, give each a range of the same small width."
+            )
 
 
 def _as_floats(numbers: Sequence[float]) -> list[float]:
@@ -173,11 +184,27 @@ class _EngineSetting(enum.IntEnum):
     CAPTURE_FRAME_RATE = 4
 
 
-class EngineChannel(SideChannel):
-    """Sets the engine's speed and picture."""
+def check_time_scale(time_scale: float, *, in_editor: bool) -> None:
+    """Raise ConfigError for a speed that Unity would replace with another, as it does without a word."""
+    if not time_scale >= 1:
+        raise ConfigError(f"time_scale is {time_scale:g}, which Unity would raise to 1. Give 1 or more.")
+    if in_editor and time_scale > _MAX_EDITOR_TIME_SCALE:
+        raise ConfigError(
+            f"time_scale is {time_scale:g}, which the Editor would cut to {_MAX_EDITOR_TIME_SCALE}. "
+            "Give no more than that, or use a build, which has no limit."
+        )
 
-    def __init__(self) -> None:
+
+class EngineChannel(SideChannel):
+    """Sets the engine's speed and picture.
+
+    Args:
+        in_editor: Whether its player is the Editor. With None, any speed is sent, as by ML-Agents' own class.
+    """
+
+    def __init__(self, in_editor: bool | None = None) -> None:
         super().__init__(ENGINE_ID)
+        self._in_editor = in_editor
 
     def send(
         self,
@@ -195,7 +222,12 @@ class EngineChannel(SideChannel):
             time_scale: How much faster than real time the game runs.
             target_frame_rate: Unity's Application.targetFrameRate.
             capture_frame_rate: Unity's Time.captureFramerate.
+
+        Raises:
+            ConfigError: Unity would not follow `time_scale`. Nothing is then sent.
         """
+        if time_scale is not None and self._in_editor is not None:
+            check_time_scale(time_scale, in_editor=self._in_editor)
         if resolution is not None:
             self._queue_integers(_EngineSetting.RESOLUTION, *resolution)
         if quality_level is not None:

@@ -84,6 +84,9 @@ class EvaluationEnvs:
         self, suite: Suite, spare_index: int, restarts_left: int, has_training_envs: bool
     ) -> tuple[EnvTraits, int]:
         """Find out how the env can be evaluated. Returns its traits, and the env steps that this took."""
+        if self._is_started_by_hand(suite):
+            # One copy plays everything, and has taken its only seed when it was started.
+            return EnvTraits("in_order", repeats=False), 0
         if getattr(locate_source(self._config.env), "one_per_worker", False) is True:
             # Each copy is a whole program, which takes its seed at launch.
             return EnvTraits("never", repeats=True), 0
@@ -101,6 +104,8 @@ class EvaluationEnvs:
 
     def find_pairing(self, suite: Suite, traits: EnvTraits, restarts_left: int, try_seed: bool) -> tuple[Pairing, int]:
         """Find out how episodes can be paired. Returns the pairing, and the env steps that this took."""
+        if self._is_started_by_hand(suite):
+            return "none", 0
         player = self._player(suite, restarts_left)
         if traits.reuse == "never":
             player = replace(player, kept_env=None)
@@ -124,7 +129,8 @@ class EvaluationEnvs:
         """Play episodes with the policies and each baseline. Returns what came of each, and the env steps of all."""
         with self._playing(suite, traits, restarts_left) as player:
             paired_player = PairedPlayer(player, policies, suite.settings, baselines, self._worker_index)
-            results = paired_player.play(episodes, pairing, new_env_for_each_baseline=traits.reuse == "in_order")
+            needs_new_envs = traits.reuse == "in_order" and not self._is_started_by_hand(suite)
+            results = paired_player.play(episodes, pairing, new_env_for_each_baseline=needs_new_envs)
         return results, player.env_steps.count
 
     def play_match(
@@ -143,6 +149,8 @@ class EvaluationEnvs:
 
     def play_at_random(self, suite: Suite, traits: EnvTraits, seed: int) -> tuple[list[EpisodeRecord], int]:
         """Play an episode that no hook sees. Returns its record, if the env takes random play, and its steps."""
+        if self._is_started_by_hand(suite):
+            return [], 0
         context = replace(self._first_context(suite), seed=seed)
         request = EpisodeRequest("probe", context, suite.settings.max_steps, expect_end=False)
         records = []
@@ -180,6 +188,9 @@ class EvaluationEnvs:
             self._envs_by_suite_number[suite.number] = suite_env
         factory = EnvFactory.for_run(self._config, env_config, self._registry)
         return EpisodePlayer(self._config, factory, self._timeout, self._callbacks, restarts_left, suite_env.kept_env)
+
+    def _is_started_by_hand(self, suite: Suite) -> bool:
+        return EnvFactory.for_run(self._config, self._config.evaluation_env_config(suite.settings)).is_started_by_hand()
 
     def _first_context(self, suite: Suite) -> Context:
         return Context(self._worker_index, suite.first_env_index, evaluation=True, seed=suite.settings.seed)

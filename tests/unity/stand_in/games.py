@@ -202,6 +202,98 @@ class Zoo:
         return wire.png([[pixel(y, x) for x in range(self.CAMERA_WIDTH)] for y in range(self.CAMERA_HEIGHT)])
 
 
+@dataclass
+class Chaser:
+    place: float
+    goal: float
+    speed: float = 0.0
+    ticks: int = 0
+    unreported_reward: float = 0.0
+
+
+# What a Chaser observes: its place and its goal, the goal only in a life's first decision, or a picture of both.
+SENSES = ("vector", "glimpse", "camera", "grey_camera", "tiny_camera", "uncompressed_camera")
+
+
+class Chase:
+    """Four agents steer along a line from -1 to 1, and each tick costs their distance from a goal.
+
+    They decide in every third tick, as under a Decision Requester. A life ends in between, so that its ending is sent
+    in an exchange that has no decision.
+    """
+
+    NAME = "Chaser?team=0"
+    AGENTS = 4
+    DECISION_PERIOD = 3
+    LIFE_TICKS = 16
+    SPEED = 0.15
+    # C#'s DimensionProperty.
+    CHANNELS, SPATIAL = 1, 2
+
+    def __init__(self, academy):
+        self.academy = academy
+        self.senses = academy.options.senses
+        self.random = random.Random(academy.seed)
+        self.chasers = {}
+        self.tick = 0
+        academy.add_behaviour(self.NAME, continuous=1)
+
+    def reset(self):
+        self.tick = 0
+        for agent_id in range(self.AGENTS):
+            self._begin_life(agent_id)
+
+    def report(self):
+        for agent_id, chaser in self.chasers.items():
+            if self.tick:
+                chaser.place = min(max(chaser.place + self.SPEED * chaser.speed, -1), 1)
+                chaser.unreported_reward -= abs(chaser.goal - chaser.place)
+                chaser.ticks += 1
+            if chaser.ticks >= self.LIFE_TICKS and self.tick % self.DECISION_PERIOD == 1:
+                self._report_agent(agent_id, done=True, interrupted=True)
+                self._begin_life(agent_id)
+            elif self.tick % self.DECISION_PERIOD == 0:
+                self._report_agent(agent_id)
+        self.tick += 1
+
+    def act(self, decisions):
+        for agent_id, action in decisions.get(self.NAME, {}).items():
+            [self.chasers[agent_id].speed] = action.continuous
+
+    def _begin_life(self, agent_id):
+        self.chasers[agent_id] = Chaser(place=0.0, goal=self.random.uniform(-1, 1))
+
+    def _report_agent(self, agent_id, **fields):
+        chaser = self.chasers[agent_id]
+        if "camera" in self.senses:
+            observation = self._look(chaser)
+        else:
+            sees_goal = self.senses == "vector" or chaser.ticks < self.DECISION_PERIOD
+            observation = wire.floats([chaser.place, chaser.goal if sees_goal else 0.0])
+        self.academy.report(self.NAME, agent_id, [observation], reward=chaser.unreported_reward, **fields)
+        chaser.unreported_reward = 0.0
+
+    def _look(self, chaser):
+        if self.academy.options.nographics:
+            raise SystemExit("Caught fatal signal in Camera.Render")
+        height, width = (3, 5) if self.senses == "tiny_camera" else (9, 12)
+        rows = [[[0, 0, 10 * y] for _ in range(width)] for y in range(height)]
+        for colour, place in enumerate((chaser.place, chaser.goal)):
+            rows[2 * colour][round((place + 1) / 2 * (width - 1))][colour] = 250
+
+        channels = 1 if self.senses == "grey_camera" else 3
+        shape = [channels, height, width]
+        dimensions = [self.CHANNELS, self.SPATIAL, self.SPATIAL]
+        values = [pixel[channel] / 255 for channel in range(3) for row in rows for pixel in row]
+        if self.academy.options.channels_last:
+            shape = [height, width, channels]
+            dimensions.reverse()
+            values = [value / 255 for row in rows for pixel in row for value in pixel]
+        if self.senses == "uncompressed_camera":
+            return wire.floats(values, shape, "camera", dimensions)
+        return wire.picture([wire.png(rows)], shape, dimensions=dimensions)
+
+
 class Script:
     """Plays a JSON list of ticks, from the top after each reset and round again at the end.
 
@@ -240,4 +332,4 @@ class Script:
         self.academy.report(behaviour, id, observations, **fields)
 
 
-GAMES = {"seek": Seek, "zoo": Zoo, "script": Script}
+GAMES = {"seek": Seek, "zoo": Zoo, "chase": Chase, "script": Script}

@@ -2,10 +2,13 @@
 """A stand-in for a Unity ML-Agents build. It takes Unity's flags, and plays a small game over real gRPC.
 
 rollscope train unity:tests/unity/stand_in/player.py
+
+With `--models` it needs no trainer, and plays ONNX files as a shipped game does. See `alone.py`.
 """
 
 import argparse
 import json
+import math
 import os
 import random
 import signal
@@ -17,7 +20,7 @@ from typing import NamedTuple
 
 import grpc
 import wire
-from games import GAMES
+from games import GAMES, SENSES
 
 STATISTICS = "a1d8f7b7-cec8-50f9-b78b-d3e165a78520"
 PARAMETERS = "534c891e-810f-11ea-a9d0-822485860400"
@@ -43,6 +46,11 @@ def parse_options():
     parser.add_argument("--game", choices=GAMES, default="seek")
     parser.add_argument("--script", help="the JSON file that the game `script` plays")
     parser.add_argument("--channels-last", action="store_true", help="declare pictures as older packages do")
+    parser.add_argument("--senses", choices=SENSES, default="vector", help="what the agents of `chase` observe")
+    parser.add_argument("--editor", action="store_true", help="behave as the Editor does")
+    parser.add_argument("--models", type=Path, help="a folder with BEHAVIOUR.onnx for each behaviour, to play alone")
+    parser.add_argument("--deterministic", action="store_true", help="with --models: Deterministic Inference")
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0], help="with --models: one game for each")
     parser.add_argument("--api", default="1.5.0")
     parser.add_argument("--trace", type=Path, help="a folder for PID.jsonl, with all that was sent and received")
     parser.add_argument("--fault", choices=FAULTS)
@@ -69,6 +77,8 @@ class Academy:
         self.seed = 0
         self.parameters = {}
         self._samplers = {}
+        self._screen = "full"
+        self._time_scale = 1.0
         self._has_old_actions = options.api < "1.3"
         self._action_sizes = {}
         self._announced_behaviours = set()
@@ -167,7 +177,8 @@ class Academy:
         for channel, payload in wire.side_messages(command.get_bytes(5)):
             self._receive_side_message(channel, payload)
         if command.get_int(4) == RESET_COMMAND:
-            self._trace(reset=True)
+            self._trace(reset=True, screen=self._screen, speed=self._time_scale)
+            # The game's objects stay. Only its handlers of OnEnvironmentReset and OnEpisodeBegin run.
             game.reset()
         else:
             decisions = self._read_decisions(command, asking)
@@ -207,9 +218,17 @@ class Academy:
             (number,) = struct.unpack_from("<i", payload)
             setting = ENGINE_SETTINGS[number]
             layout = {"resolution": "<2i", "time_scale": "<f"}.get(setting, "<i")
-            self._trace(engine=[setting, *struct.unpack(layout, payload[4:])])
+            self._set_engine(setting, struct.unpack(layout, payload[4:]))
         elif channel == PARAMETERS:
             self._set_parameter(payload)
+
+    def _set_engine(self, setting, values):
+        self._trace(engine=[setting, *values])
+        if setting == "resolution":
+            # Nothing else makes a player leave the full screen.
+            self._screen = values
+        elif setting == "time_scale":
+            self._time_scale = min(max(values[0], 1), 100 if self.options.editor else math.inf)
 
     def _set_parameter(self, payload):
         (name_length,) = struct.unpack_from("<i", payload)
@@ -233,7 +252,10 @@ class Academy:
         pairs = list(zip(arguments[::2], arguments[1::2], strict=True))
         rng = random.Random(seed)
         distribution = rng.gauss if sampler == GAUSSIAN else rng.uniform
-        self._samplers[name] = lambda: distribution(*rng.choice(pairs))
+        # Ranges are picked by their widths. If none has any, it is always the first.
+        widths = [high - low for low, high in pairs]
+        weights = widths if sampler == RANGES and any(widths) else [1] + [0] * (len(pairs) - 1)
+        self._samplers[name] = lambda: distribution(*rng.choices(pairs, weights)[0])
         self._trace(sampler=[name, sampler, arguments], sampler_seed=seed)
 
     def _fail_if_due(self):
@@ -268,11 +290,24 @@ class Academy:
         return True
 
 
+def default_log():
+    """Return where a player on Linux writes, unless it is told otherwise."""
+    folder = Path.home() / ".config" / "unity3d" / "StandIn" / "Game"
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder / "Player.log"
+
+
 def main():
     options = parse_options()
-    if options.logFile:
+    if options.models:
+        from alone import play_alone
+
+        print(json.dumps([play_alone(GAMES[options.game], options, seed) for seed in options.seeds]))
+        return
+    if options.logFile != "-":
+        path = options.logFile or default_log()
         # It stays open until the process ends, so that it also gets a last traceback.
-        log = open(options.logFile, "w")  # noqa: SIM115
+        log = open(path, "w")  # noqa: SIM115
         sys.stdout = log
         sys.stderr = log
     Academy(options).run()

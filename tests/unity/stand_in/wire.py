@@ -195,11 +195,12 @@ def png_chunk(chunk_type, data):
 # The messages that a player sends.
 
 
-def floats(values, shape=None, name="vector"):
+def floats(values, shape=None, name="vector", dimensions=()):
     """Encode an uncompressed observation."""
     fields = [
         ints_field(1, shape or [len(values)]),
         bytes_field(4, floats_field(1, values)),
+        ints_field(6, dimensions),
         string_field(8, name),
     ]
     return b"".join(fields)

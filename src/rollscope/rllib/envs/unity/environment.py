@@ -74,7 +74,7 @@ class UnityEnvironment(BaseEnv):
         return types.MappingProxyType(self._specs)
 
     def reset(self) -> None:
-        """Restart the whole scene."""
+        """Begin a new life for every agent. The scene is not loaded again."""
         with translated():
             self._store_states(self._player.reset())
         self._was_reset = True

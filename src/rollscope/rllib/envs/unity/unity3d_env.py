@@ -68,7 +68,7 @@ class Unity3DEnv(MultiAgentEnv):
         self.api_version = list(map(int, self.unity_env.API_VERSION.split(".")))
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
-        """Restart the scene. `seed` does nothing: a player is seeded once, at its launch."""
+        """Begin a new life for every agent. `seed` does nothing: a player is seeded once, at its launch."""
         self.unity_env.reset()
         self.episode_timesteps = 0
         # A subclass may return the four values of the old interface.
