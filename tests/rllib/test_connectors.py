@@ -95,6 +95,28 @@ def test_hooks_get_the_own_env_and_share_custom_data_in_training_and_evaluation(
     assert algorithm.get_module().observation_space.shape == (2,)
 
 
+def marked(episode):
+    return episode.custom_data.setdefault("mark", 0)
+
+
+@pytest.mark.slow
+def test_connectors_in_the_envs_own_processes_refuse_data_that_hooks_could_not_share():
+    def created(episode, **_):
+        episode.custom_data["mark"] = 5
+
+    config = connected(lambda: Append(marked)).env_runners(remote_worker_envs=True)
+
+    with pytest.raises(NotSupportedError, match=r"custom_data beside callbacks.*Remove remote_worker_envs"):
+        train(config.callbacks(on_episode_created=created))
+
+
+@pytest.mark.slow
+def test_without_hooks_such_connectors_keep_their_own_data():
+    (episode,) = episodes_of(connected(lambda: Append(marked)).env_runners(remote_worker_envs=True))
+
+    assert observed(episode)[-1] == [3, 0]
+
+
 def test_a_plain_connector_replaces_the_latest_observation_and_reads_those_it_replaced():
     def add_up(episode, **_):
         episode.set_observations(new_data=sum(episode.get_observations([-2, -1], fill=0.0)), at_indices=-1)

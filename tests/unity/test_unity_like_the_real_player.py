@@ -92,7 +92,7 @@ def test_the_horizon_does_not_count_an_exchange_that_holds_only_endings(horizon,
 
 @pytest.mark.parametrize("ranges", [[[1, 1], [5, 5]], [[0, 1], [5, 5]], [[1, 1 + 1e-9], [5, 6]]])
 def test_a_range_that_unity_would_never_pick_is_refused(ranges):
-    with pytest.raises(rs.ConfigError, match="by their widths.*same small width"):
+    with pytest.raises(rs.ConfigError, match=r"by their widths.*same small width"):
         rs.Unity(parameters={"size": {"ranges": ranges}})
 
 

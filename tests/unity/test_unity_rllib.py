@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from gymnasium import spaces
+from rllib.kit import small, train
 from unity.support import AVERAGE, SUM, build, command, free_ports, still_running, traced, traces
 
 import rollscope as rs
@@ -56,6 +57,32 @@ def test_example_games_have_their_policies_and_map_agents_to_them():
     assert [part.shape for part in roles["Striker"].observation_space] == [(231,), (63,)]
     with pytest.raises(rs.ConfigError, match="Did you mean 'Pyramids'"):
         Unity3DEnv.get_policy_configs_for_game("Pyramid")
+
+
+def test_example_games_have_the_spaces_of_package_3():
+    def spaces_of(game):
+        [spec] = Unity3DEnv.get_policy_configs_for_game(game)[0].values()
+        return spec.observation_space, spec.action_space
+
+    assert spaces_of("Walker")[0].shape == (243,)
+    assert [sensor.shape for sensor in spaces_of("3DBallHard")[0]] == [(27,), (18,)]
+    assert spaces_of("FoodCollector")[1] == spaces.Tuple([spaces.Box(-1, 1, (3,)), spaces.MultiDiscrete([2])])
+    assert spaces_of("VisualHallway")[0].shape == (3, 84, 84)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("layout", "shape"), [([], (3, 9, 12)), (["--channels-last"], (9, 12, 3))])
+def test_an_example_game_gets_its_players_spaces_and_a_camera_its_three_channels(layout, shape):
+    game = build("--game", "chase", "--senses", "camera", *layout)
+    policies, mapping = Unity3DEnv.get_policy_configs_for_game("VisualHallway")
+    config = small(lambda settings: Unity3DEnv(game, free_ports(20), episode_horizon=4), new=False, batch=8)
+    config.multi_agent(policies=policies, policy_mapping_fn=mapping).training(model={"conv_filters": [[4, 3, 2]]})
+
+    algorithm, _ = train(config)
+
+    policy = algorithm.get_policy("VisualHallway")
+    assert (policy.observation_space.shape, policy.action_space) == (shape, spaces.Box(-1, 1, (1,)))
+    assert [array.shape for array in policy.get_weights().values() if array.ndim == 4] == [(4, 3, 3, 3)] * 2
 
 
 def test_statistics_of_several_updates_merge_by_their_own_aggregation():

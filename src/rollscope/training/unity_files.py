@@ -54,7 +54,7 @@ class UnityFiles:
             run.writer.progress.say(f"  {note}")
 
     def _make_file(self, name: str) -> export.OnnxFile:
-        """Return the file of the weights that `evaluate` would score, or if there is no checkpoint, the present ones."""
+        """Return the file of the weights that `evaluate` would score. With no checkpoint, it has the present ones."""
         policy = self._run.policy_store.policies[name]
         checkpoint = self._best_checkpoint(name)
         if checkpoint is None:

@@ -5,6 +5,7 @@ channel each plane belongs to. The planes of one channel are averaged, which is 
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -71,9 +72,9 @@ class Sensor:
         """What a policy observes. Where the player has told which axes are height and width, so does the space."""
         if self.compressed:
             return ImageBox(0, 255, self.picture_shape, np.uint8, height_axis=0)
-        spatial_axes = [axis for axis, dimension in enumerate(self.dimensions) if dimension == _SPATIAL]
-        if len(self.shape) == 3 and spatial_axes in ([0, 1], [1, 2]):
-            return ImageBox(-np.inf, np.inf, self.shape, np.float32, height_axis=spatial_axes[0])
+        height_axis = spatial_height_axis(self.dimensions)
+        if len(self.shape) == 3 and height_axis is not None:
+            return ImageBox(-np.inf, np.inf, self.shape, np.float32, height_axis)
         return gym.Box(-np.inf, np.inf, self.shape)
 
     def read(self, observation: Proto) -> np.ndarray:
@@ -139,6 +140,12 @@ class Sensor:
             if plane_count >= wanted:
                 break
         return np.concatenate(pictures, axis=2)
+
+
+def spatial_height_axis(dimensions: Sequence[int]) -> int | None:
+    """Return a picture's height axis, given C#'s DimensionProperty for each axis. None if they do not tell."""
+    spatial_axes = [axis for axis, dimension in enumerate(dimensions) if dimension == _SPATIAL]
+    return spatial_axes[0] if spatial_axes in ([0, 1], [1, 2]) else None
 
 
 def _check_declaration(observation: Proto) -> None:

@@ -102,7 +102,7 @@ def _advice(policy: NetworkPolicy) -> str:
 def _cannot_run_error(error: Exception) -> ConfigError:
     return ConfigError(
         f"onnxruntime cannot run the ONNX file, so it was not written: {str(error)[:400]}\n"
-        "Upgrade onnxruntime, or run the policy with rs.load_policy."
+        "If you chose its opset, take 17. Otherwise upgrade onnxruntime, or run the policy with rs.load_policy."
     )
 
 

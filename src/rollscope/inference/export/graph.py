@@ -18,6 +18,7 @@ from rollscope.storage.layout import versions
 Value = str
 
 _BATCH = "batch"
+_OLDEST_OPSET = 9
 # From this version on, Slice takes its bounds as inputs and not as attributes.
 _SLICE_INPUTS_OPSET = 10
 # protobuf's limit on one message.
@@ -38,6 +39,8 @@ class Graph:
     """
 
     def __init__(self, opset: int, prefix: str = "") -> None:
+        if not _OLDEST_OPSET <= opset <= onnx.defs.onnx_opset_version():
+            raise ConfigError(f"ONNX opset {opset} cannot be written. Choose one from {_OLDEST_OPSET} on, such as 17.")
         self.opset = opset
         self._proto = onnx.GraphProto(name=f"{prefix}policy")
         self._prefix = prefix
@@ -122,6 +125,11 @@ class Graph:
     def join(self, parts: Sequence[Value]) -> Value:
         """Return values side by side."""
         return parts[0] if len(parts) == 1 else self.add("Concat", *parts, axis=1)
+
+    def zeros(self, rows_like: Value, width: int) -> Value:
+        """Return float32 zeros, with as many rows as another value has."""
+        rows = self.add("Gather", self.add("Shape", rows_like), np.zeros(1, np.int64))
+        return self.add("ConstantOfShape", self.add("Concat", rows, np.array([width], np.int64), axis=0))
 
     def clip(self, value: Value, low: ArrayLike, high: ArrayLike, dtype: DTypeLike = np.float32) -> Value:
         """Return a value within limits, which may differ by column. An infinite limit is none."""

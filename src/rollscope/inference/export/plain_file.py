@@ -54,7 +54,8 @@ class PlainFile:
         state = graph.input(_STATE, np.float32, [memory.size]) if memory.size else None
         reward = graph.input(_REWARD, np.float32, []) if memory.reads_reward else None
 
-        columns = add_columns(graph, policy, fields, memory.previous_step(graph, state, reward))
+        previous_step = memory.previous_step(graph, state, reward, rows_like=next(iter(fields.values())))
+        columns = add_columns(graph, policy, fields, previous_step)
         outputs = add_network(graph, policy, columns, memory.network_state(graph, state), may_loop=True)
         sampled = add_greedy(graph, policy, outputs.dist_inputs, legal)
 

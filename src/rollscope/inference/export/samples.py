@@ -128,7 +128,7 @@ class Sampler:
     def _within(space: gym.Box, values: np.ndarray) -> np.ndarray:
         """Return flat values inside a Box's bounds and its type's range, and whole if it holds whole numbers."""
         if space.dtype.kind == "f":
-            largest = min(float(np.finfo(space.dtype).max), float(np.finfo(np.float32).max))
+            largest = min(float(np.finfo(space.dtype.name).max), float(np.finfo(np.float32).max))
             values = np.clip(values, -largest, largest)
         else:
             values = np.rint(values)

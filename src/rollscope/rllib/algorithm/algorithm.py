@@ -19,6 +19,7 @@ import numpy as np
 from rollscope.errors import CheckpointError, ConfigError, brief, listing
 from rollscope.policies.network import NetworkPolicy
 from rollscope.rllib.algorithm import checkpoints, fixed_weights, loading, log_files, policy_changes
+from rollscope.rllib.algorithm.export_methods import ExportMethods
 from rollscope.rllib.algorithm.learners import LearnerGroup
 from rollscope.rllib.algorithm.policy_methods import PolicyMethods
 from rollscope.rllib.algorithm.resources import resources_for
@@ -73,7 +74,7 @@ def _new_logdir(algorithm: str, env: Any) -> str:
     return tempfile.mkdtemp(prefix=f"{algorithm}_{env_name}_{time.strftime(_DATE_FORMAT)}", dir=root)
 
 
-class Algorithm(PolicyMethods):
+class Algorithm(PolicyMethods, ExportMethods):
     """An algorithm on rollscope's core. It needs no Ray; `rollscope.rllib.as_trainable` hands it to Tune."""
 
     # Tune's trainable, if this runs as a trial.
@@ -81,6 +82,8 @@ class Algorithm(PolicyMethods):
     # From a checkpoint: its API stack, and why it cannot sample if code is missing.
     _stack: Stack | None = None
     _no_env = ""
+    # True while `from_checkpoint` loads it. Its config then holds the saved settings, with the caller's changes.
+    _is_built_from_checkpoint = False
 
     def __init__(self, config: Any = None, env: Any = None, logger_creator: Any = None) -> None:
         """Build the algorithm, with its envs, policies and workers.
@@ -386,7 +389,8 @@ class Algorithm(PolicyMethods):
         folder = Path(path).expanduser().resolve() if path else self._folder / f"checkpoint_{self._iteration:06d}"
         state = {"iteration": self._iteration, "time_total_s": self._time_total, "metrics": self.metrics.get_state()}
         state["counters"] = dict(self._counters)
-        extras = checkpoints.Extras(type(self), state, self._runtime.local_runner.fixed_states())
+        fixed_states = self._runtime.local_runner.fixed_states()
+        extras = checkpoints.Extras(type(self), state, fixed_states, self._runtime.replaced_settings())
         checkpoints.write(self._runtime.run, folder, self._runtime.translated, extras)
         return str(folder)
 
@@ -435,11 +439,11 @@ class Algorithm(PolicyMethods):
         self._runtime.fire("on_checkpoint_loaded")
 
     def _match_policies(self, stored: checkpoints.StoredCheckpoint) -> None:
-        """Add and remove the policies that the checkpoint's algorithm had added and removed."""
-        changes = Checkpoint(stored.files).policy_changes()
-        if changes["added"] or changes["removed"]:
-            saved = loading.recall(stored, {}, algorithm_class=type(self)).config
-            policy_changes.follow_checkpoint(self._runtime, saved, list(changes["added"]), changes["removed"])
+        """Take over what a league has changed, unless this algorithm is being built from that very checkpoint."""
+        if not self._is_built_from_checkpoint:
+            policy_changes.follow_checkpoint(self._runtime, stored, type(self))
+        for name in stored.described.get("replaced", ()):
+            self._runtime.first_league_settings.pop(name, None)
 
     def _match_format(self, stored: checkpoints.StoredCheckpoint) -> None:
         """Start again if a checkpoint's format makes other networks of these settings than this algorithm has."""
@@ -520,18 +524,14 @@ class Algorithm(PolicyMethods):
             recalled = loading.recall(stored, given, None if is_ours(cls) else cls)
             kind: Any = recalled.algorithm_class or recalled.config.algo_class
             algorithm = build_algorithm(kind, recalled.config, stack=stored.stack, no_env=recalled.cannot_sample)
+            vars(algorithm)["_is_built_from_checkpoint"] = True
             try:
                 algorithm.load_checkpoint(str(stored.folder))
             except BaseException:
                 algorithm.stop()
                 raise
+            del vars(algorithm)["_is_built_from_checkpoint"]
         return algorithm
-
-    def export_policy_model(self, *args: Any, **kwargs: Any) -> None:
-        """Refuse: there is no TorchScript or ONNX export."""
-        refuse("exporting a model", "Save a checkpoint, and load it with rollscope.load_policy.")
-
-    export_model = export_policy_checkpoint = export_policy_model
 
     def cleanup(self) -> None:
         """Close the envs and the logs, and end the workers."""

@@ -13,7 +13,7 @@ from rollscope.errors import CheckpointError
 from rollscope.rllib.algorithm import fixed_weights, migrations, stored_connectors
 from rollscope.rllib.algorithm.atomic_save import replacing, whole_files
 from rollscope.rllib.config.keys import FIRST_FORMAT
-from rollscope.rllib.config.serialization import describe_settings, remember_code
+from rollscope.rllib.config.serialization import describe_replacement, describe_settings, remember_code
 from rollscope.rllib.config.translation import TranslatedConfig
 from rollscope.rllib.data.api_stack import Stack
 from rollscope.rllib.data.unsupported import is_ours
@@ -69,6 +69,8 @@ class Extras:
     state: Mapping[str, Any]
     # By id: the `get_state` of each hand-written policy that has any.
     fixed: Mapping[str, Any]
+    # The settings that a league has replaced during the run, with their present values.
+    replaced: Mapping[str, Any]
 
 
 def write(run: TrainingRun, folder: Path, translated: TranslatedConfig, extras: Extras) -> None:
@@ -77,10 +79,12 @@ def write(run: TrainingRun, folder: Path, translated: TranslatedConfig, extras: 
     classes = {name: kind for name, kind in classes.items() if not is_ours(kind)}
     remember_code(classes)
     arrays: fixed_weights.Arrays = {}
+    replaced = {name: describe_replacement(name, value) for name, value in extras.replaced.items()}
     described = {
         "format": _FORMAT,
         "classes": describe_settings(classes),
-        "config": describe_settings(translated.config.to_dict()),
+        "config": describe_settings(translated.config.to_dict()) | replaced,
+        "replaced": sorted(replaced),
         "stack": vars(translated.stack),
         "state": serialization.encode(extras.state),
         "fixed": fixed_weights.encode(extras.fixed, arrays),

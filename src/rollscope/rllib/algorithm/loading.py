@@ -160,9 +160,14 @@ def load_policies(checkpoint: Any) -> tuple[dict[str, LearnedPolicy], str | None
         translated = translate(config, stored.stack)
         names = [saved.pick(stored.policy)] if stored.policy else saved.policy_ids
         cores = {name: restore_policy(saved.snapshot(name, model=translated.core.model_for(name))) for name in names}
-    return {
-        name: LearnedPolicy(core, translated.policy_configs[name].config.to_dict()) for name, core in cores.items()
-    }, stored.policy
+    policies = {}
+    for name, core in cores.items():
+        surroundings = translated.surroundings_of(
+            core.spaces, has_connectors=stored_connectors.exist(stored.connectors)
+        )
+        settings = translated.policy_configs[name].config.to_dict()
+        policies[name] = LearnedPolicy(core, settings, surroundings=surroundings)
+    return policies, stored.policy
 
 
 def load_env_to_module(checkpoint: Any) -> EnvToModulePipeline:

@@ -1,16 +1,23 @@
 """`add_module`, `add_policy` and their removal, as changes to the config and to the core's policy store."""
 
-import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from rollscope.errors import ConfigError, RollscopeWarning, suggest
+from rollscope.errors import CheckpointError, ConfigError, suggest
+from rollscope.rllib.algorithm import loading
+from rollscope.rllib.algorithm.checkpoints import StoredCheckpoint
 from rollscope.rllib.algorithm.runtime import Runtime
 from rollscope.rllib.config.algorithm_config import AlgorithmConfig
+from rollscope.rllib.config.serialization import recall_settings
 from rollscope.rllib.config.translation import translate
 from rollscope.rllib.data.specs import PolicySpec
 from rollscope.rllib.models.learned_policy import LearnedPolicy
 from rollscope.rllib.models.module_specs import MultiRLModuleSpec, RLModuleSpec, spec_for
+from rollscope.rllib.runners.lost_mapping import LostMapping
+from rollscope.storage.checkpoints import Checkpoint
+
+_MAPPING = "policy_mapping_fn"
+_TO_TRAIN = "policies_to_train"
 
 
 def add(
@@ -51,19 +58,21 @@ def remove(runtime: Runtime, policy_id: str, *, mapping: Any, to_train: Any) -> 
     runtime.change_policies(translate(config, runtime.translated.stack, runtime.translated.logdir, "no env"))
 
 
-def follow_checkpoint(runtime: Runtime, saved: AlgorithmConfig, added: list[str], removed: list[str]) -> None:
-    """Add and remove the policies that a checkpoint's algorithm had added and removed, before it is loaded."""
+def follow_checkpoint(runtime: Runtime, stored: StoredCheckpoint, algorithm_class: type) -> None:
+    """Change the policies and their mapping as a checkpoint's algorithm had, before that is loaded."""
+    changes = Checkpoint(stored.files).policy_changes()
+    added = list(changes["added"])
+    removed = changes["removed"]
     present = runtime.translated.policy_configs
-    if present.keys() >= set(added) and present.keys().isdisjoint(set(removed) - set(added)):
+    has_same_policies = present.keys() >= set(added) and present.keys().isdisjoint(set(removed) - set(added))
+    # Earlier checkpoints do not say what was replaced.
+    replaced = stored.described.get("replaced", [] if has_same_policies else [_MAPPING, _TO_TRAIN])
+    if has_same_policies and not replaced:
         return
-    if saved.policy_mapping_fn is None:
-        warnings.warn(
-            "The checkpoint's policy_mapping_fn was made during its run, and is not in this program. Its policies are "
-            "restored, and the config's own mapping stays in force until add_module or add_policy sets another.",
-            RollscopeWarning,
-            stacklevel=1,
-        )
-    config = _editable_config(runtime, saved.policy_mapping_fn, saved.policies_to_train)
+
+    settings = _recall_league_settings(stored, replaced)
+    config = _editable_config(runtime, settings.get(_MAPPING), settings.get(_TO_TRAIN))
+    saved = loading.recall(stored, settings, algorithm_class).config
     specs = {name: spec_for(config.rl_module_spec, name) for name in present}
     for name in removed:
         config.policies.pop(name, None)
@@ -73,6 +82,21 @@ def follow_checkpoint(runtime: Runtime, saved: AlgorithmConfig, added: list[str]
     if saved.rl_module_spec is not None:
         config.rl_module_spec = MultiRLModuleSpec(rl_module_specs=specs)
     runtime.change_policies(translate(config, runtime.translated.stack, runtime.translated.logdir, "no env"))
+
+
+def _recall_league_settings(stored: StoredCheckpoint, names: Sequence[str]) -> dict[str, Any]:
+    """Return the saved values of some settings. If one is code that is lost, nothing may quietly take its place."""
+    finder = Checkpoint(stored.files).code_finder(trust_code=False)
+    described = {name: value for name, value in stored.described["config"].items() if name in names}
+    settings, lost = recall_settings(described, lambda setting: finder)
+    if _TO_TRAIN in lost:
+        raise CheckpointError(
+            f"The checkpoint's policies_to_train ({lost[_TO_TRAIN]}) was made during its run, and this program lacks "
+            "it. Load it with Algorithm.from_checkpoint(path, policies_to_train=..., policy_mapping_fn=...)."
+        )
+    if _MAPPING in lost:
+        settings[_MAPPING] = LostMapping(lost[_MAPPING])
+    return settings
 
 
 def spec_like(policy: Any) -> PolicySpec:
@@ -86,8 +110,8 @@ def _editable_config(runtime: Runtime, mapping: Any, to_train: Any) -> Algorithm
     config = runtime.translated.config.copy(copy_frozen=False)
     if not isinstance(config.policies, Mapping) or not config.policies:
         config.policies = dict.fromkeys(runtime.translated.policy_configs)
-    if mapping is not None:
-        config.policy_mapping_fn = mapping
+    # A program may have set the runners' mapping, and not the config's.
+    config.policy_mapping_fn = runtime.local_runner.mapping_in_force() if mapping is None else mapping
     if to_train is not None:
         config.policies_to_train = to_train
     return config

@@ -33,6 +33,7 @@ from rollscope.rllib.runners.dispatch import Hooks, check_hooks, hook_hints
 from rollscope.rllib.runners.env_runner_group import EnvRunnerGroup
 from rollscope.rllib.runners.episode_metrics import merge_into
 from rollscope.rllib.runners.group import RunnerGroup
+from rollscope.rllib.runners.lost_mapping import LostMapping
 from rollscope.rllib.runners.runner import PolicyList, Runner
 from rollscope.rllib.runners.worker_adapter import LABELS, RUNNER_METRICS, WorkerAdapter
 from rollscope.training.run import RunOptions, TrainingRun
@@ -121,6 +122,21 @@ class Runtime:
             if config.evaluation_interval or config.evaluation_num_env_runners:
                 self.evaluation = self._start_evaluation()
             self._cleanup = cleanup.pop_all()
+        self.first_league_settings = self._league_settings()
+        """Those that the algorithm was built with. One that came from a league's checkpoint is taken out."""
+
+    def _league_settings(self) -> dict[str, Any]:
+        return {
+            "policy_mapping_fn": self.local_runner.mapping_in_force(),
+            "policies_to_train": self.translated.config.policies_to_train,
+        }
+
+    def replaced_settings(self) -> dict[str, Any]:
+        """Return the mapping and the choice of policies to train, as far as the run has replaced its config's."""
+        first = self.first_league_settings
+        return {
+            name: value for name, value in self._league_settings().items() if name not in first or value != first[name]
+        }
 
     @property
     def local_runner(self) -> Runner:
@@ -254,9 +270,22 @@ class Runtime:
         if self._cannot_sample:
             raise ConfigError(self._cannot_sample)
 
+    def _mapping_to_play_with(self) -> Any:
+        mapping = self.local_runner.mapping_in_force()
+        if isinstance(mapping, LostMapping):
+            mapping.refuse()
+        return mapping
+
+    def _replace_lost_mapping(self, evaluation: RunnerGroup) -> None:
+        """Give evaluation the mapping that the program has set for training, if a restore has left it with none."""
+        if isinstance(evaluation.local.mapping_in_force(), LostMapping):
+            mapping = self._mapping_to_play_with()
+            evaluation.call_everywhere(functools.partial(Runner.set_mapping, policy_mapping_fn=mapping))
+
     def train(self) -> dict[str, Any]:
         """Run one iteration's updates, and return its result so far."""
         self._require_code()
+        self._mapping_to_play_with()
         self.translated.check_fixed_policies()
         for name, value in self._built_with.items():
             if self.translated.config[name] != value:
@@ -329,6 +358,7 @@ class Runtime:
         if self.evaluation is None:
             self.evaluation = self._start_evaluation()
         workers = self.evaluation
+        self._replace_lost_mapping(workers.group)
         group = workers.group
         fixed_weights = self.local_runner.fixed_weights()
         if fixed_weights:

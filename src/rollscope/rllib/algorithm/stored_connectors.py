@@ -33,6 +33,11 @@ def describe(translated: TranslatedConfig) -> dict[str, Any]:
     return described
 
 
+def exist(described: Mapping[str, Any]) -> bool:
+    """Say whether `describe` was given connectors that change observations."""
+    return "pieces" in described
+
+
 def recall_chain(described: Mapping[str, Any], finder: CodeFinder) -> Chain | None:
     """Return new connectors like those that `describe` was given, or None if none changed the observations."""
     if not described.get("is_known", True):
@@ -40,7 +45,7 @@ def recall_chain(described: Mapping[str, Any], finder: CodeFinder) -> Chain | No
             "This checkpoint was saved by an algorithm with no env, so its connectors are unknown. Load them from a "
             "checkpoint that training saved."
         )
-    if "pieces" not in described:
+    if not exist(described):
         return None
     found, lost = recall_settings(described["pieces"], lambda setting: finder)
     if lost:

@@ -3,6 +3,7 @@
 import contextlib
 import inspect
 import sys
+import uuid
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -39,15 +40,20 @@ def _label(value: Any, key: Any) -> str:
 
 def _plain_values_held_by(function: Any) -> list[Any]:
     """Return the numbers and texts among a local function's defaults and enclosed variables, with secrets hidden."""
+    plain = {name: value for name, value in _held_by(function).items() if isinstance(value, int | float | str)}
+    return list(without_secrets(plain, lambda place, value: None).values())
+
+
+def _held_by(function: Any) -> dict[str, Any]:
+    """Return a local function's defaults and enclosed variables, by name."""
     if not inspect.isfunction(function) or "<" not in function.__qualname__:
-        return []
+        return {}
     held = {name: parameter.default for name, parameter in inspect.signature(function).parameters.items()}
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         # A variable that has not been assigned yet has an empty cell.
         with contextlib.suppress(ValueError):
             held[name] = cell.cell_contents
-    plain = {name: value for name, value in held.items() if isinstance(value, int | float | str)}
-    return list(without_secrets(plain, lambda place, value: None).values())
+    return held
 
 
 def _name_of(value: Any, key: Any) -> str:
@@ -116,6 +122,23 @@ def describe_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
 
     public = without_secrets(_without_multiagent_level(settings), hide)
     return {str(key): _describe(value, key, depth=0) for key, value in public.items()}
+
+
+def describe_replacement(setting: str, value: Any) -> dict[str, Any]:
+    """Return one entry of `describe_settings`, for a value that took the place of the config's own during a run.
+
+    A league may make its functions from the same lines as the config's, with other lists inside. One that its name
+    cannot tell from those gets a mark that no other process knows.
+    """
+    is_known_by_name = inspect.isfunction(value) and all(
+        isinstance(held, _PLAIN) or held is inspect.Parameter.empty for held in _held_by(value).values()
+    )
+    if is_known_by_name or not callable(value):
+        remember_code({setting: value})
+        return describe_settings({setting: value})[setting]
+    label = f"{_label(value, setting)}, {uuid.uuid4().hex[:8]}"
+    _SEEN[setting, label] = value
+    return {"code": [label, None]}
 
 
 def _describe(value: Any, key: Any, depth: int) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from rollscope.config import Config, Learned, Scripted
 from rollscope.errors import ConfigError, brief, listing, suggest
 from rollscope.rllib.config import off_policy_translation, unsupported_settings
 from rollscope.rllib.config.algorithm_config import AlgorithmConfig
-from rollscope.rllib.config.keys import FIRST_FORMAT
+from rollscope.rllib.config.keys import FIRST_FORMAT, HOOK_SETTINGS
 from rollscope.rllib.config.off_policy_translation import algorithm_of
 from rollscope.rllib.config.own_learner import has_own_learner
 from rollscope.rllib.config.stack_choice import HookHints, choose_stack
@@ -35,6 +35,7 @@ from rollscope.rllib.models.connectors import MeanStdFilter, SampleEnvs, flatten
 from rollscope.rllib.models.fixed_module import ModulePolicy
 from rollscope.rllib.models.module_maker import ModuleMaker
 from rollscope.rllib.models.module_specs import is_stock, spec_for
+from rollscope.rllib.models.onnx_export import Surroundings
 from rollscope.rllib.models.policy import Policy, RandomPolicy
 from rollscope.rllib.names import stored_reference
 from rollscope.spaces import Spaces, as_gymnasium
@@ -130,6 +131,16 @@ class TranslatedConfig:
         """Whether a Box action is held within its bounds."""
         return bool(scales_actions(self.config) or self.config.clip_actions or self.config[FIRST_FORMAT])
 
+    def surroundings_of(self, spaces: Spaces, *, has_connectors: bool = False) -> Surroundings:
+        """Return what stands between a policy and the env. `has_connectors` is for a config that has lost its env."""
+        preprocessing = []
+        atari = self.maker.atari
+        if atari and atari.preprocesses and spaces.observation.shape == (atari.size, atari.size, atari.stacked_frames):
+            preprocessing.append("RLlib's preprocessing (if the env is an Atari game)")
+        if has_connectors or self.maker.connect is not None:
+            preprocessing.append("connectors that change observations")
+        return Surroundings(self.clips_actions, tuple(preprocessing))
+
 
 def scales_actions(config: AlgorithmConfig) -> bool:
     """Say whether a network's -1..1 is stretched over a Box's bounds. Without that, RLlib's SAC does it by itself."""
@@ -142,7 +153,7 @@ def translate(config: AlgorithmConfig, stack: Stack, logdir: Path = Path(), no_e
     maker = _maker(config, stack, logdir, no_env)
     with contextlib.closing(SampleEnvs(maker)) as envs:
         policy_configs = _policy_configs(config, stack, envs)
-        maker = with_connectors(maker, config, envs)
+        maker = with_connectors(maker, config, envs, has_callbacks=_has_callbacks(config))
     if not (config.in_evaluation or config[FIRST_FORMAT]):
         for name, policy_config in policy_configs.items():
             unsupported_settings.check_policy(name, policy_config.config, config, is_filtered=policy_config.filters)
@@ -161,6 +172,13 @@ def translate(config: AlgorithmConfig, stack: Stack, logdir: Path = Path(), no_e
 def validate(config: AlgorithmConfig) -> None:
     """Raise what `translate` would, on the stack that the config gets without callbacks."""
     translate(config, choose_stack(config, HookHints()))
+
+
+def _has_callbacks(config: AlgorithmConfig) -> bool:
+    """Say whether a program has hooks of its own that may get an episode."""
+    given = config.callbacks_class
+    has_own_class = bool(given) and not (isinstance(given, type) and is_ours(given))
+    return has_own_class or any(config[name] for name in HOOK_SETTINGS if "episode" in name or "sample" in name)
 
 
 def _rllib_name(match: re.Match[str]) -> str:

@@ -25,26 +25,34 @@ class ConnectorSettings(NamedTuple):
     explore: bool
     normalize_actions: bool
     lookback: int
+    apart_from_hooks: bool = False
+    """Whether the program has callbacks, and its connectors run in another process than those."""
 
 
 class _Withheld:
     """Stands for an argument that RLlib gives connectors, and that is not at hand where they run here."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, cure: str = "Use it in a callback, which shares episode.custom_data.") -> None:
         self._name = name
+        self._cure = cure
 
     def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
-        refuse(f"a connector that uses {self._name}", "Use it in a callback, which shares episode.custom_data.")
+        refuse(f"a connector that uses {self._name}", self._cure)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
         self._refuse()
 
-    __call__ = __getitem__ = __iter__ = __contains__ = _refuse
+    __call__ = __getitem__ = __setitem__ = __delitem__ = __iter__ = __contains__ = __len__ = __ior__ = _refuse
 
 
 _WITHHELD = {name: _Withheld(name) for name in ("rl_module", "metrics")}
+_UNSHARED_DATA = _Withheld(
+    "episode.custom_data beside callbacks, with remote_worker_envs=True",
+    "Connectors then run in each env's process, and cannot share it with hooks. Remove remote_worker_envs, and use "
+    "num_env_runners for more processes.",
+)
 
 
 class Connected(AdapterWrapper):
@@ -90,6 +98,8 @@ class Connected(AdapterWrapper):
         if shown is not None:
             episode.id_ = shown.id_
             episode.custom_data = shown.custom_data
+        elif self._settings.apart_from_hooks:
+            episode.custom_data = _UNSHARED_DATA
         if self.multi_agent:
             module_for = getattr(shown, "module_for", _Withheld("an agent's module id"))
             episode.agent_to_module_mapping_fn = lambda agent, _: module_for(agent)

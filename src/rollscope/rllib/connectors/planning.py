@@ -58,7 +58,7 @@ def chain_of(maker: EnvMaker) -> Chain | None:
     return maker.connect.chain(maker) if isinstance(maker.connect, ConnectorPlan) else None
 
 
-def with_connectors(maker: EnvMaker, config: Any, envs: SampleEnvs) -> EnvMaker:
+def with_connectors(maker: EnvMaker, config: Any, envs: SampleEnvs, *, has_callbacks: bool) -> EnvMaker:
     """Return a maker whose envs' observations go through the config's connectors."""
     factory = config.env_to_module_connector
     pieces = changing_pieces(envs.pieces_from(factory))
@@ -75,7 +75,12 @@ def with_connectors(maker: EnvMaker, config: Any, envs: SampleEnvs) -> EnvMaker:
         return maker
     chain = Chain(pieces, EnvSpaces.of(adapter_for(envs.first())))
     _check_learner_connector(config.learner_connector, chain)
-    settings = ConnectorSettings(config.explore, bool(config.normalize_actions), config.episode_lookback_horizon)
+    settings = ConnectorSettings(
+        config.explore,
+        bool(config.normalize_actions),
+        config.episode_lookback_horizon,
+        apart_from_hooks=maker.remote and has_callbacks,
+    )
     return replace(maker, connect=ConnectorPlan(factory, settings, chain.env_spaces, chain))
 
 

@@ -18,6 +18,7 @@ from rollscope.rllib.data.preprocessing import Preprocessor, map_leaves, to_nump
 from rollscope.rllib.data.space_utils import normalize_action
 from rollscope.rllib.data.unsupported import Partial, refuse, refuse_replacing
 from rollscope.rllib.models.core_networks import torch_network_of
+from rollscope.rllib.models.onnx_export import Surroundings, write_model
 from rollscope.rllib.models.policy import Policy
 from rollscope.rllib.names import exists, load
 from rollscope.spaces import MASK_KEY, VECTOR, Columns
@@ -53,9 +54,16 @@ class _Exploration(Partial):
 class LearnedPolicy(Policy):
     """One of the core's networks. Its actions are as sampled: the algorithm maps them onto a Box's bounds."""
 
-    def __init__(self, core: NetworkPolicy, config: Any, rates: Mapping[str, Any] | None = None) -> None:
+    def __init__(
+        self,
+        core: NetworkPolicy,
+        config: Any,
+        rates: Mapping[str, Any] | None = None,
+        surroundings: Surroundings | None = None,
+    ) -> None:
         """`rates` is what `initial_rates` returned. Whoever trains the policy keeps it up to date."""
         self.core = core
+        self.surroundings = surroundings or Surroundings()
         self.preprocessor = Preprocessor(core.spaces.observation)
         super().__init__(self.preprocessor.observation_space, core.spaces.action, config)
         self._state_shapes = list(core.network.state_shapes)
@@ -231,5 +239,5 @@ class LearnedPolicy(Policy):
         refuse("Policy.export_checkpoint", "Call algorithm.save(), and load one policy with Policy.from_checkpoint.")
 
     def export_model(self, export_dir: str, onnx: int | None = None) -> None:
-        """Refuse: there is no TorchScript or ONNX export."""
-        refuse("Policy.export_model", "Save a checkpoint, and load it with rollscope.load_policy.")
+        """Write `model.onnx` into a folder. `onnx` is the opset, and must be given."""
+        write_model(self.core, self.surroundings, export_dir, onnx)

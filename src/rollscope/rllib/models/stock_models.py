@@ -13,10 +13,12 @@ import torch
 from torch import Tensor, nn
 
 from rollscope.errors import ConfigError
+from rollscope.networks.images import image_size
 from rollscope.rllib.data.model_keys import MODEL_DEFAULTS, lstm_inputs
 from rollscope.rllib.models.layers import SlimConv2d, SlimFC, normc_initializer, same_padding, valid_padding
 from rollscope.rllib.models.model_v2 import RecurrentNetwork, TorchModelV2, cached_preprocessor
 from rollscope.rllib.models.tensor_utils import one_hot
+from rollscope.spaces import ImageBox
 
 # Each is the output channels, the kernel, the stride, and perhaps the padding mode.
 _DEFAULT_FILTERS = ([16, 4, 2], [32, 4, 2], [64, 3, 2, "same"])
@@ -115,8 +117,15 @@ def convolutions(shape: tuple[int, ...], settings: Mapping[str, Any]) -> _Layers
     return _Layers(nn.Sequential(*layers, nn.Flatten()), channels * math.prod(size))
 
 
+def _height_axis(space: Any) -> int:
+    return space.height_axis if isinstance(space, ImageBox) else 0
+
+
 class _ImageFeatures(nn.Module):
-    """Convolves each field of a flat observation that has shape (height, width, channels), and passes on the rest."""
+    """Convolves each field of a flat observation that has three axes, and passes on the rest.
+
+    They are height, width and channels, unless the space knows otherwise, as that of a Unity camera does.
+    """
 
     def __init__(self, space: Any, settings: Mapping[str, Any]) -> None:
         super().__init__()
@@ -125,7 +134,8 @@ class _ImageFeatures(nn.Module):
         self.size = 0
         for field_space, span in self._fields:
             if len(field_space.shape) == 3:
-                layers = convolutions(field_space.shape, settings)
+                channels, height, width = image_size(field_space.shape, _height_axis(field_space))
+                layers = convolutions((height, width, channels), settings)
             else:
                 layers = _Layers(nn.Identity(), span.stop - span.start)
             self.stacks.append(layers.module)
@@ -136,7 +146,8 @@ class _ImageFeatures(nn.Module):
         for (field_space, span), layers in zip(self._fields, self.stacks, strict=True):
             part = flat[:, span]
             if len(field_space.shape) == 3:
-                channels_first = part.reshape(-1, *field_space.shape).permute(0, 3, 1, 2)
+                pictures = part.reshape(-1, *field_space.shape)
+                channels_first = pictures if _height_axis(field_space) else pictures.permute(0, 3, 1, 2)
                 part = channels_first / (255.0 if field_space.dtype == "uint8" else 1.0)
             features.append(layers(part))
         return torch.cat(features, dim=1)
@@ -185,7 +196,7 @@ class LSTMWrapper(RecurrentNetwork, nn.Module):
             parts.append(one_hot(torch.as_tensor(input_dict["prev_actions"]), self.action_space))
         if "reward" in self._previous:
             parts.append(torch.as_tensor(input_dict["prev_rewards"]))
-        inputs = torch.cat([part.reshape(len(features), -1).float() for part in parts], dim=1)
+        inputs = torch.cat([part.reshape(features.shape[0], -1).float() for part in parts], dim=1)
         return super().forward({"obs_flat": inputs}, state, seq_lens)
 
     def forward_rnn(self, inputs: Any, state: list[Tensor], seq_lens: Any) -> tuple[Tensor, list[Tensor]]:

@@ -17,6 +17,9 @@ from rollscope.rllib.config.keys import FIRST_FORMAT
 from rollscope.rllib.config.off_policy_translation import algorithm_of
 from rollscope.rllib.config.translation import PolicyConfig
 from rollscope.rllib.data.unsupported import refuse
+from rollscope.rllib.envs.unity import example_games
+from rollscope.rllib.envs.unity.adapter import UnityAgents
+from rollscope.rllib.envs.unity.unity3d_env import players_spaces
 from rollscope.rllib.models.core_networks import torch_network_of
 from rollscope.rllib.runners.fixed_policy import FixedPolicy
 from rollscope.rllib.runners.runner import Runner
@@ -117,6 +120,7 @@ class RLlibPolicies(RunPolicies):
     def declare(self, adapter: Adapter) -> None:
         declared = _declared(adapter, self._policy_configs)
         self._agents = set(declared)
+        self._declare_example_game(adapter)
         alike = len(self._first_agents(declared)) == 1
         players = {} if alike else self._first_players(declared)
         for name in self._policy_configs:
@@ -124,6 +128,24 @@ class RLlibPolicies(RunPolicies):
             if agent in declared or all(space is not None for space in self._given_spaces(name)):
                 self._build_for(name, lambda agent=agent: declared[agent])  # type: ignore[misc]
         self.runner.announce_policies()
+
+    def _declare_example_game(self, adapter: Adapter) -> None:
+        """Build the policies of `get_policy_configs_for_game` for the spaces that the Unity player really has."""
+        if adapter.kind != UnityAgents.kind:
+            return
+        listed = [name for name in self._policy_configs if example_games.are_listed(name, self._given_spaces(name))]
+        if not listed:
+            return
+        for agent, spaces in adapter.apply(players_spaces).items():
+            names = listed
+            if len(self._policy_configs) > 1:
+                names = []
+                # A mapping that needs an episode leaves the listed spaces in force.
+                with contextlib.suppress(Exception):
+                    names = [self.runner.map_agent(agent, None)]
+            for name in names:
+                if name in listed:
+                    self._build(name, spaces)
 
     def _first_players(self, declared: Mapping[Hashable, Spaces]) -> dict[Any, Hashable]:
         """Ask the mapping with no episode. If it needs one, the policy is built when an agent first plays it."""

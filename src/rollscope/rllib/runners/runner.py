@@ -162,7 +162,8 @@ class Runner:
         if shown is None or shown.view.core is not core:
             settings = self.translated.policy_configs[policy_id].config.to_dict()
             rates = initial_rates(settings)
-            shown = ShownPolicy(LearnedPolicy(core, settings, rates), rates)
+            view = LearnedPolicy(core, settings, rates, self.translated.surroundings_of(core.spaces))
+            shown = ShownPolicy(view, rates)
             self._shown_policies[policy_id] = shown
         shown.view.global_timestep = self.view.global_vars["timestep"]
         return shown
@@ -215,10 +216,15 @@ class Runner:
         self._configured_mapping = self.view.config.policy_mapping_fn
         self._mapping = bind_mapping(policy_mapping_fn, self.translated.policy_configs, self.view)
 
-    def map_agent(self, agent: Hashable, episode: Any) -> Any:
-        """Return what the mapping function answers for an agent. It may be no policy's id."""
+    def mapping_in_force(self) -> Any:
+        """Return the function that picks policies now: the latest to be set, or to be put in the runner's config."""
         if self.view.config.policy_mapping_fn is not self._configured_mapping:
             self.set_mapping(self.view.config.policy_mapping_fn)
+        return self.view.policy_mapping_fn
+
+    def map_agent(self, agent: Hashable, episode: Any) -> Any:
+        """Return what the mapping function answers for an agent. It may be no policy's id."""
+        self.mapping_in_force()
         return self._mapping(agent, episode)
 
     def fixed_weights(self) -> dict[str, Any]:

@@ -9,7 +9,6 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from gymnasium import spaces as gym
 
 from rollscope.envs.adapters.base import Adapter
 from rollscope.envs.adapters.multi_agent import ALL
@@ -18,6 +17,7 @@ from rollscope.rllib.data.specs import PolicySpec
 from rollscope.rllib.envs.classes import MultiAgentEnv
 from rollscope.rllib.envs.unity import example_games, mlagents_finder
 from rollscope.rllib.envs.unity.adapter import UnityAgents
+from rollscope.spaces import Spaces
 from rollscope.unity.behavior_spaces import action_space, one_or_tuple, split_action
 from rollscope.unity.player import EDITOR_PORT
 
@@ -127,7 +127,7 @@ class Unity3DEnv(MultiAgentEnv):
         spec = self._spec(agent_id)
         if spec is None:
             return None
-        return one_or_tuple([gym.Box(-np.inf, np.inf, sensor.shape) for sensor in spec.observation_specs])
+        return _spaces_of(spec).observation
 
     def get_action_space(self, agent_id: Hashable) -> Any:
         """Return the space that the env declares, or else that of the agent's behaviour once it has reported."""
@@ -150,13 +150,31 @@ class Unity3DEnv(MultiAgentEnv):
 
     @staticmethod
     def get_policy_configs_for_game(game_name: str) -> tuple[dict[str, PolicySpec], Callable[..., str]]:
-        """Return `policies` and `policy_mapping_fn` for one of ML-Agents' example games."""
+        """Return `policies` and `policy_mapping_fn` for one of ML-Agents' example games.
+
+        Where the player then tells other spaces, as that of another release may, the policies get those.
+        """
         spaces_by_policy, policy_mapping_fn = example_games.policies_of(game_name)
         policies = {
             policy_id: PolicySpec(observation_space=spaces.observation, action_space=spaces.action)
             for policy_id, spaces in spaces_by_policy.items()
         }
         return policies, policy_mapping_fn
+
+
+def _spaces_of(spec: Any) -> Spaces:
+    sensors = [example_games.sensor_space(each.shape, each.dimension_property) for each in spec.observation_specs]
+    return Spaces(one_or_tuple([*sensors]), action_space(*spec.action_spec))
+
+
+def players_spaces(env: Any) -> dict[str, Spaces]:
+    """Return the spaces that an env's player tells, by the id of an agent of each behaviour. Other envs give none."""
+    if not isinstance(env, Unity3DEnv):
+        return {}
+    if not env.unity_env.behavior_specs:
+        # A player describes a behaviour only with its first agent.
+        env.unity_env.reset()
+    return {f"{behaviour}_0": _spaces_of(spec) for behaviour, spec in env.unity_env.behavior_specs.items()}
 
 
 def _open(file_name: str | None, **settings: Any) -> Any:
