@@ -50,11 +50,13 @@ def _add_arguments(parser: CommandParser) -> None:
 
 
 def _export_policies(args: argparse.Namespace) -> None:
-    from rollscope.inference.run_files import export_run
+    from rollscope.inference.run_files import export_checkpoint
+    from rollscope.storage.finding import find_checkpoint
 
-    files = export_run(args.run, args.policy, args.output, unity=args.unity, trust_code=args.trust_code)
+    checkpoint = find_checkpoint(args.run, args.policy)
+    files = export_checkpoint(checkpoint, args.policy, args.output, unity=args.unity, trust_code=args.trust_code)
     for path, file in files.items():
-        print(f"Wrote {printable(path)}, which gave the policy's actions in onnxruntime.")
+        print(f"Wrote {printable(path)}, from iteration {checkpoint.iteration}. It was checked in onnxruntime.")
         lines = [f"input   {text}" for text in file.inputs]
         if not args.unity:
             lines += [f"output  {text}" for text in file.outputs]

@@ -11,24 +11,22 @@ from rollscope.inference.actor import greedy_actor
 from rollscope.policies.kinds import restore_policy
 from rollscope.storage.checkpoints import Checkpoint
 from rollscope.storage.files import numbered_names, output_path, safe_name
-from rollscope.storage.finding import find_checkpoint
 
 _SUFFIX = ".onnx"
 
 
-def export_run(
-    run: Path, policy: str | None, output: Path | None, *, unity: bool, trust_code: bool
+def export_checkpoint(
+    checkpoint: Checkpoint, policy: str | None, output: Path | None, *, unity: bool, trust_code: bool
 ) -> dict[Path, export.OnnxFile]:
-    """Write the files of a checkpoint, or of a run's best, and return them by path. If one is refused, none is written.
+    """Write the files of a checkpoint, and return them by path. If one is refused, none is written.
 
     Args:
-        run: A run or a checkpoint.
+        checkpoint: Holds the policies.
         policy: The policy's id. None stands for the only learned one, or with `unity`, for all learned ones.
         output: A file or a folder. None stands for the run folder.
         unity: Whether to write the form that Unity ML-Agents loads.
         trust_code: Lets the checkpoint run code that lies outside the user's project and installed packages.
     """
-    checkpoint = find_checkpoint(run, policy)
     names = checkpoint.learned_ids if policy is None else [checkpoint.pick(policy)]
     if len(names) > 1 and not unity:
         raise ConfigError(f"{checkpoint.path} has learnt the policies {listing(names)}. Say which with --policy.")

@@ -51,7 +51,8 @@ class _Step(nn.Module):
         if VECTOR not in columns:
             columns[VECTOR] = torch.zeros(tensors[0].shape[0], 0)
         dist_inputs, _, next_state = self._network.step(columns, tensors[-1].clone() if self._is_recurrent else None)
-        return (dist_inputs,) if next_state is None else (dist_inputs, next_state)
+        outputs = [dist_inputs] if next_state is None else [dist_inputs, next_state]
+        return tuple(output.detach() for output in outputs)
 
 
 def add_user_module(
@@ -84,9 +85,10 @@ def add_user_module(
                 "The ONNX file would not compute what model.module does. Its forward must be torch operations on its "
                 f"arguments, with no NumPy, no .data, and nothing kept from one call for the next. {_OR_THE_ACTOR}"
             )
-        if not may_loop:
+        # A loop needs an input to count the rows by.
+        if not may_loop or not traced.input:
             raise ConfigError(
-                "model.module fixes the size of the batch when it is traced, and Unity's batches vary. "
+                "model.module fixes the size of the batch when it is traced, and the file must take any. "
                 "In its forward, write x.shape[0] for len(x), and do not loop over the rows."
             )
         outputs = graph.include_row_by_row(traced, inputs)
@@ -156,7 +158,7 @@ def _trace(step: _Step, examples: Mapping[str, np.ndarray], opset: int, rows: in
 def _untraceable_error(opset: int, reason: str) -> ConfigError:
     return ConfigError(
         f"torch cannot export model.module to ONNX opset {opset}: {reason}\n"
-        f"Write that step with other torch operations. {_OR_THE_ACTOR}"
+        f"Write that step with other torch operations, or if you chose the opset, take a later one. {_OR_THE_ACTOR}"
     )
 
 

@@ -144,7 +144,7 @@ def add_time_dimension(
     padded_inputs: Tensor, *, seq_lens: Any = None, max_seq_len: int | None = None, time_major: bool = False, **_: Any
 ) -> Tensor:
     """Turn rows of shape [sequences * steps, ...] into [sequences, steps, ...]."""
-    leading = (-1, int(max_seq_len or 1)) if seq_lens is None else (len(seq_lens), -1)
+    leading = (-1, int(max_seq_len or 1)) if seq_lens is None else (np.shape(seq_lens)[0], -1)
     shaped = padded_inputs.reshape(*leading, *padded_inputs.shape[1:])
     return shaped.transpose(0, 1) if time_major else shaped
 

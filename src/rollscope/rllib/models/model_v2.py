@@ -69,8 +69,8 @@ def leaves_of(value: Any) -> list[Tensor]:
 def _flatten(obs: Any) -> Tensor:
     """Return observations as one row each."""
     if isinstance(obs, Mapping | tuple | list):
-        return torch.cat([leaf.reshape(len(leaf), -1) for leaf in leaves_of(obs)], dim=1)
-    return obs.reshape(len(obs), -1) if obs.ndim > 2 else obs
+        return torch.cat([leaf.reshape(leaf.shape[0], -1) for leaf in leaves_of(obs)], dim=1)
+    return obs.reshape(obs.shape[0], -1) if obs.ndim > 2 else obs
 
 
 class ModelV2:

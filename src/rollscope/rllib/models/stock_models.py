@@ -81,11 +81,11 @@ class FullyConnectedNetwork(TorchModelV2, nn.Module):
 
     def forward(self, input_dict: Any, state: list[Tensor], seq_lens: Any) -> tuple[Tensor, list[Tensor]]:
         obs = input_dict["obs_flat"].float()
-        self._last_flat_in = obs.reshape(len(obs), -1)
+        self._last_flat_in = obs.reshape(obs.shape[0], -1)
         self._features = self._hidden_layers(self._last_flat_in)
         outputs = self._logits(self._features) if self._logits else self._features
         if self._log_std is not None:
-            outputs = torch.cat([outputs, self._log_std.expand(len(outputs), -1)], dim=1)
+            outputs = torch.cat([outputs, self._log_std.expand(outputs.shape[0], -1)], dim=1)
         return outputs, state
 
     def value_function(self) -> Tensor:

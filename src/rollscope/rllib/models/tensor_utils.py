@@ -16,7 +16,7 @@ def one_hot(x: Tensor, space: Any) -> Tensor:
     if not is_one_hot(space):
         return x
     counts, starts = choices(space)
-    entries = x.long().reshape(len(x), -1).T
+    entries = x.long().reshape(x.shape[0], -1).T
     parts = []
     for entry, count, start in zip(entries, counts.tolist(), starts.tolist(), strict=True):
         parts.append(nn.functional.one_hot(entry - start, count))
