@@ -12,7 +12,15 @@ from rollscope.storage.checkpoints import Checkpoint
 from rollscope.storage.finding import find_checkpoint
 from rollscope.storage.layout import CHECKPOINTS
 from rollscope.training.run import TrainingRun
-from rollscope.unity.game import Unity
+
+
+def _is_unity_game(env: object) -> bool:
+    # Asked first, so that other runs do not wait for the Unity package to be imported.
+    if getattr(env, "one_per_worker", False) is not True:
+        return False
+    from rollscope.unity.game import Unity
+
+    return isinstance(env, Unity)
 
 
 class UnityFiles:
@@ -22,13 +30,13 @@ class UnityFiles:
         self._run = run
         self.models_are_due = False
         """Whether the run has trained since its models were last written."""
-        if isinstance(run.config.env, Unity):
+        if _is_unity_game(run.config.env):
             run.config.env.run_dir = run.run_dir
 
     def write_models(self) -> None:
         """Write the files that `rollscope export RUN onnx --unity` would, if they are due. A refusal is a warning."""
         run = self._run
-        is_due = self.models_are_due and isinstance(run.config.env, Unity)
+        is_due = self.models_are_due and _is_unity_game(run.config.env)
         self.models_are_due = False
         if not is_due or run.folder.handed_over or not run.folder.is_in_place():
             return
