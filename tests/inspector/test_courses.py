@@ -119,7 +119,7 @@ def test_each_row_and_the_policys_opinion_of_it_equal_the_step_logs(env, model, 
 
 @pytest.mark.slow
 def test_a_central_critic_gets_the_global_state():
-    from mpe2 import simple_spread_v3
+    from mpe2 import simple_spread_v4
 
     class Values(rs.Callback):
         seen = []
@@ -129,7 +129,7 @@ def test_a_central_critic_gets_the_global_state():
                 self.seen.extend(trajectory.values.tolist())
 
     settings = {"env_config": {"max_cycles": 4}, "model": {"hidden": [8], "critic": "state"}, "replay": {"keep": "all"}}
-    with rs.Trainer(config(simple_spread_v3.parallel_env, Values(), steps=4, **settings)) as trainer:
+    with rs.Trainer(config(simple_spread_v4.parallel_env, Values(), steps=4, **settings)) as trainer:
         trainer.save()
         trainer.train()
 

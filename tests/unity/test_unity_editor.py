@@ -4,6 +4,7 @@ import pytest
 from unity.support import build, free_ports, play, press_play, trainer
 
 import rollscope as rs
+from rollscope.cli import main
 from rollscope.unity import PlayerTimeoutError
 
 
@@ -43,3 +44,14 @@ def test_while_the_editor_trains_evaluation_cannot_use_it_too():
 def test_the_editor_cannot_be_several_copies():
     with pytest.raises(rs.ConfigError, match=r"Editor plays one scene\. Set rollout\.envs to 1"):
         trainer(rs.Unity(base_port=free_ports()), envs=2)
+
+
+@pytest.mark.slow
+def test_one_press_of_play_serves_a_whole_check(capsys):
+    port = free_ports()
+    editor = press_play(port)
+
+    assert main(["check", "unity:editor", "--env-config.base-port", str(port), "--env-config.timeout-s", "60"]) == 0
+
+    assert editor.wait() == 0
+    assert capsys.readouterr().err.count("Press Play") == 1

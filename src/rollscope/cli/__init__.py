@@ -22,7 +22,7 @@ COMMANDS = {
     "match": "Play a game against opponents, for scores and ratings.",
     "replay": "Render a past episode to a video, or to a page that shows each step.",
     "report": "Write one offline HTML page about one or more runs.",
-    "export": "Write a run's metrics or episodes as CSV.",
+    "export": "Write a run's policy as ONNX, or its logs as CSV.",
     "check": "Say what is wrong with an env before training on it.",
     "diagnose": "Say why a run does not learn, and what to try.",
     "rllib": "Run an RLlib program, unchanged, on rollscope.",

@@ -1,5 +1,6 @@
 """Finding what is wrong with an env before training on it: the work of `rollscope check`."""
 
+import contextlib
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -11,7 +12,7 @@ from rollscope.evaluation.env_check.description import describe_env, describe_ep
 from rollscope.evaluation.env_check.inspector import Inspector
 from rollscope.evaluation.env_check.learnability import check_learnability
 from rollscope.evaluation.env_check.repeatability import check_rendering, check_repeatability
-from rollscope.rollout.single_episode import EpisodePlayer
+from rollscope.rollout.single_episode import EpisodePlayer, KeptEnv
 
 _RANDOM_EPISODES = 3
 
@@ -27,6 +28,9 @@ def check(config: Config) -> Iterator[Finding]:
     player = EpisodePlayer(config, factory, CallTimeout(config.rollout.timeout_s))
     inspector = Inspector()
     inspected_player = replace(player, callbacks=[inspector])
+    if factory.is_started_by_hand():
+        yield from _check_one_copy(inspected_player, inspector)
+        return
 
     results = [inspected_player.play_at_random(check_request(seed, MAX_STEPS)) for seed in range(_RANDOM_EPISODES)]
     yield from describe_env(inspector)
@@ -36,3 +40,16 @@ def check(config: Config) -> Iterator[Finding]:
     yield repeatability
     yield from check_rendering(player, env_repeats=repeatability.level == "ok")
     yield from describe_network_inputs(inspector, config)
+
+
+def _check_one_copy(player: EpisodePlayer, inspector: Inspector) -> Iterator[Finding]:
+    """Check an env that someone has to start, such as Unity's Editor. It takes one seed, so no episode is repeated."""
+    with contextlib.closing(KeptEnv(render=False)) as kept_env:
+        player = replace(player, kept_env=kept_env)
+        results = [player.play_at_random(check_request(seed, MAX_STEPS)) for seed in range(_RANDOM_EPISODES)]
+    yield from describe_env(inspector)
+    yield from describe_episodes(results)
+    if not inspector.saw_reward:
+        yield Finding("warning", "Every reward was 0. An agent learns nothing until it meets one that is not.")
+    yield Finding("ok", "One copy played them all. Check a build to see whether it repeats, renders and heeds actions.")
+    yield from describe_network_inputs(inspector, player.config)
