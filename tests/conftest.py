@@ -18,7 +18,7 @@ ON_WINDOWS = sys.platform == "win32"
 
 
 def pytest_configure(config):
-    """Keep Ray and W&B on this machine, in the tests and in every process that they start.
+    """Keep Ray, W&B and onnxruntime on this machine, in the tests and in every process that they start.
 
     Without these settings a new Ray node reports usage and binds to an outside address, and without the file in
     its home folder it asks the cloud metadata services where it is.
@@ -36,6 +36,7 @@ def pytest_configure(config):
     os.environ.update(RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0")
     os.environ.update(RAY_TMPDIR=home.name)
     os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false")
+    os.environ.update(ORT_DISABLE_TELEMETRY="1")
     os.environ.pop("RAY_ADDRESS", None)
     os.environ.pop("DISPLAY", None)
 

@@ -49,6 +49,8 @@ if TYPE_CHECKING:
     from rollscope.report.episode_page import inspect_episode
     from rollscope.report.page import write_report
     from rollscope.storage.run_reader import load_run
+    from rollscope.sweeps.comparing import compare
+    from rollscope.sweeps.sweeping import sweep
     from rollscope.training.starting import undo_rewind
     from rollscope.training.trainer import Trainer
     from rollscope.unity import Unity
@@ -90,6 +92,7 @@ _MODULE_OF = {
     "VideoConfig": "rollscope.config",
     "WandB": "rollscope.loggers.wandb",
     "WorkerError": "rollscope.errors",
+    "compare": "rollscope.sweeps.comparing",
     "diagnose": "rollscope.diagnosis.saved_run",
     "evaluate": "rollscope.evaluation.saved_run",
     "inspect_episode": "rollscope.report.episode_page",
@@ -97,6 +100,7 @@ _MODULE_OF = {
     "load_run": "rollscope.storage.run_reader",
     "match": "rollscope.evaluation.saved_match",
     "replay": "rollscope.evaluation.replay",
+    "sweep": "rollscope.sweeps.sweeping",
     "undo_rewind": "rollscope.training.starting",
     "write_report": "rollscope.report.page",
 }

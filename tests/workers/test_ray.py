@@ -54,6 +54,20 @@ class TestOnACluster(HookChecks):
     def rollout(self, cluster):
         return RAY | {"ray_address": cluster.address}
 
+    @pytest.mark.parametrize("workers", [0, 1])
+    def test_a_sweep_runs_on_the_cluster(self, rollout, workers):
+        class OnRay(Counter):
+            def step(self, action):
+                obs, _, *rest = super().step(action)
+                is_in_actor = ray.is_initialized() and ray.get_runtime_context().get_actor_id() is not None
+                return obs, float(is_in_actor), *rest
+
+        settings = config(OnRay, run_dir="sw", stop={"iterations": 1}, rollout=rollout | {"workers": workers})
+
+        (group,) = rs.sweep(settings, seeds=2, episodes=1).groups
+
+        assert [rs.load_run(run).metrics[0]["train/return/mean"] for run in group.runs] == [5, 5]
+
     @pytest.fixture(scope="class")
     @classmethod
     def hooked_run(cls, cluster, tmp_path_factory):

@@ -19,6 +19,8 @@ COMMANDS = {
     "resume": "Go on from a run's latest checkpoint.",
     "watch": "Serve a live page about runs, with the episode inspector.",
     "evaluate": "Score a policy, alone or paired with baselines.",
+    "sweep": "Train several settings on several seeds, and say which is best.",
+    "compare": "Say which of some runs' settings is best, over their seeds.",
     "match": "Play a game against opponents, for scores and ratings.",
     "replay": "Render a past episode to a video, or to a page that shows each step.",
     "report": "Write one offline HTML page about one or more runs.",
@@ -75,8 +77,8 @@ def _run(command: str, arguments: list[str]) -> int:
             raise
         console.flush_stdout()
         return 0
-    except KeyboardInterrupt:
-        print("Interrupted.", file=sys.stderr)
+    except KeyboardInterrupt as interrupt:
+        print("Interrupted.", *getattr(interrupt, "__notes__", ()), file=sys.stderr)
         return 130
 
 

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 from rollscope.cli import flags
 from rollscope.cli.report import note_on_links
-from rollscope.config import StopConfig
+from rollscope.config import Config, StopConfig
 from rollscope.config.facts import Fact, names_with
 from rollscope.errors import RollscopeWarning, printable, shell_word
 from rollscope.report.page import EMBED_MB, write_page
@@ -28,16 +28,19 @@ def main(parser: argparse.ArgumentParser, arguments: list[str]) -> int:
     flags.add_env_arguments(parser)
     add_watch_argument(parser)
     args, settings = flags.parse(parser, arguments)
-    config = flags.config_from_arguments(parser, args, settings)
-    has_limit = any(name in config.stop.model_fields_set for name in names_with(StopConfig, Fact.LIMIT))
-    if not has_limit:
-        config = config.replace(stop={"env_steps": DEFAULT_ENV_STEPS})
+    config = with_a_limit(flags.config_from_arguments(parser, args, settings))
     will_evaluate = config.evaluation.every or config.video.every or config.imitate.source is not None
     if (config.evaluation.baselines or config.evaluation.opponents) and not will_evaluate:
         who = "baseline" if config.evaluation.baselines else "opponent"
         message = f"No {who} will play in this run. Set evaluation.every, or run `rollscope evaluate` afterwards."
         warnings.warn(message, RollscopeWarning, stacklevel=1)
     return fit(Trainer(config), watch=args.watch)
+
+
+def with_a_limit(config: Config) -> Config:
+    """Return the settings with the command line's default limit, unless they name one."""
+    has_limit = any(name in config.stop.model_fields_set for name in names_with(StopConfig, Fact.LIMIT))
+    return config if has_limit else config.replace(stop={"env_steps": DEFAULT_ENV_STEPS})
 
 
 def add_watch_argument(parser: argparse.ArgumentParser) -> None:

@@ -31,6 +31,10 @@ class LogReader:
         envs = int(self.settings.number("rollout.envs") or 0)
         self.history = History(first_episodes=max(MIN_EPISODES, envs))
 
+    def change_settings(self, settings: Mapping[str, Any]) -> None:
+        """Take the settings with which the run has been resumed."""
+        self.settings = StoredSettings(settings)
+
     def add(self, result: Mapping[str, Any]) -> None:
         """Take the next line of `metrics.jsonl`."""
         self.history.add(result)

@@ -20,18 +20,16 @@ from rollscope.diagnosis.logs import LogReader
 from rollscope.diagnosis.outcome import Diagnosis
 from rollscope.envs.stored_code import with_env_code
 from rollscope.errors import ConfigError, brief
-from rollscope.evaluation.saved_run import evaluation_config
+from rollscope.evaluation.saved_run import evaluation_config, restore_callbacks
 from rollscope.learners import new_policy
 from rollscope.policies.run_policies import RunPolicies
 from rollscope.policy_store import PolicyStore
-from rollscope.storage.callback_state import CallbackStates
 from rollscope.storage.checkpoints import Checkpoint
 from rollscope.storage.finding import find_checkpoint, is_checkpoint
 from rollscope.storage.layout import CHECKPOINTS, CONFIG
 from rollscope.storage.ranking import CheckpointStore
 from rollscope.storage.run_reader import Run
 from rollscope.storage.stored_settings import run_settings
-from rollscope.utils.serialization import any_code
 
 DEFAULT_BUDGET = 100_000
 # A slow env gets no more steps by default than training sampled in this many seconds, down to this many.
@@ -171,12 +169,8 @@ def _open_lab(
     horizon = _horizon(config, history, budget)
 
     config = with_env_code(config)
-    callbacks = make_callbacks(config)
+    callbacks = make_callbacks(config) if checkpoint is None else restore_callbacks(checkpoint, config)
     policies = RunPolicies(config, config.device, new_policy)
-    if checkpoint is not None:
-        class_names = {type(callback).__name__ for callback in callbacks}
-        states = [entry for entry in checkpoint.state["callbacks"] if entry["class"] in class_names]
-        CallbackStates(callbacks).load_state(states, checkpoint.state_arrays() if states else {}, any_code)
     store = PolicyStore(config)
     if checkpoint is not None:
         store.load_state(checkpoint, trust_code=True, learning=False)

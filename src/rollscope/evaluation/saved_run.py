@@ -89,7 +89,7 @@ def evaluate(
 @contextlib.contextmanager
 def open_evaluator(checkpoint: Checkpoint, config: Config) -> Iterator[Evaluator]:
     """Yield an evaluator of a checkpoint's policies, and close its envs afterwards."""
-    callbacks = _restore_callbacks(checkpoint, config)
+    callbacks = restore_callbacks(checkpoint, config)
     policies = PolicyStore(config)
     policies.load_state(checkpoint, trust_code=True, learning=False)
     policies.load_frozen()
@@ -119,7 +119,7 @@ def finish(checkpoint: Checkpoint, evaluation: Evaluation, described_changes: st
     return result
 
 
-def _restore_callbacks(checkpoint: Checkpoint, config: Config) -> list[Callback]:
+def restore_callbacks(checkpoint: Checkpoint, config: Config) -> list[Callback]:
     """Make the callbacks, and give each the state that the checkpoint has for its class."""
     callbacks = make_callbacks(config)
     class_names = {type(callback).__name__ for callback in callbacks}

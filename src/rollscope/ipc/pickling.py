@@ -66,14 +66,17 @@ def _load_code(file: str, make_code: Callable[..., types.CodeType], arguments: t
 @functools.cache
 def _pickle_by_value_if_unimportable(module_name: str) -> None:
     """Have a module's code pickled by value if it was loaded from a path that no import would find."""
-    module = sys.modules.get(module_name)
-    file = getattr(module, "__file__", None)
-    if module_name == "__main__" or not file:
-        return
-    # Other packages' finders may raise anything. The module is then pickled by name, as usual.
+    if module_name != "__main__" and not is_importable(module_name):
+        cloudpickle.register_pickle_by_value(sys.modules[module_name])
+
+
+def is_importable(module_name: str) -> bool:
+    """Say whether a new process would find one of this process's modules by its name."""
+    file = getattr(sys.modules.get(module_name), "__file__", None)
+    # Other packages' finders may raise anything. The module is then taken for an ordinary one.
     with contextlib.suppress(Exception):
-        if not _import_would_find(module_name, file):
-            cloudpickle.register_pickle_by_value(module)
+        return not file or _import_would_find(module_name, file)
+    return True
 
 
 def _import_would_find(module_name: str, file: str) -> bool:

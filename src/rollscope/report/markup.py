@@ -25,6 +25,7 @@ _REPORT_SCRIPTS = (
     "charts.js",
     "toolbar.js",
     "summary.js",
+    "findings.js",
     "games.js",
     "metrics.js",
     "histograms.js",

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from rollscope.config import StopConfig
+from rollscope.diagnosis.logs import LogReader
 from rollscope.errors import ConfigError, shell_word
 from rollscope.metrics.stop_limits import reached
 from rollscope.metrics.summary import OTHER_AGENTS
@@ -48,6 +49,7 @@ class RunSummary:
         self._seconds_by_phase = dict.fromkeys(_PHASES, 0.0)
         self._curves = Curves(limits)
         self._evaluations = Evaluations()
+        self._log_reader = LogReader(self.run.settings)
         self._histograms = Histograms(limits)
         self._episodes = EpisodeTable(limits.episodes)
         self._resumes: list[PageData] = []
@@ -111,6 +113,7 @@ class RunSummary:
         if (stat.st_mtime_ns, stat.st_size) != self._config_stamp:
             self.run = load_run(self.run.path)
             self._config_stamp = stat.st_mtime_ns, stat.st_size
+            self._log_reader.change_settings(self.run.settings)
             self._logs_for_page = None
 
     def _read_logs(self, deadline: float) -> bool:
@@ -125,6 +128,7 @@ class RunSummary:
     def _add_iteration(self, result: Record) -> None:
         self._last_result = result
         self._curves.add(result)
+        self._log_reader.add(result)
         self._evaluations.add(result)
         for phase in _PHASES:
             self._seconds_by_phase[phase] += result.get(f"time/{phase}_s", 0.0)
@@ -193,6 +197,10 @@ class RunSummary:
             "seconds": self._seconds_with_remainder(),
             "curves": self._curves.for_page(),
             "resumes": self._resumes,
+            "findings": [
+                {"kind": each.kind, "headline": each.headline, "evidence": each.evidence, "advice": each.advice}
+                for each in self._log_reader.findings()
+            ],
             "comparisons": self._evaluations.comparisons(lower_is_better),
             "cross_tables": self._evaluations.cross_tables(),
             "apart": self._evaluations.scores_with_other_settings(),

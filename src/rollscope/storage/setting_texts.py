@@ -48,8 +48,8 @@ class SettingGroup(NamedTuple):
 
     @property
     def name(self) -> str:
-        """Such as `ppo.lr=0.001 ppo.epochs=4`."""
-        return " ".join(f"{name}={text}" for name, text in self.settings.items()) or "all seeds"
+        """Such as `ppo.lr=0.001,ppo.epochs=4`."""
+        return ",".join(f"{name}={text}" for name, text in self.settings.items()) or "all seeds"
 
 
 def group_by_settings(texts_by_run: Sequence[Mapping[str, str]]) -> list[SettingGroup]:

@@ -36,6 +36,7 @@ from rollscope.storage.stored_settings import stored_settings
 from rollscope.training import changing_policies, refusals
 from rollscope.training.counters import Counters
 from rollscope.training.evaluating import EvaluationPhases
+from rollscope.training.findings import closing_findings
 from rollscope.training.hooks import TrainerHooks
 from rollscope.training.imitating import Imitator, check_source
 from rollscope.training.iteration import IterationPhases
@@ -452,6 +453,10 @@ class TrainingRun:
         progress = self.writer.progress
         if self._has_trained and (pool := self._state.self_play.cross_table()):
             progress.say(game_text.cross_table(pool))
+        if self._has_trained and self.config.progress and not self.interrupted:
+            # A log that has been damaged meanwhile is no reason for a finished run to fail.
+            with contextlib.suppress(ConfigError, OSError):
+                progress.say(closing_findings(self.run_dir, self.folder.display_path))
         if self.interrupted:
             progress.say(f"Stopped at iteration {self.counters.iteration}. Go on with: {self._resume_command()}")
         elif self._has_trained:

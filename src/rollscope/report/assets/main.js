@@ -7,6 +7,7 @@ const SECTIONS = {
   summary: summarySection,
   toolbar: toolbarSection,
   learning: learningSection,
+  findings: findingsSection,
   games: gamesSection,
   baselines: comparisonsSection,
   "other-evaluations": otherEvaluationsSection,

@@ -54,17 +54,8 @@ class RollscopeWorker:
         trainer_folder: str,
         has_timeout: bool,
     ) -> None:
-        """Make the process resemble the trainer's. The worker is built in the first call, which can report errors."""
-        from threadpoolctl import threadpool_limits
-
-        os.environ.update(variables)
-        # Where a node has the trainer's folders, as on one machine or a shared disk, its code is found there.
-        sys.path += [path for path in import_paths if path not in sys.path and os.path.isdir(path)]
-        if ray.get_runtime_context().runtime_env.get("working_dir"):
-            imports.add_local_copy(trainer_folder, os.getcwd())
-        elif os.path.isdir(trainer_folder):
-            os.chdir(trainer_folder)
-        threadpool_limits(int(variables["OMP_NUM_THREADS"]))
+        """Set the process up. The worker is built in the first call, which can report errors."""
+        resemble_trainer(variables, import_paths, trainer_folder)
         self._pickled_spec = pickled_spec
         self._heartbeat_path = Heartbeat.create() if has_timeout else None
         self._worker: Worker | None = None
@@ -116,32 +107,19 @@ class RayBackend(Backend[_Handle]):
     """Ray restarts nothing itself here, since a rebuilt worker needs current weights and callback state."""
 
     def __init__(self, config: RolloutConfig) -> None:
-        if not ray.is_initialized():
-            _join_cluster(config)
+        join_cluster(config)
         self._config = config
-        self._resources = {"CPU": 1.0} | config.resources
+        self._resources = _resources_of(config)
         self._has_warned_of_waiting = False
 
     def launch(self, spec: WorkerSpec) -> _Handle:
-        threads = max(int(self._resources["CPU"]), 1)
-        variables = dict.fromkeys(process.THREAD_VARIABLES, str(threads))
-        variables[process.SETUP_VARIABLE] = os.environ.get(process.SETUP_VARIABLE, "")
+        options = actor_options(self._config)
+        variables = variables_for(options)
         has_timeout = self._config.timeout_s is not None
-        actor_class = ray.remote(RollscopeWorker).options(**self._actor_options())
+        actor_class = ray.remote(RollscopeWorker).options(**options)
         import_paths = imports.search_path()
         actor = actor_class.remote(_pickled(spec), variables, import_paths, os.getcwd(), has_timeout)
         return _Handle(f"Worker {spec.worker_index}", actor, actor.location.remote(), time.monotonic())
-
-    def _actor_options(self) -> dict[str, Any]:
-        # Ray has options of their own for three resources, and takes the rest as custom ones.
-        custom_resources = dict(self._resources)
-        return {
-            "num_cpus": custom_resources.pop("CPU"),
-            "num_gpus": custom_resources.pop("GPU", 0),
-            "memory": custom_resources.pop("memory", None),
-            "resources": custom_resources,
-            "scheduling_strategy": _scheduling_strategy(),
-        }
 
     def submit(self, handle: _Handle, update: WorkerUpdate, request: WorkerCall[Any]) -> None:
         handle.reply_ref = handle.actor.call.remote(_pickled((update, request)))
@@ -207,7 +185,54 @@ class RayBackend(Backend[_Handle]):
         _wait_for_all(closing, close_seconds(self._config))
 
 
-def _join_cluster(config: RolloutConfig) -> None:
+def resemble_trainer(variables: dict[str, str], import_paths: list[str], trainer_folder: str) -> None:
+    """In an actor: take over the trainer's variables, import paths and working folder, as far as this node has them."""
+    from threadpoolctl import threadpool_limits
+
+    os.environ.update(variables)
+    # Where a node has the trainer's folders, as on one machine or a shared disk, its code is found there.
+    sys.path += [path for path in import_paths if path not in sys.path and os.path.isdir(path)]
+    if ray.get_runtime_context().runtime_env.get("working_dir"):
+        imports.add_local_copy(trainer_folder, os.getcwd())
+    elif os.path.isdir(trainer_folder):
+        os.chdir(trainer_folder)
+    threadpool_limits(int(variables["OMP_NUM_THREADS"]))
+
+
+def _resources_of(config: RolloutConfig) -> dict[str, float]:
+    return {"CPU": 1.0} | config.resources
+
+
+def actor_options(config: RolloutConfig) -> dict[str, Any]:
+    """Return the options of an actor that takes `rollout.resources`."""
+    # Ray has options of their own for three resources, and takes the rest as custom ones.
+    custom_resources = _resources_of(config)
+    return {
+        "num_cpus": custom_resources.pop("CPU"),
+        "num_gpus": custom_resources.pop("GPU", 0),
+        "memory": custom_resources.pop("memory", None),
+        "resources": custom_resources,
+        "scheduling_strategy": _scheduling_strategy(),
+    }
+
+
+def variables_for(options: dict[str, Any]) -> dict[str, str]:
+    """Return the environment variables of an actor with these options."""
+    variables = dict.fromkeys(process.THREAD_VARIABLES, str(max(int(options["num_cpus"]), 1)))
+    return variables | {process.SETUP_VARIABLE: os.environ.get(process.SETUP_VARIABLE, "")}
+
+
+def room_for(config: RolloutConfig) -> int:
+    """Return how many actors that take `rollout.resources` the whole cluster can hold."""
+    has = ray.cluster_resources()
+    needs = {name: amount for name, amount in _resources_of(config).items() if amount}
+    return int(min((has.get(name, 0) // amount for name, amount in needs.items()), default=has.get("CPU", 1)))
+
+
+def join_cluster(config: RolloutConfig) -> None:
+    """Join the cluster that the settings name, unless this process is in one."""
+    if ray.is_initialized():
+        return
     address = config.ray_address or os.environ.get("RAY_ADDRESS")
     if not address:
         raise ConfigError(

@@ -1,0 +1,107 @@
+"""What one process does for a sweep or a comparison: train a run if need be, and score it."""
+
+import contextlib
+import sys
+import warnings
+from collections import deque
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from rollscope.config import Config
+from rollscope.config.encoding import encode_section
+from rollscope.errors import RollscopeError, RollscopeWarning
+from rollscope.metrics.stop_limits import reached
+from rollscope.storage.files import numbered_names, read_lines
+from rollscope.storage.layout import CHECKPOINTS, METRICS
+from rollscope.storage.ranking import CheckpointStore
+from rollscope.storage.stored_settings import stored_settings
+from rollscope.sweeps.callers_code import CallersCode
+from rollscope.sweeps.scoring import RunScore, Scoring, score_run
+from rollscope.training.trainer import Trainer
+from rollscope.utils.busy_files import when_free
+from rollscope.utils.redaction import mask_secrets
+from rollscope.utils.serialization import decode, find_missing
+
+
+class Job:
+    """One run to score. With a `config`, it is first trained as far as that says."""
+
+    def __init__(self, run: Path, scoring: Scoring, config: Config | None = None) -> None:
+        self.run = run
+        self.scoring = scoring
+        self.config = config
+        self.callers_code = CallersCode(stored_settings(run) if config is None else encode_section(config))
+
+
+@dataclass
+class Outcome:
+    """What came of a job. It has a `score` or an `error`, unless it was stopped on purpose."""
+
+    score: RunScore | None = None
+    error: str | None = None
+    warnings: list[str] = field(default_factory=list)
+
+
+class JobRunner:
+    """The object in the other process. Only text and numbers come back from it."""
+
+    def run(self, job: Job) -> Outcome:
+        """Do a job."""
+        outcome = Outcome()
+        # Whatever an env prints must stay out of `--json`.
+        with warnings.catch_warnings(record=True) as caught, contextlib.redirect_stdout(sys.stderr):
+            warnings.simplefilter("default", RollscopeWarning)
+            try:
+                job.callers_code.adopt()
+                if job.config is not None:
+                    _train(job.config, job.run)
+                given = {} if job.config is None else _settings_with_code(job.config)
+                outcome.score = score_run(job.run, job.scoring, given, last_result(job.run).get("env_steps", 0))
+            except Exception as error:
+                text = str(error) if isinstance(error, RollscopeError) else f"{type(error).__name__}: {error}"
+                outcome.error = mask_secrets("\n".join([text, *getattr(error, "__notes__", ())]))
+        outcome.warnings = [str(each.message) for each in caught if issubclass(each.category, RollscopeWarning)]
+        return outcome
+
+    def close(self) -> None:
+        """A job closes what it opens."""
+
+
+def last_result(run: Path) -> dict[str, Any]:
+    """Return the last line of a run's `metrics.jsonl`, or nothing."""
+    last = deque(read_lines(run / METRICS), maxlen=1)
+    return last[0] if last else {}
+
+
+def _train(config: Config, run: Path) -> None:
+    store = CheckpointStore(run / CHECKPOINTS)
+    if store.newest_first():
+        if reached(config.stop, store.latest().state["result"], config.evaluation.lower_is_better):
+            return
+        trainer = Trainer.resume(config)
+    else:
+        _set_aside(run)
+        trainer = Trainer(config)
+    with trainer:
+        trainer.fit()
+    if trainer.interrupted:
+        raise RollscopeError("It was interrupted.")
+
+
+def _set_aside(run: Path) -> None:
+    """Clear the place of a run that ended before its first checkpoint. A hidden folder is taken for no run."""
+    if run.exists():
+        names = (run.with_name(name) for name in numbered_names(f".{run.name}-unfinished"))
+        when_free(run.rename, next(path for path in names if not path.exists()))
+
+
+def _settings_with_code(config: Config) -> dict[str, Any]:
+    """Return the settings that scoring takes from the caller, since a run cannot store all code, nor any secret."""
+    given = {name: getattr(config, name) for name in ("env", "env_config", "wrappers", "callbacks", "policy_for")}
+    given["model"] = {"module": config.model.module, "module_config": config.model.module_config}
+    if any(find_missing(decode(encode_section(config)["policies"]))):
+        given["policies"] = config.policies
+    names = ("env_config", "suites", "baselines", "baseline_agents", "opponents")
+    given["evaluation"] = {name: value for name in names if (value := getattr(config.evaluation, name))}
+    return {name: value for name, value in given.items() if value}
