@@ -7,16 +7,16 @@ from scipy import stats
 
 from rollscope.diagnosis.comparisons import MAX_PAIRS, Difference, compare
 from rollscope.diagnosis.dependence import depends
-from rollscope.diagnosis.history import Tally
+from rollscope.diagnosis.history import NumberSummary
 from rollscope.learners.saturation import shares_at_bounds
 from rollscope.spaces import ActionCodec, Simplex
 
 
 def test_tallies_that_are_joined_give_the_statistics_of_all_their_numbers():
     values = 1e6 + np.random.default_rng(0).normal(size=100)
-    tally = Tally()
+    tally = NumberSummary()
     for part in np.split(values, [1, 1, 40]):
-        tally.add(Tally.of(part))
+        tally.add(NumberSummary.of(part))
 
     assert (tally.count, tally.low, tally.high) == (100, values.min(), values.max())
     assert tally.mean == pytest.approx(values.mean(), abs=1e-8)

@@ -3,6 +3,7 @@
 import base64
 import io
 import json
+from pathlib import Path
 
 import gymnasium
 import numpy as np
@@ -119,8 +120,6 @@ def test_each_row_and_the_policys_opinion_of_it_equal_the_step_logs(env, model, 
 
 @pytest.mark.slow
 def test_a_central_critic_gets_the_global_state():
-    from mpe2 import simple_spread_v4
-
     class Values(rs.Callback):
         seen = []
 
@@ -129,7 +128,7 @@ def test_a_central_critic_gets_the_global_state():
                 self.seen.extend(trajectory.values.tolist())
 
     settings = {"env_config": {"max_cycles": 4}, "model": {"hidden": [8], "critic": "state"}, "replay": {"keep": "all"}}
-    with rs.Trainer(config(simple_spread_v4.parallel_env, Values(), steps=4, **settings)) as trainer:
+    with rs.Trainer(config("mpe2.simple_spread_v4:parallel_env", Values(), steps=4, **settings)) as trainer:
         trainer.save()
         trainer.train()
 
@@ -185,6 +184,23 @@ def test_an_env_that_does_not_repeat_is_shown_from_the_step_log_or_refused_with_
     assert rows_of(real("train-0")["course"]).keys() == logged_rows("train-0").keys()
     with pytest.raises(rs.EnvError, match=r"(?s)does not repeat.*step_log.every"):
         real("train-1")
+
+
+def test_a_click_does_not_play_an_env_that_may_be_a_robot():
+    train(config(Walk, evaluation={"envs": "training"}, step_log={"every": 1}, replay={"keep": "all"}))
+    clicked = Inspection(Path("run"), "train-0", is_click=True)
+
+    assert clicked.real_course()["source"] == "step log"
+    with pytest.raises(rs.ConfigError, match="may be a robot"):
+        clicked.baseline_course("random")
+    assert real("train-0")["source"] == "replay"
+
+
+def test_no_baseline_is_set_beside_an_episode_that_cannot_be_played_again():
+    train(config(Walk, step_log={"every": 1}, replay={"keep": "none"}))
+
+    with pytest.raises(rs.ConfigError, match="would meet another episode"):
+        rs.inspect_episode("run", "train-0", against="random")
 
 
 def test_details_stop_at_their_limit_and_can_begin_later(monkeypatch):

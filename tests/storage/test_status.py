@@ -62,8 +62,8 @@ def test_a_copy_of_a_live_run_is_stopped_and_keeps_the_time_of_its_last_result()
 )
 def test_a_run_on_another_machine_is_judged_by_its_silence(silent_s, iteration_s, state):
     train(config(Counter))
-    stored = json.loads((RUN / "status.json").read_text())
+    stored = json.loads((RUN / ".status.json").read_text())
     stored.update(state="running", host="elsewhere", written_at=time.time() - silent_s, iteration_s=iteration_s)
-    (RUN / "status.json").write_text(json.dumps(stored))
+    (RUN / ".status.json").write_text(json.dumps(stored))
 
     assert read_status(RUN).state == state

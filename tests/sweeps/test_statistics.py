@@ -1,5 +1,6 @@
 """The interquartile mean against SciPy's, and how often a verdict is wrong on made-up scores."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -116,8 +117,29 @@ def test_where_lower_is_better_the_lower_wins():
     assert verdict_on([11, 12, 13], [1, 2, 3], is_lower_better=True).startswith("B beats A by 10 (7.733 to")
 
 
-def test_scores_from_other_conditions_are_qualified_and_those_from_other_envs_are_not_judged():
+def test_scores_from_other_conditions_or_envs_give_no_verdict():
     scores = [1, 2, 3], [11, 12, 13]
 
-    assert verdict_on(*scores, conditions=({}, {"env_config.pay": "2"})).endswith("its own env_config.pay")
+    assert verdict_on(*scores, conditions=({}, {"env_config.pay": "2"})).startswith(
+        "cannot tell; each is scored with its own env_config.pay. B leads A"
+    )
     assert verdict_on(*scores, conditions=({"env": "a"}, {"env": "b"})).startswith("cannot tell")
+
+
+@pytest.mark.parametrize(
+    ("of_best", "of_second", "doubt"),
+    [
+        ({"failed": 7}, {}, "7 of 10 runs of B failed"),
+        ({"env_steps": 100}, {"unfinished": 1}, "A is unfinished, and has trained less"),
+        ({"unfinished": 3}, {"failed": 2, "unfinished": 3}, None),
+    ],
+)
+def test_a_lead_that_may_come_from_failures_or_from_more_training_decides_nothing(of_best, of_second, doubt):
+    scores = {Path(str(value)): RunScore(value, "x", False, {}, 1) for value in (1, 2, 3, 11, 12, 13)}
+    low, high = dict(list(scores.items())[:3]), dict(list(scores.items())[3:])
+    groups = [replace(make_group("A", {}, low), **of_second), replace(make_group("B", {}, high), **of_best)]
+
+    comparison = judge(groups, scores, 20, {})
+
+    assert comparison.decided == (doubt is None)
+    assert comparison.verdict.startswith(f"cannot tell; {doubt}" if doubt else "B beats A")

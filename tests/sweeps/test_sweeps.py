@@ -86,6 +86,47 @@ def test_a_sweep_grows_by_seeds_and_limits_and_refuses_other_settings():
     assert [rs.load_run(run).settings["seed"] for run in group.runs] == [0, 1]
 
 
+class SolvesOnSeed0(rs.Callback):
+    def on_train_result(self, trainer, result):
+        result["solved"] = float(trainer.config.seed == 0)
+
+
+def test_a_higher_limit_does_not_part_the_seeds_that_stopped_early_from_the_others():
+    stop = {"metric": "solved", "at": 1}
+    settings = config(Counter, SolvesOnSeed0(), run_dir="sw", stop=stop | {"iterations": 2})
+    rs.sweep(settings, seeds=2, episodes=1)
+
+    (group,) = rs.sweep(settings.replace(stop={"iterations": 3}, replay={"keep": "all"}), seeds=2, episodes=1).groups
+
+    assert [iterations(run) for run in group.runs] == [[1], [1, 2, 3]]
+
+
+class CrashesOnSeed0(rs.Callback):
+    def on_train_result(self, trainer, result):
+        assert trainer.config.seed or trainer.config.ppo.lr < 1
+
+
+def test_a_setting_counts_its_failed_runs_in_a_sweep_and_in_a_comparison():
+    settings = config(Counter, CrashesOnSeed0(), run_dir="sw", stop={"iterations": 2})
+
+    swept = rs.sweep(settings, {"ppo.lr": [2, 0.1]}, seeds=2, episodes=1)
+
+    for comparison in (swept, rs.compare("sw", episodes=1)):
+        assert {group.settings["ppo.lr"]: (group.seeds, group.failed) for group in comparison.groups} == {
+            2: (1, 1),
+            0.1: (2, 0),
+        }
+
+
+def test_a_run_that_was_resumed_with_a_setting_is_no_repeat_of_one_that_always_had_it():
+    train(config(Counter, run_dir="runs/always", ppo={"lr": 0.1}, stop={"iterations": 2}), 2)
+    train(config(Counter, run_dir="runs/later", ppo={"lr": 0.5}, stop={"iterations": 2}, seed=1))
+    with rs.Trainer.resume("runs/later", ppo={"lr": 0.1}) as trainer:
+        trainer.fit()
+
+    assert {group.name for group in rs.compare("runs", episodes=1).groups} == {"ppo.lr=0.1", "ppo.lr=0.5 then 0.1"}
+
+
 SCRIPT = """
 import toys, rollscope as rs
 
@@ -124,6 +165,7 @@ def test_an_env_that_was_registered_in_this_process_is_found(monkeypatch):
         ({"ppo.lr": "1e-5:1e-2:log"}, {}, "--trials"),
         ({"ppo.lr": "0:1:log"}, {"trials": 2}, "LOW above 0"),
         ({"ppo.epochs": "0.5:4"}, {"trials": 2}, "whole number"),
+        ({"env_config.length": "2:9"}, {"trials": 2}, "easiest task.*Set evaluation.env_config.length"),
         ({"seed": [1, 2]}, {}, "number of seeds"),
         ({"stop.iterations": [None]}, {}, "must end"),
         ({}, {"seeds": 0}, "seeds should be"),
@@ -184,7 +226,7 @@ class Hill(Counter):
 
 def test_a_search_drops_hopeless_trials_confirms_its_winner_on_new_seeds_and_goes_on_where_it_was():
     settings = config(Hill, steps=2, run_dir="sw", stop={"iterations": 25}, checkpoint={"every": 0})
-    options = {"trials": 7, "seeds": 1, "episodes": 1, "jobs": 2}
+    options = {"trials": 7, "seeds": 1, "episodes": 1, "jobs": 2, "metric": "eval/return/mean"}
 
     comparison = rs.sweep(settings, {"env_config.x": "0.0:10.0"}, **options)
 
@@ -201,6 +243,8 @@ def test_a_search_drops_hopeless_trials_confirms_its_winner_on_new_seeds_and_goe
     logs = [lines(run / "metrics.jsonl") for run in runs]
     assert rs.sweep(settings, {"env_config.x": "0.0:10.0"}, **options).groups == comparison.groups
     assert [lines(run / "metrics.jsonl") for run in runs] == logs
+    with pytest.raises(rs.ConfigError, match=r"stop\.iterations was 25, and is now 50"):
+        rs.sweep(settings.replace(stop={"iterations": 50}), {"env_config.x": "0.0:10.0"}, **options)
 
 
 class Crashes(rs.Callback):

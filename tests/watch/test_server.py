@@ -173,4 +173,4 @@ def test_training_goes_on_when_its_live_page_is_killed():
             trainer.kill()
 
     assert children
-    assert json.loads(Path("run/status.json").read_text())["error"] is None
+    assert json.loads(Path("run/.status.json").read_text())["error"] is None

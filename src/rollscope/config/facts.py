@@ -42,6 +42,8 @@ class Fact(enum.Enum):
     """It ends a run."""
     TRAINING = enum.auto()
     """Only training uses it, so evaluating or replaying a saved run refuses it."""
+    INCIDENTAL = enum.auto()
+    """Runs that differ only in such settings are repeats of one experiment."""
     UNRECORDED = enum.auto()
     """The caller must give it each time, so it is neither written to a run nor read from one."""
 

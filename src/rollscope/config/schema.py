@@ -73,7 +73,7 @@ class RolloutConfig(Section):
     """Have workers sample the next batch while the trainer learns from this one. With no workers, it starts one."""
     backend: Annotated[Literal["local", "ray"], AsWord] = "local"
     """Where workers run: local or ray."""
-    ray_address: str | None = None
+    ray_address: Annotated[str | None, Fact.INCIDENTAL] = None
     """The Ray cluster to join, unless Ray is already initialised."""
     resources: dict[str, NonNegative] = {}
     """Ray resources for each worker, such as CPU and GPU. The default is one CPU."""
@@ -254,17 +254,17 @@ class CheckpointConfig(Section):
         rs.Config(env="CartPole-v1", evaluation={"every": 5}, checkpoint={"best_by": "eval/return/mean", "keep": 1})
     """
 
-    every: Count = 10
+    every: Annotated[Count, Fact.INCIDENTAL] = 10
     """Save every N iterations. 0 turns that off. With sac or dqn the default is 200."""
-    seconds: NonNegative = 300.0
+    seconds: Annotated[NonNegative, Fact.INCIDENTAL] = 300.0
     """The longest time between checkpoints, in seconds. 0 turns that off."""
-    keep: Size = 3
+    keep: Annotated[Size, Fact.INCIDENTAL] = 3
     """How many to keep: the best by best_by, plus the latest; without best_by, the latest."""
     best_by: str | None = None
     """The result key that ranks checkpoints."""
     mode: Direction | None = None
     """Whether the max or min of best_by is best. The default is max, unless it is in evaluation.lower_is_better."""
-    at_end: bool = True
+    at_end: Annotated[bool, Fact.INCIDENTAL] = True
     """Save when training ends."""
 
 
@@ -377,9 +377,9 @@ class Config(Section):
     """Agents that win and lose together, in matches and self-play: a table from a team's name to ids such as red_*."""
     algorithm: Annotated[AlgorithmName, AsWord, Fact.TRAINING] = "ppo"
     """The learning algorithm: ppo, sac (for Box actions) or dqn (for a Discrete one)."""
-    seed: Count = 0
+    seed: Annotated[Count, Fact.INCIDENTAL] = 0
     """Decides the first weights, every episode's seed and all sampling."""
-    run_dir: Annotated[Path | None, Fact.PATH, Fact.TRAINING] = None
+    run_dir: Annotated[Path | None, Fact.PATH, Fact.TRAINING, Fact.INCIDENTAL] = None
     """The run folder. The default is a new one under runs/."""
     init_from: Annotated[Path | None, Fact.PATH, Fact.TRAINING] = None
     """A run or checkpoint whose weights and normalisers start this run. Counters and optimisers start afresh."""
@@ -387,11 +387,11 @@ class Config(Section):
     """Let other runs' weights run code that lies outside your project and installed packages."""
     callbacks: Annotated[tuple[Any, ...], AsSeveral, Fact.SEVERAL, Fact.PLUGINS] = ()
     """Callbacks, which run in this order."""
-    loggers: Annotated[tuple[Any, ...], AsSeveral, Fact.SEVERAL, Fact.PLUGINS, Fact.TRAINING] = ()
+    loggers: Annotated[tuple[Any, ...], AsSeveral, Fact.SEVERAL, Fact.PLUGINS, Fact.TRAINING, Fact.INCIDENTAL] = ()
     """Further places that each result goes to, such as wandb."""
     device: Annotated[str, AsWord, Field(pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")] = "auto"
     """Where torch networks run: auto, cpu, cuda or mps."""
-    progress: bool = True
+    progress: Annotated[bool, Fact.INCIDENTAL] = True
     """Show progress in the terminal."""
     policies: Annotated[dict[str, _PolicyEntry], Entries((Learned, Scripted, Frozen))] = {}
     """A table from id to Learned, Scripted or Frozen. By default agents with equal spaces share one learned policy."""
@@ -405,11 +405,11 @@ class Config(Section):
     imitate: Annotated[ImitateConfig, Fact.TRAINING] = Field(default_factory=ImitateConfig)
     self_play: Annotated[SelfPlayConfig, Fact.TRAINING] = Field(default_factory=SelfPlayConfig)
     stop: Annotated[StopConfig, Fact.TRAINING] = Field(default_factory=StopConfig)
-    metrics: MetricsConfig = Field(default_factory=MetricsConfig)
+    metrics: Annotated[MetricsConfig, Fact.INCIDENTAL] = Field(default_factory=MetricsConfig)
     evaluation: EvaluationConfig = Field(default_factory=EvaluationConfig)
-    video: VideoConfig = Field(default_factory=VideoConfig)
-    replay: Annotated[ReplayConfig, Fact.TRAINING] = Field(default_factory=ReplayConfig)
-    step_log: Annotated[StepLogConfig, Fact.TRAINING] = Field(default_factory=StepLogConfig)
+    video: Annotated[VideoConfig, Fact.INCIDENTAL] = Field(default_factory=VideoConfig)
+    replay: Annotated[ReplayConfig, Fact.TRAINING, Fact.INCIDENTAL] = Field(default_factory=ReplayConfig)
+    step_log: Annotated[StepLogConfig, Fact.TRAINING, Fact.INCIDENTAL] = Field(default_factory=StepLogConfig)
     checkpoint: Annotated[CheckpointConfig, Fact.TRAINING] = Field(default_factory=CheckpointConfig)
 
     @model_validator(mode="after")

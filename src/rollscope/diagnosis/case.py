@@ -7,11 +7,11 @@ from functools import cached_property
 from rollscope.diagnosis.comparisons import Difference
 from rollscope.diagnosis.dependence import RandomPlay
 from rollscope.diagnosis.findings import Finding, NotTested
-from rollscope.diagnosis.lab import Lab, Trial
+from rollscope.diagnosis.lab import Lab, PlayedEpisode
 from rollscope.diagnosis.learner_signs import LearnerSigns
 from rollscope.diagnosis.outcome import InputUse
 from rollscope.diagnosis.players import GREEDY, RANDOM, SAMPLED, Subject
-from rollscope.diagnosis.progress import Progress
+from rollscope.diagnosis.progress import CurveReading
 
 KINDS_OF_EXPERIMENTS = (
     "no_reward",
@@ -37,7 +37,7 @@ class Case:
 
     lab: Lab
     subject: Subject
-    progress: Progress
+    progress: CurveReading
     signs: LearnerSigns
     budget: int
     """This subject's share of the lab's."""
@@ -85,7 +85,7 @@ class Case:
         """Whether neither the experiments nor the logs give any sign that something was learnt."""
         return not self.beats_random and not self.progress.has_risen
 
-    def plain_trials(self) -> list[Trial]:
+    def plain_trials(self) -> list[PlayedEpisode]:
         """Return the episodes so far of random play, and of the policy's own."""
         return [trial for style in (RANDOM, SAMPLED, GREEDY) for trial in self.lab.played(self.subject, style)]
 

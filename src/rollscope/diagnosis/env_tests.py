@@ -14,8 +14,8 @@ import numpy as np
 from rollscope.diagnosis.case import FATAL_KINDS, KINDS_OF_EXPERIMENTS, TOO_FEW_STEPS, Case
 from rollscope.diagnosis.comparisons import compare
 from rollscope.diagnosis.findings import Finding, number
-from rollscope.diagnosis.lab import Trial
-from rollscope.diagnosis.players import GREEDY, OTHER_RANDOM, RANDOM, SAMPLED, LifeTrace, Style
+from rollscope.diagnosis.lab import PlayedEpisode
+from rollscope.diagnosis.players import GREEDY, OTHER_RANDOM, RANDOM, SAMPLED, LifeTrace, PlayStyle
 from rollscope.diagnosis.progress import MORE_REWARD
 
 # An env repeats once this many steps, or episodes, have come out the same twice.
@@ -69,7 +69,7 @@ class EnvTests:
         return True
 
     @cached_property
-    def _pairs(self) -> list[tuple[Trial, Trial]]:
+    def _pairs(self) -> list[tuple[PlayedEpisode, PlayedEpisode]]:
         """Episodes on one seed with different random actions, until both rewards and observations have differed."""
         case = self._case
         pairs = []
@@ -122,7 +122,7 @@ class EnvTests:
         longest = min(case.budget // 5, self._lab.config.evaluation.max_steps)
         if longest <= self._lab.horizon:
             return False
-        trial = self._lab.play(case.subject, Style(at_random=True, horizon=longest), index=0)
+        trial = self._lab.play(case.subject, PlayStyle(at_random=True, horizon=longest), index=0)
         lives = [] if trial is None else trial.lives
         return not all(np.allclose(life.rewards(), usual_reward, rtol=1e-7, atol=0) for life in lives)
 
@@ -177,7 +177,7 @@ class EnvTests:
             case.tested.add("actions_ignored")
             return
         # Some effects show only when they add up.
-        held_style = Style(at_random=True, holds_action=True)
+        held_style = PlayStyle(at_random=True, holds_action=True)
         scores = self._lab.scores(case.subject, held_style, RANDOM, allowance=0.1 * case.budget)
         # A false lead would clear the env, so the answer is looked at only once, when the allowance is spent.
         held = compare(scores, is_settled=lambda difference: False)
@@ -262,7 +262,7 @@ class EnvTests:
         if not self.repeats:
             return False
         for changed_steps in _CHANGED_FIRST_STEPS:
-            style = Style(at_random=True, changed_steps=changed_steps)
+            style = PlayStyle(at_random=True, changed_steps=changed_steps)
             pairs = self._lab.trials(case.subject, RANDOM, style, allowance=0.03 * case.budget)
             for first, second in itertools.islice(pairs, _LASTING_EFFECT_SEEDS):
                 if min(first.length, second.length) > changed_steps and not _pay_alike(first, second, changed_steps):
@@ -283,7 +283,7 @@ def _actions_ignored(summary: str, evidence: str) -> Finding:
     )
 
 
-def _pay_alike(first: Trial, second: Trial, from_step: int = 0) -> bool:
+def _pay_alike(first: PlayedEpisode, second: PlayedEpisode, from_step: int = 0) -> bool:
     """Say whether two episodes were as long, and paid the subject the same for each action from some step on."""
     if first.length != second.length or len(first.lives) != len(second.lives):
         return False
@@ -298,7 +298,7 @@ def _pay_alike(first: Trial, second: Trial, from_step: int = 0) -> bool:
     return True
 
 
-def _look_alike(first: Trial, second: Trial) -> bool:
+def _look_alike(first: PlayedEpisode, second: PlayedEpisode) -> bool:
     """Say whether the subject saw the same in two episodes, for as long as both lasted."""
     return all(
         seen == other_seen
@@ -307,21 +307,21 @@ def _look_alike(first: Trial, second: Trial) -> bool:
     )
 
 
-def _act_alike(first: Trial, second: Trial) -> bool:
+def _act_alike(first: PlayedEpisode, second: PlayedEpisode) -> bool:
     lives = zip(first.lives, second.lives, strict=True)
     return all(np.array_equal(one.actions, other.actions) for one, other in lives)
 
 
-def _is_same(first: Trial, second: Trial) -> bool:
+def _is_same(first: PlayedEpisode, second: PlayedEpisode) -> bool:
     return first.checksums == second.checksums and _pay_alike(first, second)
 
 
-def _rewards_vary(trials: Sequence[Trial]) -> bool:
+def _rewards_vary(trials: Sequence[PlayedEpisode]) -> bool:
     rewards = np.concatenate([life.rewards() for trial in trials for life in trial.lives])
     return not np.allclose(rewards, rewards[0], rtol=1e-7, atol=0)
 
 
-def _stands_still(trials: Sequence[Trial]) -> bool:
+def _stands_still(trials: Sequence[PlayedEpisode]) -> bool:
     """Say whether most steps left the observation as it was."""
     is_unchanged = [
         before == after

@@ -2,6 +2,7 @@
 
 import itertools
 import statistics
+import textwrap
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -10,17 +11,18 @@ from rollscope.diagnosis.case import FATAL_KINDS, KINDS_OF_EXPERIMENTS, TOO_FEW_
 from rollscope.diagnosis.env_tests import EnvTests
 from rollscope.diagnosis.findings import Finding
 from rollscope.diagnosis.input_tests import InputTests
-from rollscope.diagnosis.lab import Lab, Trial
+from rollscope.diagnosis.lab import Lab, PlayedEpisode
 from rollscope.diagnosis.logs import LogReader
 from rollscope.diagnosis.players import RANDOM, SAMPLED, Subject
-from rollscope.errors import RollscopeError, brief
 from rollscope.policies.network import NetworkPolicy
+from rollscope.utils.redaction import error_text
 
 # How many random episodes show whether a policy plays against itself.
 _GAME_EPISODES = 6
 # The sides' mean return then varies by less than this share of what it would if they had nothing to do with each other.
 _CONSTANT_SUM = 0.02
 _SHUT_OUT_SEEDS = 16
+_MAX_ERROR_LENGTH = 600
 
 
 def examine(lab: Lab, logs: LogReader, policy_ids: Sequence[str], logged_mean: float | None) -> list[Case]:
@@ -51,9 +53,8 @@ def examine(lab: Lab, logs: LogReader, policy_ids: Sequence[str], logged_mean: f
 
 
 def describe_error(error: Exception) -> str:
-    """Return an error's message on one line, with its type unless it is one of ours."""
-    message = " ".join(str(error).split()).rstrip(".")
-    return message if isinstance(error, RollscopeError) else f"{type(error).__name__}({brief(message, 300)})"
+    """Return an error's message on one line, cut short if it is very long."""
+    return textwrap.shorten(error_text(error), _MAX_ERROR_LENGTH, placeholder=" …").rstrip(".")
 
 
 def _examine_subject(case: Case, logs: LogReader, logged_mean: float | None) -> None:
@@ -110,12 +111,12 @@ def _is_shut_out(case: Case) -> bool:
     return True
 
 
-def _first_random_episodes(case: Case) -> list[Trial]:
+def _first_random_episodes(case: Case) -> list[PlayedEpisode]:
     trials = case.lab.trials(case.subject, RANDOM, allowance=0.1 * case.budget)
     return [trial for (trial,) in itertools.islice(trials, _GAME_EPISODES)]
 
 
-def _seats_against_itself(trials: Sequence[Trial], *, is_declared: bool) -> int:
+def _seats_against_itself(trials: Sequence[PlayedEpisode], *, is_declared: bool) -> int:
     """Return how many sides the subject plays in a game where one's gain is another's loss, and otherwise 0."""
     games = [trial.side_returns for trial in trials if len(trial.side_returns) > 1]
     if not games:

@@ -36,7 +36,7 @@ _LARGEST = 1e50
 
 
 @dataclass
-class Tally:
+class NumberSummary:
     """The count, mean, spread and range of some numbers."""
 
     count: float = 0
@@ -54,7 +54,7 @@ class Tally:
             tally.add(cls(1, value, 0.0, value, value))
         return tally
 
-    def add(self, other: "Tally") -> None:
+    def add(self, other: "NumberSummary") -> None:
         """Take in another tally's numbers (Chan, Golub and LeVeque's update)."""
         if not other.count:
             return
@@ -82,7 +82,7 @@ class Stretch:
     """Some iterations in a row."""
 
     iterations: int = 0
-    tallies: defaultdict[str, Tally] = field(default_factory=lambda: defaultdict(Tally))
+    tallies: defaultdict[str, NumberSummary] = field(default_factory=lambda: defaultdict(NumberSummary))
 
     def add(self, other: "Stretch") -> None:
         """Take in the iterations that follow."""
@@ -96,11 +96,11 @@ class LoggedEvaluation:
     """A scheduled evaluation, beside the training episodes that came just before it."""
 
     iteration_count: int
-    returns: Tally
+    returns: NumberSummary
     training_mean: float
 
 
-class History:
+class LogSummary:
     """Tallies of the result keys that a diagnosis reads: for the start of the run, and for each stretch of it."""
 
     def __init__(self, first_episodes: int) -> None:
@@ -169,7 +169,7 @@ class History:
         if len(first) < _FIRST_UPDATES:
             first.append(stats)
         for stat, value in stats.items():
-            iteration.tallies[f"learn/{policy}/{stat}"] = Tally(1, value, 0.0, value, value)
+            iteration.tallies[f"learn/{policy}/{stat}"] = NumberSummary(1, value, 0.0, value, value)
 
     def _append(self, iteration: Stretch) -> None:
         stretches = self._stretches
@@ -183,7 +183,7 @@ class History:
             self._stretch_length *= 2
         stretches.append(iteration)
 
-    def between(self, key: str, start: float = 0.0, stop: float = 1.0, *, at_least: int = 0) -> Tally:
+    def between(self, key: str, start: float = 0.0, stop: float = 1.0, *, at_least: int = 0) -> NumberSummary:
         """Return a key's tally over a part of the run.
 
         Args:
@@ -194,11 +194,11 @@ class History:
         """
         last = round(stop * len(self._stretches))
         first = min(round(start * len(self._stretches)), last - 1)
-        tally = Tally()
+        tally = NumberSummary()
         for index in reversed(range(last)):
             if index < first and tally.count >= at_least:
                 break
-            tally.add(self._stretches[index].tallies.get(key, Tally()))
+            tally.add(self._stretches[index].tallies.get(key, NumberSummary()))
         return tally
 
 
@@ -213,13 +213,13 @@ def number_in(table: object, key: str) -> float | None:
     return float(value) if isinstance(value, int | float) and abs(value) < _LARGEST else None
 
 
-def _episode_tally(result: Mapping[str, Any], key: str) -> Tally:
+def _episode_tally(result: Mapping[str, Any], key: str) -> NumberSummary:
     count, mean, deviation, low, high = (
         number_in(result, f"{key}/{stat}") for stat in ("count", "mean", "std", "min", "max")
     )
     if count is None or count < 1 or mean is None or deviation is None or low is None or high is None:
-        return Tally()
-    return Tally(count, mean, count * deviation * deviation, low, high)
+        return NumberSummary()
+    return NumberSummary(count, mean, count * deviation * deviation, low, high)
 
 
 def _learner_stats(result: Mapping[str, Any]) -> dict[str, dict[str, float]]:

@@ -14,7 +14,7 @@ from rollscope.diagnosis.case import TOO_FEW_STEPS, Case
 from rollscope.diagnosis.comparisons import Difference, compare
 from rollscope.diagnosis.findings import Finding, number
 from rollscope.diagnosis.outcome import InputUse
-from rollscope.diagnosis.players import OTHER_RANDOM, PLAIN_FEATURES, RANDOM, Style
+from rollscope.diagnosis.players import OTHER_RANDOM, PLAIN_FEATURES, RANDOM, PlayStyle
 from rollscope.diagnosis.policy_tests import own_style
 from rollscope.networks.wiring import critic_only_paths
 from rollscope.policies.network import NetworkPolicy
@@ -190,7 +190,7 @@ class InputTests:
         case.inputs.append(InputUse(part.name, loss.mean, loss.low, loss.high, loss.pairs, case.label))
         return is_suspect and loss.high < small and loss.mean < small / 2
 
-    def _seeds_for_a_figure(self, style: Style) -> int:
+    def _seeds_for_a_figure(self, style: PlayStyle) -> int:
         lengths = [trial.length for trial in self._case.lab.played(self._case.subject, style)]
         return min(max(int(_STEPS_PER_INPUT / np.mean(lengths)), _MIN_SEEDS), 64)
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from rollscope.callbacks.base import Callback
 from rollscope.config import Config
 from rollscope.diagnosis.comparisons import MAX_PAIRS
-from rollscope.diagnosis.players import ExperimentMapper, LifeTrace, ObservationPool, Style, Subject
+from rollscope.diagnosis.players import ExperimentMapper, LifeTrace, ObservationPool, PlayStyle, Subject
 from rollscope.envs.adapters.base import Context
 from rollscope.envs.factory import EnvFactory
 from rollscope.envs.timeouts import CallTimeout
@@ -21,7 +21,7 @@ from rollscope.utils.seeding import unseen_seed
 
 
 @dataclass(frozen=True)
-class Trial:
+class PlayedEpisode:
     """One episode of an experiment."""
 
     score: float | None
@@ -59,7 +59,7 @@ class Lab:
         self.horizon = horizon
         self.pools: defaultdict[Subject, ObservationPool] = defaultdict(ObservationPool)
         """What each subject has seen in sampled play."""
-        self._trials: defaultdict[tuple[Subject, Style], list[Trial]] = defaultdict(list)
+        self._trials: defaultdict[tuple[Subject, PlayStyle], list[PlayedEpisode]] = defaultdict(list)
         self._first_seed = unseen_seed(config.seed, MAX_PAIRS)
         self._is_in_evaluation_env = False
         factory = EnvFactory.for_run(config, config.env_config)
@@ -71,11 +71,11 @@ class Lab:
         """How many have been taken."""
         return self._player.env_steps.count
 
-    def played(self, subject: Subject, style: Style) -> list[Trial]:
+    def played(self, subject: Subject, style: PlayStyle) -> list[PlayedEpisode]:
         """Return the episodes that have been played in a style."""
         return list(self._trials[subject, style])
 
-    def trials(self, subject: Subject, *styles: Style, allowance: float) -> Iterator[tuple[Trial, ...]]:
+    def trials(self, subject: Subject, *styles: PlayStyle, allowance: float) -> Iterator[tuple[PlayedEpisode, ...]]:
         """Yield an episode in each style, seed after seed. Those that have been played before cost nothing.
 
         No new seed is begun once `allowance` env steps have been spent here. The budget is never passed.
@@ -93,14 +93,14 @@ class Lab:
             yield tuple(self._trials[subject, style][index] for style in styles)
 
     def scores(
-        self, subject: Subject, first: Style, second: Style, *, allowance: float, seeds: int = MAX_PAIRS
+        self, subject: Subject, first: PlayStyle, second: PlayStyle, *, allowance: float, seeds: int = MAX_PAIRS
     ) -> Iterator[tuple[float, float]]:
         """Yield the subject's scores in two styles, as `trials` does, on at most this many seeds."""
         for one, other in itertools.islice(self.trials(subject, first, second, allowance=allowance), seeds):
             if one.score is not None and other.score is not None:
                 yield one.score, other.score
 
-    def play(self, subject: Subject, style: Style, index: int) -> Trial | None:
+    def play(self, subject: Subject, style: PlayStyle, index: int) -> PlayedEpisode | None:
         """Play an episode anew. Returns None if the budget ran out before its end."""
         horizon = style.horizon or self.horizon
         max_steps = min(horizon, self.budget - self.env_steps)
@@ -121,7 +121,7 @@ class Lab:
             return None
         acting = mapper.acting
         lives = mapper.finished_traces()
-        return Trial(
+        return PlayedEpisode(
             score=_score(record, list(acting)) if lives else None,
             length=record.length,
             was_cut_off=was_cut_off,

@@ -8,8 +8,8 @@ import math
 from collections.abc import Iterator
 
 from rollscope.diagnosis.findings import Finding, number
-from rollscope.diagnosis.history import LENGTH, History, Tally
-from rollscope.diagnosis.progress import MIN_ENV_STEPS, Progress
+from rollscope.diagnosis.history import LENGTH, LogSummary, NumberSummary
+from rollscope.diagnosis.progress import MIN_ENV_STEPS, CurveReading
 from rollscope.diagnosis.stored import StoredSettings
 
 _MIN_UPDATES = 3
@@ -54,7 +54,7 @@ def saturation_finding(evidence: str, settings: StoredSettings, policy: str | No
 class LearnerSigns:
     """One reading of a learned policy's updates."""
 
-    def __init__(self, policy: str, history: History, settings: StoredSettings, progress: Progress) -> None:
+    def __init__(self, policy: str, history: LogSummary, settings: StoredSettings, progress: CurveReading) -> None:
         self._policy = policy
         self._history = history
         self._settings = settings
@@ -108,7 +108,7 @@ class LearnerSigns:
             found = [self._large_off_policy_updates(), self._diverged_q_values(), self._no_epsilon()]
         yield from filter(None, found)
 
-    def _stat(self, stat: str, start: float = 0.0, stop: float = 1.0) -> Tally:
+    def _stat(self, stat: str, start: float = 0.0, stop: float = 1.0) -> NumberSummary:
         return self._history.between(f"learn/{self._policy}/{stat}", start, stop)
 
     def _first_values(self, stat: str) -> list[float]:

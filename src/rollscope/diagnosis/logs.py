@@ -5,9 +5,9 @@ from dataclasses import replace
 from typing import Any
 
 from rollscope.diagnosis.findings import Finding, NotTested, ranked
-from rollscope.diagnosis.history import History
+from rollscope.diagnosis.history import LogSummary
 from rollscope.diagnosis.learner_signs import LearnerSigns
-from rollscope.diagnosis.progress import MIN_EPISODES, Progress
+from rollscope.diagnosis.progress import MIN_EPISODES, CurveReading
 from rollscope.diagnosis.stored import StoredSettings
 
 
@@ -29,7 +29,7 @@ class LogReader:
         self.settings = StoredSettings(settings)
         # The first episodes to end are the shortest, so the start waits for about one from each env.
         envs = int(self.settings.number("rollout.envs") or 0)
-        self.history = History(first_episodes=max(MIN_EPISODES, envs))
+        self.history = LogSummary(first_episodes=max(MIN_EPISODES, envs))
 
     def change_settings(self, settings: Mapping[str, Any]) -> None:
         """Take the settings with which the run has been resumed."""
@@ -39,9 +39,9 @@ class LogReader:
         """Take the next line of `metrics.jsonl`."""
         self.history.add(result)
 
-    def progress(self) -> Progress:
+    def progress(self) -> CurveReading:
         """Return a reading of the return's curve so far."""
-        return Progress(self.history, self.settings)
+        return CurveReading(self.history, self.settings)
 
     def signs(self, policy: str) -> LearnerSigns:
         """Return a reading of one policy's updates so far."""

@@ -40,7 +40,7 @@ class Subject:
 
 
 @dataclass(frozen=True)
-class Style:
+class PlayStyle:
     """A way for the subject to play."""
 
     at_random: bool = False
@@ -56,10 +56,10 @@ class Style:
     """The length at which an episode is cut off, if it is not the lab's."""
 
 
-RANDOM = Style(at_random=True)
-OTHER_RANDOM = Style(at_random=True, changed_steps=sys.maxsize)
-SAMPLED = Style()
-GREEDY = Style(greedy=True)
+RANDOM = PlayStyle(at_random=True)
+OTHER_RANDOM = PlayStyle(at_random=True, changed_steps=sys.maxsize)
+SAMPLED = PlayStyle()
+GREEDY = PlayStyle(greedy=True)
 
 
 @dataclass
@@ -121,7 +121,9 @@ class ObservationPool:
 class ExperimentMapper:
     """The `PolicyMapper` of one episode. Hooks see the subject's policy under its usual id."""
 
-    def __init__(self, policies: RunPolicies, subject: Subject, style: Style, seed: int, pool: ObservationPool) -> None:
+    def __init__(
+        self, policies: RunPolicies, subject: Subject, style: PlayStyle, seed: int, pool: ObservationPool
+    ) -> None:
         self._traces: dict[AgentState, LifeTrace] = {}
         self.acting: dict[str, Policy] = {}
         """What acts for the subject, by the id under which the loop knows it."""
@@ -177,7 +179,7 @@ class _Watched(Policy):
     """Acts through another policy, in a style, and notes what it sees and does."""
 
     def __init__(
-        self, inner: Policy, style: Style, seed: int, traces: dict[AgentState, LifeTrace], pool: ObservationPool
+        self, inner: Policy, style: PlayStyle, seed: int, traces: dict[AgentState, LifeTrace], pool: ObservationPool
     ) -> None:
         # Rows are stored as the other policy would store them, so its parts are taken over and not made anew.
         self.spaces = inner.spaces

@@ -5,9 +5,9 @@ import numpy as np
 from rollscope.diagnosis.case import TOO_FEW_STEPS, Case
 from rollscope.diagnosis.comparisons import MAX_PAIRS, Difference, compare
 from rollscope.diagnosis.findings import Finding, number
-from rollscope.diagnosis.history import RETURN, Tally
+from rollscope.diagnosis.history import RETURN, NumberSummary
 from rollscope.diagnosis.learner_signs import SATURATED, saturation_finding
-from rollscope.diagnosis.players import GREEDY, RANDOM, SAMPLED, Style
+from rollscope.diagnosis.players import GREEDY, RANDOM, SAMPLED, PlayStyle
 from rollscope.diagnosis.progress import GENERAL_CURE, LARGE_GAP, WIDEN_TRAINING, is_clearly_above
 from rollscope.diagnosis.stored import StoredSettings
 from rollscope.learners.saturation import bounded_entries, shares_at_bounds
@@ -25,7 +25,7 @@ _GREEDY_SATURATED = 0.9
 _ONE_VALUE_SATURATED = 0.99
 
 
-def own_style(case: Case) -> Style:
+def own_style(case: Case) -> PlayStyle:
     """Return the style that shows what a policy has learnt. DQN's random actions are no part of that."""
     return GREEDY if case.lab.config.algorithm_of(case.subject.policy or "") == "dqn" else SAMPLED
 
@@ -111,14 +111,14 @@ def compare_greedy_with_sampled(case: Case) -> None:
     )
 
 
-def _gain(case: Case, style: Style) -> float:
+def _gain(case: Case, style: PlayStyle) -> float:
     """Return how much more than random play a style has scored so far, or 0 if it has not."""
     own, at_random = (_scores(case, played) for played in (style, RANDOM))
     return max(own.mean - at_random.mean, 0.0) if own.count else 0.0
 
 
-def _scores(case: Case, style: Style) -> Tally:
-    return Tally.of(trial.score for trial in case.lab.played(case.subject, style) if trial.score is not None)
+def _scores(case: Case, style: PlayStyle) -> NumberSummary:
+    return NumberSummary.of(trial.score for trial in case.lab.played(case.subject, style) if trial.score is not None)
 
 
 def look_for_saturation(case: Case, settings: StoredSettings) -> None:
@@ -183,7 +183,7 @@ def compare_with_evaluation_env(case: Case) -> None:
     large = LARGE_GAP * _gain(case, style)
     # Only seeds that have been played are used, so that the env is made only once more.
     seeds = len(case.lab.played(case.subject, style))
-    in_evaluation = Style(greedy=style.greedy, in_evaluation_env=True)
+    in_evaluation = PlayStyle(greedy=style.greedy, in_evaluation_env=True)
     scores = case.lab.scores(case.subject, style, in_evaluation, allowance=0.1 * case.budget, seeds=seeds)
     gap = compare(scores, lambda gap: gap.at_most <= large or gap.at_least > large)
     if gap is None:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from rollscope.config.direction import best_mode
 from rollscope.diagnosis.findings import Finding, number
-from rollscope.diagnosis.history import LENGTH, RETURN, History, Tally, number_in, return_key
+from rollscope.diagnosis.history import LENGTH, RETURN, LogSummary, NumberSummary, number_in, return_key
 from rollscope.diagnosis.stored import StoredSettings
 
 # The fewest episodes that stand for a part of the run.
@@ -42,7 +42,7 @@ GENERAL_CURE = (
 )
 
 
-def is_clearly_above(higher: Tally, lower: Tally, errors: float = _CLEAR) -> bool:
+def is_clearly_above(higher: NumberSummary, lower: NumberSummary, errors: float = _CLEAR) -> bool:
     """Say whether one mean is above another by more than chance would give: by this many standard errors."""
     if min(higher.count, lower.count) < 3:
         return False
@@ -53,20 +53,20 @@ def is_clearly_above(higher: Tally, lower: Tally, errors: float = _CLEAR) -> boo
     return not is_same and higher.mean - lower.mean > errors * math.sqrt(variance)
 
 
-class Progress:
+class CurveReading:
     """One reading of the curve. A higher return is always the better one, since that is what the learners seek."""
 
-    def __init__(self, history: History, settings: StoredSettings) -> None:
+    def __init__(self, history: LogSummary, settings: StoredSettings) -> None:
         self._history = history
         self._settings = settings
         learned = list(history.first_updates)
         plays_beside_others = len(learned) == 1 and len(history.acting_policies) > 1
         self.key = return_key(learned[0]) if plays_beside_others else RETURN
         self.whole = history.between(self.key)
-        self.start = history.start.tallies.get(self.key, Tally())
+        self.start = history.start.tallies.get(self.key, NumberSummary())
         self.recent = history.between(self.key, 0.75, at_least=MIN_EPISODES)
         eighths = [history.between(self.key, part / 8, (part + 1) / 8, at_least=MIN_EPISODES) for part in range(8)]
-        self.peak = max((part for part in eighths if part.count), key=lambda part: part.mean, default=Tally())
+        self.peak = max((part for part in eighths if part.count), key=lambda part: part.mean, default=NumberSummary())
         """The best eighth of the run."""
 
     @property

@@ -14,16 +14,13 @@ from rollscope.config.section import refuse_unknown
 from rollscope.diagnosis.case import FATAL_KINDS, KINDS_OF_EXPERIMENTS, UNTIL_MENDED, Case
 from rollscope.diagnosis.examination import describe_error, examine, joined_findings
 from rollscope.diagnosis.findings import KINDS, Finding, NotTested, ranked
-from rollscope.diagnosis.history import LENGTH, RETURN, History, number_in
+from rollscope.diagnosis.history import LENGTH, RETURN, LogSummary, number_in
 from rollscope.diagnosis.lab import Lab
 from rollscope.diagnosis.logs import LogReader
 from rollscope.diagnosis.outcome import Diagnosis
 from rollscope.envs.stored_code import with_env_code
 from rollscope.errors import ConfigError, brief
-from rollscope.evaluation.saved_run import evaluation_config, restore_callbacks
-from rollscope.learners import new_policy
-from rollscope.policies.run_policies import RunPolicies
-from rollscope.policy_store import PolicyStore
+from rollscope.evaluation.saved_run import evaluation_config, restore_callbacks, saved_policies
 from rollscope.storage.checkpoints import Checkpoint
 from rollscope.storage.finding import find_checkpoint, is_checkpoint
 from rollscope.storage.layout import CHECKPOINTS, CONFIG
@@ -120,7 +117,7 @@ def _default_budget(logs: LogReader) -> int:
     return min(max(int(round(affordable, -3)), _SMALLEST_DEFAULT_BUDGET), DEFAULT_BUDGET)
 
 
-def _logged_mean(checkpoint: Checkpoint | None, history: History) -> float | None:
+def _logged_mean(checkpoint: Checkpoint | None, history: LogSummary) -> float | None:
     """Return the recent training return, if the checkpoint is from the end of the logs."""
     last_iteration = number_in(history.latest, "iteration")
     if checkpoint is None or last_iteration is None or checkpoint.iteration < 0.95 * last_iteration:
@@ -132,7 +129,7 @@ def _logged_mean(checkpoint: Checkpoint | None, history: History) -> float | Non
 
 
 def _prepare(
-    folder: Path, named: Checkpoint | None, changes: Mapping[str, Any], history: History, budget: int
+    folder: Path, named: Checkpoint | None, changes: Mapping[str, Any], history: LogSummary, budget: int
 ) -> tuple[Checkpoint | None, Lab]:
     """Return the checkpoint that is to play, if the run has one, and the lab. Raises `_CannotPlay`."""
     if not budget:
@@ -153,7 +150,7 @@ def _prepare(
 
 
 def _open_lab(
-    folder: Path, checkpoint: Checkpoint | None, changes: Mapping[str, Any], history: History, budget: int
+    folder: Path, checkpoint: Checkpoint | None, changes: Mapping[str, Any], history: LogSummary, budget: int
 ) -> Lab:
     if checkpoint is None:
         settings = apply_changes(run_settings(folder) | {"loggers": []}, changes)
@@ -170,17 +167,10 @@ def _open_lab(
 
     config = with_env_code(config)
     callbacks = make_callbacks(config) if checkpoint is None else restore_callbacks(checkpoint, config)
-    policies = RunPolicies(config, config.device, new_policy)
-    store = PolicyStore(config)
-    if checkpoint is not None:
-        store.load_state(checkpoint, trust_code=True, learning=False)
-    store.load_frozen()
-    policies.follow(store.changes)
-    policies.load(store.snapshots())
-    return Lab(config, policies, callbacks, budget=budget, horizon=horizon)
+    return Lab(config, saved_policies(checkpoint, config), callbacks, budget=budget, horizon=horizon)
 
 
-def _horizon(config: Config, history: History, budget: int) -> int:
+def _horizon(config: Config, history: LogSummary, budget: int) -> int:
     """Return the length at which episodes are cut off. Raises `_CannotPlay` if the budget holds too few."""
     recent = history.between(LENGTH, 0.75, at_least=1)
     if recent.count:

@@ -17,7 +17,9 @@ from rollscope.config.section import given_settings, merge
 from rollscope.errors import ConfigError, RollscopeWarning, listing
 from rollscope.evaluation.evaluator import Evaluator
 from rollscope.evaluation.outcome import Evaluation
+from rollscope.learners import new_policy
 from rollscope.metrics.results import Result, cross_table_lines
+from rollscope.policies.run_policies import RunPolicies
 from rollscope.policy_store import PolicyStore
 from rollscope.storage.callback_state import CallbackStates
 from rollscope.storage.checkpoints import Checkpoint
@@ -86,14 +88,28 @@ def evaluate(
     return result
 
 
+def saved_policies(checkpoint: Checkpoint | None, config: Config) -> RunPolicies:
+    """Return a run's policies, ready to act in this process. Without a checkpoint there are only the fixed ones."""
+    store = _saved_store(checkpoint, config)
+    policies = RunPolicies(config, config.device, new_policy)
+    policies.follow(store.changes)
+    policies.load(store.snapshots())
+    return policies
+
+
+def _saved_store(checkpoint: Checkpoint | None, config: Config) -> PolicyStore:
+    store = PolicyStore(config)
+    if checkpoint is not None:
+        store.load_state(checkpoint, trust_code=True, learning=False)
+    store.load_frozen()
+    return store
+
+
 @contextlib.contextmanager
 def open_evaluator(checkpoint: Checkpoint, config: Config) -> Iterator[Evaluator]:
     """Yield an evaluator of a checkpoint's policies, and close its envs afterwards."""
     callbacks = restore_callbacks(checkpoint, config)
-    policies = PolicyStore(config)
-    policies.load_state(checkpoint, trust_code=True, learning=False)
-    policies.load_frozen()
-    group = WorkerGroup(config, callbacks, policies, training=False)
+    group = WorkerGroup(config, callbacks, _saved_store(checkpoint, config), training=False)
     try:
         yield Evaluator(group, config, callbacks, repeatedly=False)
     finally:

@@ -10,7 +10,7 @@ from typing import Any
 
 from rollscope.errors import EnvError
 from rollscope.inspector.actions import ActionEntry, action_entries
-from rollscope.inspector.opinions import Follower, Judge
+from rollscope.inspector.opinions import LifeOpinions, PolicyOpinions
 from rollscope.inspector.pictures import shown_observation
 from rollscope.spaces import ActionCodec, Columns, find_mask
 from rollscope.utils.readable_json import to_readable
@@ -86,7 +86,7 @@ class LifeCourse:
         agent: Hashable,
         policy: str | None,
         codec: ActionCodec | None,
-        judge: Judge | None,
+        of_policy: PolicyOpinions | None,
     ) -> None:
         """Join a course.
 
@@ -96,7 +96,7 @@ class LifeCourse:
             agent: Whose life it is.
             policy: What played it, if that is known.
             codec: That of its action space, if that is known.
-            judge: The policy whose opinions are shown.
+            of_policy: The policy whose opinions are shown.
         """
         self.rewards: list[float] = []
         """One for each action. Whoever adds the rows sets these, since a reward may come late."""
@@ -105,8 +105,8 @@ class LifeCourse:
         """The env step of each row."""
         self._course = course
         self._codec = codec
-        self._judge = judge
-        self._follower = Follower(judge.policy) if judge else None
+        self._of_policy = of_policy
+        self._of_life = LifeOpinions(of_policy.policy) if of_policy else None
         self._values: list[float | None] = []
         self._details: dict[int, CourseData] = {}
         self._last_action: Any = None
@@ -115,7 +115,7 @@ class LifeCourse:
             "number": number,
             "agent": str(agent),
             "policy": policy,
-            "judge": judge.name if judge else None,
+            "judge": of_policy.name if of_policy else None,
             "action_space": None if codec is None else course.action_space_number(codec),
         }
         course.lives.append(self)
@@ -125,16 +125,16 @@ class LifeCourse:
         course = self._course
         entries = None
         value = None
-        if self._judge and self._follower and not is_last:
+        if self._of_policy and self._of_life and not is_last:
             try:
-                look = self._follower.look(obs, info, self._last_action, self._last_reward)
-                opinion = self._judge.opinion(look, global_state)
+                forward = self._of_life.forward(obs, info, self._last_action, self._last_reward)
+                opinion = self._of_policy.opinion(forward, global_state)
             except Exception as error:
-                self._judge = None
+                self._of_policy = None
                 course.notes["opinion"] = mask_secrets(f"The checkpoint cannot read these observations: {error}")
             else:
                 # The step log lacks the first observation's info, and without its mask the chances would be wrong.
-                entries = None if info is None and self._judge.needs_info else opinion.entries
+                entries = None if info is None and self._of_policy.needs_info else opinion.entries
                 value = opinion.value
         if course.has_room:
             detail = {"obs": shown_observation(obs), "opinion": to_readable(entries), "legal": self._legal(obs, info)}

@@ -1,6 +1,7 @@
 """One episode under inspection: its real course, a baseline's on the same seed, and a "what if"."""
 
 import contextlib
+import zlib
 from collections.abc import Hashable, Mapping
 from functools import cached_property
 from pathlib import Path
@@ -14,7 +15,7 @@ from rollscope.evaluation.kept_episode import KeptEpisode
 from rollscope.evaluation.replay_lines import NotKept, find_line
 from rollscope.inspector import step_log
 from rollscope.inspector.course import CourseData
-from rollscope.inspector.opinions import Judges
+from rollscope.inspector.opinions import CheckpointOpinions
 from rollscope.inspector.players import RANDOM, Players
 from rollscope.inspector.recording import CourseRecorder, returns_of
 from rollscope.inspector.what_if import WhatIf, WhatIfMapper
@@ -22,14 +23,20 @@ from rollscope.storage.checkpoints import Checkpoint
 from rollscope.storage.layout import CHECKPOINTS
 from rollscope.storage.ranking import CheckpointStore
 from rollscope.storage.stored_settings import stored_settings
-from rollscope.utils.redaction import mask_secrets
+from rollscope.utils.redaction import error_text
 
 
 class Inspection:
     """Plays one of a run's episodes in the ways that the inspector shows. This runs the env and the run's code."""
 
     def __init__(
-        self, run: Path, episode_id: str, checkpoint: str | None = None, changes: Mapping[str, Any] | None = None
+        self,
+        run: Path,
+        episode_id: str,
+        checkpoint: str | None = None,
+        changes: Mapping[str, Any] | None = None,
+        *,
+        is_click: bool = False,
     ) -> None:
         """Find the episode. Nothing is played yet.
 
@@ -39,10 +46,12 @@ class Inspection:
             checkpoint: The name of the checkpoint whose opinions are shown, and which plays on in a "what if". The
                 default is the one nearest to the episode's iteration.
             changes: Changes to the run's settings.
+            is_click: Whether a click on a page has asked. That must not set a robot moving.
         """
         self._run = run
         self._settings = stored_settings(run)
         self._id = episode_id
+        self._is_click = is_click
         self._changes = changes or {}
         self._checkpoint_names = [path.name for path in CheckpointStore(run / CHECKPOINTS).newest_first()]
         if checkpoint is not None and checkpoint not in self._checkpoint_names:
@@ -64,7 +73,7 @@ class Inspection:
             course = self._course_from_step_log(first_step, error)
             source = "step log"
         name = self._checkpoint_name
-        if name is not None and self._judges is not None and _iteration_of(name) != self._played_by:
+        if name is not None and self._opinions is not None and _iteration_of(name) != self._played_by:
             self._notes.append(
                 f"It was played by the weights of iteration {self._played_by}, and not by checkpoint {name}."
             )
@@ -74,6 +83,7 @@ class Inspection:
             "evaluation": self._line.get("evaluation"),
             # As text, since JavaScript's numbers would round it.
             "seed": None if self._line.get("seed") is None else str(self._line["seed"]),
+            "fingerprint": self.fingerprint(),
             "source": source,
             "checkpoint": self._checkpoint_name,
             "checkpoints": [{"name": name, "iteration": _iteration_of(name)} for name in self._checkpoint_names],
@@ -81,6 +91,10 @@ class Inspection:
             "notes": self._notes,
             "course": course,
         }
+
+    def fingerprint(self) -> int:
+        """Return a number that tells this episode from the one that gets its id after the run is rewound."""
+        return zlib.crc32(repr(self._line).encode(errors="replace"))
 
     def baseline_names(self) -> list[str]:
         """Return the run's own baselines, then its opponents, and then random play."""
@@ -122,7 +136,7 @@ class Inspection:
             raise why_not_replayed
         reason = "Its actions were not kept" if isinstance(why_not_replayed, NotKept) else _sentence(why_not_replayed)
         self._notes.append(f"This comes from the step log, so it has no pictures and no what-if. {reason}.")
-        return step_log.course_from_rows(rows, step_log.episode_line(self._run, self._id), first_step, self._judges)
+        return step_log.course_from_rows(rows, step_log.episode_line(self._run, self._id), first_step, self._opinions)
 
     def _recorder(self, first_step: int) -> CourseRecorder:
         policies = self._kept.line.get("policies", {})
@@ -131,7 +145,7 @@ class Inspection:
             name: str | None = policies.get(str(agent))
             return name
 
-        return CourseRecorder(first_step, self._judges, policy_of)
+        return CourseRecorder(first_step, self._opinions, policy_of)
 
     @cached_property
     def _line(self) -> Mapping[str, Any]:
@@ -142,6 +156,11 @@ class Inspection:
 
     @cached_property
     def _kept(self) -> KeptEpisode:
+        if self._is_click and self._settings["evaluation"].get("envs") == "training":
+            raise ConfigError(
+                "evaluation.envs is 'training', so the env may be a robot, and a click does not play it. "
+                f"If that is safe, run: rollscope replay RUN {self._id} --html"
+            )
         # Where the line has no actions, looking again raises the error that says why.
         line = dict(self._line) if "lives" in self._line else find_line(self._run, self._id)
         return KeptEpisode(self._run, line, self._changes)
@@ -164,9 +183,9 @@ class Inspection:
         return Checkpoint(self._run / CHECKPOINTS / self._checkpoint_name)
 
     @cached_property
-    def _judges(self) -> Judges | None:
+    def _opinions(self) -> CheckpointOpinions | None:
         try:
-            return Judges(self._checkpoint())
+            return CheckpointOpinions(self._checkpoint())
         except RollscopeError as error:
             self._notes.append(f"There are no probabilities or values. {_sentence(error)}.")
             return None
@@ -188,5 +207,4 @@ def _iteration_of(checkpoint_name: str) -> int:
 
 
 def _sentence(error: Exception) -> str:
-    text = str(error) if isinstance(error, RollscopeError) else f"{type(error).__name__}: {error}"
-    return mask_secrets(text).rstrip(".")
+    return " ".join(error_text(error).split()).rstrip(".")

@@ -33,7 +33,7 @@ def mask_for(policy: Policy, obs: Any, info: Any) -> np.ndarray | None:
 
 
 @dataclass
-class Look:
+class ForwardPass:
     """One pass of a policy over one observation."""
 
     obs: Columns
@@ -43,14 +43,16 @@ class Look:
     output: PolicyOutput
 
 
-class Follower:
+class LifeOpinions:
     """Shows a policy one life's observations in order, so that what it remembers is what really happened."""
 
     def __init__(self, policy: NetworkPolicy) -> None:
         self.policy = policy
         self._state = policy.initial_state[None] if policy.initial_state.size else None
 
-    def look(self, obs: Any, info: Any, last_action: Any, last_reward: float, noise: np.ndarray | None = None) -> Look:
+    def forward(
+        self, obs: Any, info: Any, last_action: Any, last_reward: float, noise: np.ndarray | None = None
+    ) -> ForwardPass:
         """Pass the next observation through the policy. `last_action` is as the env got it, and None at first."""
         policy = self.policy
         columns = policy.observations.encode([obs])
@@ -60,9 +62,9 @@ class Follower:
             sampled = policy.actions.to_sampled(policy.actions.flatten(last_action))
             policy.previous.write(columns[VECTOR][0], sampled, last_reward)
         mask = mask_for(policy, obs, info)
-        look = Look(columns, mask, self._state, policy.choose(columns, mask, self._state, noise, lives=()))
-        self._state = look.output.state
-        return look
+        forward = ForwardPass(columns, mask, self._state, policy.choose(columns, mask, self._state, noise, lives=()))
+        self._state = forward.output.state
+        return forward
 
 
 @dataclass
@@ -75,7 +77,7 @@ class Opinion:
     """For each number of the action: its `probabilities`, its `q_values`, or its `likeliest` value and its `range`."""
 
 
-class Judge:
+class PolicyOpinions:
     """Gives one saved policy's opinions."""
 
     def __init__(self, name: str, policy: NetworkPolicy, critics: TwinCritics | None, needs_info: bool) -> None:
@@ -85,29 +87,29 @@ class Judge:
         """Whether its action masks come in the env's infos."""
         self._critics = critics
 
-    def opinion(self, look: Look, global_state: Columns | None) -> Opinion:
+    def opinion(self, forward: ForwardPass, global_state: Columns | None) -> Opinion:
         """Return the opinion on one observation. Without the `global_state` that a value needs, there is no value."""
         policy = self.policy
         if isinstance(policy, QPolicy):
-            return self._opinion_of_q_values(policy, look)
+            return self._opinion_of_q_values(policy, forward)
         if isinstance(policy, SquashedGaussianPolicy):
-            return self._opinion_of_sac(policy, look)
+            return self._opinion_of_sac(policy, forward)
         assert isinstance(policy, ActorCriticPolicy)
-        entries = self._distribution_entries(look.output.outputs[DIST_INPUTS])
+        entries = self._distribution_entries(forward.output.outputs[DIST_INPUTS])
         if policy.reads_state and global_state is None:
             return Opinion(None, entries)
-        obs = look.obs | {STATE_PREFIX + name: column for name, column in (global_state or {}).items()}
-        state = policy.initial_state[None] if look.state is None else look.state
+        obs = forward.obs | {STATE_PREFIX + name: column for name, column in (global_state or {}).items()}
+        state = policy.initial_state[None] if forward.state is None else forward.state
         values, _ = policy.predict_values(obs, state, _ONLY_ROW)
         return Opinion(float(values[0]) * policy.reward_scale, entries)
 
-    def _opinion_of_q_values(self, policy: QPolicy, look: Look) -> Opinion:
-        q_values = dueling_q(*policy.infer_rows(look.obs, _ONLY_ROW))[0] * policy.reward_scale
-        legal_q_values = q_values if look.mask is None else q_values[look.mask[0]]
+    def _opinion_of_q_values(self, policy: QPolicy, forward: ForwardPass) -> Opinion:
+        q_values = dueling_q(*policy.infer_rows(forward.obs, _ONLY_ROW))[0] * policy.reward_scale
+        legal_q_values = q_values if forward.mask is None else q_values[forward.mask[0]]
         return Opinion(float(legal_q_values.max()), [{"q_values": _rounded(q_values)}])
 
-    def _opinion_of_sac(self, policy: SquashedGaussianPolicy, look: Look) -> Opinion:
-        dist_inputs, _ = policy.infer_rows(look.obs, _ONLY_ROW)
+    def _opinion_of_sac(self, policy: SquashedGaussianPolicy, forward: ForwardPass) -> Opinion:
+        dist_inputs, _ = policy.infer_rows(forward.obs, _ONLY_ROW)
         low, likeliest, high = (
             policy.to_sent(policy.squashed.sample(dist_inputs, np.full((1, policy.actions.size), deviations)))[0]
             for deviations in (-1.0, 0.0, 1.0)
@@ -115,7 +117,7 @@ class Judge:
         entries = [_box_entry(*numbers) for numbers in zip(low, likeliest, high, strict=True)]
         if self._critics is None:
             return Opinion(None, entries)
-        q_values = self._critics.forward(policy.prepare(look.obs), look.output.action)
+        q_values = self._critics.forward(policy.prepare(forward.obs), forward.output.action)
         return Opinion(float(q_values.min()) * policy.reward_scale, entries)
 
     def _distribution_entries(self, dist_inputs: np.ndarray) -> list[dict[str, Any]]:
@@ -143,28 +145,30 @@ def _rounded(values: np.ndarray) -> list[float]:
     return [float(f"{value:.{_DIGITS}g}") for value in values.tolist()]
 
 
-class Judges:
+class CheckpointOpinions:
     """The policies of one checkpoint. They are built at once, so that building them draws no random number later."""
 
     def __init__(self, checkpoint: Checkpoint) -> None:
         self._learned_ids = checkpoint.learned_ids
-        self._judges: dict[str, Judge] = {}
+        self._opinions: dict[str, PolicyOpinions] = {}
         for name in checkpoint.policy_ids:
             if not is_copy(name):
                 policy = restore_policy(checkpoint.snapshot(name, trust_code=True))
                 critics = _critics_of(checkpoint, name, policy)
-                self._judges[name] = Judge(name, policy, critics, checkpoint.masks_in_info(name))
+                self._opinions[name] = PolicyOpinions(name, policy, critics, checkpoint.masks_in_info(name))
 
-    def for_life(self, played_by: str | None, agent: Hashable, spaces: Spaces | None) -> Judge | None:
+    def for_life(self, played_by: str | None, agent: Hashable, spaces: Spaces | None) -> PolicyOpinions | None:
         """Return the policy that played a life, or else the learned one that could have, if just one could."""
         wanted = None if spaces is None else signature(spaces)
         fitting = {
-            name: judge for name, judge in self._judges.items() if wanted in (None, signature(judge.policy.spaces))
+            name: of_policy
+            for name, of_policy in self._opinions.items()
+            if wanted in (None, signature(of_policy.policy.spaces))
         }
         for name in (original_of(played_by or ""), str(agent)):
             if name in fitting:
                 return fitting[name]
-        learned = [judge for name, judge in fitting.items() if name in self._learned_ids]
+        learned = [of_policy for name, of_policy in fitting.items() if name in self._learned_ids]
         return learned[0] if len(learned) == 1 else None
 
 

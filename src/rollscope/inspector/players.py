@@ -8,13 +8,10 @@ from rollscope.envs.adapters.base import Adapter
 from rollscope.episode import Episode, state_of
 from rollscope.errors import ConfigError, RollscopeWarning, suggest
 from rollscope.evaluation.baselines import load_baseline
-from rollscope.evaluation.saved_run import evaluation_config
+from rollscope.evaluation.saved_run import evaluation_config, saved_policies
 from rollscope.evaluation.source import SourceBaseline
-from rollscope.learners import new_policy
 from rollscope.policies.base import Policy
 from rollscope.policies.kinds import restore_policy
-from rollscope.policies.run_policies import RunPolicies
-from rollscope.policy_store import PolicyStore
 from rollscope.storage.checkpoints import Checkpoint
 from rollscope.utils.copy_names import is_copy, original_of
 from rollscope.workers.evaluation_mapper import Baseline, EvaluationMapper, build_baseline, is_greedy_baseline
@@ -34,12 +31,7 @@ class Players:
             changes = {**changes, "callbacks": [], "device": "cpu"}
             self._config = evaluation_config(checkpoint, changes, episodes=None, baselines=None, video=False)
         self._checkpoint = checkpoint
-        store = PolicyStore(self._config)
-        store.load_state(checkpoint, trust_code=True, learning=False)
-        store.load_frozen()
-        self._policies = RunPolicies(self._config, "cpu", new_policy)
-        self._policies.follow(store.changes)
-        self._policies.load(store.snapshots())
+        self._policies = saved_policies(checkpoint, self._config)
         self._settings = self._config.evaluation
         self._specs = {RANDOM: RANDOM, **self._settings.opponents, **SourceBaseline(self._config).specs(self._settings)}
         self._baselines: dict[str, Baseline] = {}

@@ -7,7 +7,7 @@ from rollscope.callbacks.base import Callback
 from rollscope.envs.adapters.base import Adapter
 from rollscope.episode import AgentState, Episode, EpisodeState, state_of
 from rollscope.inspector.course import Course, CourseData, LifeCourse
-from rollscope.inspector.opinions import Judge, Judges
+from rollscope.inspector.opinions import CheckpointOpinions, PolicyOpinions
 from rollscope.inspector.pictures import frame_url
 from rollscope.metrics.results import EpisodeRecord
 from rollscope.rollout.global_state import StateReader
@@ -18,25 +18,27 @@ _ENDINGS = {RUNNING: "", TERMINATED: "terminated", TRUNCATED: "truncated"}
 
 
 class _RecordedLife:
-    def __init__(self, life: AgentState, rows: LifeCourse, judge: Judge | None) -> None:
+    def __init__(self, life: AgentState, rows: LifeCourse, of_policy: PolicyOpinions | None) -> None:
         self.life = life
         self.rows = rows
-        self.needs_global_state = judge is not None and judge.policy.reads_state
+        self.needs_global_state = of_policy is not None and of_policy.policy.reads_state
 
 
 class CourseRecorder(Callback):
     """Takes each life's rows from its history, as the step log does, so that the two agree."""
 
-    def __init__(self, first_step: int, judges: Judges | None, policy_of: Callable[[Hashable], str | None]) -> None:
+    def __init__(
+        self, first_step: int, opinions: CheckpointOpinions | None, policy_of: Callable[[Hashable], str | None]
+    ) -> None:
         """Get ready for one episode.
 
         Args:
             first_step: The first step whose details are kept.
-            judges: The policies whose opinions are shown.
+            opinions: The policies whose opinions are shown.
             policy_of: Gives the id of the policy that played an agent in the real episode, if that is known.
         """
         self._course = Course(first_step)
-        self._judges = judges
+        self._opinions = opinions
         self._policy_of = policy_of
         self._lives: dict[int, _RecordedLife] = {}
         self._state_reader: StateReader | None = None
@@ -68,14 +70,14 @@ class CourseRecorder(Callback):
         life.history.keep_in_memory()
         spaces = adapter.spaces(life.agent)
         policy = self._policy_of(life.agent)
-        judge = self._judges.for_life(policy, life.agent, spaces) if self._judges else None
+        of_policy = self._opinions.for_life(policy, life.agent, spaces) if self._opinions else None
         codec = ActionCodec(spaces.action)
         rows = LifeCourse(
-            self._course, number=life.number_in_env, agent=life.agent, policy=policy, codec=codec, judge=judge
+            self._course, number=life.number_in_env, agent=life.agent, policy=policy, codec=codec, of_policy=of_policy
         )
         # This is the very list to which late rewards are added.
         rows.rewards = life.history.rewards
-        return _RecordedLife(life, rows, judge)
+        return _RecordedLife(life, rows, of_policy)
 
     def _read_global_state(self, state: EpisodeState) -> None:
         self._state_reader = self._state_reader or StateReader.in_episode(state)

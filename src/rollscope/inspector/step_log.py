@@ -8,7 +8,7 @@ from typing import Any
 
 from rollscope.envs.adapters.base import SOLE_AGENT
 from rollscope.inspector.course import Course, CourseData, LifeCourse
-from rollscope.inspector.opinions import Judges
+from rollscope.inspector.opinions import CheckpointOpinions
 from rollscope.storage.layout import EPISODES, STEPS
 from rollscope.storage.log_tail import lines_holding
 
@@ -25,14 +25,16 @@ def episode_line(run: Path, episode_id: str) -> Row:
     return next((line for line in lines_holding(run / EPISODES, episode_id) if line.get("id") == episode_id), {})
 
 
-def course_from_rows(rows: Sequence[Row], line: Row, first_step: int, judges: Judges | None) -> CourseData:
+def course_from_rows(
+    rows: Sequence[Row], line: Row, first_step: int, opinions: CheckpointOpinions | None
+) -> CourseData:
     """Return the course that an episode's rows of the step log describe. `line` is that of `episode_line`."""
     # A life that is reported as an episode begins in the middle of its scene.
     start = min(row["episode_step"] for row in rows)
     rows_by_step: dict[int, list[Row]] = defaultdict(list)
     for row in rows:
         rows_by_step[row["episode_step"] - start].append(row)
-    reader = _RowReader(Course(first_step), judges)
+    reader = _RowReader(Course(first_step), opinions)
     length = max(max(rows_by_step) + 1, line.get("length", 0))
     for step in range(length + 1):
         reader.add_step(step, rows_by_step.get(step, []))
@@ -47,9 +49,9 @@ def course_from_rows(rows: Sequence[Row], line: Row, first_step: int, judges: Ju
 
 
 class _RowReader:
-    def __init__(self, course: Course, judges: Judges | None) -> None:
+    def __init__(self, course: Course, opinions: CheckpointOpinions | None) -> None:
         self.course = course
-        self._judges = judges
+        self._opinions = opinions
         # By agent: its open life, and the row whose action is still to be followed by an observation.
         self._open: dict[str, tuple[LifeCourse, Row]] = {}
 
@@ -78,12 +80,12 @@ class _RowReader:
         life.add_action(row["action"], row["reward"], row["info"], row.get("shared_info"))
 
     def _new_life(self, row: Row) -> LifeCourse:
-        judge = self._judges.for_life(row["policy"], row["agent"], spaces=None) if self._judges else None
+        of_policy = self._opinions.for_life(row["policy"], row["agent"], spaces=None) if self._opinions else None
         return LifeCourse(
             self.course,
             number=len(self.course.lives),
             agent=row["agent"],
             policy=row["policy"],
-            codec=judge.policy.actions if judge else None,
-            judge=judge,
+            codec=of_policy.policy.actions if of_policy else None,
+            of_policy=of_policy,
         )

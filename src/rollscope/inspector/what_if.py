@@ -10,7 +10,7 @@ import numpy as np
 from rollscope.episode import AgentState, Episode, state_of
 from rollscope.evaluation.kept_episode import KeptEpisode
 from rollscope.inspector.actions import checked_action, is_legal, is_same_action
-from rollscope.inspector.opinions import Follower, mask_for
+from rollscope.inspector.opinions import LifeOpinions, mask_for
 from rollscope.inspector.players import Players
 from rollscope.policies.base import Policy, PolicyOutput
 from rollscope.policies.mapping import SamePolicyForAll
@@ -36,28 +36,28 @@ class WhatIf:
     """Whether a baseline takes over every agent that learns, and not only the one whose life is named."""
 
 
-class _Seat:
+class _StandBy:
     """The policy that stands ready to take over one life."""
 
     def __init__(self, policy: Policy, is_greedy: bool, seed: int) -> None:
         self._policy = policy
         self._rng = np.random.default_rng(seed) if policy.samples and not is_greedy else None
-        self._follower = Follower(policy) if isinstance(policy, NetworkPolicy) else None
+        self._of_life = LifeOpinions(policy) if isinstance(policy, NetworkPolicy) else None
 
     def watch(self, life: AgentState) -> None:
         """Let a network see an observation that it does not act on, since it may remember it."""
-        if self._follower is not None and (self._policy.initial_state.size or self._policy.previous):
+        if self._of_life is not None and (self._policy.initial_state.size or self._policy.previous):
             self.act(life)
 
     def act(self, life: AgentState) -> np.ndarray:
         """Return a flat action in the env's units."""
         policy = self._policy
         noise = None if self._rng is None else policy.distribution.noise(self._rng, 1)
-        if self._follower is None:
+        if self._of_life is None:
             output = policy.choose({}, mask_for(policy, life.obs, life.info), None, noise, [life])
         else:
             last_reward = life.history.rewards[-1] if life.history and life.history.rewards else 0.0
-            output = self._follower.look(life.obs, life.info, life.action, last_reward, noise).output
+            output = self._of_life.forward(life.obs, life.info, life.action, last_reward, noise).output
         return policy.to_sent(output.action)[0]
 
 
@@ -75,7 +75,7 @@ class WhatIfMapper(SamePolicyForAll):
         self._players = players
         self._what_if = what_if
         self._keeps_action = keep_action
-        self._seats: dict[int, _Seat] = {}
+        self._stand_bys: dict[int, _StandBy] = {}
         self._actions_taken: Counter[int] = Counter()
 
     def act(self, policy: Policy, life: AgentState, mask: np.ndarray | None) -> np.ndarray:
@@ -84,12 +84,12 @@ class WhatIfMapper(SamePolicyForAll):
         assert life.episode is not None
         step = life.episode.length
         recorded = self._next_recorded(life.number_in_env)
-        seat = self._seat_of(life, life.episode)
+        stand_by = self._stand_by_of(life, life.episode)
 
         if step == what_if.step and life.number_in_env == what_if.life and what_if.action is not None:
             action = checked_action(policy.actions, what_if.action, mask)
             self.has_branched = recorded is None or not is_same_action(policy.actions, action, recorded)
-            seat.watch(life)
+            stand_by.watch(life)
             return recorded if self._keeps_action and recorded is not None else action
         if what_if.action is None and step >= what_if.step:
             self.has_branched = True
@@ -97,10 +97,10 @@ class WhatIfMapper(SamePolicyForAll):
         first_free_step = what_if.step if what_if.action is None else what_if.step + 1
         is_free = self.has_branched and step >= first_free_step and what_if.player != "recording"
         if is_free or recorded is None or recorded.size != policy.actions.size:
-            return seat.act(life)
+            return stand_by.act(life)
         if self.has_branched and not is_legal(policy.actions, recorded, mask):
-            return seat.act(life)
-        seat.watch(life)
+            return stand_by.act(life)
+        stand_by.watch(life)
         return recorded
 
     def _next_recorded(self, life_number: int) -> np.ndarray | None:
@@ -112,15 +112,15 @@ class WhatIfMapper(SamePolicyForAll):
         action: np.ndarray = actions_by_life[life_number][taken]
         return action
 
-    def _seat_of(self, life: AgentState, episode: Episode) -> _Seat:
-        if life.number not in self._seats:
+    def _stand_by_of(self, life: AgentState, episode: Episode) -> _StandBy:
+        if life.number not in self._stand_bys:
             # A mapping or a torch module may draw random numbers, which the env must not miss.
             env_generators = seeding.global_state()
             policy, is_greedy = self._policy_for(life, episode)
             seeding.set_global_state(env_generators)
             seed = seeding.derive("what if", episode.seed or 0, life.number_in_env)
-            self._seats[life.number] = _Seat(policy, is_greedy, seed)
-        return self._seats[life.number]
+            self._stand_bys[life.number] = _StandBy(policy, is_greedy, seed)
+        return self._stand_bys[life.number]
 
     def _policy_for(self, life: AgentState, episode: Episode) -> tuple[Policy, bool]:
         what_if = self._what_if

@@ -49,13 +49,14 @@ class ProcessDied(WorkerError):
 class ChildProcess:
     """An object that lives in a new process. Start calls with `submit`, and collect them in order with `result`."""
 
-    def __init__(self, name: str, factory: Callable[..., object], *args: object) -> None:
+    def __init__(self, name: str, factory: Callable[..., object], *args: object, threads: int = 1) -> None:
         """Start the process, and have it build `factory(*args)`. The first `result` is None, or that call's error.
 
         Args:
             name: What errors call the process, as the start of a sentence.
             factory: Builds the object, which must have a `close` method.
             *args: The factory's arguments.
+            threads: How many threads NumPy and torch may use there.
         """
         self.name = name
         self._unanswered_calls = 0
@@ -64,7 +65,7 @@ class ChildProcess:
         # Over this second pair the child says that it has begun to close, and hears what `_watch_parent` waits for.
         self._closing_socket, childs_closing_socket = sockets.connected_pair()
         with childs_socket, childs_closing_socket:
-            tree = _start_interpreter([childs_socket, childs_closing_socket])
+            tree = _start_interpreter([childs_socket, childs_closing_socket], threads)
         self._process = tree.process
 
         own_sockets = [self._socket, self._closing_socket]
@@ -166,9 +167,9 @@ def require_few_enough(count: int, cure: str) -> None:
         )
 
 
-def _start_interpreter(childs_sockets: list[socket.socket]) -> lifetime.ProcessTree:
+def _start_interpreter(childs_sockets: list[socket.socket], threads: int) -> lifetime.ProcessTree:
     """Start a Python process that runs `serve`, and hand it the sockets that `serve` expects."""
-    variables = dict.fromkeys(THREAD_VARIABLES, "1")
+    variables = dict.fromkeys(THREAD_VARIABLES, str(threads))
     cluster = ray_cluster()
     if cluster is not None:
         # A child that uses Ray would otherwise start a cluster of its own.

@@ -13,6 +13,12 @@ SINCE_BEST = "stop/since_best"
 _KEY_BY_LIMIT = {"env_steps": "env_steps", "iterations": "iteration", "seconds": "time/total_s"}
 
 
+def share_done(stop: StopConfig, result: Mapping[str, Any]) -> float:
+    """Return how far a run has come towards the nearest of its limits on steps, iterations and time."""
+    shares = [result.get(key, 0) / limit for name, key in _KEY_BY_LIMIT.items() if (limit := getattr(stop, name))]
+    return min(max(shares, default=0.0), 1.0)
+
+
 def reached(stop: StopConfig, result: Mapping[str, Any], lower_is_better: Iterable[str]) -> str | None:
     """Return words for the limit that a result has reached, or None if it has reached none."""
     for name, key in _KEY_BY_LIMIT.items():

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from rollscope.config.overrides import refuse_training_settings
+from rollscope.errors import ConfigError
 from rollscope.evaluation.replay_lines import IterationChoice, NotKept, find_line
 from rollscope.inspector.inspection import Inspection
 from rollscope.report.markup import episode_markup
@@ -71,8 +72,13 @@ def inspect_episode(
     path = output_path(output, run, f"episode-{safe_name(episode_id)}.html")
 
     inspection = Inspection(run, episode_id, checkpoint and Path(checkpoint).name, settings)
-    data = {"run_name": run.resolve().name, "episode": inspection.real_course(first_step), "beside": None}
+    real = inspection.real_course(first_step)
+    data = {"run_name": run.resolve().name, "episode": real, "beside": None}
     if against is not None:
+        if real["source"] != "replay":
+            raise ConfigError(
+                f"{episode_id} cannot be played again, so {against} would meet another episode. Leave out --against."
+            )
         data["beside"] = {"baseline": against, "course": inspection.baseline_course(against, first_step)}
     with text_output(path) as page:
         page.write(episode_markup(f"{episode_id} · rollscope", data))

@@ -8,8 +8,9 @@ from rollscope.config import Config
 from rollscope.config.encoding import encode_section
 from rollscope.config.schema import ALGORITHM_NAMES
 from rollscope.report.limits import PageData, shortened
+from rollscope.storage.experiments import experiment_of, group_by_settings
 from rollscope.storage.run_reader import Run
-from rollscope.storage.setting_texts import group_by_settings, setting_texts
+from rollscope.storage.setting_texts import setting_texts
 
 
 class SettingRow(TypedDict):
@@ -26,18 +27,15 @@ class SettingRow(TypedDict):
 
 def settings_for_page(runs: Sequence[Run], max_rows: int) -> PageData:
     """Return a row for each setting and package version that any run has, and the runs that differ only in seed."""
-    settings_by_run = [setting_texts(run.settings) for run in runs]
-    texts_by_run = [
-        settings | setting_texts({"versions": run.versions})
-        for settings, run in zip(settings_by_run, runs, strict=True)
-    ]
+    texts_by_run = [setting_texts({**run.settings, "versions": run.versions}) for run in runs]
     names = dict.fromkeys(name for texts in texts_by_run for name in texts)
     # It always differs, and the runs are named after it already.
     names.pop("run_dir", None)
     rows = [_row(name, [texts.get(name) for texts in texts_by_run]) for name in names]
     if len(rows) > max_rows:
         rows.sort(key=lambda row: not row["differs"])
-    groups = [{"name": shortened(group.name), "runs": group.members} for group in group_by_settings(settings_by_run)]
+    experiments = [experiment_of(run) for run in runs]
+    groups = [{"name": shortened(group.name), "runs": group.members} for group in group_by_settings(experiments)]
     return {"settings": rows[:max_rows], "settings_in_all": len(rows), "groups": groups}
 
 

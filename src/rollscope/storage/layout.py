@@ -17,7 +17,7 @@ TENSORBOARD = "tensorboard"
 VIDEOS = "videos"
 IMAGES = "images"
 REPORT = "report.html"
-STATUS = "status.json"
+STATUS = ".status.json"
 # Holds what a rewind has set aside.
 DISCARDED = "discarded"
 

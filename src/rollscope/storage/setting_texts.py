@@ -1,13 +1,11 @@
 """A run's stored settings as text by dotted name, which is the form in which runs are shown and told apart."""
 
 import json
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import Any
 
 from rollscope.utils.readable_json import to_readable
 
-# Runs that differ only in these are repeats of one experiment.
-_NOT_PART_OF_THE_EXPERIMENT = ("seed", "run_dir", "progress", "loggers")
 # A resume changes these as a matter of course.
 _ROUTINE_CHANGES = ("stop.", "run_dir", "progress", "loggers")
 # Stands for a setting that a run does not have.
@@ -35,52 +33,6 @@ def changed_settings(before: Mapping[str, Any], after: Mapping[str, Any], *, onl
         if old.get(name) != new.get(name)
         and not name.startswith(_ROUTINE_CHANGES)
         and (not only_shared or (name in old and name in new))
-    }
-
-
-class SettingGroup(NamedTuple):
-    """Runs that differ only in their seed."""
-
-    settings: dict[str, str]
-    """The text of those settings in which the groups differ."""
-    members: list[int]
-    """The runs' places in the list that was grouped."""
-
-    @property
-    def name(self) -> str:
-        """Such as `ppo.lr=0.001,ppo.epochs=4`."""
-        return ",".join(f"{name}={text}" for name, text in self.settings.items()) or "all seeds"
-
-
-def group_by_settings(texts_by_run: Sequence[Mapping[str, str]]) -> list[SettingGroup]:
-    """Group runs, each given by its `setting_texts`, in the order in which each group first appears."""
-    all_names = dict.fromkeys(name for texts in texts_by_run for name in texts)
-    differing = [
-        name
-        for name in all_names
-        if name not in _NOT_PART_OF_THE_EXPERIMENT and len({texts.get(name) for texts in texts_by_run}) > 1
-    ]
-    algorithms = {texts.get("algorithm") for texts in texts_by_run}
-    groups: dict[tuple[str, ...], SettingGroup] = {}
-    for place, texts in enumerate(texts_by_run):
-        values = tuple(texts.get(name, UNSET) for name in differing)
-        if values not in groups:
-            settings = dict(zip(differing, values, strict=True))
-            groups[values] = SettingGroup(_without_other_algorithms(settings, texts_by_run, place, algorithms), [])
-        groups[values].members.append(place)
-    return list(groups.values())
-
-
-def _without_other_algorithms(
-    settings: dict[str, str], texts_by_run: Sequence[Mapping[str, str]], place: int, algorithms: set[str | None]
-) -> dict[str, str]:
-    """Keep an algorithm's own settings only where they tell apart runs of that algorithm."""
-    algorithm = texts_by_run[place].get("algorithm")
-    peers = [texts for texts in texts_by_run if texts.get("algorithm") == algorithm]
-    return {
-        name: text
-        for name, text in settings.items()
-        if name.partition(".")[0] not in algorithms or len({texts.get(name) for texts in peers}) > 1
     }
 
 

@@ -1,4 +1,4 @@
-"""`status.json`, which says whether a run is training now, and how it last ended.
+"""`.status.json`, which says whether a run is training now, and how it last ended.
 
 Readers never touch the run's lock, since a trainer that asked for it at that moment would be refused.
 """
@@ -16,7 +16,7 @@ import psutil
 
 from rollscope.storage.files import write_atomically
 from rollscope.storage.layout import STATUS
-from rollscope.utils.redaction import mask_secrets
+from rollscope.utils.redaction import error_text
 
 State = Literal["running", "stopped", "failed"]
 
@@ -80,8 +80,7 @@ class StatusWriter:
 
     def failed(self, run: Path, error: Exception) -> None:
         """Note the error that has ended training."""
-        text = "\n".join([f"{type(error).__name__}: {error}", *getattr(error, "__notes__", ())])
-        self._write(run, "failed", mask_secrets(text)[:_MAX_ERROR_LENGTH])
+        self._write(run, "failed", error_text(error)[:_MAX_ERROR_LENGTH])
 
     def _write(self, run: Path, state: State, error: str | None = None) -> None:
         self._state = state

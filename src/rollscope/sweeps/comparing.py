@@ -2,7 +2,8 @@
 
 import contextlib
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,14 +12,16 @@ from rollscope.config.overrides import refuse_training_settings
 from rollscope.config.section import refuse_unknown
 from rollscope.errors import ConfigError, RollscopeError
 from rollscope.metrics.stop_limits import reached
+from rollscope.storage.experiments import experiment_of, group_by_settings
+from rollscope.storage.layout import CONFIG
 from rollscope.storage.run_reader import Run, load_run
 from rollscope.storage.run_search import StrPath, find_runs, flat_paths
-from rollscope.storage.setting_texts import UNSET, group_by_settings, setting_texts
+from rollscope.storage.setting_texts import UNSET
 from rollscope.storage.status import read_status
 from rollscope.sweeps.comparison import Comparison, judge, make_group
 from rollscope.sweeps.folder import is_trial
 from rollscope.sweeps.jobs import Job, Outcome, last_result
-from rollscope.sweeps.processes import place_for
+from rollscope.sweeps.processes import allows_one_copy, place_for
 from rollscope.sweeps.scheduler import Scheduler
 from rollscope.sweeps.scoring import DEFAULT_EPISODES, Scoring
 
@@ -70,32 +73,45 @@ def compare(
         raise ConfigError("The search has not confirmed a winner yet. Run the sweep again to finish it.")
     loaded = [load_run(run) for run in found]
 
-    left_out = {} if unfinished else _unfinished_runs(loaded)
+    cut_short = _unfinished_runs(loaded)
+    left_out = {} if unfinished or len(cut_short) == len(loaded) else dict(cut_short)
+    failed = {run: Outcome(error=reason) for run, reason in left_out.items() if read_status(run).state == "failed"}
     left_out |= _repeated_seeds([run for run in loaded if run.path not in left_out])
     to_score = [Job(run.path, scoring) for run in loaded if run.path not in left_out]
-    if any(run.settings["evaluation"].get("envs") == "training" for run in loaded):
-        # Only one copy of the env can exist.
+    if any(allows_one_copy(run.settings) for run in loaded):
         jobs = jobs or 1
-    with Scheduler(place_for([]), jobs, len(to_score), progress=progress) as scheduler:
+    with Scheduler(place_for([], jobs), jobs, len(to_score), progress=progress) as scheduler:
         outcomes = scheduler.run_all(to_score)
-    return comparison_of(outcomes, scoring, left_out)
+    comparison = comparison_of(outcomes | failed, scoring, cut_short)
+    return replace(comparison, left_out=left_out | comparison.left_out)
 
 
-def comparison_of(outcomes: Mapping[Path, Outcome], scoring: Scoring, left_out: Mapping[Path, str]) -> Comparison:
+def comparison_of(outcomes: Mapping[Path, Outcome], scoring: Scoring, unfinished: Collection[Path] = ()) -> Comparison:
     """Group and judge the runs that have a score. Raises RollscopeError if none has."""
     scores = {run: outcome.score for run, outcome in outcomes.items() if outcome.score is not None}
     errors = {run: outcome.error for run, outcome in outcomes.items() if outcome.error is not None}
     if not scores:
         run, error = next(iter(errors.items()))
         raise RollscopeError(f"No run has a score. This is why {run} has none:\n{error}")
+    experiments = {run: experiment_of(load_run(run)) for run in scores}
+    failed_experiments = [_experiment_of_failed(run, experiments) for run in errors]
     paths = list(scores)
     groups = []
-    for group in group_by_settings([setting_texts(load_run(path).settings) for path in paths]):
+    for group in group_by_settings(list(experiments.values())):
         runs = [paths[place] for place in group.members]
         name = group.name if len(group.name) <= _MAX_NAME_LENGTH else _name_after(runs)
         settings = {key: _value_of(text) for key, text in group.settings.items()}
-        groups.append(make_group(name, settings, {run: scores[run] for run in runs}))
-    return judge(groups, scores, scoring.episodes, {**left_out, **errors})
+        failed = failed_experiments.count(experiments[runs[0]])
+        scored = make_group(name, settings, {run: scores[run] for run in runs})
+        groups.append(replace(scored, failed=failed, unfinished=sum(run in unfinished for run in runs)))
+    return judge(groups, scores, scoring.episodes, errors)
+
+
+def _experiment_of_failed(run: Path, scored: Mapping[Path, dict[str, str]]) -> dict[str, str] | None:
+    if (run / CONFIG).is_file():
+        return experiment_of(load_run(run))
+    # A sweep's run that failed at its very start has left no folder. Its setting is that of its neighbours.
+    return next((experiment for other, experiment in scored.items() if other.parent == run.parent), None)
 
 
 def _name_after(runs: Sequence[Path]) -> str:
@@ -109,7 +125,7 @@ def _value_of(text: str) -> object:
 
 
 def _unfinished_runs(runs: Sequence[Run]) -> dict[Path, str]:
-    """Return the runs that would be judged on less training than was meant, unless that is true of all."""
+    """Return the runs that would be judged on less training than was meant."""
     reasons = {}
     for run in runs:
         stop = StopConfig.model_construct(**run.settings.get("stop", {}))
@@ -121,13 +137,13 @@ def _unfinished_runs(runs: Sequence[Run]) -> dict[Path, str]:
             reasons[run.path] = f"It failed. {status.error}"
         elif status.state == "running" or has_limit:
             reasons[run.path] = "It has not reached its limit. --unfinished scores it all the same."
-    return reasons if len(reasons) < len(runs) else {}
+    return reasons
 
 
 def _repeated_seeds(runs: Sequence[Run]) -> dict[Path, str]:
     """Return the runs that have the settings and the seed of an earlier one. They would pass for more evidence."""
     reasons = {}
-    for group in group_by_settings([setting_texts(run.settings) for run in runs]):
+    for group in group_by_settings([experiment_of(run) for run in runs]):
         first_by_seed: dict[int, Run] = {}
         for run in (runs[place] for place in group.members):
             first = first_by_seed.setdefault(run.settings["seed"], run)

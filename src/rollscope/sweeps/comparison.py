@@ -13,6 +13,8 @@ from rollscope.sweeps.scoring import RunScore
 from rollscope.utils import notebook_html
 
 _MAX_LEFT_OUT_LINES = 20
+# Runs whose steps differ by less than this share count as equally long.
+_SAME_LENGTH = 0.05
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,10 @@ class Group:
     """How long its runs trained, on average."""
     chance_best_wins: float | None = None
     """How often a seed of the best group beats one of this group."""
+    failed: int = 0
+    """How many further runs of this setting failed, and so have no score."""
+    unfinished: int = 0
+    """How many of `runs` were scored before they had reached their limit."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -44,7 +50,7 @@ class Comparison:
     groups: list[Group]
     """The best first."""
     decided: bool
-    """Whether the first beats the second beyond chance."""
+    """Whether the first beats the second beyond chance, and on equal terms."""
     verdict: str
     metric: str
     episodes: int
@@ -117,11 +123,13 @@ def judge(
     elif "env" in differing or len(measures) > 1:
         verdict = "cannot tell; the runs are scored on different envs or by different metrics"
     else:
-        decided = statistics.beats(signed[0], signed[1])
-        verdict = _verdict(ordered[0], ordered[1], signed[0], signed[1], decided=decided)
+        doubt = _unequal_terms(ordered[0], ordered[1], differing)
+        decided = doubt is None and statistics.beats(signed[0], signed[1])
+        verdict = _verdict(ordered[0], ordered[1], signed[0], signed[1], decided=decided, doubt=doubt)
         if differing:
-            verdict += f", but each is scored with its own {listing(differing, limit=3)}"
             notes.append(f"To score all alike, give that to `rollscope compare`, as in --{differing[0]} VALUE.")
+    if unfinished := sum(group.unfinished for group in ordered):
+        notes.append(f"{unfinished} of the scored runs had not reached their limit.")
     metric = listing({metric + " (lower is better)" * is_lower for metric, is_lower in measures})
     return Comparison(ordered, decided, verdict, metric, episodes, left_out, notes)
 
@@ -131,14 +139,30 @@ def _differing_conditions(scores: Sequence[RunScore]) -> list[str]:
     return [name for name in names if len({score.conditions.get(name) for score in scores}) > 1]
 
 
-def _verdict(best: Group, second: Group, higher: Sequence[float], lower: Sequence[float], *, decided: bool) -> str:
+def _unequal_terms(best: Group, second: Group, differing: Sequence[str]) -> str | None:
+    """Return a reason why the best may lead without being better, if there is one."""
+    if differing:
+        return f"each is scored with its own {listing(differing, limit=3)}"
+    if best.failed:
+        return f"{best.failed} of {best.failed + best.seeds} runs of {best.name} failed"
+    has_trained_less = second.env_steps < (1 - _SAME_LENGTH) * best.env_steps
+    if second.unfinished and has_trained_less:
+        return f"{second.name} is unfinished, and has trained less"
+    return None
+
+
+def _verdict(
+    best: Group, second: Group, higher: Sequence[float], lower: Sequence[float], *, decided: bool, doubt: str | None
+) -> str:
     gap, low, high = statistics.difference(higher, lower)
     lead = format_number(gap) if low is None or high is None else f"{format_number(gap)} ({_range(low, high)})"
     if decided:
         seeds = f"{best.seeds}" if best.seeds == second.seeds else f"{best.seeds} and {second.seeds}"
         return f"{best.name} beats {second.name} by {lead} over {seeds} seeds"
     more = statistics.seeds_needed(higher, lower)
-    if more is None:
+    if doubt is not None:
+        advice = doubt
+    elif more is None:
         advice = f"even {statistics.MAX_ADVISED_SEEDS} more seeds would hardly"
     elif min(best.seeds, second.seeds) == 1:
         advice = f"it takes at least {statistics.MIN_SEEDS} seeds of each"

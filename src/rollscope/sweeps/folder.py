@@ -15,17 +15,16 @@ from typing import Any, Literal, TypedDict
 from rollscope.config import Config
 from rollscope.config.encoding import encode_section
 from rollscope.errors import ConfigError, shell_word
+from rollscope.storage.experiments import is_incidental
 from rollscope.storage.files import numbered_names, safe_name, write_atomically
 from rollscope.storage.layout import CONFIG
 from rollscope.storage.lock import FolderLock
 from rollscope.storage.setting_texts import UNSET, setting_texts
-from rollscope.sweeps.variations import Choice
+from rollscope.sweeps.variations import ChosenValues
 
 RECORD = "sweep.json"
 _TRIALS = "trials"
 _MAX_NAME_LENGTH = 100
-# These may differ when a sweep is run again. With higher limits, its runs train on.
-_MAY_CHANGE = ("stop.", "seed", "run_dir", "progress", "loggers", "rollout.ray_address")
 
 
 class Trial(TypedDict):
@@ -38,6 +37,7 @@ class Trial(TypedDict):
     """Signed, so that higher is better. A trial that is not complete has none."""
     curve: list[float | None]
     """The same for training, at each tenth of the run."""
+    error: str | None
 
 
 def is_trial(run: Path, folder: Path) -> bool:
@@ -82,8 +82,9 @@ class SweepFolder:
 
     def claim(self, name: str, config: Config, extra_texts: Mapping[str, str] | None = None) -> Path:
         """Return the folder for the runs of one setting. Raises ConfigError if it was made for other settings."""
-        texts = setting_texts(encode_section(config)) | dict(extra_texts or {})
-        texts = {key: text for key, text in texts.items() if not key.startswith(_MAY_CHANGE)}
+        # The limits may differ when a sweep is run again. With higher ones, its runs train on.
+        texts = setting_texts(encode_section(config) | {"stop": {}})
+        texts = {key: text for key, text in texts.items() if not is_incidental(key)} | dict(extra_texts or {})
         folder = self.path / name
         has_runs = folder.is_dir() and any(folder.glob("[!.]*"))
         earlier = self._record["settings"].get(name)
@@ -100,9 +101,13 @@ class SweepFolder:
         folder.mkdir(exist_ok=True)
         return folder
 
-    def claim_trials(self, config: Config, searched: Mapping[str, str]) -> Path:
+    def claim_trials(self, config: Config, searched: dict[str, str]) -> Path:
         """Return the folder for a search's runs. `searched` describes what is searched, and by what."""
-        return self.claim(_TRIALS, config, searched)
+        # A finished trial is not trained again, so later ones must have its seed and its length.
+        settings = encode_section(config)
+        return self.claim(
+            _TRIALS, config, setting_texts({"seed": settings["seed"], "stop": settings["stop"]}) | searched
+        )
 
     def save(self) -> None:
         """Write the record."""
@@ -117,7 +122,7 @@ class SweepFolder:
         self._lock.release()
 
 
-def folder_name(choice: Choice, config: Config) -> str:
+def folder_name(choice: ChosenValues, config: Config) -> str:
     """Return a name such as `ppo.lr=0.001,ppo.epochs=4`. `config` has the choice applied."""
     texts = setting_texts(encode_section(config))
     chosen = {key: [text for name, text in texts.items() if f"{name}.".startswith(f"{key}.")] for key in choice}

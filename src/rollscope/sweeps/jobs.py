@@ -1,26 +1,30 @@
 """What one process does for a sweep or a comparison: train a run if need be, and score it."""
 
 import contextlib
+import os
 import sys
 import warnings
 from collections import deque
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from rollscope.config import Config
+import tomli_w
+
+from rollscope.config import Config, StopConfig
 from rollscope.config.encoding import encode_section
 from rollscope.errors import RollscopeError, RollscopeWarning
 from rollscope.metrics.stop_limits import reached
-from rollscope.storage.files import numbered_names, read_lines
-from rollscope.storage.layout import CHECKPOINTS, METRICS
+from rollscope.storage.files import numbered_names, read_lines, write_atomically
+from rollscope.storage.layout import CHECKPOINTS, CONFIG, METRICS
 from rollscope.storage.ranking import CheckpointStore
 from rollscope.storage.stored_settings import stored_settings
 from rollscope.sweeps.callers_code import CallersCode
 from rollscope.sweeps.scoring import RunScore, Scoring, score_run
 from rollscope.training.trainer import Trainer
 from rollscope.utils.busy_files import when_free
-from rollscope.utils.redaction import mask_secrets
+from rollscope.utils.redaction import error_text
 from rollscope.utils.serialization import decode, find_missing
 
 
@@ -59,8 +63,7 @@ class JobRunner:
                 given = {} if job.config is None else _settings_with_code(job.config)
                 outcome.score = score_run(job.run, job.scoring, given, last_result(job.run).get("env_steps", 0))
             except Exception as error:
-                text = str(error) if isinstance(error, RollscopeError) else f"{type(error).__name__}: {error}"
-                outcome.error = mask_secrets("\n".join([text, *getattr(error, "__notes__", ())]))
+                outcome.error = error_text(error)
         outcome.warnings = [str(each.message) for each in caught if issubclass(each.category, RollscopeWarning)]
         return outcome
 
@@ -75,9 +78,12 @@ def last_result(run: Path) -> dict[str, Any]:
 
 
 def _train(config: Config, run: Path) -> None:
+    _name_for_wandb(run)
     store = CheckpointStore(run / CHECKPOINTS)
     if store.newest_first():
-        if reached(config.stop, store.latest().state["result"], config.evaluation.lower_is_better):
+        result = store.latest().state["result"]
+        if reached(config.stop, result, config.evaluation.lower_is_better):
+            _adopt_limits(config, run, result)
             return
         trainer = Trainer.resume(config)
     else:
@@ -87,6 +93,28 @@ def _train(config: Config, run: Path) -> None:
         trainer.fit()
     if trainer.interrupted:
         raise RollscopeError("It was interrupted.")
+
+
+def _name_for_wandb(run: Path) -> None:
+    """Give each run a W&B run of its own, in its setting's group, since `seed-0` alone would name many."""
+    os.environ.pop("WANDB_RUN_ID", None)
+    os.environ["WANDB_NAME"] = f"{run.parent.name}/{run.name}"
+    os.environ.setdefault("WANDB_RUN_GROUP", run.parent.name)
+
+
+def _adopt_limits(config: Config, run: Path, result: Mapping[str, Any]) -> None:
+    """Record a sweep's new limits in a finished run that they would have ended at the same point.
+
+    Otherwise the seeds that reached `stop.at` early, and the seeds that trained on, would count as two settings.
+    """
+    stored = stored_settings(run)
+    limits = encode_section(config)["stop"]
+    old_stop = StopConfig.model_construct(**stored["stop"])
+    lower_is_better = config.evaluation.lower_is_better
+    ends_alike = reached(old_stop, result, lower_is_better) == reached(config.stop, result, lower_is_better)
+    is_same_goal = config.stop.at == old_stop.at and config.stop.mode == old_stop.mode
+    if stored["stop"] != limits and ends_alike and is_same_goal:
+        write_atomically(run / CONFIG, tomli_w.dumps(stored | {"stop": limits}).encode())
 
 
 def _set_aside(run: Path) -> None:

@@ -3,11 +3,12 @@
 import os
 import pickle
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
 from rollscope.config import Config
+from rollscope.config.encoding import encode_section
 from rollscope.errors import RollscopeError
 from rollscope.ipc import pickling, process
 from rollscope.sweeps.jobs import Job, JobRunner, Outcome
@@ -18,7 +19,7 @@ from rollscope.workers.backends.base import PICKLING_ERRORS, unsendable
 _STOP_S = 30.0
 
 
-class Started(Protocol):
+class StartedJob(Protocol):
     """A job in its process. That never outlives the process that started it."""
 
     def outcome(self) -> Outcome | None:
@@ -31,23 +32,34 @@ class Started(Protocol):
         """Follow `ask_to_stop`. Afterwards the process is gone."""
 
 
-class Place(Protocol):
+class JobStarter(Protocol):
     """Starts jobs."""
 
     capacity: int
     """How many it has the processors for."""
 
-    def start(self, job: Job) -> Started:
+    def start(self, job: Job) -> StartedJob:
         """Start a job. Raises ConfigError if it cannot be sent."""
 
 
-def place_for(configs: Sequence[Config]) -> Place:
-    """Return where runs with these settings train. With none, where runs are scored."""
+def allows_one_copy(settings: Mapping[str, Any]) -> bool:
+    """Say whether, by a run's encoded settings, a second run could not have an env of its own at the same time."""
+    env = str(settings["env"])
+    if env.startswith("unity:"):
+        # The Editor has a fixed port too.
+        unity_words = f"{env} {settings['env_config']}"
+        if env.startswith("unity:editor") or "base_port" in unity_words:
+            return True
+    return bool(settings["evaluation"].get("envs") == "training")
+
+
+def place_for(configs: Sequence[Config], jobs: int | None) -> JobStarter:
+    """Return where runs with these settings train, `jobs` at a time. With no settings, where runs are scored."""
     rollouts = [config.rollout for config in configs]
     workers = max((rollout.workers for rollout in rollouts), default=0)
-    has_one_env = any(config.evaluation.envs == "training" for config in configs)
+    has_one_env = any(allows_one_copy(encode_section(config)) for config in configs)
     if not rollouts or any(rollout.backend != "ray" for rollout in rollouts):
-        return _Local(1 if has_one_env else _processors_here() // max(workers, 1))
+        return _Local(1 if has_one_env else _processors_here() // max(workers, 1), jobs)
 
     # Importing this module imports Ray.
     from rollscope.workers.backends import ray as on_ray
@@ -56,7 +68,7 @@ def place_for(configs: Sequence[Config]) -> Place:
     room = on_ray.room_for(rollouts[0])
     if workers:
         # A trainer on the cluster could take the place that its own workers wait for, so trainers stay here.
-        return _Local(1 if has_one_env else min(_processors_here(), room // workers))
+        return _Local(1 if has_one_env else min(_processors_here(), room // workers), jobs)
     return _OnRay(on_ray, on_ray.actor_options(rollouts[0]), 1 if has_one_env else room)
 
 
@@ -85,16 +97,17 @@ class _PickledJobRunner(JobRunner):
 
 
 class _Local:
-    def __init__(self, capacity: int) -> None:
+    def __init__(self, capacity: int, jobs: int | None) -> None:
         self.capacity = max(capacity, 1)
+        self._jobs = jobs or self.capacity
 
-    def start(self, job: Job) -> Started:
-        return _LocalJob(_pickled(job))
+    def start(self, job: Job) -> StartedJob:
+        return _LocalJob(_pickled(job), threads=max(_processors_here() // self._jobs, 1))
 
 
 class _LocalJob:
-    def __init__(self, pickled_job: bytes) -> None:
-        self._child = process.ChildProcess("Its process", _PickledJobRunner)
+    def __init__(self, pickled_job: bytes, threads: int) -> None:
+        self._child = process.ChildProcess("Its process", _PickledJobRunner, threads=threads)
         self._child.submit("run_pickled", pickled_job)
         self._has_started = False
 
@@ -126,7 +139,7 @@ class _OnRay:
         self._on_ray = on_ray
         self._options = options
 
-    def start(self, job: Job) -> Started:
+    def start(self, job: Job) -> StartedJob:
         ray = self._on_ray.ray
         variables = self._on_ray.variables_for(self._options)
         actor = ray.remote(RollscopeRun).options(**self._options).remote(variables, imports.search_path(), os.getcwd())

@@ -12,31 +12,25 @@ from typing import Any
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
-from rollscope.config import StopConfig
 from rollscope.errors import ConfigError, RollscopeWarning, printable
 from rollscope.loggers.text import encodable, format_number
+from rollscope.metrics.stop_limits import share_done
 from rollscope.storage.layout import METRICS
 from rollscope.storage.log_tail import LogRewritten, LogTail
 from rollscope.sweeps.jobs import Job, Outcome
-from rollscope.sweeps.processes import Place, Started
+from rollscope.sweeps.processes import JobStarter, StartedJob
 
 _POLL_S = 0.02
 _READ_LOGS_EVERY_S = 0.2
 
 # Gets a job and each result of its run, and says whether the run is to be stopped.
-Referee = Callable[[Job, Mapping[str, Any]], bool]
-
-
-def share_done(stop: StopConfig, result: Mapping[str, Any]) -> float:
-    """Return how far a run has come towards the nearest of its limits on steps, iterations and time."""
-    limits = {"env_steps": stop.env_steps, "iteration": stop.iterations, "time/total_s": stop.seconds}
-    return min(max((result.get(key, 0) / limit for key, limit in limits.items() if limit), default=0.0), 1.0)
+StopRule = Callable[[Job, Mapping[str, Any]], bool]
 
 
 @dataclass
 class _Running:
     job: Job
-    started: Started
+    started: StartedJob
     log: LogTail
     bar: TaskID
 
@@ -44,7 +38,9 @@ class _Running:
 class Scheduler:
     """Use it in a `with` block. However that ends, no job goes on."""
 
-    def __init__(self, place: Place, jobs: int | None, total: int, *, progress: bool, root: Path | None = None) -> None:
+    def __init__(
+        self, place: JobStarter, jobs: int | None, total: int, *, progress: bool, root: Path | None = None
+    ) -> None:
         """Get ready.
 
         Args:
@@ -92,7 +88,7 @@ class Scheduler:
         outcomes = {job.run: outcome for job, outcome in self.run(iter(jobs))}
         return {job.run: outcomes[job.run] for job in jobs}
 
-    def run(self, jobs: Iterator[Job], referee: Referee | None = None) -> Iterator[tuple[Job, Outcome]]:
+    def run(self, jobs: Iterator[Job], stop_rule: StopRule | None = None) -> Iterator[tuple[Job, Outcome]]:
         """Yield each job as it ends. The next is taken from `jobs` only when there is room for it."""
         next_reading = 0.0
         while True:
@@ -104,7 +100,7 @@ class Scheduler:
             reads_logs = time.monotonic() >= next_reading
             if reads_logs:
                 next_reading = time.monotonic() + _READ_LOGS_EVERY_S
-            ended = [(running, self._outcome_of(running, referee, reads_logs)) for running in self._running]
+            ended = [(running, self._outcome_of(running, stop_rule, reads_logs)) for running in self._running]
             ended = [(running, outcome) for running, outcome in ended if outcome is not None]
             for running, _ in ended:
                 self._running.remove(running)
@@ -115,15 +111,15 @@ class Scheduler:
             if not ended:
                 time.sleep(_POLL_S)
 
-    def _outcome_of(self, running: _Running, referee: Referee | None, reads_logs: bool) -> Outcome | None:
+    def _outcome_of(self, running: _Running, stop_rule: StopRule | None, reads_logs: bool) -> Outcome | None:
         outcome = running.started.outcome()
-        is_watched = referee is not None or not self._bars.disable
+        is_watched = stop_rule is not None or not self._bars.disable
         if running.job.config is None or not is_watched or not (reads_logs or outcome):
             return outcome
         results = _new_results(running)
         if results:
             self._bars.update(running.bar, completed=share_done(running.job.config.stop, results[-1]))
-        verdicts = [referee(running.job, result) for result in results] if referee else []
+        verdicts = [stop_rule(running.job, result) for result in results] if stop_rule else []
         if outcome is None and any(verdicts):
             running.started.ask_to_stop()
             running.started.wait_until_stopped()

@@ -71,11 +71,11 @@ def score_run(run: Path, scoring: Scoring, given: Mapping[str, Any], env_steps: 
     result = _evaluate(checkpoint, config, plays_matches=names_match)
     keys = [scoring.key] if scoring.metric else _keys_of_learners(config, result)
     is_game = False
-    if scoring.metric is None and (config.self_play.every or (keys == [RETURN] and _sum_to_zero(result.episodes))):
+    if scoring.metric is None and (config.self_play.every or (keys == [RETURN] and _have_one_sum(result.episodes))):
         matches = _evaluate(checkpoint, config, plays_matches=True)
         games = [game for records in matches.games.values() for game in records]
-        # Returns also sum to zero where nobody has earned anything yet.
-        has_winners = _sum_to_zero(games) and any(side.mean_return for game in games for side in game.sides)
+        # The sum is also constant where nobody has earned anything yet.
+        has_winners = _have_one_sum(games) and any(len({side.mean_return for side in game.sides}) > 1 for game in games)
         is_game = bool(config.self_play.every or config.evaluation.opponents or has_winners)
         if is_game:
             result = matches
@@ -112,9 +112,11 @@ def _keys_of_learners(config: Config, result: Result) -> list[str]:
     return keys if keys and len(learned) < len(config.policies) else [RETURN]
 
 
-def _sum_to_zero(episodes: Sequence[EpisodeRecord]) -> bool:
-    """Say whether each of some episodes had several sides, whose returns cancel."""
-    return all(len(episode.sides) > 1 and abs(episode.total_reward) < 1e-9 for episode in episodes)
+def _have_one_sum(episodes: Sequence[EpisodeRecord]) -> bool:
+    """Say whether some episodes each had several sides and the same summed return, as in a game of win and lose."""
+    return all(
+        len(episode.sides) > 1 and abs(episode.total_reward - episodes[0].total_reward) < 1e-9 for episode in episodes
+    )
 
 
 def _reliable_value(result: Result, key: str) -> float:

@@ -8,11 +8,12 @@ from typing import Any
 from rollscope.config import Config
 from rollscope.config.direction import best_mode
 from rollscope.errors import RollscopeError, import_extra
+from rollscope.metrics.stop_limits import share_done
 from rollscope.sweeps.folder import SweepFolder, Trial
 from rollscope.sweeps.jobs import Job, Outcome
-from rollscope.sweeps.scheduler import Scheduler, share_done
+from rollscope.sweeps.scheduler import Scheduler
 from rollscope.sweeps.scoring import Scoring
-from rollscope.sweeps.variations import Choice, Range, Variations, with_choice
+from rollscope.sweeps.variations import ChosenValues, Range, Variations, changes_the_task, with_choice
 from rollscope.utils.readable_json import to_readable
 
 optuna: Any = import_extra("optuna", "search", "Searching with --trials")
@@ -38,7 +39,7 @@ class Search:
         searched = {f"the search of {key}": str(to_readable(values)) for key, values in variations.items()}
         self._trials_folder = folder.claim_trials(config, searched | {"the metric": scoring.key})
         self._distributions = {key: _distribution(values) for key, values in variations.items()}
-        self._training_key = _training_key(config, scoring)
+        self._training_key = _training_key(config, scoring, variations)
         self._sign = -1 if best_mode(scoring.key, None, config.evaluation.lower_is_better) == "min" else 1
         self._open_trials: dict[Path, tuple[Trial, Any]] = {}
         self._study = self._restored_study()
@@ -58,7 +59,7 @@ class Search:
                 study.add_trial(optuna.trial.create_trial(state=states[trial["state"]], value=trial["score"], **about))
         return study
 
-    def best_choice(self, scheduler: Scheduler, count: int) -> Choice:
+    def best_choice(self, scheduler: Scheduler, count: int) -> ChosenValues:
         """Run trials until there have been `count`, and return the values of the best."""
         trials = self._folder.trials
         if not any(trial["state"] == "complete" for trial in trials):
@@ -66,16 +67,20 @@ class Search:
             for trial in trials:
                 trial["state"] = "running"
         scheduler.skip(sum(trial["state"] != "running" for trial in trials[:count]))
-        errors: list[str] = []
         for job, outcome in scheduler.run(self._jobs(count), self._is_hopeless):
             self._record(job, outcome)
-            errors += filter(None, [outcome.error])
         complete = [trial for trial in trials if trial["score"] is not None]
         if not complete:
-            raise RollscopeError(f"Every trial failed. The first did so with:\n{errors[0]}")
+            raise RollscopeError(f"Every trial failed. The first did so with:\n{trials[0]['error']}")
         # Of equal scores, as when several solve the task, the one that learnt soonest wins.
         best = max(complete, key=lambda trial: (trial["score"], math.fsum(filter(None, trial["curve"]))))
         return self._choice_of(best)
+
+    def failures(self) -> dict[Path, str]:
+        """Return the error of each trial that has failed, by its folder as the user would name it."""
+        shown_folder = self._folder.display_path / self._trials_folder.name
+        trials = enumerate(self._folder.trials)
+        return {shown_folder / _trial_name(number): trial["error"] for number, trial in trials if trial["error"]}
 
     def _jobs(self, count: int) -> Iterator[Job]:
         trials = self._folder.trials
@@ -87,16 +92,16 @@ class Search:
                 self._study.enqueue_trial(trials[number]["params"])
             asked = self._study.ask(self._distributions)
             if is_new:
-                trials.append(Trial(params=asked.params, state="running", score=None, curve=[]))
+                trials.append(Trial(params=asked.params, state="running", score=None, curve=[], error=None))
                 self._folder.save()
             trials[number]["curve"] = []
-            run = self._trials_folder / f"{number + 1:03d}"
+            run = self._trials_folder / _trial_name(number)
             self._open_trials[run] = trials[number], asked
             yield Job(
                 run, self._scoring, with_choice(self._config, self._choice_of(trials[number])).replace(run_dir=run)
             )
 
-    def _choice_of(self, trial: Trial) -> Choice:
+    def _choice_of(self, trial: Trial) -> ChosenValues:
         choice = {}
         for key, values in self._variations.items():
             drawn = trial["params"][key]
@@ -116,6 +121,7 @@ class Search:
 
     def _record(self, job: Job, outcome: Outcome) -> None:
         trial, asked = self._open_trials.pop(job.run)
+        trial["error"] = outcome.error
         if outcome.score is not None:
             trial["state"] = "complete"
             trial["score"] = self._sign * outcome.score.value
@@ -127,6 +133,10 @@ class Search:
             trial["state"] = "failed"
             self._study.tell(asked, state=optuna.trial.TrialState.FAIL)
         self._folder.save()
+
+
+def _trial_name(number: int) -> str:
+    return f"{number + 1:03d}"
 
 
 def _distribution(values: list[Any] | Range) -> Any:
@@ -147,8 +157,9 @@ def _readable_value(drawn: float, values: Range) -> float:
     return min(max(rounded, values.low), values.high)
 
 
-def _training_key(config: Config, scoring: Scoring) -> str:
+def _training_key(config: Config, scoring: Scoring, variations: Variations) -> str:
     """Return the key by which a run is judged while it trains. Where none foretells the score, no run has it."""
     if scoring.metric is not None:
         return scoring.key.replace("eval/", "train/", 1)
-    return "" if config.policies or config.self_play.every else "train/return/recent"
+    is_misleading = config.policies or config.self_play.every or any(map(changes_the_task, variations))
+    return "" if is_misleading else "train/return/recent"

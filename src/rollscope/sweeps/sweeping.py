@@ -6,8 +6,10 @@ from dataclasses import replace
 from typing import Any
 
 from rollscope.config import Config, StopConfig
+from rollscope.config.encoding import encode_section
 from rollscope.config.facts import Fact, names_with
 from rollscope.errors import ConfigError, RollscopeError, brief, shell_word
+from rollscope.storage.setting_texts import setting_texts
 from rollscope.sweeps.comparing import comparison_of
 from rollscope.sweeps.comparison import Comparison
 from rollscope.sweeps.folder import SweepFolder, folder_name
@@ -15,7 +17,16 @@ from rollscope.sweeps.jobs import Job
 from rollscope.sweeps.processes import place_for
 from rollscope.sweeps.scheduler import Scheduler
 from rollscope.sweeps.scoring import DEFAULT_EPISODES, Scoring
-from rollscope.sweeps.variations import MAX_RUNS, Choice, Range, Variations, all_choices, read_variations, with_choice
+from rollscope.sweeps.variations import (
+    MAX_RUNS,
+    ChosenValues,
+    Range,
+    Variations,
+    all_choices,
+    changes_the_task,
+    read_variations,
+    with_choice,
+)
 
 DEFAULT_SEEDS = 5
 # A search's trials are scored on other episodes than the runs that confirm its winner.
@@ -66,13 +77,15 @@ def sweep(
     variations = read_variations({} if vary is None else vary, config)
     if trials is not None and not variations:
         raise ConfigError("A search needs something to vary, as in --vary ppo.lr=1e-5:1e-2:log.")
+    if trials is not None and metric is None:
+        _require_one_task(config, variations)
     choices = all_choices(variations, seeds) if trials is None else [_lowest_choice(variations)]
     # Each run is scored from a checkpoint, and the sweep shows the progress of all.
     shared = config.replace(progress=False, checkpoint={"at_end": True})
     configs = [with_choice(shared, choice) for choice in choices]
     _require_limits(configs)
     scoring = Scoring(episodes, metric)
-    place = place_for(configs)
+    place = place_for(configs, jobs)
     total = len(choices) * seeds if trials is None else trials + 2 * seeds
 
     with contextlib.closing(SweepFolder(config.run_dir)) as folder:
@@ -88,8 +101,23 @@ def sweep(
             raise
 
 
-def _lowest_choice(variations: Variations) -> Choice:
+def _lowest_choice(variations: Variations) -> ChosenValues:
     return {key: values.low if isinstance(values, Range) else values[0] for key, values in variations.items()}
+
+
+def _require_one_task(config: Config, variations: Variations) -> None:
+    fixed = setting_texts({"env_config": encode_section(config)["evaluation"]["env_config"]})
+    for key in variations:
+        if changes_the_task(key) and key not in fixed:
+            cure = (
+                f"Set evaluation.{key}, so that all are scored alike, or name"
+                if key.startswith("env_config.")
+                else "Name"
+            )
+            raise ConfigError(
+                f"A search of {key} by the return would find the easiest task, and not the best agent. "
+                f"{cure} the metric to go by, as in --metric success."
+            )
 
 
 def _require_limits(configs: Sequence[Config]) -> None:
@@ -99,7 +127,12 @@ def _require_limits(configs: Sequence[Config]) -> None:
 
 
 def _train_and_compare(
-    folder: SweepFolder, scheduler: Scheduler, config: Config, choices: Sequence[Choice], seeds: int, scoring: Scoring
+    folder: SweepFolder,
+    scheduler: Scheduler,
+    config: Config,
+    choices: Sequence[ChosenValues],
+    seeds: int,
+    scoring: Scoring,
 ) -> Comparison:
     configs_by_name: dict[str, Config] = {}
     for choice in choices:
@@ -121,7 +154,7 @@ def _train_and_compare(
     outcomes = scheduler.run_all(jobs)
     shown = {folder.display_path / run.relative_to(folder.path): outcome for run, outcome in outcomes.items()}
     try:
-        return comparison_of(shown, scoring, left_out={})
+        return comparison_of(shown, scoring)
     except RollscopeError as error:
         error.add_note(folder.again_hint())
         raise
@@ -147,4 +180,4 @@ def _search_and_confirm(
     choices = [winner] if is_as_given else [winner, {}]
     comparison = _train_and_compare(folder, scheduler, config.replace(seed=config.seed + 1), choices, seeds, scoring)
     note = f"The best of {trials} trials had {name}. These scores are from new seeds and episodes."
-    return replace(comparison, notes=[note, *comparison.notes])
+    return replace(comparison, notes=[note, *comparison.notes], left_out=search.failures() | comparison.left_out)

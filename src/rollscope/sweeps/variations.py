@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rollscope.config import Config
-from rollscope.config.facts import field_at, types_of
+from rollscope.config.facts import Fact, facts_of, field_at, fields_along, types_of
 from rollscope.config.section import Section
 from rollscope.errors import ConfigError, brief
 
@@ -20,7 +20,7 @@ _RANGE = re.compile(rf"{_NUMBER}:{_NUMBER}(?::\s*(\w+)\s*)?")
 _SET_BY_THE_SWEEP = {"seed": "Give the number of seeds instead.", "run_dir": "Each run gets a folder in the sweep's."}
 
 # One value for each setting that is varied, by dotted name.
-Choice = dict[str, Any]
+ChosenValues = dict[str, Any]
 
 
 class Range(NamedTuple):
@@ -84,7 +84,12 @@ def _ends_of(values: Range) -> list[Any]:
     return [int(end) if values.is_whole else end for end in (values.low, values.high)]
 
 
-def all_choices(variations: Variations, seeds: int) -> list[Choice]:
+def changes_the_task(key: str) -> bool:
+    """Say whether returns under two values of the setting with this dotted name may mean different things."""
+    return any(Fact.TASK in facts_of(field) for field in fields_along(Config, key.split(".")))
+
+
+def all_choices(variations: Variations, seeds: int) -> list[ChosenValues]:
     """Return every combination of some lists."""
     for key, values in variations.items():
         if isinstance(values, Range):
@@ -95,7 +100,7 @@ def all_choices(variations: Variations, seeds: int) -> list[Choice]:
     return [dict(zip(variations, values, strict=True)) for values in itertools.product(*variations.values())]
 
 
-def with_choice(config: Config, choice: Choice) -> Config:
+def with_choice(config: Config, choice: ChosenValues) -> Config:
     """Return the settings with some changed. They are checked together, since one may need another."""
     changes: dict[str, Any] = {}
     for key, value in choice.items():

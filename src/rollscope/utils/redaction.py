@@ -5,6 +5,8 @@ import itertools
 import re
 from collections.abc import Sequence
 
+from rollscope.errors import RollscopeError
+
 HIDDEN = "(hidden)"
 
 _PASSWORD_WORDS = {"password", "passwords", "passwd", "passphrase", "passcode", "pwd"}
@@ -70,6 +72,12 @@ def follows_secret_flag(items: Sequence[object], index: int) -> bool:
         return False
     flag = items[index - 1]
     return isinstance(flag, str) and flag.startswith("-") and "=" not in flag and is_secret_name(flag)
+
+
+def error_text(error: BaseException) -> str:
+    """Return an error's message and notes with secrets hidden, after its type unless it is one of rollscope's own."""
+    message = str(error) if isinstance(error, RollscopeError) else f"{type(error).__name__}: {error}"
+    return mask_secrets("\n".join([message, *getattr(error, "__notes__", ())]))
 
 
 def mask_secrets(text: str) -> str:

@@ -16,7 +16,7 @@ from starlette.types import ASGIApp
 
 from rollscope.report.markup import live_markup, plotly_script
 from rollscope.report.media import MIME_TYPES, file_in_run
-from rollscope.watch.guard import Guard
+from rollscope.watch.guard import RequestFilter
 from rollscope.watch.live_page import LivePage
 from rollscope.watch.replays import ReplayRequest, Replays
 
@@ -36,7 +36,7 @@ def make_app(folders: Sequence[Path], token: str, replay_timeout_s: float) -> AS
         Route("/media/{run}/{file:path}", site.media),
         Route("/replay", site.replay, methods=["POST"]),
     ]
-    return Guard(Starlette(routes=[Mount(f"/{token}", routes=routes)]), token)
+    return RequestFilter(Starlette(routes=[Mount(f"/{token}", routes=routes)]), token)
 
 
 class _Site:

@@ -20,7 +20,7 @@ _SAFETY_HEADERS = {
 }
 
 
-class Guard:
+class RequestFilter:
     """Refuses a request that lacks the token, names another host, or comes from another site's page."""
 
     def __init__(self, app: ASGIApp, token: str) -> None:

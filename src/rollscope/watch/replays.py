@@ -13,7 +13,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from rollscope.errors import RollscopeError
 from rollscope.ipc.process import ChildProcess, ProcessDied, close_all, wait_for
-from rollscope.utils.redaction import mask_secrets
+from rollscope.utils.redaction import error_text, mask_secrets
 
 _CLOSE_S = 5.0
 # How often a replay that is waited for checks whether it is still wanted.
@@ -42,6 +42,8 @@ class ReplayRequest(BaseModel):
     episode: str
     checkpoint: str | None = None
     first_step: _Step = 0
+    fingerprint: int | None = None
+    """That of the episode which the page shows."""
     baseline: str | None = None
     what_if: WhatIfRequest | None = None
 
@@ -52,10 +54,13 @@ class Replays:
     def __init__(self, timeout_s: float) -> None:
         self._timeout_s = timeout_s
         self._lock = threading.Lock()
+        self._closing: threading.Thread | None = None
 
     def answer(self, run: Path, request: ReplayRequest, is_unwanted: threading.Event) -> bytes:
         """Return the JSON of a course, or of an `error`. The replay is ended early once `is_unwanted` is set."""
         with self._lock:
+            if self._closing is not None:
+                self._closing.join()
             if is_unwanted.is_set():
                 return _error_json("The replay was cancelled.")
             child = ChildProcess("The replay's process", _Replayer)
@@ -66,7 +71,8 @@ class Replays:
                 return _error_json(str(error))
             finally:
                 # Closing can take a while, and the browser need not wait for it.
-                threading.Thread(target=close_all, args=([child], _CLOSE_S), daemon=True).start()
+                self._closing = threading.Thread(target=close_all, args=([child], _CLOSE_S), daemon=True)
+                self._closing.start()
 
     def _wait_for_answer(self, child: ChildProcess, is_unwanted: threading.Event) -> bytes:
         deadline = time.monotonic() + self._timeout_s
@@ -93,8 +99,7 @@ class _Replayer:
             with contextlib.redirect_stdout(sys.stderr), warnings.catch_warnings(action="ignore"):
                 return json.dumps(_course_for(run, request), allow_nan=False, separators=(",", ":")).encode()
         except (Exception, SystemExit) as error:
-            text = str(error) if isinstance(error, RollscopeError) else f"{type(error).__name__}: {error}"
-            return _error_json("\n".join([text, *getattr(error, "__notes__", ())]))
+            return _error_json(error_text(error))
 
     def close(self) -> None:
         """Each course closes its own env."""
@@ -105,7 +110,9 @@ def _course_for(run: Path, request: ReplayRequest) -> object:
     from rollscope.inspector.inspection import Inspection
     from rollscope.inspector.what_if import WhatIf
 
-    inspection = Inspection(run, request.episode, request.checkpoint)
+    inspection = Inspection(run, request.episode, request.checkpoint, is_click=True)
+    if request.fingerprint not in (None, inspection.fingerprint()):
+        raise RollscopeError("The run has been rewound, and another episode now has this id. Open it again.")
     if request.what_if is not None:
         return inspection.what_if_course(WhatIf(**request.what_if.model_dump()), request.first_step)
     if request.baseline is not None:

@@ -8,7 +8,7 @@ from gymnasium import spaces as gym
 
 from rollscope.errors import ConfigError, brief
 from rollscope.inference.export.runtime import Session
-from rollscope.inference.export.samples import Sampler, Samples, rounding_tolerance
+from rollscope.inference.export.samples import SampleMaker, Samples, rounding_tolerance
 from rollscope.policies.base import PolicyOutput
 from rollscope.policies.network import NetworkPolicy
 from rollscope.spaces import MASK_KEY, Columns, Field
@@ -73,7 +73,7 @@ class _Steps(NamedTuple):
 def require_same_actions(form: Form, data: bytes, make_actor: ActorFactory) -> None:
     """Raise ConfigError unless a file gives the actor's actions, apart from what rounding explains."""
     policy = form.policy
-    sampler = Sampler(policy)
+    sampler = SampleMaker(policy)
     try:
         session = Session(data)
     except Exception as error:
@@ -106,7 +106,7 @@ def _cannot_run_error(error: Exception) -> ConfigError:
     )
 
 
-def _play_both(form: Form, session: Session, make_actor: ActorFactory, sampler: Sampler, rows: int) -> list[_Steps]:
+def _play_both(form: Form, session: Session, make_actor: ActorFactory, sampler: SampleMaker, rows: int) -> list[_Steps]:
     """Play some agents from the start of their lives, with each side keeping its own memory."""
     policy = form.policy
     watched = _WatchedPolicy(policy)
@@ -139,11 +139,10 @@ def _flat(fields: Sequence[np.ndarray]) -> np.ndarray:
 
 def _agreement(policy: NetworkPolicy, steps: _Steps) -> np.ndarray:
     """Return whether each entry of the file's actions is one that the policy could give with other rounding."""
-    tolerance = rounding_tolerance(steps.dist_inputs)
     agrees = steps.files == steps.actors
     for field in policy.actions.fields:
         if isinstance(field.space, gym.Box):
-            agrees[:, field.span] |= _is_near(policy, field, steps, tolerance)
+            agrees[:, field.span] |= _is_near(policy, field, steps, rounding_tolerance(steps.sampled[:, field.span]))
 
     # A choice counts from 0 in the logits.
     chosen = policy.actions.to_sampled(steps.files)
@@ -151,7 +150,8 @@ def _agreement(policy: NetworkPolicy, steps: _Steps) -> np.ndarray:
         if factor.kind == "categorical":
             logits = steps.dist_inputs[:, factor.inputs].reshape(len(chosen), factor.draws, -1)
             is_chosen = chosen[:, factor.actions, None] == np.arange(logits.shape[2])
-            is_near_best = logits >= logits.max(axis=2, keepdims=True) - tolerance
+            best = logits.max(axis=2, keepdims=True)
+            is_near_best = logits >= best - rounding_tolerance(best)
             agrees[:, factor.actions] |= (is_chosen & is_near_best).any(axis=2)
     return agrees
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from rollscope.inference.export.graph import Graph, Value
 from rollscope.inference.export.network import initial_state_for_acting
-from rollscope.inference.export.samples import Sampler
+from rollscope.inference.export.samples import SampleMaker
 from rollscope.policies.network import NetworkPolicy
 from rollscope.spaces import VECTOR, choices, is_one_hot
 
@@ -18,7 +18,7 @@ def _reads(policy: NetworkPolicy, part: str) -> bool:
     if policy.config.module is None:
         return True
 
-    prepared = policy.prepare_for_acting(policy.encode_for_acting(Sampler(policy).draw(_TRIAL_ROWS).observations))
+    prepared = policy.prepare_for_acting(policy.encode_for_acting(SampleMaker(policy).draw(_TRIAL_ROWS).observations))
     state = np.tile(policy.initial_state, (_TRIAL_ROWS, 1)) if policy.initial_state.size else None
     usual = policy.network.act(prepared, state)
     entries = prepared[VECTOR][:, policy.layout.span_of_spare(getattr(policy.previous, part))]

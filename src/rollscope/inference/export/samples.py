@@ -16,15 +16,12 @@ _MAX_REACH = 255.0
 _SPREADS = (0.1, 1.0, 1.0, 8.0)
 _TRIAL_ROWS = 64
 # Two ways of computing a network's outputs in float32 may differ by this share of the largest.
-_ROUNDING = 2e-4
-# An output beyond this is a mask's doing, and says nothing of the size of the others.
-_MASKED = 1e6
+ROUNDING = 2e-4
 
 
 def rounding_tolerance(outputs: np.ndarray) -> float:
-    """Return how far rounding alone may move any of a network's outputs."""
-    sizes = np.abs(outputs)
-    return _ROUNDING * float(np.max(sizes, initial=1.0, where=sizes < _MASKED))
+    """Return how far rounding alone may move any of some outputs of a network. Leave out those that a mask has set."""
+    return ROUNDING * float(np.max(np.abs(outputs), initial=1.0, where=np.isfinite(outputs)))
 
 
 class Samples(NamedTuple):
@@ -36,7 +33,7 @@ class Samples(NamedTuple):
     rewards: np.ndarray
 
 
-class Sampler:
+class SampleMaker:
     """Draws observations for a policy, the same ones each time that it is made.
 
     Raises:

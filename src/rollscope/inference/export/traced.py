@@ -25,6 +25,8 @@ from rollscope.policies.network import NetworkPolicy
 from rollscope.spaces import VECTOR
 from rollscope.utils.imports import parameters
 
+# An output below this may be a mask's doing, and says nothing of the size of the others.
+_MASKED = -99.0
 _EXAMPLE_ROWS = 16
 # A batch of one broadcasts, which would hide a size that the trace has fixed.
 _TRACED_ROWS = 3
@@ -97,7 +99,7 @@ def add_user_module(
 
 def _example_inputs(policy: NetworkPolicy, network: TorchNetwork, names: Sequence[str]) -> dict[str, np.ndarray]:
     """Return rows for each input of a `_Step`, in the types that `add_columns` gives."""
-    observations = samples.Sampler(policy).draw(_EXAMPLE_ROWS).observations
+    observations = samples.SampleMaker(policy).draw(_EXAMPLE_ROWS).observations
     prepared = policy.prepare_for_acting(policy.encode_for_acting(observations))
     images = {fed.field.name for fed in policy.layout.images}
     arrays = [prepared[name].astype(np.float32) if name in images else prepared[name] for name in names]
@@ -195,5 +197,5 @@ def _matches(
 def _are_close(found: np.ndarray, expected: np.ndarray) -> bool:
     if found.shape != expected.shape:
         return False
-    tolerance = samples.rounding_tolerance(expected)
-    return bool(np.allclose(found, expected, rtol=1e-5, atol=tolerance, equal_nan=True))
+    tolerance = samples.rounding_tolerance(expected[expected > _MASKED])
+    return bool(np.allclose(found, expected, rtol=samples.ROUNDING, atol=tolerance, equal_nan=True))

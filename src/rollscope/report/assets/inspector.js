@@ -104,8 +104,9 @@ class Inspector {
       return;
     }
     const doing = request.what_if ? "Playing the other way…" : `Playing ${label} on the same seed…`;
+    const { checkpoint, fingerprint } = this.episode;
     const course = await this.load(
-      { checkpoint: this.episode.checkpoint, first_step: this.courses[0].first_step, ...request },
+      { checkpoint, fingerprint, first_step: this.courses[0].first_step, ...request },
       doing,
     );
     if (course) this.setBeside(course, request, label);

@@ -64,14 +64,14 @@ class RollscopeWorker:
         """Return where this actor runs. An answer also shows that Ray has found room for it."""
         return _Location(ray.get_runtime_context().get_node_id(), self._heartbeat_path)
 
-    def call(self, pickled_call: bytes) -> WorkerReply[Any] | PackedError:
-        """Run `Worker.call`, and return its reply or its error."""
+    def call(self, pickled_call: bytes) -> bytes | PackedError:
+        """Run `Worker.call`, and return its pickled reply or its error. Arrays that Ray sends itself are read-only."""
         try:
             if self._worker is None:
                 process.run_setup()
                 self._worker = Worker(pickle.loads(self._pickled_spec), self._heartbeat_path)
             update, request = pickle.loads(pickled_call)
-            return self._worker.call(update, request)
+            return pickling.dumps(self._worker.call(update, request))
         except Exception as error:
             if isinstance(error, ModuleNotFoundError | imports.CodeNotFound):
                 error.add_note("Each Ray node needs your code: install it there, or pass Ray a runtime_env.")
@@ -147,11 +147,12 @@ class RayBackend(Backend[_Handle]):
         reply_ref = handle.reply_ref
         handle.reply_ref = None
         try:
-            reply = ray.get(reply_ref)
+            answer = ray.get(reply_ref)
         except _DEATHS as error:
             raise process.ProcessDied(f"{handle.name} died. Ray says: {error}") from None
-        if isinstance(reply, PackedError):
-            raise reply.unpack()
+        if isinstance(answer, PackedError):
+            raise answer.unpack()
+        reply: WorkerReply[Any] = pickle.loads(answer)
         return reply
 
     def overdue(self, handle: _Handle, seconds: float) -> str | None:
