@@ -1,4 +1,4 @@
-"""Install what the tests need in .venv, then run the linters and the tests: python scripts/test.py [PYTEST ARG...]"""
+"""Install what the tests need in .venv, then run the checks and the tests: python scripts/test.py [PYTEST ARG...]"""
 
 import os
 import shutil
@@ -16,6 +16,7 @@ CHECKS = [
     # In a shared cache, each of the two runs would undo the other's work.
     ["mypy", "--platform", "win32", "--cache-dir", ".mypy_cache/win32"],
     ["lint-imports"],
+    ["mkdocs", "build", "--strict"],
 ]
 
 

@@ -14,7 +14,7 @@ from rollscope.cli.parser import CommandParser
 
 def config_from(line):
     """Return the config that `rollscope train` makes of the words after it."""
-    parser = CommandParser("rollscope train")
+    parser = CommandParser("train")
     flags.add_env_arguments(parser)
     args, settings = flags.parse(parser, shlex.split(line))
     return flags.config_from_arguments(parser, args, settings)

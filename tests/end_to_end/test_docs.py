@@ -9,7 +9,7 @@ import rollscope as rs
 
 ROOT = Path(__file__).parents[2]
 SOURCE = ROOT / "src" / "rollscope"
-PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 

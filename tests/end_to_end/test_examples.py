@@ -12,12 +12,16 @@ pytestmark = pytest.mark.slow
 
 ROOT = Path(__file__).parents[2]
 EXAMPLES = ROOT / "examples"
+# These need a file, a run or a game to begin with.
+TESTED_APART = ("tutorial", "logs", "export", "unity")
 # The pages whose Python blocks, joined in order, are one program.
 PAGES = [
     "README.md",
-    *(f"docs/{name}.md" for name in ("callbacks", "envs", "models", "algorithms", "evaluation", "workers", "runs")),
-    "docs/imitate.md",
-    "docs/games.md",
+    *(
+        f"docs/{page.name}"
+        for page in sorted(ROOT.glob("docs/*.md"))
+        if "```python" in page.read_text("utf-8") and page.stem not in TESTED_APART
+    ),
 ]
 
 

@@ -13,12 +13,7 @@ class Callback(Plugin):
     The hooks up to `on_sample_end` run beside the envs, and so in the workers if there are any. The rest run in the
     trainer's process.
 
-    Example:
-        class Speed(rs.Callback):
-            def on_episode_step(self, episode):
-                episode.log("speed", episode.last_info()["speed"], reduce="max")
-
-    The arguments are:
+    Args:
         episode: The `Episode` that is being played.
         env: The env itself.
         context: Which copy of the env this is.
@@ -29,6 +24,11 @@ class Callback(Plugin):
         result: The `Result` of the iteration or the evaluation.
         path: A checkpoint's folder.
         worker_index, env_index, error: What failed, and the error as text.
+
+    Example:
+        class Speed(rs.Callback):
+            def on_episode_step(self, episode):
+                episode.log("speed", episode.last_info()["speed"], reduce="max")
     """
 
     keep_history = True

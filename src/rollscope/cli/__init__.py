@@ -1,6 +1,6 @@
 """The `rollscope` command. Only the chosen command's module is imported, so `--help` answers at once.
 
-To add a command, list it in `COMMANDS` and write a module of its name with `main(parser, arguments) -> int`. That adds
+To add a command, list it in `commands` and write a module of its name with `main(parser, arguments) -> int`. That adds
 its arguments to the parser, does the work and returns the exit status.
 """
 
@@ -11,24 +11,9 @@ import warnings
 from collections.abc import Sequence
 
 from rollscope.cli import console
+from rollscope.cli.commands import COMMANDS
 from rollscope.cli.parser import CommandParser
 from rollscope.errors import RollscopeError, suggest
-
-COMMANDS = {
-    "train": "Train on an env.",
-    "resume": "Go on from a run's latest checkpoint.",
-    "watch": "Serve a live page about runs, with the episode inspector.",
-    "evaluate": "Score a policy, alone or paired with baselines.",
-    "sweep": "Train several settings on several seeds, and say which is best.",
-    "compare": "Say which of some runs' settings is best, over their seeds.",
-    "match": "Play a game against opponents, for scores and ratings.",
-    "replay": "Render a past episode to a video, or to a page that shows each step.",
-    "report": "Write one offline HTML page about one or more runs.",
-    "export": "Write a run's policy as ONNX, or its logs as CSV.",
-    "check": "Say what is wrong with an env before training on it.",
-    "diagnose": "Say why a run does not learn, and what to try.",
-    "rllib": "Run an RLlib program, unchanged, on rollscope.",
-}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -62,7 +47,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def _run(command: str, arguments: list[str]) -> int:
     """Run a command, and turn the errors that need no traceback into a message and an exit status."""
-    parser = CommandParser(f"rollscope {command}", COMMANDS[command])
+    parser = CommandParser(command)
     try:
         module = importlib.import_module(f"rollscope.cli.{command}")
         status: int = module.main(parser, arguments)
@@ -83,7 +68,7 @@ def _run(command: str, arguments: list[str]) -> int:
 
 
 def _usage() -> str:
-    commands = "\n".join(f"  {name:<10}{summary}" for name, summary in COMMANDS.items())
+    commands = "\n".join(f"  {name:<10}{command.summary}" for name, command in COMMANDS.items())
     return (
         "usage: rollscope COMMAND ...\n\n"
         "Train RL agents on your own environment, and see what happens in every episode.\n\n"

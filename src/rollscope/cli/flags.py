@@ -27,9 +27,8 @@ def parse(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> tuple[ar
         The command's own arguments, and the settings that the other flags give, nested as `Config` takes them.
     """
     assert isinstance(parser, CommandParser)
-    parser.formatter_class = argparse.RawDescriptionHelpFormatter
     if "-h" in arguments or "--help" in arguments:
-        parser.epilog = settings_help()
+        parser.epilog = settings_help(parser.command)
     own_words, setting_flags = _split(parser, arguments)
     own_words += _reclaim_positionals(parser, own_words, setting_flags)
     settings = _nested_settings(setting_flags)

@@ -43,7 +43,7 @@ def _add_arguments(parser: CommandParser) -> None:
         metavar="OPPONENT",
         help="random, file.py:function, a run or checkpoint, or a past copy in RUN; NAME=OPPONENT names it",
     )
-    parser.add_argument("--episodes", type=int, metavar="N", help=f"games for each pair ({DEFAULT_GAMES})")
+    parser.add_argument("--episodes", type=int, metavar="N", help=f"games for each pair [{DEFAULT_GAMES}]")
     parser.add_argument("--video", action="store_true", help="record the games on the first seed, side by side")
     parser.add_argument("--json", action="store_true", help="print the result keys as one JSON object")
 

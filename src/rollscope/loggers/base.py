@@ -41,8 +41,7 @@ class Logger(Plugin):
 
         config = rs.Config(env="CartPole-v1", loggers=[ReturnFile()])
 
-    On the command line that is `--loggers my_file.py:ReturnFile`. A logger that ships with rollscope also gets a short
-    name, such as `wandb`, from the table in `config/plugins.py`.
+    On the command line that is `--loggers my_file.py:ReturnFile`.
 
     Each logger has a thread of its own, on which its methods run one at a time, so they may block. An exception gives
     one warning, and the logger still gets later results. A logger that is 1,000 results behind misses new ones until

@@ -108,6 +108,9 @@ class Video:
         self.discard()
         # The checks of a frame raise ValueError, with a message that needs no class name.
         reason = str(error) if type(error) is ValueError else f"{type(error).__name__}: {error}"
+        if isinstance(error, NotImplementedError) and not str(error):
+            # Gymnasium's base class raises this.
+            reason = "the env has no render(). Give it one that returns an RGB array"
         self.failure = reason.rstrip(".")
         self._collector.warn(f"No video was made: {self.failure}. The run goes on.", once_as="video")
 
