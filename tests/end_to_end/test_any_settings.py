@@ -1,10 +1,13 @@
 """What must hold for every combination of settings."""
 
+import json
 import tempfile
 from collections import Counter
+from pathlib import Path
 
 import gymnasium
 import numpy as np
+import onnxruntime
 import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
@@ -13,10 +16,12 @@ from pettingzoo import AECEnv
 from toys import BOX, TWO, iterations, kept, lines, same_weights, vector
 
 import rollscope as rs
+from rollscope.inspector.inspection import Inspection
+from rollscope.inspector.what_if import WhatIf
 from rollscope.storage.finding import find_checkpoint
 
-# A first part may end before the evaluation that ranks its checkpoints is due.
-pytestmark = pytest.mark.filterwarnings("ignore:.*no evaluation has been due yet")
+# A first part may end before the evaluation that ranks its checkpoints is due, and one of the games has only draws.
+pytestmark = pytest.mark.filterwarnings("ignore:.*no evaluation has been due yet", "ignore:.*and so nobody won")
 
 
 class Alone(gymnasium.Env):
@@ -104,6 +109,7 @@ def vectorised_pushing():
 
 
 VECTOR_ENVS = (vectorised, vectorised_pushing)
+GAMES = (Together, TogetherPushing, InTurns, InTurnsPushing)
 
 
 def choose_one(obs):
@@ -191,7 +197,12 @@ def check_counts_and_returns(base, run):
     assert len({episode["id"] for episode in episodes}) == len(episodes)
 
 
-def check_nothing_is_lost(base, run):
+def age_of_sampling_weights(base, stops, iteration):
+    """With overlap, weights are one update older, except in the first iteration after a start or a resume."""
+    return 2 if base.rollout.overlap and iteration - 1 not in (0, *stops) else 1
+
+
+def check_nothing_is_lost(base, run, stops):
     results, key, every = lines(f"{run}/metrics.jsonl"), base.checkpoint.best_by, base.evaluation.every
     assert iterations(run) == [1, 2, 3, 4, 5] and kept(run)[-1] == 5
     assert ["eval/return/mean" in result for result in results] == [bool(every) and i % every == 0 for i in range(1, 6)]
@@ -200,8 +211,9 @@ def check_nothing_is_lost(base, run):
             # The clone is evaluated too, and so are the last weights of each part.
             results += lines(f"{run}/evaluations.jsonl")
         best = max(result[key] for result in results if key in result)
-        # A training return was earned by the weights before that iteration.
-        earned_by = [result["iteration"] - key.startswith("train/") for result in results if result.get(key) == best]
+        earned_by = [result["iteration"] for result in results if result.get(key) == best]
+        if key.startswith("train/"):
+            earned_by = [iteration - age_of_sampling_weights(base, stops, iteration) for iteration in earned_by]
         assert find_checkpoint(run).iteration in earned_by
 
 
@@ -213,7 +225,7 @@ def test_counts_and_returns_are_exact_and_nothing_is_lost(base, stops):
         weights, _ = run_in_parts(base.replace(run_dir=f"{folder}/parts"), stops)
 
         check_counts_and_returns(base, f"{folder}/parts")
-        check_nothing_is_lost(base, f"{folder}/parts")
+        check_nothing_is_lost(base, f"{folder}/parts", stops)
         if base.rollout.whole_episodes and base.env not in VECTOR_ENVS:
             assert same_weights(weights, run_in_parts(base.replace(run_dir=f"{folder}/whole"), [5])[0])
 
@@ -232,4 +244,81 @@ def test_any_number_of_workers_gives_the_same_batches(base, stops, workers):
         for name, expected in weights.items():
             np.testing.assert_allclose(shared_weights[name], expected, atol=1e-4)
         check_counts_and_returns(base, f"{folder}/some")
-        check_nothing_is_lost(base, f"{folder}/some")
+        check_nothing_is_lost(base, f"{folder}/some", stops)
+
+
+@st.composite
+def runs_with_more_features(draw, may_overlap):
+    base = draw(runs())
+    changes = {"replay": {"keep": "all"}, "step_log": {"every": draw(st.integers(0, 1))}}
+    if base.env in GAMES and draw(st.booleans()):
+        changes["self_play"] = {"every": 1, "keep": 2}
+    if may_overlap:
+        changes["rollout"] = {"overlap": draw(st.sampled_from([True, True, False]))}
+    return base.replace(**changes)
+
+
+def check_episodes_can_be_inspected(run):
+    episodes = [episode for episode in lines(f"{run}/episodes.jsonl") if episode["replayable"]]
+    for episode in episodes[:: len(episodes) // 3 + 1]:
+        inspection = Inspection(Path(run), episode["id"])
+        real = inspection.real_course()
+        unchanged = inspection.what_if_course(WhatIf(step=0, life=0, player="recording"))
+        handed_over = inspection.what_if_course(WhatIf(step=1, life=1 % len(real["course"]["lives"])))
+
+        assert real["source"] == "replay" and not any("no probabilities" in note for note in real["notes"])
+        assert real["course"]["return"] == unchanged["return"] == pytest.approx(episode["return"])
+        # Actions change a return only by thousandths.
+        for other in (handed_over, inspection.baseline_course("random")):
+            assert other["return"] == pytest.approx(episode["return"], abs=0.01)
+            json.dumps(other, allow_nan=False)
+
+
+def check_the_export_acts_as_the_policy(run):
+    policy = rs.load_policy(run)
+    observations = np.array([vector(step) for step in range(7)])
+
+    [actions] = onnxruntime.InferenceSession(policy.to_onnx(run)).run(["action"], {"obs": observations})
+
+    np.testing.assert_allclose(actions, policy.actor().batch(observations), atol=1e-4)
+
+
+def check_the_tools_on(base, stops):
+    with tempfile.TemporaryDirectory() as folder:
+        run = f"{folder}/run"
+        run_in_parts(base.replace(run_dir=run), stops)
+
+        check_counts_and_returns(base, run)
+        check_nothing_is_lost(base, run, stops)
+        check_episodes_can_be_inspected(run)
+        check_the_export_acts_as_the_policy(run)
+        not_tested = rs.diagnose(run, budget=300, callbacks=[]).not_tested
+        assert not [entry for entry in not_tested if "failed" in entry.reason or "opened" in entry.reason]
+
+
+@pytest.mark.slow
+@settings(max_examples=20, phases=[Phase.generate])
+@given(runs_with_more_features(may_overlap=False), STOPS)
+def test_any_run_can_be_inspected_exported_and_diagnosed(base, stops):
+    check_the_tools_on(base, stops)
+
+
+@pytest.mark.slow
+@settings(max_examples=5, phases=[Phase.generate])
+@given(runs_with_more_features(may_overlap=True), STOPS)
+def test_so_can_a_run_that_samples_while_it_learns(base, stops):
+    check_the_tools_on(base, stops)
+
+
+@pytest.mark.slow
+@settings(max_examples=5, phases=[Phase.generate])
+@given(runs_with_more_features(may_overlap=True))
+def test_a_sweeps_run_is_the_run_that_its_settings_give_alone(base):
+    with tempfile.TemporaryDirectory() as folder:
+        swept = base.replace(run_dir=f"{folder}/sweep", stop={"iterations": 5})
+        (group,) = rs.sweep(swept, seeds=1, episodes=2).groups
+        run_in_parts(base.replace(run_dir=f"{folder}/alone"), [5])
+
+        assert same_weights(
+            rs.load_policy(group.runs[0]).get_weights(), rs.load_policy(f"{folder}/alone").get_weights()
+        )
