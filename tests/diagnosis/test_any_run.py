@@ -50,7 +50,7 @@ class Brittle(Signs):
 
     def step(self, action):
         if Brittle.is_broken:
-            raise RuntimeError("the licence has run out")
+            raise RuntimeError("the licence has run out at https://bob:hunter2@sim.example")
         return super().step(action)
 
 
@@ -240,6 +240,7 @@ def test_an_env_that_fails_leaves_the_findings_of_the_logs(monkeypatch):
 
     assert kinds(diagnosis)[0] == "value_not_learnt"
     assert "the licence has run out" in reasons(diagnosis)["no_reward"]
+    assert "hunter2" not in str(diagnosis.to_dict())
 
 
 def test_an_env_that_cannot_be_found_by_name_is_asked_for():

@@ -11,6 +11,7 @@ from inference.kit import VECTOR, Noise, assert_plays_as, trained
 from torch import nn
 
 import rollscope as rs
+from rollscope.inference.export import observations
 
 pytestmark = pytest.mark.slow
 
@@ -230,6 +231,21 @@ def test_a_module_that_no_file_can_hold_is_refused_and_the_earlier_file_stays(mo
 
     assert {path.name: path.read_text() for path in Path("out").iterdir()} == {"policy.onnx": "earlier"}
     assert capfd.readouterr().out == ""
+
+
+class MasksByHand(Plain):
+    def forward(self, obs):
+        logits, value = super().forward(obs)
+        return logits + torch.tensor([0.0, 0.0, -1e5]), value
+
+
+def test_a_large_mask_in_a_module_does_not_blunt_the_check(monkeypatch):
+    policy = trained(model={"module": MasksByHand})
+    policy.to_onnx("policy.onnx")
+    monkeypatch.setattr(observations, "_standardised", lambda graph, vector, normalizer: vector)
+
+    with pytest.raises(rs.ConfigError, match="acts otherwise than the policy"):
+        policy.to_onnx("policy.onnx")
 
 
 def test_export_leaves_the_global_generators_alone():

@@ -120,6 +120,8 @@ def test_each_row_and_the_policys_opinion_of_it_equal_the_step_logs(env, model, 
 
 @pytest.mark.slow
 def test_a_central_critic_gets_the_global_state():
+    from mpe2 import simple_spread_v4
+
     class Values(rs.Callback):
         seen = []
 
@@ -128,10 +130,11 @@ def test_a_central_critic_gets_the_global_state():
                 self.seen.extend(trajectory.values.tolist())
 
     settings = {"env_config": {"max_cycles": 4}, "model": {"hidden": [8], "critic": "state"}, "replay": {"keep": "all"}}
-    with rs.Trainer(config("mpe2.simple_spread_v4:parallel_env", Values(), steps=4, **settings)) as trainer:
+    with rs.Trainer(config(simple_spread_v4.parallel_env, Values(), steps=4, **settings)) as trainer:
         trainer.save()
         trainer.train()
 
+    assert rs.load_run("run").settings["env"] == "mpe2.simple_spread_v4:parallel_env"
     first_life = real("train-0")["course"]["lives"][0]
 
     assert len(Values.seen) == 4

@@ -17,6 +17,8 @@ from worker_checks import await_end_of
 
 import rollscope as rs
 from rollscope.cli import main, sweep
+from rollscope.config.encoding import encode_section
+from rollscope.sweeps.processes import allows_one_copy
 from rollscope.utils.seeding import unseen_seed
 
 pytestmark = pytest.mark.slow
@@ -125,6 +127,34 @@ def test_a_run_that_was_resumed_with_a_setting_is_no_repeat_of_one_that_always_h
         trainer.fit()
 
     assert {group.name for group in rs.compare("runs", episodes=1).groups} == {"ppo.lr=0.1", "ppo.lr=0.5 then 0.1"}
+
+
+class NotesWandbVariables(rs.Callback):
+    def on_trainer_start(self, trainer):
+        names = ("WANDB_NAME", "WANDB_RUN_GROUP", "WANDB_RUN_ID")
+        (trainer.run_dir / "seen").write_text(json.dumps([os.environ.get(name) for name in names]))
+
+
+def test_each_run_gets_a_name_of_its_own_for_wandb(monkeypatch):
+    monkeypatch.setenv("WANDB_RUN_ID", "shared")
+
+    rs.sweep(config(Counter, NotesWandbVariables(), run_dir="sw", **ONE_ITERATION), {"ppo.lr": [0.1]}, seeds=1)
+
+    assert json.loads(Path("sw/ppo.lr=0.1/seed-0/seen").read_text()) == ["ppo.lr=0.1/seed-0", "ppo.lr=0.1", None]
+
+
+@pytest.mark.parametrize(
+    ("settings", "is_alone"),
+    [
+        ({"env": "unity:editor"}, True),
+        ({"env": rs.Unity("game", base_port=6000)}, True),
+        ({"env": "unity:game", "env_config": {"base_port": 6000}}, True),
+        ({"env": Counter, "evaluation": {"envs": "training"}}, True),
+        ({"env": "unity:game"}, False),
+    ],
+)
+def test_runs_go_in_turn_where_only_one_copy_of_the_env_can_exist(settings, is_alone):
+    assert allows_one_copy(encode_section(rs.Config(**settings))) == is_alone
 
 
 SCRIPT = """

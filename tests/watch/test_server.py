@@ -1,6 +1,7 @@
 """What the server lets in, what it serves, and how its replays end."""
 
 import json
+import shutil
 import socket
 import sys
 import urllib.parse
@@ -174,3 +175,17 @@ def test_training_goes_on_when_its_live_page_is_killed():
 
     assert children
     assert json.loads(Path("run/.status.json").read_text())["error"] is None
+
+
+def test_a_what_if_is_refused_once_another_episode_has_taken_the_id():
+    train(config(Counter, replay={"keep": "all"}))
+    with serving("run") as url:
+        request = {"run": fetch_json(url + "data")["data"]["runs"][0]["id"], "episode": "train-0"}
+        request["fingerprint"] = fetch_json(url + "replay", request)["fingerprint"]
+        what_if = request | {"what_if": {"step": 0, "life": 0}}
+        assert "error" not in fetch_json(url + "replay", what_if)
+
+        shutil.rmtree("run")
+        train(config(Counter, replay={"keep": "all"}, seed=1))
+
+        assert "another episode now has this id" in fetch_json(url + "replay", what_if)["error"]

@@ -8,6 +8,7 @@ from toys import BOX, config, iterations, same_weights, vector
 
 import rollscope as rs
 from rollscope.learners.ppo.learner import PPO
+from rollscope.storage.finding import find_checkpoint
 from rollscope.training import speed_advice
 
 pytestmark = pytest.mark.slow
@@ -118,6 +119,37 @@ def test_the_best_checkpoint_holds_the_weights_that_sampled_its_score():
         assert trainer.fit()["train/return/mean"] == 3
 
     assert rs.load_policy("run").actor()(vector(0)) == 3
+
+
+class Latecomer:
+    """One step an episode. From the third on, an agent with other spaces joins, and only that one pays."""
+
+    def __init__(self):
+        self.episodes = 0
+
+    def get_observation_space(self, agent):
+        return BOX
+
+    def get_action_space(self, agent):
+        return gymnasium.spaces.Discrete(2 if agent == "early" else 3)
+
+    def reset(self, *, seed=None, options=None):
+        self.episodes += 1
+        return dict.fromkeys(["early", "late"][: 1 + (self.episodes > 2)], vector(0)), {}
+
+    def step(self, actions):
+        rewards = {agent: float(agent == "late") / self.episodes for agent in actions}
+        return dict.fromkeys(actions, vector(0)), rewards, {"__all__": True}, {"__all__": False}, {}
+
+
+def test_the_best_checkpoint_holds_a_policy_that_first_appeared_in_its_batch():
+    settings = config(Latecomer, steps=1, rollout={"overlap": True}, stop={"iterations": 4})
+    named = {"policies": {"early": rs.Learned(), "late": rs.Learned()}}
+    with rs.Trainer(settings.replace(checkpoint={"best_by": "train/return/mean"}, **named)) as trainer:
+        trainer.fit()
+
+    best = find_checkpoint("run")
+    assert (best.iteration, sorted(best.policy_ids)) == (1, ["early", "late"])
 
 
 def test_loading_a_checkpoint_drops_the_batch_of_other_weights():

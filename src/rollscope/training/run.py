@@ -298,7 +298,9 @@ class TrainingRun:
                 self._phases.announce_restarts()
                 self._introduce_new_policies()
                 if present_state is not None:
-                    present_state.add_new_policies(self.policy_store)
+                    built = [name for name in self.policy_store.policies if name not in present_state.contents.policies]
+                    for state in filter(None, (present_state, before_sampling)):
+                        state.add_policies(built, self.policy_store)
                 env_steps = self.counters.env_steps + sample.env_steps
                 if self.config.rollout.overlap and not self._is_last_iteration(env_steps):
                     self._state_sampling_ahead = present_state

@@ -6,7 +6,7 @@ after its update, but its `train/` keys by the weights before, which did the sam
 
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -34,12 +34,15 @@ class StateBeforeSampling:
     checkpoint_name: str | None
     """The checkpoint that already holds these weights, if one does."""
 
-    def add_new_policies(self, store: PolicyStore) -> None:
+    def add_policies(self, names: Collection[str], store: PolicyStore) -> None:
         """Take in the policies that were built during sampling. Call it before they have been updated."""
-        if store.policies.keys() - self.contents.policies.keys():
-            self.contents.policies = store.snapshots()
-            self.contents.learners = store.learner_states()
-            self.checkpoint_name = None
+        if not names:
+            return
+        contents = self.contents
+        contents.policies = {**contents.policies, **{name: store.policies[name].snapshot() for name in names}}
+        learners = {name: store.learners[name].state() for name in names if name in store.learners}
+        contents.learners = {**contents.learners, **learners}
+        self.checkpoint_name = None
 
 
 class Saver:

@@ -211,11 +211,24 @@ def reference_to(code: object) -> str | Missing:
     if name is None or module is None:
         return Missing(name or f"{type(code).__qualname__} object")
     if _look_up(module, name) is not code:
-        return Missing(name)
+        return _reference_to_env_maker(code) or Missing(name)
     source = _source_of(module, name)
     if source is None:
         return Missing(name)
     return f"{source}:{name}"
+
+
+def _reference_to_env_maker(code: object) -> str | None:
+    """Find an installed module's `env` or `parallel_env`. PettingZoo makes these inside functions, with no name."""
+    references = []
+    for module_name, module in list(sys.modules.items()):
+        # Unlike getattr, this wakes no lazy module.
+        members = vars(module) if type(module) is ModuleType else {}
+        for name in ("env", "parallel_env"):
+            if members.get(name) is code and "site-packages" in Path(members.get("__file__") or "").parts:
+                references.append(f"{module_name}:{name}")
+    # The shortest is the public one, such as `mpe2.simple_spread_v4`.
+    return min(references, key=len, default=None)
 
 
 def _with_absolute_path(reference: str) -> str:
