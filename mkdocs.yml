@@ -8,6 +8,8 @@ not_in_nav: /files/
 theme:
   name: readthedocs
   navigation_depth: 2
+  # It would be fetched from another site.
+  highlightjs: false
 
 markdown_extensions:
   - toc: { permalink: true }
