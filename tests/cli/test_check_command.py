@@ -1,6 +1,10 @@
 """What `rollscope check` prints."""
 
 import pytest
+from toys import Counter
+
+import rollscope as rs
+from rollscope.evaluation.env_check import check
 
 pytestmark = pytest.mark.slow
 
@@ -34,3 +38,14 @@ def test_check_says_what_is_wrong_with_an_env(rollscope, env, parts):
 
     for part in parts:
         assert part in printed
+
+
+class MasksForSB3(Counter):
+    def action_masks(self):
+        return [True, False]
+
+
+def test_check_says_that_a_mask_method_is_not_called():
+    warnings = [finding.text for finding in check(rs.Config(env=MasksForSB3)) if finding.level == "warning"]
+
+    assert any("action_masks() is never called" in text for text in warnings)

@@ -107,3 +107,22 @@ def test_the_python_on_the_logs_page_runs():
     run("-c", python_in("docs/logs.md") + "with rs.Trainer(config.replace(run_dir='run')) as trainer: trainer.train()")
 
     assert lines("run/status.json")[0][0] == 2048
+
+
+def test_the_commands_of_the_readme_find_the_code_of_its_program():
+    Path("page.py").write_text(python_in("README.md").replace("50_000", "10_000"))
+    run("page.py")
+
+    assert "could not be opened" not in run("-m", "rollscope", "diagnose", "runs/cartpole", "--budget", "5000")
+
+
+def test_the_curriculum_reaches_an_env_inside_wrappers():
+    program = python_in("docs/curriculum.md").partition("config = ")[0]
+    program += """
+config = rs.Config(env=Tilted, wrappers=[gymnasium.wrappers.FlattenObservation], callbacks=[Curriculum()])
+with rs.Trainer(config) as trainer:
+    trainer.train()
+    assert set(trainer.for_each_env(lambda env: env.env.tilt)) == {0.03}
+"""
+
+    run("-c", program)

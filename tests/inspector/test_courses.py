@@ -230,6 +230,18 @@ def test_a_baseline_beside_an_episode_scores_what_it_did_in_the_evaluation():
         assert inspection("eval-1-1").baseline_course(name)["return"] == records[1].total_reward
 
 
+@pytest.mark.parametrize("against", [always_one, "rules.py:always_one"])
+def test_a_baseline_that_the_run_never_had_can_be_set_beside_an_episode(against):
+    Path("rules.py").write_text("def always_one(obs): return 1")
+    train(config(Blind, evaluation={"every": 1, "episodes": 1}))
+
+    page = rs.inspect_episode("run", "eval-1-0", against=against).path.read_text("utf-8")
+
+    beside, _ = json.JSONDecoder().raw_decode(page.partition('"beside":')[2].lstrip())
+    assert beside["baseline"] == "always_one"
+    assert beside["course"]["lives"][0]["rewards"] == play_by_hand(Blind(), 0, lambda step, obs: 1)
+
+
 def play_by_hand(env, seed, choose):
     obs, _ = env.reset(seed=seed)
     rewards = []
@@ -265,7 +277,9 @@ def test_a_what_if_ends_as_the_same_play_does_by_hand(player, model):
 
     assert course["lives"][0]["rewards"] == by_hand(1 - taken[3])
     if player != "recording":
+        unchanged = inspection("train-0").what_if_course(WhatIf(3, 0, [taken[3]], player, "one"))
         assert course["with_real_action"]["return"] == sum(by_hand(taken[3]))
+        assert unchanged["with_real_action"] == course["with_real_action"] and not unchanged["has_branched"]
 
 
 def test_handing_over_to_another_checkpoint_uses_that_one_from_the_step_on():

@@ -18,7 +18,7 @@ from worker_checks import await_end_of
 import rollscope as rs
 from rollscope.cli import main, sweep
 from rollscope.config.encoding import encode_section
-from rollscope.sweeps.processes import allows_one_copy
+from rollscope.sweeps.jobs import allows_one_copy
 from rollscope.utils.seeding import unseen_seed
 
 pytestmark = pytest.mark.slow
@@ -155,6 +155,34 @@ def test_each_run_gets_a_name_of_its_own_for_wandb(monkeypatch):
 )
 def test_runs_go_in_turn_where_only_one_copy_of_the_env_can_exist(settings, is_alone):
     assert allows_one_copy(encode_section(rs.Config(**settings))) == is_alone
+
+
+class PaysByFile(Counter):
+    def step(self, action):
+        obs, _, *rest = super().step(action)
+        pay = Path("pay").read_text()
+        return obs, int.from_bytes(os.urandom(4)) if pay == "any" else float(pay), *rest
+
+
+def test_runs_from_before_an_edit_of_the_env_are_not_mixed_with_later_ones():
+    settings = config(PaysByFile, run_dir="sw", **ONE_ITERATION)
+    Path("pay").write_text("1")
+    rs.sweep(settings, {"ppo.lr": [0.1]}, seeds=1, episodes=1)
+    Path("pay").write_text("2")
+
+    swept = rs.sweep(settings, {"ppo.lr": [0.1, 0.2]}, seeds=1, episodes=1)
+
+    for comparison in (swept, rs.compare("sw", episodes=1)):
+        assert [group.runs[0].parent.name for group in comparison.groups] == ["ppo.lr=0.2"]
+        assert "The env has changed" in comparison.left_out[Path("sw/ppo.lr=0.1/seed-0")]
+
+
+def test_an_env_that_does_not_repeat_is_not_taken_for_an_edited_one():
+    Path("pay").write_text("any")
+
+    rs.sweep(config(PaysByFile, run_dir="sw", **ONE_ITERATION), seeds=1, episodes=1)
+
+    assert rs.compare("sw", episodes=1).left_out == {}
 
 
 SCRIPT = """

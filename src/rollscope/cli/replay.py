@@ -43,7 +43,7 @@ def _add_arguments(parser: CommandParser) -> None:
     parser.add_argument("--html", action="store_true", help="write a page with which to step through the episode")
     parser.add_argument("--checkpoint", metavar="NAME", help="whose values the page shows; the default is the nearest")
     parser.add_argument(
-        "--against", metavar="BASELINE", help="random or one of the run's baselines, beside the episode"
+        "--against", metavar="BASELINE", help="random, one of the run's baselines, file.py:function or a run"
     )
     parser.add_argument("--first-step", type=int, default=0, metavar="N", help="where the page's frames begin")
 

@@ -23,6 +23,7 @@ from rollscope.utils.serialization import MAX_INLINE_ARRAY, Secret, encode, find
 
 # A run's own config.toml keeps its format and versions under this table, which is not a setting.
 ABOUT_TABLE = "rollscope"
+FOUND_BY_ITSELF = 'Code is found by itself if it stands in a module, or in a script with `if __name__ == "__main__":`.'
 # One of the user's own values with more items than this is recorded by name only.
 MAX_ITEMS = 200_000
 _CHARACTERS_PER_ITEM = 100
@@ -234,8 +235,8 @@ def refuse_missing(settings: object, cure: str) -> None:
         )
     if others:
         messages.append(
-            f"This run recorded by name only, as it cannot be imported: {', '.join(others)}. Pass it again, as in "
-            f"{cure}. Code at the top level of a module, or of a script with a __main__ guard, is found by itself."
+            f"The run has this recorded by name only, since it cannot be imported: {', '.join(others)}. Pass it again, "
+            f"as in {cure}, or in a command as in --env file.py:name. {FOUND_BY_ITSELF}"
         )
     if messages:
         raise ConfigError("\n".join(messages))

@@ -94,7 +94,7 @@ def _replay_config(stored: Mapping[str, Any], changes: Mapping[str, Any], line: 
     """Return the settings to replay with. `stored` are the run's, with the caller's `changes` laid over them."""
     settings = {name: stored[name] for name in (*_REPLAY_SETTINGS, *changes) if name in stored}
     settings["env_config"] = merge(_env_config_when_played(stored, line), changes.get("env_config", {}))
-    refuse_missing(settings, "rs.replay(run, episode, env=...)")
+    refuse_missing(settings, "rs.replay(run, episode, env=...) or rs.inspect_episode(run, episode, env=...)")
     # The episode has its recorded length, whatever limit a resume has set since.
     config = Config(**settings).replace(rollout={"max_episode_steps": None})
     # A field that is called "action_mask" need not be one.

@@ -10,7 +10,7 @@ from typing import Any
 from rollscope.callbacks.base import Callback
 from rollscope.callbacks.binding import make_callbacks
 from rollscope.config import Config, EvaluationConfig, ImitateConfig
-from rollscope.config.encoding import refuse_missing
+from rollscope.config.encoding import FOUND_BY_ITSELF, refuse_missing
 from rollscope.config.imitation import SOURCE
 from rollscope.config.overrides import apply_changes, describe_scoring_changes, refuse_training_settings
 from rollscope.config.section import given_settings, merge
@@ -203,7 +203,7 @@ def evaluation_config(
         video_settings = video if isinstance(video, Mapping) else {"episodes": video}
         settings = merge(settings, {"video": video_settings})
     if "callbacks" not in changes:
-        settings["callbacks"] = _env_side_callbacks(settings["callbacks"], checkpoint)
+        settings["callbacks"] = _env_side_callbacks(settings, checkpoint)
     refuse_missing(settings, "rs.evaluate(run, env=...)")
     return Config(**settings)
 
@@ -250,14 +250,18 @@ def _without_missing(baselines: Mapping[str, Any]) -> Mapping[str, Any]:
     return {name: spec for name, spec in baselines.items() if not any(find_missing(spec))}
 
 
-def _env_side_callbacks(specs: list[Any], checkpoint: Checkpoint) -> list[Any]:
+def _env_side_callbacks(settings: Mapping[str, Any], checkpoint: Checkpoint) -> list[Any]:
     """Return the stored callbacks whose hooks run beside the env. They may set it up, so none can be left out."""
     entries = checkpoint.state["callbacks"]
-    needed = [spec for spec, entry in zip(specs, entries, strict=False) if entry.get("beside_env", True)]
+    needed = [
+        spec for spec, entry in zip(settings["callbacks"], entries, strict=False) if entry.get("beside_env", True)
+    ]
     lost = [missing.name for _, missing in find_missing(needed)]
     if lost:
+        env_too = " The env must be passed again too." if any(find_missing(settings["env"])) else ""
         raise ConfigError(
             f"The run's callbacks may change the env or its scores, and these cannot be made again: {listing(lost)}. "
             "Pass them, as in rs.evaluate(run, callbacks=[...]). To do without, pass callbacks=[], or --callbacks none."
+            f"{env_too} {FOUND_BY_ITSELF}"
         )
     return needed

@@ -104,8 +104,10 @@ class Inspection:
         names = [*evaluation.get("baselines", ()), *([SOURCE] if is_function else [])]
         return list(dict.fromkeys([*names, *evaluation.get("opponents", ()), RANDOM]))
 
-    def baseline_course(self, name: str, first_step: int = 0) -> CourseData:
-        """Return the episode that a baseline plays on the same seed, as it does in an evaluation."""
+    def baseline_course(self, name: str, first_step: int = 0, spec: Any = None) -> CourseData:
+        """Return the episode that a baseline plays on the same seed. `spec` gives one that is not the run's own."""
+        if spec is not None:
+            self._players.add_baseline(name, spec)
         mapper = self._players.paired_mapper(name)
         recorder = self._recorder(first_step)
         result = self._kept.play_otherwise(mapper, [recorder], render=True)
@@ -119,8 +121,8 @@ class Inspection:
         recorder = self._recorder(max(first_step, what_if.step))
         course = recorder.for_page(self._kept.play_otherwise(mapper, [recorder], render=True).record)
         course["has_branched"] = mapper.has_branched
-        if mapper.has_branched and what_if.action is not None and what_if.player != "recording":
-            # The action and the player have both changed. This shows how much of the difference is the player's.
+        if what_if.action is not None and what_if.player != "recording":
+            # This shows how much of a difference the player alone makes.
             control = WhatIfMapper(self._kept, self._players, what_if, keep_action=True)
             course["with_real_action"] = returns_of(self._kept.play_otherwise(control, [_KeepsHistory()]).record)
         if mapper.has_branched:

@@ -38,11 +38,17 @@ class Players:
         self.stand_ins: dict[str, str] = {}
         """For each policy of the real episode that is no longer to be had: the one that has played in its place."""
 
+    def add_baseline(self, name: str, spec: Any) -> None:
+        """Take in a baseline of the caller's."""
+        self._specs[name] = spec
+        self._baselines[name] = load_baseline(name, spec, self._config.trust_code)
+
     def baseline(self, name: str) -> Baseline:
         """Return one of the run's baselines or opponents, or random play."""
         if name not in self._specs:
             raise ConfigError(
-                f"The run has no baseline {name!r} that can be found by name. {suggest(name, self._specs)}"
+                f"The run has no baseline {name!r} that can be found by name. {suggest(name, self._specs)} "
+                "For another, give rs.inspect_episode its function, or rollscope replay --html --against file.py:name."
             )
         if name not in self._baselines:
             self._baselines[name] = load_baseline(name, self._specs[name], trust_code=True)

@@ -88,7 +88,8 @@ class WhatIfMapper(SamePolicyForAll):
 
         if step == what_if.step and life.number_in_env == what_if.life and what_if.action is not None:
             action = checked_action(policy.actions, what_if.action, mask)
-            self.has_branched = recorded is None or not is_same_action(policy.actions, action, recorded)
+            is_other_action = recorded is None or not is_same_action(policy.actions, action, recorded)
+            self.has_branched = is_other_action or self._keeps_action
             stand_by.watch(life)
             return recorded if self._keeps_action and recorded is not None else action
         if what_if.action is None and step >= what_if.step:

@@ -2,6 +2,7 @@
 
 import html
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -35,7 +36,7 @@ def inspect_episode(
     iteration: IterationChoice = None,
     evaluation: bool = False,
     checkpoint: str | None = None,
-    against: str | None = None,
+    against: str | os.PathLike[str] | Callable[..., Any] | None = None,
     first_step: int = 0,
     output: str | os.PathLike[str] | None = None,
     **settings: Any,
@@ -49,7 +50,8 @@ def inspect_episode(
         evaluation: Picks only among evaluation episodes.
         checkpoint: The name of the checkpoint whose probabilities and values are shown. The default is the one nearest
             to the episode.
-        against: One of the run's baselines, or "random", to show on the same seed beside the episode.
+        against: A baseline to show beside the episode, on the same seed: the name of one of the run's own, "random",
+            a function, `file.py:name`, or a run or checkpoint.
         first_step: Frames and observations are kept from this step on, up to 40 MB.
         output: The file to write, or a folder. The default is `episode-<id>.html` in the run folder.
         **settings: Changes to the run's, as in `env=MyEnv`.
@@ -75,11 +77,22 @@ def inspect_episode(
     real = inspection.real_course(first_step)
     data = {"run_name": run.resolve().name, "episode": real, "beside": None}
     if against is not None:
+        name, spec = _name_and_spec(against, inspection.baseline_names())
         if real["source"] != "replay":
             raise ConfigError(
-                f"{episode_id} cannot be played again, so {against} would meet another episode. Leave out --against."
+                f"{episode_id} cannot be played again, so {name} would meet another episode. Leave out --against."
             )
-        data["beside"] = {"baseline": against, "course": inspection.baseline_course(against, first_step)}
+        data["beside"] = {"baseline": name, "course": inspection.baseline_course(name, first_step, spec)}
     with text_output(path) as page:
         page.write(episode_markup(f"{episode_id} · rollscope", data))
     return EpisodePage(episode_id, path)
+
+
+def _name_and_spec(against: Any, own_names: list[str]) -> tuple[str, Any]:
+    """Return a baseline's name, and what makes it. One that is given by its name alone has only that."""
+    if callable(against):
+        return getattr(against, "__name__", "baseline"), against
+    text = str(against)
+    if text in own_names or not (":" in text or os.path.exists(text)):
+        return text, None
+    return Path(text.rpartition(":")[2]).name or "baseline", against

@@ -20,8 +20,8 @@ from rollscope.storage.setting_texts import UNSET
 from rollscope.storage.status import read_status
 from rollscope.sweeps.comparison import Comparison, judge, make_group
 from rollscope.sweeps.folder import is_trial
-from rollscope.sweeps.jobs import Job, Outcome, last_result
-from rollscope.sweeps.processes import allows_one_copy, place_for
+from rollscope.sweeps.jobs import Job, Outcome, allows_one_copy, last_result
+from rollscope.sweeps.processes import place_for
 from rollscope.sweeps.scheduler import Scheduler
 from rollscope.sweeps.scoring import DEFAULT_EPISODES, Scoring
 

@@ -163,7 +163,7 @@ def _verdict(
     if doubt is not None:
         advice = doubt
     elif more is None:
-        advice = f"even {statistics.MAX_ADVISED_SEEDS} more seeds would hardly"
+        advice = f"even {statistics.MAX_ADVISED_SEEDS} more seeds would hardly settle it"
     elif min(best.seeds, second.seeds) == 1:
         advice = f"it takes at least {statistics.MIN_SEEDS} seeds of each"
     else:

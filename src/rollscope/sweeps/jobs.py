@@ -19,8 +19,9 @@ from rollscope.metrics.stop_limits import reached
 from rollscope.storage.files import numbered_names, read_lines, write_atomically
 from rollscope.storage.layout import CHECKPOINTS, CONFIG, METRICS
 from rollscope.storage.ranking import CheckpointStore
-from rollscope.storage.stored_settings import stored_settings
+from rollscope.storage.stored_settings import run_settings, stored_settings
 from rollscope.sweeps.callers_code import CallersCode
+from rollscope.sweeps.env_trace import TRACE_FILE, repeatable_trace, require_same_env
 from rollscope.sweeps.scoring import RunScore, Scoring, score_run
 from rollscope.training.trainer import Trainer
 from rollscope.utils.busy_files import when_free
@@ -60,6 +61,8 @@ class JobRunner:
                 job.callers_code.adopt()
                 if job.config is not None:
                     _train(job.config, job.run)
+                elif (job.run / TRACE_FILE).is_file():
+                    require_same_env(job.run, _training_env_config(job))
                 given = {} if job.config is None else _settings_with_code(job.config)
                 outcome.score = score_run(job.run, job.scoring, given, last_result(job.run).get("env_steps", 0))
             except Exception as error:
@@ -71,6 +74,17 @@ class JobRunner:
         """A job closes what it opens."""
 
 
+def allows_one_copy(settings: Mapping[str, Any]) -> bool:
+    """Say whether, by a run's encoded settings, a second run could not have an env of its own at the same time."""
+    env = str(settings["env"])
+    if env.startswith("unity:"):
+        # The Editor has a fixed port too.
+        unity_words = f"{env} {settings['env_config']}"
+        if env.startswith("unity:editor") or "base_port" in unity_words:
+            return True
+    return bool(settings["evaluation"].get("envs") == "training")
+
+
 def last_result(run: Path) -> dict[str, Any]:
     """Return the last line of a run's `metrics.jsonl`, or nothing."""
     last = deque(read_lines(run / METRICS), maxlen=1)
@@ -80,7 +94,9 @@ def last_result(run: Path) -> dict[str, Any]:
 def _train(config: Config, run: Path) -> None:
     _name_for_wandb(run)
     store = CheckpointStore(run / CHECKPOINTS)
+    trace = None
     if store.newest_first():
+        require_same_env(run, config)
         result = store.latest().state["result"]
         if reached(config.stop, result, config.evaluation.lower_is_better):
             _adopt_limits(config, run, result)
@@ -88,11 +104,23 @@ def _train(config: Config, run: Path) -> None:
         trainer = Trainer.resume(config)
     else:
         _set_aside(run)
+        if not allows_one_copy(encode_section(config)):
+            trace = repeatable_trace(config)
         trainer = Trainer(config)
     with trainer:
+        if trace is not None:
+            write_atomically(run / TRACE_FILE, trace.encode())
         trainer.fit()
     if trainer.interrupted:
         raise RollscopeError("It was interrupted.")
+
+
+def _training_env_config(job: Job) -> Config:
+    """Return the settings of a saved run's own env. The caller's `env` stands in for one that has no name."""
+    settings = run_settings(job.run)
+    if any(find_missing(settings["env"])):
+        settings["env"] = job.scoring.changes.get("env", settings["env"])
+    return Config(**settings)
 
 
 def _name_for_wandb(run: Path) -> None:

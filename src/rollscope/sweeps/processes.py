@@ -3,7 +3,7 @@
 import os
 import pickle
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -11,7 +11,7 @@ from rollscope.config import Config
 from rollscope.config.encoding import encode_section
 from rollscope.errors import RollscopeError
 from rollscope.ipc import pickling, process
-from rollscope.sweeps.jobs import Job, JobRunner, Outcome
+from rollscope.sweeps.jobs import Job, JobRunner, Outcome, allows_one_copy
 from rollscope.utils import imports
 from rollscope.workers.backends.base import PICKLING_ERRORS, unsendable
 
@@ -40,17 +40,6 @@ class JobStarter(Protocol):
 
     def start(self, job: Job) -> StartedJob:
         """Start a job. Raises ConfigError if it cannot be sent."""
-
-
-def allows_one_copy(settings: Mapping[str, Any]) -> bool:
-    """Say whether, by a run's encoded settings, a second run could not have an env of its own at the same time."""
-    env = str(settings["env"])
-    if env.startswith("unity:"):
-        # The Editor has a fixed port too.
-        unity_words = f"{env} {settings['env_config']}"
-        if env.startswith("unity:editor") or "base_port" in unity_words:
-            return True
-    return bool(settings["evaluation"].get("envs") == "training")
 
 
 def place_for(configs: Sequence[Config], jobs: int | None) -> JobStarter:

@@ -8,7 +8,7 @@ from rollscope.config.algorithm_defaults import with_algorithm_defaults
 from rollscope.envs.adapters.base import UNSCORED
 from rollscope.errors import ConfigError, brief, listing
 from rollscope.evaluation.env_check.base import MAX_STEPS, Finding
-from rollscope.evaluation.env_check.inspector import Inspector
+from rollscope.evaluation.env_check.notes import EnvNotes
 from rollscope.learners import new_policy
 from rollscope.networks.wiring import describe_inputs
 from rollscope.policies.run_policies import DEFAULT_POLICY
@@ -16,15 +16,15 @@ from rollscope.rollout.single_episode import EpisodeResult
 from rollscope.spaces import Spaces
 
 
-def describe_env(inspector: Inspector) -> Iterator[Finding]:
+def describe_env(notes: EnvNotes) -> Iterator[Finding]:
     """Say what kind of env it is, and what it observes, takes and reports."""
-    has_several_agents = inspector.agent_count > 1
+    has_several_agents = notes.agent_count > 1
     if has_several_agents:
-        yield Finding("ok", f"{inspector.env_kind}, with {inspector.agent_count} agents seen.")
+        yield Finding("ok", f"{notes.env_kind}, with {notes.agent_count} agents seen.")
     else:
-        yield Finding("ok", f"{inspector.env_kind}.")
+        yield Finding("ok", f"{notes.env_kind}.")
 
-    for agent, spaces in inspector.agent_kinds.values():
+    for agent, spaces in notes.agent_kinds.values():
         observation = brief(spaces.observation, 300)
         action = brief(spaces.action, 300)
         if has_several_agents:
@@ -32,12 +32,15 @@ def describe_env(inspector: Inspector) -> Iterator[Finding]:
         else:
             yield Finding("ok", f"It observes {observation} and acts in {action}.")
 
-    if inspector.saw_mask:
+    if notes.saw_mask:
         yield Finding("ok", "It gives action masks, and every one allowed some action.")
-    info_keys = inspector.info_keys - {UNSCORED}
+    elif notes.has_mask_method:
+        text = 'Its action_masks() is never called. Return the mask from reset() and step() as info["action_mask"].'
+        yield Finding("warning", text)
+    info_keys = notes.info_keys - {UNSCORED}
     if info_keys:
         yield Finding("ok", f"Its infos hold {listing(info_keys, limit=12)}; metrics.info_keys can log them.")
-    for name, where in inspector.out_of_bounds.items():
+    for name, where in notes.out_of_bounds.items():
         yield Finding("warning", f"{name} left the bounds of its space: {where}. Training uses it as it is.")
 
 
@@ -54,10 +57,10 @@ def describe_episodes(results: Sequence[EpisodeResult]) -> Iterator[Finding]:
         yield Finding("ok", "Fresh envs start alike under every seed. If starts should vary, use the seed of reset().")
 
 
-def describe_network_inputs(inspector: Inspector, config: Config) -> Iterator[Finding]:
+def describe_network_inputs(notes: EnvNotes, config: Config) -> Iterator[Finding]:
     """Say how a network would be fed."""
-    for agent, spaces in inspector.agent_kinds.values():
-        whose = f" for agents like {agent!r}" if len(inspector.agent_kinds) > 1 else ""
+    for agent, spaces in notes.agent_kinds.values():
+        whose = f" for agents like {agent!r}" if len(notes.agent_kinds) > 1 else ""
         if not config.policies:
             _require_algorithm_fits(config, spaces)
             yield Finding("ok", f"The network's inputs{whose} would be {describe_inputs(spaces, config.model)}.")

@@ -8,7 +8,7 @@ import numpy as np
 from rollscope.config import ModelConfig
 from rollscope.episode import AgentState
 from rollscope.evaluation.env_check.base import FEW_STEPS, MAX_STEPS, SHORT_STEPS, Finding, check_request
-from rollscope.evaluation.env_check.inspector import Inspector, Trace
+from rollscope.evaluation.env_check.notes import EnvNotes, Trace
 from rollscope.policies.base import PolicyOutput
 from rollscope.policies.fixed import RandomPolicy
 from rollscope.policies.mapping import SamePolicyForAll
@@ -29,32 +29,32 @@ _REWARD_SEEDS = 16
 _ActionSeeds = Callable[[int], tuple[int, ...]]
 
 
-def check_learnability(player: EpisodePlayer, inspector: Inspector) -> Iterator[Finding]:
+def check_learnability(player: EpisodePlayer, notes: EnvNotes) -> Iterator[Finding]:
     """Yield a warning for each thing that the env lacks.
 
     Args:
-        player: Plays the experiments. The inspector must be among its callbacks.
-        inspector: It must have seen some episodes of random play.
+        player: Plays the experiments. The notes must be among its callbacks.
+        notes: It must have seen some episodes of random play.
     """
-    experiments = _Experiments(player, inspector)
+    experiments = _Experiments(player, notes)
     if experiments.ignores_actions():
-        no_rewards = "" if inspector.saw_reward else "Every reward was 0. "
+        no_rewards = "" if notes.saw_reward else "Every reward was 0. "
         yield Finding(
             "warning",
             f"{no_rewards}Actions had no effect: under one seed, different actions always gave the same observations "
             "and rewards. Check that step() uses its action, and returns the new state.",
         )
         return
-    if not inspector.saw_reward:
+    if not notes.saw_reward:
         yield Finding("warning", "Every reward was 0. An agent learns nothing until it meets one that is not.")
 
     # Steady observations are no fault in a bandit, or in a task of remembering the first one.
-    all_observations = [step.observation_hashes for trace in inspector.traces for step in trace]
+    all_observations = [step.observation_hashes for trace in notes.traces for step in trace]
     if not _varies(all_observations):
         if experiments.has_changing_state() or experiments.rewards_depend_on_seed():
             text = "The observation never changed, though the rewards depend on more than the action."
             yield Finding("warning", text)
-    elif _is_steady_within_episodes(inspector.traces) and experiments.has_changing_state():
+    elif _is_steady_within_episodes(notes.traces) and experiments.has_changing_state():
         yield Finding(
             "warning",
             "Within an episode step() always gave the same observation, though its rewards or its end show that the "
@@ -98,9 +98,9 @@ class _Trial(NamedTuple):
 class _Experiments:
     """Plays one seed with different actions, to see what depends on them."""
 
-    def __init__(self, player: EpisodePlayer, inspector: Inspector) -> None:
+    def __init__(self, player: EpisodePlayer, notes: EnvNotes) -> None:
         self._player = player
-        self._inspector = inspector
+        self._inspector = notes
 
     def ignores_actions(self) -> bool:
         """Say whether different actions gave the same observations, rewards and endings every time."""
@@ -156,7 +156,7 @@ class _Experiments:
         model = self._player.config.model
         mapper = SamePolicyForAll(lambda spaces: _StepSeededPolicy(spaces, model, action_seeds, actions))
         self._player.play(check_request(seed, max_steps), mapper)
-        # The trace is removed, so that the inspector keeps only those of plain random play.
+        # The trace is removed, so that the notes keep only those of plain random play.
         return _Trial(self._inspector.traces.pop(), actions)
 
 

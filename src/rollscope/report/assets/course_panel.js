@@ -139,7 +139,8 @@ function opinionView(course, life, details) {
     if (!entry.is_choice) return boxView(entry, opinion, taken);
     return [entries.length > 1 && el(".field-name", entry.name), choiceBars(entry, opinion, taken)];
   });
-  return [views, entries.length > views.length && el("p.soft", `and ${entries.length - views.length} more`)];
+  const key = entries.some((entry) => !entry.is_choice) && el("p.soft", "Bar: one deviation. Dot: the action taken.");
+  return [views, key, entries.length > views.length && el("p.soft", `and ${entries.length - views.length} more`)];
 }
 
 function choiceBars(entry, { probabilities, q_values }, taken) {

@@ -134,7 +134,8 @@ class Inspector {
   setBeside(data, request, label) {
     const [real] = this.courses;
     const about = { checkpoint: request.checkpoint ?? this.episode.checkpoint, branch_step: request.what_if?.step };
-    const course = new Course({ ...data, ...about }, label, request.what_if ? real : null);
+    const title = data.has_branched === false ? "The same action, then the recorded ones" : label;
+    const course = new Course({ ...data, ...about }, title, request.what_if ? real : null);
     if (request.what_if) redraw(this.status, el("p.notice.verdict", whatIfVerdict(real, course, request.what_if.life)));
     this.courses = [real, course];
     this.beside = { request, label };

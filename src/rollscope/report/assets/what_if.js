@@ -121,8 +121,8 @@ function whatIfVerdict(real, changed, lifeNumber) {
   if (!sawTheSame(real, changed)) {
     return "The env did not repeat the steps before the change, so this ending cannot be compared with the real one.";
   }
-  if (!changed.has_branched) return "That is the action that was taken, so the episode ends as it did.";
   const { agent } = real.lives.find((life) => life.number === lifeNumber);
+  if (!changed.has_branched) return sameActionVerdict(changed.with_real_action, agent);
   const sentences = [
     `The episode lasts ${formatCount(changed.length, "step")}, against ${formatInteger(real.length)}.`,
   ];
@@ -134,6 +134,17 @@ function whatIfVerdict(real, changed, lifeNumber) {
     sentences.push(changeOf(what, (course) => course.return, real, changed));
   }
   return sentences.join(" ");
+}
+
+/** `handedOver` holds the returns that the chosen player gets after that action, unless the recording was chosen. */
+function sameActionVerdict(handedOver, agent) {
+  const same = "That is the action that was taken, so the recording played on, and the episode ends as it did.";
+  if (!handedOver) return same;
+  const [what, score] =
+    agent in handedOver.agent_returns
+      ? [`the return of ${agent}`, handedOver.agent_returns[agent]]
+      : ["the return", handedOver.return];
+  return `${same} With the chosen player after that action, ${what} is ${formatNumber(score)}.`;
 }
 
 /** Word how a score has changed, and how much of that is due to the action and not to the player who played on. */

@@ -34,7 +34,7 @@ class AgentKind(NamedTuple):
     spaces: Spaces
 
 
-class Inspector(Callback):
+class EnvNotes(Callback):
     """Notes what the episodes that it sees show of their env."""
 
     keep_history = False
@@ -47,6 +47,8 @@ class Inspector(Callback):
         """For each part of the observation that left its bounds, the first such value and its step."""
         self.info_keys: set[str] = set()
         self.saw_mask = False
+        self.has_mask_method = False
+        """Whether the env has the `action_masks()` that sb3-contrib asks for."""
         self.saw_reward = False
         self.traces: list[Trace] = []
         self._codecs_by_agent: dict[Hashable, ObservationCodec] = {}
@@ -56,7 +58,8 @@ class Inspector(Callback):
         """How many agents have been observed."""
         return len(self._codecs_by_agent)
 
-    def on_episode_start(self, episode: Episode) -> None:
+    def on_episode_start(self, episode: Episode, env: Any) -> None:
+        self.has_mask_method = isinstance(env, gymnasium.Env) and env.has_wrapper_attr("action_masks")
         self.traces.append([])
         self.on_episode_step(episode)
 
