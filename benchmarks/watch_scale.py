@@ -125,7 +125,7 @@ def measure_inspector(run: Path) -> None:
             page.keyboard.press("Escape")
             page.locator("#episodes").get_by_role("button", name=episode.id, exact=True).click()
             started = time.perf_counter()
-            page.wait_for_function("document.querySelector('.course')")
+            page.wait_for_function("() => document.querySelector('.course')")
             openings.append(time.perf_counter() - started)
         steps = page.evaluate(SCRUB)
     replay, opening = statistics.median(replays), statistics.median(openings)
