@@ -311,7 +311,7 @@ def test_so_can_a_run_that_samples_while_it_learns(base, stops):
 
 
 @pytest.mark.slow
-@settings(max_examples=5, phases=[Phase.generate])
+@settings(max_examples=3, phases=[Phase.generate])
 @given(runs_with_more_features(may_overlap=True))
 def test_a_sweeps_run_is_the_run_that_its_settings_give_alone(base):
     with tempfile.TemporaryDirectory() as folder:

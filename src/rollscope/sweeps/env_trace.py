@@ -17,7 +17,9 @@ from rollscope.evaluation.env_check.base import check_request
 from rollscope.rollout.single_episode import EpisodePlayer, KeptEnv
 
 TRACE_FILE = "env_trace.txt"
-_STEPS = 200
+_MAX_STEPS = 200
+# A reset may cost far more than a step.
+_MAX_EPISODES = 20
 
 
 def repeatable_trace(config: Config) -> str | None:
@@ -46,10 +48,12 @@ def _trace(config: Config) -> str | None:
     with contextlib.suppress(Exception), contextlib.closing(KeptEnv(render=False)) as env:
         factory = EnvFactory.for_run(with_env_code(config), config.env_config)
         player = EpisodePlayer(config, factory, CallTimeout(config.rollout.timeout_s), kept_env=env)
-        steps = 0
-        while steps < _STEPS:
-            played = player.play_at_random(check_request(steps, _STEPS - steps))
+        steps_left = _MAX_STEPS
+        for seed in range(_MAX_EPISODES):
+            played = player.play_at_random(check_request(seed, steps_left))
             hasher.update(repr((played.checksums, played.record.total_reward)).encode())
-            steps += max(played.record.length, 1)
+            steps_left -= played.record.length
+            if steps_left <= 0:
+                break
         return hasher.hexdigest()
     return None
