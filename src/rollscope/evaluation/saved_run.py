@@ -223,11 +223,15 @@ def _was_chosen_by_evaluation(checkpoint: Checkpoint) -> bool:
     return any(key and not is_from_sampling(key) for key in deciding_keys)
 
 
+def unseen_range(changes: Mapping[str, Any]) -> int:
+    """Return which range of unseen seeds is to be played. Each `seed` in a caller's changes has its own."""
+    # The number goes through its section, so that a wrong one is refused in the usual words.
+    return 1 + Config(env="", seed=changes["seed"]).seed if "seed" in changes else 0
+
+
 def _first_unseen_seed(changes: Mapping[str, Any], episodes: int) -> int:
-    """Return the first of a range of seeds that the run has not seen. Each `seed` in the changes has its own range."""
-    # Both numbers go through their sections, so that a wrong one is refused in the usual words.
-    range_number = 1 + Config(env="", seed=changes["seed"]).seed if "seed" in changes else 0
-    return unseen_seed(range_number, EvaluationConfig(episodes=episodes).episodes)
+    """Return the first of a range of seeds that the run has not seen. A wrong `episodes` is refused."""
+    return unseen_seed(unseen_range(changes), EvaluationConfig(episodes=episodes).episodes)
 
 
 def _missing_if_gone(spec: Any) -> Any:

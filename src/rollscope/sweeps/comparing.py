@@ -11,6 +11,7 @@ from rollscope.config import Config, StopConfig
 from rollscope.config.overrides import refuse_training_settings
 from rollscope.config.section import refuse_unknown
 from rollscope.errors import ConfigError, RollscopeError
+from rollscope.evaluation.saved_run import unseen_range
 from rollscope.metrics.stop_limits import reached
 from rollscope.storage.experiments import experiment_of, group_by_settings
 from rollscope.storage.layout import CONFIG
@@ -64,8 +65,8 @@ def compare(
     """
     refuse_unknown(Config, settings)
     refuse_training_settings(settings, "a comparison")
-    seed_range = 1 + Config(env="", seed=settings.pop("seed")).seed if "seed" in settings else 0
-    scoring = Scoring(episodes, metric, seed_range, settings)
+    changes = {name: value for name, value in settings.items() if name != "seed"}
+    scoring = Scoring(episodes, metric, unseen_range(settings), changes)
     folders = flat_paths(runs, "A comparison")
     # The best of a search's many trials is flattered, so they count only if they are asked for.
     found = [run for run in find_runs(folders) if not any(is_trial(run, folder) for folder in folders)]

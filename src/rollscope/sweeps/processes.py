@@ -12,7 +12,9 @@ from rollscope.config.encoding import encode_section
 from rollscope.errors import RollscopeError
 from rollscope.ipc import pickling, process
 from rollscope.sweeps.jobs import Job, JobRunner, Outcome, allows_one_copy
+from rollscope.training.speed_advice import usable_cores
 from rollscope.utils import imports
+from rollscope.utils.redaction import error_text
 from rollscope.workers.backends.base import PICKLING_ERRORS, unsendable
 
 # How long a run that is told to stop gets to save.
@@ -48,7 +50,7 @@ def place_for(configs: Sequence[Config], jobs: int | None) -> JobStarter:
     workers = max((rollout.workers for rollout in rollouts), default=0)
     has_one_env = any(allows_one_copy(encode_section(config)) for config in configs)
     if not rollouts or any(rollout.backend != "ray" for rollout in rollouts):
-        return _Local(1 if has_one_env else _processors_here() // max(workers, 1), jobs)
+        return _Local(1 if has_one_env else usable_cores() // max(workers, 1), jobs)
 
     # Importing this module imports Ray.
     from rollscope.workers.backends import ray as on_ray
@@ -57,12 +59,8 @@ def place_for(configs: Sequence[Config], jobs: int | None) -> JobStarter:
     room = on_ray.room_for(rollouts[0])
     if workers:
         # A trainer on the cluster could take the place that its own workers wait for, so trainers stay here.
-        return _Local(1 if has_one_env else min(_processors_here(), room // workers), jobs)
+        return _Local(1 if has_one_env else min(usable_cores(), room // workers), jobs)
     return _OnRay(on_ray, on_ray.actor_options(rollouts[0]), 1 if has_one_env else room)
-
-
-def _processors_here() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _pickled(job: Job) -> bytes:
@@ -79,9 +77,7 @@ class _PickledJobRunner(JobRunner):
         try:
             job = pickle.loads(pickled_job)
         except Exception as error:
-            return Outcome(
-                error=f"Its settings could not be loaded in another process: {type(error).__name__}: {error}"
-            )
+            return Outcome(error=f"Its settings could not be loaded in another process: {error_text(error)}")
         return self.run(job)
 
 
@@ -91,7 +87,7 @@ class _Local:
         self._jobs = jobs or self.capacity
 
     def start(self, job: Job) -> StartedJob:
-        return _LocalJob(_pickled(job), threads=max(_processors_here() // self._jobs, 1))
+        return _LocalJob(_pickled(job), threads=max(usable_cores() // self._jobs, 1))
 
 
 class _LocalJob:
